@@ -1,0 +1,58 @@
+//! The one door to concurrency primitives.
+//!
+//! A normal build gets the real ones. Unit tests get atomics that can freeze a thread at any
+//! access, and with `--cfg commitwait_loom` those sit on loom's, so both kinds of test run the
+//! code that ships. Values that no protocol depends on (counters, search hints) use `std` directly.
+
+#![allow(unused_imports, reason = "which primitives are used depends on the features")]
+
+mod lane;
+
+#[cfg(test)]
+mod atomics;
+#[cfg(test)]
+pub(crate) mod freeze;
+#[cfg(all(test, commitwait_loom))]
+pub(crate) mod model;
+#[cfg(test)]
+mod stand_ins;
+
+pub(crate) use lane::{LANES, lane};
+pub(crate) use std::sync::atomic::Ordering;
+
+#[cfg(not(test))]
+pub(crate) use {
+    arc_swap::ArcSwap,
+    atomic_waker::AtomicWaker,
+    once_cell::race::OnceBox,
+    std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
+};
+#[cfg(test)]
+pub(crate) use {
+    atomics::{AtomicBool, AtomicU64, AtomicUsize},
+    stand_ins::{ArcSwap, AtomicWaker, OnceBox},
+};
+
+#[cfg(all(test, commitwait_loom))]
+pub(crate) use loom::sync::{Mutex, MutexGuard, atomic::fence};
+#[cfg(not(all(test, commitwait_loom)))]
+pub(crate) use std::sync::{Mutex, MutexGuard, atomic::fence};
+
+/// Locks `mutex`, poisoned or not: no code of a user's runs under our locks.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poison| poison.into_inner())
+}
+
+/// Keeps a value on cache lines of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Padded<T>(pub(crate) T);
+
+impl<T> std::ops::Deref for Padded<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

@@ -1,0 +1,108 @@
+//! How a wait fails.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Lsn;
+
+/// A wait ended before its position was covered: **the outcome is unknown**.
+///
+/// This is not an abort. The record may already be durable, or become so later, so a client must
+/// be told neither "committed" nor "failed".
+///
+/// [`source`](Error::source) is the very value that was passed to `close`:
+///
+/// ```
+/// use std::{error::Error, io};
+/// use commitwait::WaitErrorKind;
+///
+/// let (publisher, mark) = commitwait::watermark(10);
+/// publisher.close(io::Error::from(io::ErrorKind::StorageFull));
+///
+/// let error = mark.wait_blocking(20).unwrap_err();
+/// assert_eq!(error.kind(), WaitErrorKind::Closed);
+/// assert_eq!((error.reached().get(), error.target().get()), (10, 20));
+/// let cause = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+/// assert_eq!(cause.kind(), io::ErrorKind::StorageFull);
+/// ```
+#[derive(Clone, Debug)]
+pub struct WaitError {
+    kind: WaitErrorKind,
+    target: Lsn,
+    reached: Lsn,
+    cause: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+/// Why a wait ended early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WaitErrorKind {
+    /// The watermark was closed, with a cause.
+    Closed,
+    /// The last publisher was dropped.
+    Dropped,
+    /// The time ran out. The watermark may yet cover the position.
+    TimedOut,
+}
+
+impl WaitError {
+    pub(crate) fn timed_out(target: Lsn, reached: Lsn) -> WaitError {
+        WaitError { kind: WaitErrorKind::TimedOut, target, reached, cause: None }
+    }
+
+    /// Why the wait ended.
+    pub fn kind(&self) -> WaitErrorKind {
+        self.kind
+    }
+
+    /// The position that was waited for.
+    pub fn target(&self) -> Lsn {
+        self.target
+    }
+
+    /// The position that the watermark had reached.
+    pub fn reached(&self) -> Lsn {
+        self.reached
+    }
+}
+
+impl fmt::Display for WaitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            WaitErrorKind::Closed => "the watermark was closed",
+            WaitErrorKind::Dropped => "the publisher was dropped",
+            WaitErrorKind::TimedOut => "time ran out",
+        };
+        write!(f, "outcome unknown: waited for {}, but {what} at {}", self.target, self.reached)?;
+        self.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
+    }
+}
+
+impl Error for WaitError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+/// Why a watermark is closed.
+#[derive(Clone, Debug)]
+pub(crate) enum Ending {
+    Closed(Arc<dyn Error + Send + Sync>),
+    Dropped,
+}
+
+impl Ending {
+    pub(crate) fn because(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Ending {
+        Ending::Closed(Arc::from(cause.into()))
+    }
+
+    #[cold]
+    pub(crate) fn error(&self, target: Lsn, reached: Lsn) -> WaitError {
+        let (kind, cause) = match self {
+            Ending::Closed(cause) => (WaitErrorKind::Closed, Some(Arc::clone(cause))),
+            Ending::Dropped => (WaitErrorKind::Dropped, None),
+        };
+        WaitError { kind, target, reached, cause }
+    }
+}

@@ -1,0 +1,80 @@
+//! A lower bound on the armed keys in a page or subtree.
+//!
+//! | word       | meaning | a waiter | a sweep |
+//! |------------|---------|----------|---------|
+//! | `u64::MAX` | nothing is armed | lowers it | passes by |
+//! | even       | no key is lower | lowers it if need be | enters if it is due |
+//! | other odd  | a token: a sweep is inside | replaces it with 0 | always enters |
+//!
+//! Only a sweep raises a bound, and only by replacing its own token. A waiter that passed before
+//! the token went in is armed, so the sweep sees it. One that passes later meets the token and
+//! replaces it, and the sweep's result is thrown away. A token is always due, so a sweep that
+//! stalls hides nothing from other sweeps.
+
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::SeqCst;
+
+const EMPTY: u64 = u64::MAX;
+
+pub(super) struct Bound(AtomicU64);
+
+impl Bound {
+    pub(super) fn new() -> Bound {
+        Bound(AtomicU64::new(EMPTY))
+    }
+
+    /// Makes sure that any later sweep above `key` enters.
+    #[inline]
+    pub(super) fn lower(&self, key: u64) {
+        // ORDERING: the waiter's step 2, also when it only reads.
+        let mut word = self.0.load(SeqCst);
+        loop {
+            let lowered = match word {
+                word if is_token(word) => 0,
+                word if word > key => key & !1,
+                _ => return,
+            };
+            match self.0.compare_exchange(word, lowered, SeqCst, SeqCst) {
+                Ok(_) => return,
+                Err(now) => word = now,
+            }
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        // ORDERING: the sweeper's step 3, for those who only look.
+        self.0.load(SeqCst) == EMPTY
+    }
+
+    /// Runs `enter` if a key below `limit` may be beneath; it returns the least key that it left,
+    /// or `u64::MAX`. Returns a bound on what is beneath now.
+    #[inline]
+    pub(super) fn sweep(&self, limit: u64, enter: impl FnOnce() -> u64) -> u64 {
+        // ORDERING: the sweeper's step 3.
+        let word = self.0.load(SeqCst);
+        if word >= limit && !is_token(word) {
+            return word;
+        }
+
+        // No two live variables share an address, and a token never outlives its call, so this one
+        // is unique without a shared counter.
+        let anchor = 0_u32;
+        let token = (&raw const anchor).addr() as u64 | 1;
+        // ORDERING: before the reads beneath, so that a waiter they miss meets the token.
+        self.0.swap(token, SeqCst);
+        let least = match enter() {
+            EMPTY => EMPTY,
+            key => key & !1,
+        };
+        // ORDERING: sweeps and waiters read it in their own `SeqCst` steps.
+        match self.0.compare_exchange(token, least, SeqCst, SeqCst) {
+            Ok(_) => least,
+            Err(_) => 0,
+        }
+    }
+}
+
+#[inline]
+fn is_token(word: u64) -> bool {
+    word & 1 == 1 && word != EMPTY
+}

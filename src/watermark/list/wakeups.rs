@@ -1,0 +1,40 @@
+//! Runs wakers, which are other people's code.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::task::Waker;
+use std::thread;
+
+/// The wake-ups of one operation. A waker's panic is held until this is dropped, so that everyone
+/// else is woken first.
+#[derive(Default)]
+pub(crate) struct Wakeups {
+    count: u64,
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+impl Wakeups {
+    #[inline]
+    pub(super) fn wake(&mut self, waker: Waker) {
+        self.count += 1;
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| waker.wake())) {
+            self.panic.get_or_insert(payload);
+        }
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.count
+    }
+}
+
+impl Drop for Wakeups {
+    #[inline]
+    fn drop(&mut self) {
+        // A second panic during an unwind would abort the process.
+        if let Some(payload) = self.panic.take()
+            && !thread::panicking()
+        {
+            panic::resume_unwind(payload);
+        }
+    }
+}

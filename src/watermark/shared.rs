@@ -1,0 +1,179 @@
+//! The state behind a watermark: its position, whether it is closed, and who waits on it.
+//!
+//! ORDERING: `position` and `closed` are the conditions of the [wait lists](super::list), so every
+//! access to them is `SeqCst`. That also makes a wait acquire what its publisher did before the
+//! advance.
+
+use std::fmt;
+use std::task::Waker;
+
+use super::error::{Ending, WaitError};
+use super::list::{Ticket, WaitList, Wakeups};
+use crate::Lsn;
+use crate::sync::Ordering::SeqCst;
+use crate::sync::{AtomicBool, AtomicU64, OnceBox, Padded};
+
+/// The keys of `Shared::watchers`. A sweep for demand stops below those who await the close.
+const DEMAND_KEY: u64 = 0;
+const CLOSE_KEY: u64 = 1;
+
+pub(crate) struct Shared {
+    /// The highest position published, even after the close; `read` gives the one that counts.
+    position: Padded<AtomicU64>,
+    closed: AtomicBool,
+    /// A wait for an LSN has the key one below it, which leaves `u64::MAX` free to mean "none".
+    waiters: WaitList,
+    /// Those who await demand or the close. They are not demand themselves.
+    watchers: WaitList,
+    /// Set before `closed`, by the first closer.
+    ending: OnceBox<Ending>,
+    /// Set after `closed`, by the first to need it.
+    last_position: OnceBox<Lsn>,
+}
+
+impl Shared {
+    pub(crate) fn new(start: Lsn) -> Shared {
+        Shared {
+            position: Padded(AtomicU64::new(start.get())),
+            closed: AtomicBool::new(false),
+            waiters: WaitList::new(),
+            watchers: WaitList::new(),
+            ending: OnceBox::new(),
+            last_position: OnceBox::new(),
+        }
+    }
+
+    /// The position, and why it is final if it is.
+    #[inline]
+    pub(crate) fn read(&self) -> (Lsn, Option<&Ending>) {
+        // In this order, a position read while open is no higher than the one fixed after closing.
+        let position = Lsn::new(self.position.load(SeqCst));
+        if self.is_closed() { self.read_closed() } else { (position, None) } // RECHECK
+    }
+
+    #[cold]
+    fn read_closed(&self) -> (Lsn, Option<&Ending>) {
+        let last = self.last_position.get_or_init(|| Box::new(self.position.load(SeqCst).into()));
+        (*last, self.ending.get())
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Lsn {
+        self.read().0
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.waiters.len()
+    }
+
+    /// Raises the position to `lsn`, wakes whom it covers, and returns the previous position.
+    #[inline]
+    pub(crate) fn advance(&self, lsn: Lsn, wakeups: &mut Wakeups) -> Lsn {
+        if self.is_closed() {
+            return self.get();
+        }
+        let previous = Lsn::new(self.position.fetch_max(lsn.get(), SeqCst));
+        // A repeat sweeps too, in case whoever published it first has stalled.
+        if lsn >= previous {
+            self.waiters.wake_below(lsn.get(), wakeups);
+        }
+        // If a close got in between, `previous` may be a late advance that never counted.
+        if self.is_closed() { previous.min(self.get()) } else { previous }
+    }
+
+    /// Closes without running any waker. [`Shared::wake_all`] must follow.
+    pub(crate) fn seal(&self, ending: &Ending) {
+        self.ending.get_or_init(|| Box::new(ending.clone()));
+        self.closed.store(true, SeqCst);
+        // Fix the position now, so that no advance that starts after this call can count.
+        self.read_closed();
+    }
+
+    /// Makes everyone check again.
+    pub(crate) fn wake_all(&self, wakeups: &mut Wakeups) {
+        self.waiters.wake_below(u64::MAX, wakeups);
+        self.watchers.wake_below(u64::MAX, wakeups);
+    }
+
+    pub(crate) fn close(&self, ending: &Ending) {
+        self.seal(ending);
+        self.wake_all(&mut Wakeups::default());
+    }
+
+    /// How a wait for `target` ends, if it ends now.
+    #[inline]
+    pub(crate) fn outcome(&self, target: Lsn) -> Option<Result<Lsn, WaitError>> {
+        match self.read() {
+            (position, _) if position >= target => Some(Ok(position)),
+            (position, ending) => Some(Err(ending?.error(target, position))),
+        }
+    }
+
+    /// How a wait for `target` ends when its time is up.
+    pub(crate) fn give_up(&self, target: Lsn) -> Result<Lsn, WaitError> {
+        let reached = self.get();
+        self.outcome(target).unwrap_or(Err(WaitError::timed_out(target, reached)))
+    }
+
+    /// Returns what `check` finds, or else parks until `target` is covered or all are woken.
+    /// `check` must find something whenever [`Shared::outcome`] does.
+    #[inline]
+    pub(crate) fn check_or_park<T>(
+        &self,
+        ticket: &mut Ticket,
+        target: Lsn,
+        waker: &Waker,
+        check: impl Fn() -> Option<T>,
+    ) -> Option<T> {
+        // The key is asked for only if the target is not covered, and so above zero.
+        let outcome = self.waiters.check_or_park(ticket, || target.get() - 1, waker, check);
+        if outcome.is_none() {
+            // To those who await demand, parking is the condition and this is the sweep.
+            self.watchers.wake_below(DEMAND_KEY + 1, &mut Wakeups::default());
+        }
+        outcome
+    }
+
+    #[inline]
+    pub(crate) fn stop_waiting(&self, ticket: &mut Ticket) {
+        self.waiters.leave(ticket);
+    }
+
+    pub(super) fn check_demand(
+        &self,
+        ticket: &mut Ticket,
+        waker: &Waker,
+    ) -> Option<Result<(), WaitError>> {
+        let check = || match self.read() {
+            (position, Some(ending)) => {
+                Some(Err(ending.error(position.checked_add(1).unwrap_or(Lsn::MAX), position)))
+            }
+            (position, None) => self.waiters.any_from(position.get()).then_some(Ok(())),
+        };
+        self.watchers.check_or_park(ticket, || DEMAND_KEY, waker, check)
+    }
+
+    pub(super) fn check_closed(&self, ticket: &mut Ticket, waker: &Waker) -> Option<()> {
+        self.watchers.check_or_park(ticket, || CLOSE_KEY, waker, || self.read().1.map(drop))
+    }
+
+    pub(super) fn stop_watching(&self, ticket: &mut Ticket) {
+        self.watchers.leave(ticket);
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (position, ending) = self.read();
+        f.debug_struct("Watermark")
+            .field("position", &position)
+            .field("waiting", &self.waiting())
+            .field("closed", &ending)
+            .finish()
+    }
+}

@@ -1,0 +1,72 @@
+//! The futures that wait for a position.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::{Attempt, Shared, Ticket, WaitError, named_future};
+use crate::Lsn;
+
+named_future! {
+    /// The future of [`Watermark::wait`](crate::Watermark::wait).
+    Wait<'a>(Waiter<&'a Shared>) -> Result<Lsn, WaitError>
+}
+
+named_future! {
+    /// The future of [`Watermark::wait_owned`](crate::Watermark::wait_owned).
+    OwnedWait(Waiter<Arc<Shared>>) -> Result<Lsn, WaitError>
+}
+
+impl<'a> Wait<'a> {
+    #[inline]
+    pub(crate) fn new(shared: &'a Shared, target: Lsn) -> Wait<'a> {
+        Wait(Some(Waiter::new(shared, target)))
+    }
+}
+
+impl OwnedWait {
+    #[inline]
+    pub(super) fn new(shared: Arc<Shared>, target: Lsn) -> OwnedWait {
+        OwnedWait(Some(Waiter::new(shared, target)))
+    }
+}
+
+pub(crate) struct Waiter<S: Deref<Target = Shared>> {
+    shared: S,
+    target: Lsn,
+    ticket: Ticket,
+}
+
+impl<S: Deref<Target = Shared>> Waiter<S> {
+    #[inline]
+    pub(crate) fn new(shared: S, target: Lsn) -> Waiter<S> {
+        Waiter { shared, target, ticket: Ticket::default() }
+    }
+}
+
+impl<S: Deref<Target = Shared>> Attempt for Waiter<S> {
+    type Output = Result<Lsn, WaitError>;
+
+    #[inline]
+    fn attempt(&mut self, waker: &Waker) -> Option<Self::Output> {
+        let (shared, target) = (&*self.shared, self.target);
+        shared.check_or_park(&mut self.ticket, target, waker, || shared.outcome(target))
+    }
+}
+
+impl<S: Deref<Target = Shared>> Drop for Waiter<S> {
+    #[inline]
+    fn drop(&mut self) {
+        self.shared.stop_waiting(&mut self.ticket);
+    }
+}
+
+impl<S: Deref<Target = Shared>> fmt::Debug for Waiter<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Waiter")
+            .field("target", &self.target)
+            .field("watermark", &*self.shared)
+            .finish()
+    }
+}
