@@ -1,10 +1,44 @@
 //! Await a log position.
+//!
+//! A commit may be reported only once enough copies of the log cover its position. Committers
+//! await that position, an [`Lsn`]; whoever hears from the disk or the standbys publishes how far
+//! they have got; and exactly the covered futures wake. Neither side takes a lock.
+//!
+//! ```
+//! use commitwait::{Ack, Mode, Quorum};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let quorum = Quorum::new("ANY 2 (a, b, c)".parse()?);
+//! let (mut a, mut b) = (quorum.connect("a")?, quorum.connect("b")?);
+//!
+//! let commit = tokio::spawn(quorum.wait_owned(100, Mode::Flush));
+//! a.ack(Ack::flushed(100))?;
+//! b.ack(Ack::flushed(120))?;
+//! assert!(commit.await??.is_replicated());
+//! # Ok(()) }
+//! ```
+//!
+//! - [`watermark()`] makes one position that only rises, and needs no runtime, clock or thread.
+//! - [`Quorum`] turns standbys' acknowledgements into watermarks, under a [`Policy`].
+//!
+//! A position is an exclusive end: wait for the end of a record, and if you count entries from 0,
+//! publish "index + 1". `Ok` means that the position is covered. A [`WaitError`] means that the
+//! **outcome is unknown**, not that the commit failed.
+//!
+//! The futures run on any executor. With the default feature `tokio` they also spend tokio's
+//! cooperative budget, so that a loop over waits that are already covered still yields.
 
 mod lsn;
+mod quorum;
 mod sync;
 mod watermark;
 
 pub use lsn::{Lsn, ParseLsnError};
+pub use quorum::{
+    Ack, AckError, Batch, Changed, ConnectError, Counters, Mode, OwnedQuorumWait, ParseModeError,
+    Policy, PolicyError, Quorum, QuorumBuilder, QuorumWait, Receipt, StandbyHandle, StandbyStatus,
+    Status, SyncState,
+};
 pub use watermark::{
     Closed, Demand, OwnedWait, Positions, Publisher, RangeError, Tracker, Wait, WaitError,
     WaitErrorKind, Watermark, watermark,

@@ -74,10 +74,12 @@ impl Shared {
     /// Raises the position to `lsn`, wakes whom it covers, and returns the previous position.
     #[inline]
     pub(crate) fn advance(&self, lsn: Lsn, wakeups: &mut Wakeups) -> Lsn {
-        if self.is_closed() {
+        let (mut previous, None) = self.read() else {
             return self.get();
+        };
+        if lsn > previous {
+            previous = Lsn::new(self.position.fetch_max(lsn.get(), SeqCst));
         }
-        let previous = Lsn::new(self.position.fetch_max(lsn.get(), SeqCst));
         // A repeat sweeps too, in case whoever published it first has stalled.
         if lsn >= previous {
             self.waiters.wake_below(lsn.get(), wakeups);

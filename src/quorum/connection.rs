@@ -1,0 +1,75 @@
+//! What one standby has acknowledged. Only its handle writes here; anyone may read.
+
+use super::{Ack, Mode};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicU64, Padded};
+use crate::{Lsn, Watermark};
+
+pub(super) struct Connection {
+    pub(super) name: String,
+    /// The highest position ever acknowledged in each mode.
+    pub(super) marks: [Watermark; 3],
+    vote: Padded<Vote>,
+}
+
+#[derive(Default)]
+struct Vote {
+    candidacy: AtomicU64,
+    /// The last acknowledgement whose flush was not zero.
+    positions: [AtomicU64; 3],
+}
+
+/// How often a connection has become a candidate or ceased to be one. A reader that finds the same
+/// count twice knows that nothing changed in between, and never has to wait for the writer.
+#[derive(Clone, Copy)]
+pub(super) struct Candidacy(pub(super) u64);
+
+impl Candidacy {
+    /// Whether the last acknowledgement had a flush position.
+    #[inline]
+    pub(super) fn is_candidate(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
+impl Connection {
+    pub(super) fn new(name: &str) -> Connection {
+        Connection {
+            name: name.to_owned(),
+            marks: Mode::ALL.map(|_| Watermark::new(Lsn::ZERO)),
+            vote: Padded::default(),
+        }
+    }
+
+    /// Stores `ack`, and returns whether that changed the candidacy.
+    #[inline]
+    pub(super) fn store(&self, ack: Ack) -> bool {
+        // ORDERING: the stores release, so that whoever reads a position also sees every change of
+        // policy or candidacy that came before it. The load is of our own write.
+        let flushed = ack.flush != Lsn::ZERO;
+        if flushed {
+            for mode in Mode::ALL {
+                self.vote.positions[mode as usize].store(ack.get(mode).get(), Release);
+            }
+        }
+        let candidacy = Candidacy(self.vote.candidacy.load(Relaxed));
+        let changed = candidacy.is_candidate() != flushed;
+        if changed {
+            self.vote.candidacy.store(candidacy.0 + 1, Release);
+        }
+        changed
+    }
+
+    #[inline]
+    pub(super) fn candidacy(&self) -> Candidacy {
+        // ORDERING: acquires the positions stored before it.
+        Candidacy(self.vote.candidacy.load(Acquire))
+    }
+
+    /// Meaningful only for a candidate.
+    #[inline]
+    pub(super) fn positions(&self) -> Ack {
+        // ORDERING: see `store`.
+        Ack::from_fn(|mode| Lsn::new(self.vote.positions[mode as usize].load(Acquire)))
+    }
+}

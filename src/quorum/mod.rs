@@ -1,0 +1,261 @@
+//! Layer 2: a policy over standbys' acknowledgements, with one watermark for each mode.
+
+mod connection;
+mod counters;
+mod error;
+mod mode;
+mod policy;
+mod roster;
+mod standby;
+mod state;
+mod status;
+mod tally;
+mod wait;
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::watermark::{Ending, block_on, block_on_for};
+use crate::{Demand, Lsn, WaitError, Watermark};
+use state::State;
+use wait::Committer;
+
+pub use counters::Counters;
+pub use error::{AckError, ConnectError};
+pub use mode::{Ack, Mode, ParseModeError};
+pub use policy::{Policy, PolicyError};
+pub use standby::{Batch, StandbyHandle};
+pub use status::{Changed, StandbyStatus, Status, SyncState};
+pub use wait::{OwnedQuorumWait, QuorumWait, Receipt};
+
+/// Releases commits once enough standbys have acknowledged them.
+///
+/// Clones share one state, and dropping the last one closes it.
+///
+/// ```
+/// # futures::executor::block_on(async {
+/// use commitwait::{Ack, Mode, Quorum};
+///
+/// let quorum = Quorum::new("ANY 2 (a, b, c)".parse()?);
+/// let (mut a, mut c) = (quorum.connect("a")?, quorum.connect("c")?);
+/// a.ack(Ack::flushed(300))?;
+/// c.ack(Ack::flushed(200))?;
+///
+/// let receipt = quorum.wait(150, Mode::Flush).await?;
+/// assert_eq!(receipt.lsn().get(), 200);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
+///
+/// The rules are those of PostgreSQL's synchronous replication, except that:
+///
+/// - a disconnect or a new policy releases at once, without waiting for the next reply;
+/// - a position of zero blocks its mode, and is never skipped;
+/// - a name has one vote, which its newest connection holds;
+/// - a count above 2147483647 is an error.
+///
+/// Counting acknowledgements is not by itself Raft's commit rule, which also requires the entry to
+/// be of the leader's current term. Let a Raft library decide what is committed, and publish its
+/// index through a [`watermark`](crate::watermark()).
+#[derive(Clone)]
+pub struct Quorum {
+    state: Arc<State>,
+    _open: Arc<CloseOnDrop>,
+}
+
+impl Quorum {
+    /// The most standbys that can be connected at once.
+    pub const MAX_STANDBYS: usize = 1024;
+
+    /// A quorum with nothing released and no standby connected.
+    pub fn new(policy: Policy) -> Quorum {
+        Quorum::builder(policy).build()
+    }
+
+    /// Starts to configure a quorum.
+    pub fn builder(policy: Policy) -> QuorumBuilder {
+        QuorumBuilder { policy, start: Lsn::ZERO, count_duplicate_names: false }
+    }
+
+    /// Waits until the standbys that the policy asks for have acknowledged `lsn` in `mode`.
+    ///
+    /// If the policy is empty at the first poll or at any time after it, the wait ends, with a
+    /// receipt that is not [replicated](Receipt::is_replicated) unless `lsn` is covered anyway.
+    ///
+    /// # Errors
+    ///
+    /// If the quorum is closed below `lsn`, whatever the policy. The outcome is then unknown.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future abandons only the wait; the record may still commit.
+    #[inline]
+    pub fn wait(&self, lsn: impl Into<Lsn>, mode: Mode) -> QuorumWait<'_> {
+        QuorumWait::new(&self.state, lsn.into(), mode)
+    }
+
+    /// Like [`wait`](Quorum::wait), with a future that borrows nothing. It does not keep the
+    /// quorum open.
+    #[inline]
+    pub fn wait_owned(&self, lsn: impl Into<Lsn>, mode: Mode) -> OwnedQuorumWait {
+        OwnedQuorumWait::new(Arc::clone(&self.state), lsn.into(), mode)
+    }
+
+    /// Like [`wait`](Quorum::wait), but blocks the thread. Do not call it from async code.
+    ///
+    /// # Errors
+    ///
+    /// If the quorum is closed below `lsn`.
+    pub fn wait_blocking(&self, lsn: impl Into<Lsn>, mode: Mode) -> Result<Receipt, WaitError> {
+        block_on(Committer::new(&*self.state, lsn.into(), mode))
+    }
+
+    /// Like [`wait_blocking`](Quorum::wait_blocking), for at most `timeout`.
+    ///
+    /// # Errors
+    ///
+    /// If the quorum is closed below `lsn`, or the time runs out.
+    pub fn wait_blocking_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        mode: Mode,
+        timeout: Duration,
+    ) -> Result<Receipt, WaitError> {
+        let target = lsn.into();
+        block_on_for(Committer::new(&*self.state, target, mode), timeout)
+            .unwrap_or_else(|| self.state.released(mode).give_up(target).map(Receipt::replicated))
+    }
+
+    /// Connects a standby. It counts from its first acknowledgement with a flush position.
+    ///
+    /// Older connections with this name, in any ASCII case, lose their vote for good.
+    ///
+    /// # Errors
+    ///
+    /// If a limit is passed, or the quorum is closed.
+    pub fn connect(&self, name: impl AsRef<str>) -> Result<StandbyHandle, ConnectError> {
+        StandbyHandle::connect(&self.state, name.as_ref())
+    }
+
+    /// Replaces the policy, and at once releases the waits that the new one covers. The empty
+    /// policy ends every wait, and moves no watermark.
+    pub fn set_policy(&self, policy: Policy) {
+        tracing::debug!(%policy, "policy set");
+        self.state.set_policy(policy);
+    }
+
+    /// The policy in force.
+    pub fn policy(&self) -> Policy {
+        self.state.roster().policy.clone()
+    }
+
+    /// The highest position that a policy has ever covered in `mode`.
+    #[inline]
+    pub fn released(&self, mode: Mode) -> Lsn {
+        self.state.released(mode).get()
+    }
+
+    /// [`released`](Quorum::released) as a watermark. The empty policy does not end its waits.
+    pub fn watermark(&self, mode: Mode) -> Watermark {
+        self.state.released[mode as usize].clone()
+    }
+
+    /// Waits until someone is waiting in `mode`; see [`Publisher::demand`](crate::Publisher::demand).
+    pub fn demand(&self, mode: Mode) -> Demand<'_> {
+        Demand::new(self.state.released(mode))
+    }
+
+    /// The policy, the standbys and the released positions, now.
+    pub fn status(&self) -> Status {
+        Status::new(&self.state)
+    }
+
+    /// Waits for a status later than `since`, or returns `None` once the quorum is closed.
+    ///
+    /// A change is a policy being set, or a standby connecting, disconnecting, or starting or
+    /// ceasing to report a flush position. To follow positions, use the watermarks.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing: the change is still later than `since`.
+    ///
+    /// ```
+    /// # futures::executor::block_on(async {
+    /// # let quorum = commitwait::Quorum::new("a".parse().unwrap());
+    /// # let elsewhere = quorum.clone();
+    /// # let _standby = std::thread::spawn(move || elsewhere.connect("a"));
+    /// let mut status = quorum.status();
+    /// while status.standbys.is_empty() {
+    ///     status = quorum.changed(&status).await?;
+    /// }
+    /// # Some(()) }).unwrap();
+    /// ```
+    pub fn changed(&self, since: &Status) -> Changed<'_> {
+        Changed::new(&self.state, since)
+    }
+
+    /// What this quorum has done so far.
+    pub fn counters(&self) -> Counters {
+        self.state.tallies.sum()
+    }
+
+    /// Makes the released positions final. Waits above them fail with `cause`, now and later. The
+    /// first close wins.
+    pub fn close(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
+        self.state.close(&Ending::because(cause));
+    }
+}
+
+impl fmt::Debug for Quorum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Status { policy, standbys, .. } = self.status();
+        let [write, flush, apply] = &self.state.released;
+        f.debug_struct("Quorum")
+            .field("policy", &policy)
+            .field("write", write)
+            .field("flush", flush)
+            .field("apply", apply)
+            .field("standbys", &standbys)
+            .finish()
+    }
+}
+
+/// Configures a [`Quorum`].
+#[derive(Clone, Debug)]
+#[must_use = "a builder does nothing until it is built"]
+pub struct QuorumBuilder {
+    policy: Policy,
+    start: Lsn,
+    count_duplicate_names: bool,
+}
+
+impl QuorumBuilder {
+    /// Starts with `lsn` released in every mode. Give a position that is known to be replicated,
+    /// never just the end of the local log.
+    pub fn start_at(mut self, lsn: impl Into<Lsn>) -> QuorumBuilder {
+        self.start = lsn.into();
+        self
+    }
+
+    /// Gives each connection a vote, as PostgreSQL does, in place of each name. A standby that
+    /// reconnects can then count twice until its old connection is dropped.
+    pub fn count_duplicate_names(mut self, count: bool) -> QuorumBuilder {
+        self.count_duplicate_names = count;
+        self
+    }
+
+    /// Makes the quorum.
+    pub fn build(self) -> Quorum {
+        let state = Arc::new(State::new(self.policy, self.start, self.count_duplicate_names));
+        Quorum { _open: Arc::new(CloseOnDrop(Arc::clone(&state))), state }
+    }
+}
+
+struct CloseOnDrop(Arc<State>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close(&Ending::Dropped);
+    }
+}

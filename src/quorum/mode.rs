@@ -1,0 +1,101 @@
+//! The three things that a standby can have done with the log.
+
+use std::error::Error;
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Lsn;
+
+/// How far the standbys must have taken a record.
+///
+/// It prints as `write`, `flush` or `apply`, and also parses the spellings of PostgreSQL's
+/// `synchronous_commit`: `remote_write`, `on` and `remote_apply`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// Handed to the standby's operating system: it survives a crash of the process.
+    Write,
+    /// On the standby's disk: it survives a power cut.
+    Flush,
+    /// Applied by the standby: reads there see it.
+    Apply,
+}
+
+impl Mode {
+    pub(crate) const ALL: [Mode; 3] = [Mode::Write, Mode::Flush, Mode::Apply];
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Mode::Write => "write",
+            Mode::Flush => "flush",
+            Mode::Apply => "apply",
+        })
+    }
+}
+
+impl FromStr for Mode {
+    type Err = ParseModeError;
+
+    fn from_str(text: &str) -> Result<Mode, ParseModeError> {
+        match text.to_ascii_lowercase().as_str() {
+            "write" | "remote_write" => Ok(Mode::Write),
+            "flush" | "on" => Ok(Mode::Flush),
+            "apply" | "remote_apply" => Ok(Mode::Apply),
+            _ => Err(ParseModeError(())),
+        }
+    }
+}
+
+/// The text is not a [`Mode`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseModeError(());
+
+impl fmt::Display for ParseModeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a mode is write (or remote_write), flush (or on), or apply (or remote_apply)")
+    }
+}
+
+impl Error for ParseModeError {}
+
+/// A standby's report: it holds the whole log before each position, in that [`Mode`].
+///
+/// A report replaces the last one, even with lower positions. Zero means "nothing", and a standby
+/// whose `flush` is zero counts in no mode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ack {
+    /// The end of what is written.
+    pub write: Lsn,
+    /// The end of what is on disk.
+    pub flush: Lsn,
+    /// The end of what is applied.
+    pub apply: Lsn,
+}
+
+impl Ack {
+    /// Written and flushed up to `lsn`, with nothing applied.
+    pub fn flushed(lsn: impl Into<Lsn>) -> Ack {
+        Ack { apply: Lsn::ZERO, ..Ack::applied(lsn) }
+    }
+
+    /// Written, flushed and applied up to `lsn`.
+    pub fn applied(lsn: impl Into<Lsn>) -> Ack {
+        let lsn = lsn.into();
+        Ack { write: lsn, flush: lsn, apply: lsn }
+    }
+
+    /// The position for `mode`.
+    pub fn get(&self, mode: Mode) -> Lsn {
+        match mode {
+            Mode::Write => self.write,
+            Mode::Flush => self.flush,
+            Mode::Apply => self.apply,
+        }
+    }
+
+    pub(crate) fn from_fn(position: impl FnMut(Mode) -> Lsn) -> Ack {
+        let [write, flush, apply] = Mode::ALL.map(position);
+        Ack { write, flush, apply }
+    }
+}

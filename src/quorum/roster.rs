@@ -1,0 +1,123 @@
+//! The policy and the connected standbys at one moment. A roster never changes; it is replaced.
+
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::policy::Method;
+use super::tally::tally;
+use super::{Ack, Policy, Quorum, SyncState};
+
+pub(super) struct Roster {
+    pub(super) version: u64,
+    pub(super) policy: Policy,
+    /// In order of seat.
+    pub(super) members: Vec<Member>,
+    /// The members that may count, by priority and then by seat.
+    voters: Vec<Arc<Connection>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Member {
+    pub(super) connection: Arc<Connection>,
+    /// The lowest number that was free when it connected. It breaks ties of priority.
+    pub(super) seat: usize,
+    /// Its priority in the policy, or 0.
+    pub(super) listed: usize,
+    /// Whether a newer connection has had its name.
+    pub(super) replaced: bool,
+}
+
+impl Member {
+    pub(super) fn may_vote(&self) -> bool {
+        self.listed > 0 && !self.replaced
+    }
+}
+
+impl Roster {
+    pub(super) fn new(version: u64, policy: Policy, members: Vec<Member>) -> Roster {
+        let mut voters: Vec<_> = members.iter().filter(|member| member.may_vote()).collect();
+        voters.sort_by_key(|member| member.listed);
+        let voters = voters.iter().map(|member| Arc::clone(&member.connection)).collect();
+        Roster { version, policy, members, voters }
+    }
+
+    pub(super) fn with_policy(&self, policy: Policy) -> Roster {
+        let mut members = self.members.clone();
+        for member in &mut members {
+            member.listed = policy.priority(&member.connection.name);
+        }
+        Roster::new(self.version + 1, policy, members)
+    }
+
+    pub(super) fn with(&self, connection: &Arc<Connection>, replace_namesakes: bool) -> Roster {
+        let mut members = self.members.clone();
+        for member in &mut members {
+            member.replaced |=
+                replace_namesakes && member.connection.name.eq_ignore_ascii_case(&connection.name);
+        }
+        let seat = members.iter().enumerate().take_while(|(i, member)| member.seat == *i).count();
+        let listed = self.policy.priority(&connection.name);
+        let connection = Arc::clone(connection);
+        members.insert(seat, Member { connection, seat, listed, replaced: false });
+        Roster::new(self.version + 1, self.policy.clone(), members)
+    }
+
+    pub(super) fn without(&self, connection: &Arc<Connection>) -> Roster {
+        let mut members = self.members.clone();
+        members.retain(|member| !Arc::ptr_eq(&member.connection, connection));
+        Roster::new(self.version + 1, self.policy.clone(), members)
+    }
+
+    pub(super) fn member(&self, connection: &Arc<Connection>) -> Option<&Member> {
+        self.members.iter().find(|member| Arc::ptr_eq(&member.connection, connection))
+    }
+
+    /// The part that `connection` plays now.
+    #[inline]
+    pub(super) fn state(&self, connection: &Arc<Connection>) -> SyncState {
+        let mut candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
+        match (candidates.position(|voter| Arc::ptr_eq(voter, connection)), self.policy.method()) {
+            (None, _) => SyncState::Async,
+            (Some(_), Method::Any) => SyncState::Quorum,
+            (Some(ahead), Method::First) if ahead < self.policy.count() => SyncState::Sync,
+            (Some(_), Method::First) => SyncState::Potential,
+        }
+    }
+
+    /// Whether a voter that is a candidate stands by while others are counted.
+    #[inline]
+    pub(super) fn is_spare(&self, connection: &Arc<Connection>) -> bool {
+        self.policy.method() == Method::First && self.state(connection) == SyncState::Potential
+    }
+
+    /// What the voters' acknowledgements release, or `None` if a candidacy changed while they
+    /// were read, so that they may never have stood like this.
+    #[inline]
+    pub(super) fn count_votes(&self) -> Option<Ack> {
+        match self.voters.len() {
+            ..=4 => self.count_votes_on_stack::<4>(),
+            5..=32 => self.count_votes_on_stack::<32>(),
+            33..=256 => self.count_votes_on_stack::<256>(),
+            _ => self.count_votes_on_stack::<{ Quorum::MAX_STANDBYS }>(),
+        }
+    }
+
+    /// Not inlined, so that a small roster does not pay for the stack frame of a large one.
+    #[inline(never)]
+    fn count_votes_on_stack<const VOTERS: usize>(&self) -> Option<Ack> {
+        let mut acks = [Ack::default(); VOTERS];
+        let mut candidates = 0;
+        // The counts only rise, so an equal sum means that each is equal.
+        let mut changes = 0;
+        for voter in &self.voters {
+            let candidacy = voter.candidacy();
+            changes += candidacy.0;
+            if candidacy.is_candidate() {
+                acks[candidates] = voter.positions();
+                candidates += 1;
+            }
+        }
+        let steady = changes == self.voters.iter().map(|voter| voter.candidacy().0).sum(); // RECHECK
+        steady.then(|| tally(&self.policy, &mut acks[..candidates]))
+    }
+}

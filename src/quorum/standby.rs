@@ -1,0 +1,210 @@
+//! A standby's connection to a quorum.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::connection::Connection;
+use super::roster::{Member, Roster};
+use super::state::State;
+use super::status::StandbyStatus;
+use super::{Ack, AckError, ConnectError, Mode, SyncState};
+use crate::Watermark;
+use crate::sync::{Ordering::SeqCst, fence};
+use crate::watermark::{Ending, Wakeups};
+
+/// One standby's connection to a [`Quorum`](crate::Quorum), held by whoever reads its replies.
+///
+/// Dropping it disconnects the standby. It does not keep the quorum open.
+pub struct StandbyHandle {
+    state: Arc<State>,
+    connection: Arc<Connection>,
+    /// The last roster seen, and this connection's role in it.
+    roster: Arc<Roster>,
+    role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Voter,
+    Unlisted,
+    Replaced,
+}
+
+impl Role {
+    fn of(member: Option<&Member>) -> Role {
+        match member {
+            Some(member) if member.may_vote() => Role::Voter,
+            Some(member) if member.listed > 0 => Role::Replaced,
+            _ => Role::Unlisted,
+        }
+    }
+}
+
+impl StandbyHandle {
+    pub(super) fn connect(state: &Arc<State>, name: &str) -> Result<StandbyHandle, ConnectError> {
+        let connection = state.connect(name)?;
+        let roster = state.roster();
+        let role = Role::of(roster.member(&connection));
+        // The handle exists before any waker runs, so that a panic in one still disconnects.
+        let handle = StandbyHandle { state: Arc::clone(state), connection, roster, role };
+        tracing::debug!(standby = name, "standby connected");
+        state.settle(&mut Wakeups::default());
+        Ok(handle)
+    }
+
+    /// Records the standby's positions and releases the waits that they complete.
+    ///
+    /// It takes no lock and allocates nothing. The positions are believed: check them against
+    /// what was sent if the standby could be wrong.
+    ///
+    /// # Errors
+    ///
+    /// If the policy lists this name and a newer connection has taken it, or the quorum is closed.
+    ///
+    /// # Panics
+    ///
+    /// If a waker panics, after all the others have been woken.
+    #[inline]
+    pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
+        self.admit()?;
+        self.publish(ack, ack);
+        Ok(())
+    }
+
+    /// Starts a batch, which turns many acknowledgements into one release.
+    ///
+    /// ```
+    /// use commitwait::{Ack, Mode, Quorum};
+    ///
+    /// let quorum = Quorum::new("a".parse()?);
+    /// let mut standby = quorum.connect("a")?;
+    ///
+    /// let mut batch = standby.batch();
+    /// for reply in [10, 20, 30] {
+    ///     batch.ack(Ack::flushed(reply))?;
+    /// }
+    /// drop(batch);
+    /// assert_eq!(quorum.released(Mode::Flush).get(), 30);
+    /// assert_eq!(quorum.counters().releases, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn batch(&mut self) -> Batch<'_> {
+        Batch { standby: self, last: None, highest: Ack::default() }
+    }
+
+    /// The highest position that this connection has acknowledged in `mode`, whether or not it
+    /// votes. It is closed when the standby disconnects or the quorum closes.
+    pub fn watermark(&self, mode: Mode) -> Watermark {
+        self.connection.marks[mode as usize].clone()
+    }
+
+    /// The name that it connected with.
+    pub fn name(&self) -> &str {
+        &self.connection.name
+    }
+
+    /// Its [priority](crate::Policy::priority), or 0 while it is [`SyncState::Async`].
+    pub fn priority(&self) -> usize {
+        self.status().map_or(0, |status| status.priority)
+    }
+
+    /// The part that it plays in commits now.
+    pub fn state(&self) -> SyncState {
+        self.state.roster().state(&self.connection)
+    }
+
+    fn status(&self) -> Option<StandbyStatus> {
+        let roster = self.state.roster();
+        roster.member(&self.connection).map(|member| StandbyStatus::new(&roster, member))
+    }
+
+    #[inline]
+    fn admit(&mut self) -> Result<(), AckError> {
+        if self.state.is_closed() {
+            return Err(AckError::Closed);
+        }
+        match self.refresh() {
+            Role::Replaced => Err(AckError::Replaced),
+            Role::Voter | Role::Unlisted => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn refresh(&mut self) -> Role {
+        if !self.state.is_current(&self.roster) {
+            self.roster = self.state.roster();
+            self.role = Role::of(self.roster.member(&self.connection));
+        }
+        self.role
+    }
+
+    fn publish(&mut self, last: Ack, highest: Ack) {
+        let mut wakeups = Wakeups::default();
+        for mode in Mode::ALL {
+            self.connection.marks[mode as usize].shared.advance(highest.get(mode), &mut wakeups);
+        }
+
+        let candidacy_changed = self.connection.store(last);
+        fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
+        while self.refresh() == Role::Voter // RECHECK
+            && (candidacy_changed || !self.roster.is_spare(&self.connection))
+            && !self.state.try_release(&self.roster, &mut wakeups)
+        {}
+        if candidacy_changed {
+            self.state.announce_change(&mut wakeups);
+        }
+    }
+}
+
+impl Drop for StandbyHandle {
+    fn drop(&mut self) {
+        self.state.disconnect(&self.connection);
+        tracing::debug!(standby = self.name(), "standby disconnected");
+
+        let ending = Ending::because(format!("standby {:?} disconnected", self.name()));
+        let mut wakeups = Wakeups::default();
+        self.connection.marks.iter().for_each(|mark| mark.shared.seal(&ending));
+        self.state.settle(&mut wakeups);
+        self.connection.marks.iter().for_each(|mark| mark.shared.wake_all(&mut wakeups));
+    }
+}
+
+impl fmt::Debug for StandbyHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StandbyHandle").field(&self.status()).finish()
+    }
+}
+
+/// Acknowledgements that take effect together, when this is dropped: by a `return`, a `?`, a panic
+/// or a cancelled task alike. Commits wait for as long as it is held, so do not hold it across an
+/// `await`.
+#[derive(Debug)]
+#[must_use = "a batch does nothing but collect acknowledgements"]
+pub struct Batch<'a> {
+    standby: &'a mut StandbyHandle,
+    last: Option<Ack>,
+    highest: Ack,
+}
+
+impl Batch<'_> {
+    /// Adds an acknowledgement. The last one stands as the standby's vote.
+    ///
+    /// # Errors
+    ///
+    /// As for [`StandbyHandle::ack`].
+    #[inline]
+    pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
+        self.standby.admit()?;
+        self.last = Some(ack);
+        self.highest = Ack::from_fn(|mode| self.highest.get(mode).max(ack.get(mode)));
+        Ok(())
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        if let Some(last) = self.last {
+            self.standby.publish(last, self.highest);
+        }
+    }
+}

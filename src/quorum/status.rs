@@ -1,0 +1,130 @@
+//! A quorum as an operator sees it.
+
+use std::fmt;
+use std::task::Waker;
+
+use super::roster::{Member, Roster};
+use super::state::State;
+use super::{Ack, Mode, Policy};
+use crate::Lsn;
+use crate::watermark::{Attempt, Shared, Waiter, named_future};
+
+/// A snapshot of a [`Quorum`](crate::Quorum), like PostgreSQL's `pg_stat_replication`.
+///
+/// It is taken without stopping acknowledgements, so its parts agree only at rest.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// The policy in force.
+    pub policy: Policy,
+    /// The released position of each mode.
+    pub released: Ack,
+    /// The connected standbys.
+    pub standbys: Vec<StandbyStatus>,
+    changes: Lsn,
+}
+
+/// One connection in a [`Status`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StandbyStatus {
+    /// The name that it connected with.
+    pub name: String,
+    /// Its last acknowledgement. While `flush` is zero, the other two are the highest so far.
+    pub ack: Ack,
+    /// Its [priority](Policy::priority), or 0 while it is [`SyncState::Async`].
+    pub priority: usize,
+    /// The part that it plays in commits.
+    pub state: SyncState,
+    /// Whether a newer connection has taken its name, so that it will never count again.
+    pub replaced: bool,
+}
+
+/// The part that a standby plays in commits. It prints in lower case, as in PostgreSQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SyncState {
+    /// It does not count: it is not listed, is replaced, or reports no flush position.
+    Async,
+    /// Under `FIRST`, it will count if one ahead of it stops.
+    Potential,
+    /// Under `FIRST`, commits wait for it.
+    Sync,
+    /// Under `ANY`, it is one of those that can make up the number.
+    Quorum,
+}
+
+impl Status {
+    pub(super) fn new(state: &State) -> Status {
+        // Read first, so that a change which the rest misses counts as a later one.
+        let changes = state.changes.get();
+        let roster = state.roster();
+        Status {
+            policy: roster.policy.clone(),
+            released: Ack::from_fn(|mode| state.released(mode).get()),
+            standbys: roster.members.iter().map(|m| StandbyStatus::new(&roster, m)).collect(),
+            changes,
+        }
+    }
+}
+
+impl StandbyStatus {
+    pub(super) fn new(roster: &Roster, member: &Member) -> StandbyStatus {
+        let connection = &member.connection;
+        let state = roster.state(connection);
+        let ack = if connection.candidacy().is_candidate() {
+            connection.positions()
+        } else {
+            let highest = |mode: Mode| connection.marks[mode as usize].get();
+            Ack { flush: Lsn::ZERO, ..Ack::from_fn(highest) }
+        };
+        StandbyStatus {
+            name: connection.name.clone(),
+            ack,
+            priority: if state == SyncState::Async { 0 } else { member.listed },
+            state,
+            replaced: member.replaced,
+        }
+    }
+}
+
+impl fmt::Display for SyncState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            SyncState::Async => "async",
+            SyncState::Potential => "potential",
+            SyncState::Sync => "sync",
+            SyncState::Quorum => "quorum",
+        })
+    }
+}
+
+named_future! {
+    /// The future of [`Quorum::changed`](crate::Quorum::changed).
+    Changed<'a>(Change<'a>) -> Option<Status>
+}
+
+impl<'a> Changed<'a> {
+    pub(super) fn new(state: &'a State, since: &Status) -> Changed<'a> {
+        let next = since.changes.checked_add(1).unwrap_or(Lsn::MAX);
+        Changed(Some(Change { state, waiter: Waiter::new(&state.changes.shared, next) }))
+    }
+}
+
+struct Change<'a> {
+    state: &'a State,
+    waiter: Waiter<&'a Shared>,
+}
+
+impl Attempt for Change<'_> {
+    type Output = Option<Status>;
+
+    fn attempt(&mut self, waker: &Waker) -> Option<Option<Status>> {
+        Some(self.waiter.attempt(waker)?.ok().map(|_| Status::new(self.state)))
+    }
+}
+
+impl fmt::Debug for Change<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.waiter.fmt(f)
+    }
+}
