@@ -1,0 +1,55 @@
+//! How a command ends badly.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use commitwait::WaitError;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Failure {
+    Failed(String),
+    Usage(String),
+    /// A commit may or may not have happened.
+    OutcomeUnknown(String),
+}
+
+impl Failure {
+    /// Prints the message, and returns the exit code.
+    pub fn report(&self) -> ExitCode {
+        let (code, message) = match self {
+            Failure::Failed(message) => (1, message),
+            Failure::Usage(message) => (2, message),
+            Failure::OutcomeUnknown(message) => (3, message),
+        };
+        // With stderr gone, the exit code is all that is left to say it with.
+        let _ = writeln!(io::stderr(), "error: {message}");
+        ExitCode::from(code)
+    }
+}
+
+/// Any error with a [`WaitError`] among its causes leaves the outcome unknown.
+impl<E: Error + 'static> From<E> for Failure {
+    fn from(error: E) -> Failure {
+        let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        let mut message = error.to_string();
+        for cause in chain.clone().map(ToString::to_string) {
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        if chain.clone().any(|error| error.is::<WaitError>()) {
+            Failure::OutcomeUnknown(message)
+        } else {
+            Failure::Failed(message)
+        }
+    }
+}
+
+/// Prints a command's result. A reader that has gone away is no failure.
+pub fn print(result: impl std::fmt::Display) -> Result<(), Failure> {
+    match writeln!(io::stdout(), "{result}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
