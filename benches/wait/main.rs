@@ -1,7 +1,8 @@
 //! Compares the watermark with the other ways to wait for a position.
 //!
 //! `cargo bench --bench wait [-- PART_OF_A_NAME...]` prints a table of nanoseconds for each wait:
-//! the median of interleaved samples, and half their interquartile range as a share of it.
+//! the median of interleaved samples, and half their interquartile range as a share of it. For
+//! profiling, `CONTENDER=commitwait` in the environment runs that one alone.
 
 mod contenders;
 mod list;
@@ -68,11 +69,15 @@ fn main() {
 }
 
 fn compare(workload: Workload, rounds: usize) -> Vec<String> {
+    let only = std::env::var("CONTENDER").unwrap_or_default();
     let mut samples = CONTENDERS.map(|_| Vec::new());
     for round in 0..rounds {
         for turn in 0..CONTENDERS.len() {
             let contender = (round + turn) % CONTENDERS.len();
-            samples[contender].extend(CONTENDERS[contender].1(workload));
+            let (name, sample) = CONTENDERS[contender];
+            if name.contains(&only) {
+                samples[contender].extend(sample(workload));
+            }
         }
     }
     let summaries = samples.map(summarise);

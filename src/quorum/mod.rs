@@ -10,6 +10,8 @@ mod standby;
 mod state;
 mod status;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod wait;
 
 use std::error::Error;

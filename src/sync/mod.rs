@@ -16,6 +16,8 @@ pub(crate) mod freeze;
 pub(crate) mod model;
 #[cfg(test)]
 mod stand_ins;
+#[cfg(test)]
+pub(crate) mod task;
 
 pub(crate) use lane::{LANES, lane};
 pub(crate) use std::sync::atomic::Ordering;
@@ -23,14 +25,14 @@ pub(crate) use std::sync::atomic::Ordering;
 #[cfg(not(test))]
 pub(crate) use {
     arc_swap::ArcSwap,
-    atomic_waker::AtomicWaker,
     once_cell::race::OnceBox,
     std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
+    try_lock::TryLock,
 };
 #[cfg(test)]
 pub(crate) use {
     atomics::{AtomicBool, AtomicU64, AtomicUsize},
-    stand_ins::{ArcSwap, AtomicWaker, OnceBox},
+    stand_ins::{ArcSwap, OnceBox, TryLock},
 };
 
 #[cfg(all(test, commitwait_loom))]

@@ -4,51 +4,51 @@
 //! A thread is only ever stopped *before* an atomic access. So the plain cells here, each touched
 //! straight after one, change in the same step as it, and their locks order nothing.
 
-use std::sync::{Arc, Mutex, OnceLock};
-use std::task::Waker;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::Ordering::{AcqRel, Acquire, Release};
+use super::Ordering::{Acquire, Release};
 use super::{AtomicBool, AtomicUsize};
 
-/// `atomic_waker::AtomicWaker`.
-#[derive(Default)]
-pub(crate) struct AtomicWaker {
-    state: AtomicUsize,
-    waker: Mutex<Option<Waker>>,
+/// `try_lock::TryLock`.
+pub(crate) struct TryLock<T> {
+    held: AtomicBool,
+    value: Mutex<T>,
 }
 
-impl AtomicWaker {
-    const IDLE: usize = 0;
-    const STORING: usize = 1;
-    const TAKING: usize = 2;
+pub(crate) struct Locked<'a, T> {
+    held: &'a AtomicBool,
+    value: MutexGuard<'a, T>,
+}
 
-    pub(crate) fn new() -> AtomicWaker {
-        AtomicWaker::default()
+impl<T> TryLock<T> {
+    pub(crate) fn new(value: T) -> TryLock<T> {
+        TryLock { held: AtomicBool::new(false), value: Mutex::new(value) }
     }
 
-    pub(crate) fn register(&self, waker: &Waker) {
-        if self.state.compare_exchange(Self::IDLE, Self::STORING, Acquire, Acquire).is_err() {
-            return waker.wake_by_ref();
-        }
-        self.replace(Some(waker.clone()));
-        if self.state.compare_exchange(Self::STORING, Self::IDLE, AcqRel, Acquire).is_err() {
-            self.replace(None);
-            self.state.swap(Self::IDLE, AcqRel);
-            waker.wake_by_ref();
-        }
+    pub(crate) fn try_lock(&self) -> Option<Locked<'_, T>> {
+        let free = self.held.compare_exchange(false, true, Acquire, Acquire).is_ok();
+        free.then(|| Locked { held: &self.held, value: self.value.lock().unwrap() })
     }
+}
 
-    pub(crate) fn take(&self) -> Option<Waker> {
-        if self.state.fetch_or(Self::TAKING, AcqRel) != Self::IDLE {
-            return None;
-        }
-        let waker = self.replace(None);
-        self.state.fetch_and(!Self::TAKING, Release);
-        waker
+impl<T> Deref for Locked<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
     }
+}
 
-    fn replace(&self, waker: Option<Waker>) -> Option<Waker> {
-        std::mem::replace(&mut self.waker.lock().unwrap(), waker)
+impl<T> DerefMut for Locked<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T> Drop for Locked<'_, T> {
+    fn drop(&mut self) {
+        self.held.store(false, Release);
     }
 }
 

@@ -27,7 +27,11 @@ use crate::Lsn;
 /// assert_eq!(cause.kind(), io::ErrorKind::StorageFull);
 /// ```
 #[derive(Clone, Debug)]
-pub struct WaitError {
+pub struct WaitError(Arc<Details>);
+
+/// Behind a pointer, so that a wait's result fits in two registers.
+#[derive(Debug)]
+struct Details {
     kind: WaitErrorKind,
     target: Lsn,
     reached: Lsn,
@@ -48,40 +52,44 @@ pub enum WaitErrorKind {
 
 impl WaitError {
     pub(crate) fn timed_out(target: Lsn, reached: Lsn) -> WaitError {
-        WaitError { kind: WaitErrorKind::TimedOut, target, reached, cause: None }
+        WaitError(Arc::new(Details { kind: WaitErrorKind::TimedOut, target, reached, cause: None }))
     }
 
     /// Why the wait ended.
     pub fn kind(&self) -> WaitErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// The position that was waited for.
     pub fn target(&self) -> Lsn {
-        self.target
+        self.0.target
     }
 
     /// The position that the watermark had reached.
     pub fn reached(&self) -> Lsn {
-        self.reached
+        self.0.reached
     }
 }
 
 impl fmt::Display for WaitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self.kind {
+        let what = match self.0.kind {
             WaitErrorKind::Closed => "the watermark was closed",
             WaitErrorKind::Dropped => "the publisher was dropped",
             WaitErrorKind::TimedOut => "time ran out",
         };
-        write!(f, "outcome unknown: waited for {}, but {what} at {}", self.target, self.reached)?;
-        self.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
+        write!(
+            f,
+            "outcome unknown: waited for {}, but {what} at {}",
+            self.0.target, self.0.reached
+        )?;
+        self.0.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
     }
 }
 
 impl Error for WaitError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.cause.as_deref().map(|cause| cause as _)
+        self.0.cause.as_deref().map(|cause| cause as _)
     }
 }
 
@@ -103,6 +111,6 @@ impl Ending {
             Ending::Closed(cause) => (WaitErrorKind::Closed, Some(Arc::clone(cause))),
             Ending::Dropped => (WaitErrorKind::Dropped, None),
         };
-        WaitError { kind, target, reached, cause }
+        WaitError(Arc::new(Details { kind, target, reached, cause }))
     }
 }

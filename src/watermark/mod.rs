@@ -5,6 +5,8 @@ mod error;
 mod list;
 mod positions;
 mod shared;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod wait;
 mod watch;

@@ -119,7 +119,7 @@ impl Shared {
     /// How a wait for `target` ends when its time is up.
     pub(crate) fn give_up(&self, target: Lsn) -> Result<Lsn, WaitError> {
         let reached = self.get();
-        self.outcome(target).unwrap_or(Err(WaitError::timed_out(target, reached)))
+        self.outcome(target).unwrap_or_else(|| Err(WaitError::timed_out(target, reached)))
     }
 
     /// Returns what `check` finds, or else parks until `target` is covered or all are woken.

@@ -11,8 +11,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::page::Page;
-use super::{SLOTS, Slot};
+use super::Slot;
+use super::page::{Page, SLOTS};
 use crate::sync::{LANES, lane};
 
 pub(super) struct Cursors {
@@ -33,7 +33,7 @@ impl Cursors {
         loop {
             let page = pages(number);
             if let Some(index) = page.claim() {
-                return (Slot { page: number, index }, page);
+                return (Slot::new(number, index), page);
             }
             number = self.after(number, &pages);
             cursor.store(number, Relaxed);

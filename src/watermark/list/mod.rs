@@ -27,16 +27,16 @@ mod page;
 mod tree;
 mod wakeups;
 
+use std::num::NonZeroU64;
 use std::ops::ControlFlow;
 use std::task::Waker;
 
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicUsize, OnceBox};
 use cursor::Cursors;
-use page::Page;
+use page::{Page, Sweep};
 use tree::Tree;
 
-pub(crate) use page::SLOTS;
 pub(crate) use wakeups::Wakeups;
 
 pub(crate) struct WaitList {
@@ -58,10 +58,25 @@ struct Pages {
 #[derive(Debug, Default)]
 pub(crate) struct Ticket(Option<Slot>);
 
+/// A page number and an index in that page. It is one word, so that a future is cheap to move.
 #[derive(Clone, Copy, Debug)]
-struct Slot {
-    page: u32,
-    index: u8,
+struct Slot(NonZeroU64);
+
+impl Slot {
+    #[inline]
+    fn new(page: u32, index: u8) -> Slot {
+        Slot(NonZeroU64::MIN | u64::from(page) << 32 | u64::from(index) << 8)
+    }
+
+    #[inline]
+    fn page(self) -> u32 {
+        (self.0.get() >> 32) as u32
+    }
+
+    #[inline]
+    fn index(self) -> u8 {
+        (self.0.get() >> 8) as u8
+    }
 }
 
 impl WaitList {
@@ -90,29 +105,24 @@ impl WaitList {
 
     fn park(&self, ticket: &mut Ticket, key: u64, waker: &Waker) {
         let pages = self.pages.get_or_init(Pages::new);
-        // The ticket is empty while the waker's code runs. If that panics, the slot's cell is stuck
-        // for good, and is better leaked than handed to another waiter.
-        let (slot, page, armed) = match ticket.0.take() {
-            Some(slot) => {
-                let page = pages.get(slot.page);
-                page.register(slot.index, waker);
-                // A sweep that judged this slot by its last owner's key may have disarmed it.
-                (slot, page, page.is_armed(slot.index)) // RECHECK
-            }
-            None => {
-                let (slot, page) = pages.cursors.claim(|page| pages.get(page));
-                page.set_key(slot.index, key);
-                page.register(slot.index, waker);
-                (slot, page, false)
+        // Afterwards this holds the waker that was replaced, to be dropped when all is in order.
+        let mut waker = Some(waker.clone());
+        let held = ticket.0.map(|slot| (slot, pages.get(slot.page())));
+        let (slot, page) = match held {
+            Some((slot, page)) if page.exchange(slot.index(), &mut waker) => (slot, page),
+            _ => {
+                self.leave(ticket);
+                pages.occupy(key, &mut waker)
             }
         };
         ticket.0 = Some(slot);
-        if armed {
+        // Still armed, the slot still has its trail. But a sweep may have disarmed it, judging it
+        // by its last owner's key.
+        if page.arm(slot.index()) {
             return;
         }
 
-        page.arm(slot.index);
-        let tiers = slot.page.checked_sub(1).map_or(0, |page| pages.rest.lower(page, key));
+        let tiers = slot.page().checked_sub(1).map_or(0, |page| pages.rest.lower(page, key));
         // ORDERING: the waiter's step 3.
         if self.reach.load(SeqCst) <= tiers {
             self.reach.fetch_max(tiers + 1, SeqCst);
@@ -125,7 +135,7 @@ impl WaitList {
         if let Some(slot) = ticket.0.take()
             && let Some(pages) = self.pages.get()
         {
-            pages.get(slot.page).free(slot.index);
+            drop(pages.get(slot.page()).free(slot.index()));
         }
     }
 
@@ -133,10 +143,12 @@ impl WaitList {
     #[inline]
     pub(crate) fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) {
         if let Some((pages, tiers)) = self.in_reach() {
-            pages.first.wake_below(limit, wakeups);
+            let mut sweep = Sweep::below(limit, wakeups);
+            pages.first.sweep(&mut sweep);
             if tiers > 0 {
-                pages.rest.wake_below(tiers, limit, wakeups);
+                pages.rest.sweep(tiers, &mut sweep);
             }
+            sweep.finish();
         }
     }
 
@@ -181,6 +193,26 @@ impl Pages {
     #[cold]
     fn new() -> Box<Pages> {
         Box::new(Pages { first: Page::new(), rest: Tree::new(), cursors: Cursors::new() })
+    }
+
+    /// Claims a slot, and puts `key` and `waker` in it.
+    #[inline]
+    fn occupy(&self, key: u64, waker: &mut Option<Waker>) -> (Slot, &Page) {
+        let (slot, page) = self.cursors.claim(|page| self.get(page));
+        if page.exchange(slot.index(), waker) {
+            page.set_key(slot.index(), key);
+            return (slot, page);
+        }
+        self.occupy_another(slot, key, waker)
+    }
+
+    /// A sweep is still in the cell of `busy`, and may be stalled. Holding it forces another slot.
+    #[cold]
+    #[inline(never)]
+    fn occupy_another(&self, busy: Slot, key: u64, waker: &mut Option<Waker>) -> (Slot, &Page) {
+        let other = self.occupy(key, waker);
+        self.get(busy.page()).free(busy.index());
+        other
     }
 
     /// The page with this number, which is made if it is new.

@@ -8,24 +8,30 @@
 //!
 //! Sweeps own nothing, so a slot can change hands between a sweep's reading its key and disarming
 //! it. The new owner is then woken early, finds itself disarmed, and arms again.
+//!
+//! Each waker is in a cell that can only be tried, and nobody waits for it or runs a waker's code
+//! in it. An owner that finds it busy moves to another slot. A sweep that finds it busy moves on:
+//! either the holder is taking the waker out, or it is the owner, who will then call `arm` and
+//! learn that it was disarmed.
 
 use std::array;
 use std::iter;
+use std::mem;
 use std::task::Waker;
 
 use super::Wakeups;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::{AtomicU64, AtomicWaker, Padded};
+use crate::sync::{AtomicU64, Padded, TryLock};
 
 /// Models use tiny pages, to reach every level of the tree with a handful of waiters.
-pub(crate) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
+pub(super) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
 const ALL: u64 = u64::MAX >> (64 - SLOTS);
 
 #[repr(C)]
 pub(super) struct Page {
     bits: Padded<Bitmaps>,
     keys: [AtomicU64; SLOTS],
-    wakers: [AtomicWaker; SLOTS],
+    wakers: [TryLock<Option<Waker>>; SLOTS],
 }
 
 #[derive(Default)]
@@ -39,7 +45,7 @@ impl Page {
         Page {
             bits: Padded::default(),
             keys: array::from_fn(|_| AtomicU64::new(0)),
-            wakers: array::from_fn(|_| AtomicWaker::new()),
+            wakers: array::from_fn(|_| TryLock::new(None)),
         }
     }
 
@@ -64,62 +70,58 @@ impl Page {
         self.keys[index(slot)].store(key, Relaxed);
     }
 
+    /// Puts `waker` in the slot's cell, in exchange for what was there, unless the cell is busy.
     #[inline]
-    pub(super) fn register(&self, slot: u8, waker: &Waker) {
-        self.wakers[index(slot)].register(waker);
+    pub(super) fn exchange(&self, slot: u8, waker: &mut Option<Waker>) -> bool {
+        self.wakers[index(slot)].try_lock().map(|mut cell| mem::swap(&mut *cell, waker)).is_some()
     }
 
     #[inline]
-    pub(super) fn arm(&self, slot: u8) {
-        // ORDERING: the waiter's step 1. It releases the key and the waker.
-        self.bits.armed.fetch_or(1 << slot, SeqCst);
+    fn take(&self, slot: u8) -> Option<Waker> {
+        self.wakers[index(slot)].try_lock()?.take()
     }
 
-    /// For the owner. After `register`, true means that whoever disarms the slot finds that waker.
+    /// Returns whether the slot was armed already.
     #[inline]
-    pub(super) fn is_armed(&self, slot: u8) -> bool {
-        // ORDERING: a sweep disarms before it takes the waker. If it took before `register`, the
-        // cell has ordered its disarming before this load.
-        self.bits.armed.load(Relaxed) & 1 << slot != 0
+    pub(super) fn arm(&self, slot: u8) -> bool {
+        // ORDERING: the waiter's step 1. It releases the key and the cell.
+        self.bits.armed.fetch_or(1 << slot, SeqCst) & 1 << slot != 0
     }
 
+    /// Returns the waker if it was not woken. Dropping that may run any code.
     #[inline]
-    pub(super) fn free(&self, slot: u8) {
+    pub(super) fn free(&self, slot: u8) -> Option<Waker> {
         let mut waker = None;
-        if self.is_armed(slot) {
-            // ORDERING: publishes nothing; the next owner is ordered after it by `used`.
+        // ORDERING: only the owner arms, so a clear bit is certain. Clearing publishes nothing.
+        if self.bits.armed.load(Relaxed) & 1 << slot != 0 {
             self.bits.armed.fetch_and(!(1 << slot), Relaxed);
-            waker = self.wakers[index(slot)].take();
+            waker = self.take(slot);
         }
         // ORDERING: hands the slot to the next `claim`.
         self.bits.used.fetch_and(!(1 << slot), Release);
-        // Last, because it may run any code.
-        drop(waker);
+        waker
     }
 
-    /// Wakes the slots with keys below `limit`. Returns the least key left, or `u64::MAX`.
+    /// Hands the slots with keys below `limit` to `sweep`. Returns the least key left, or
+    /// `u64::MAX`.
     #[inline]
-    pub(super) fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) -> u64 {
+    pub(super) fn sweep<'a>(&'a self, sweep: &mut Sweep<'a>) -> u64 {
+        let limit = sweep.limit;
         let mut due = 0;
         let mut least = u64::MAX;
         for (slot, key) in self.armed_keys() {
-            due |= u64::from(key < limit) << slot;
-            least = least.min(if key < limit { u64::MAX } else { key });
-        }
-        if due != 0 {
-            self.wake(due, wakeups);
-        }
-        least
-    }
-
-    fn wake(&self, slots: u64, wakeups: &mut Wakeups) {
-        // ORDERING: acquires the wakers of owners that armed after the keys were read.
-        let disarmed = self.bits.armed.fetch_and(!slots, Acquire) & slots;
-        for slot in ones(disarmed) {
-            if let Some(waker) = self.wakers[index(slot)].take() {
-                wakeups.wake(waker);
+            if key < limit {
+                due |= 1 << slot;
+            } else {
+                least = least.min(key);
             }
         }
+        if due != 0 {
+            sweep.finish();
+            // ORDERING: acquires the cells from the owners' latest `arm`.
+            sweep.disarmed = Some((self, self.bits.armed.fetch_and(!due, Acquire) & due));
+        }
+        least
     }
 
     pub(super) fn any_from(&self, limit: u64) -> bool {
@@ -141,6 +143,31 @@ impl Page {
         // ORDERING: the sweeper's step 4. It acquires the keys of the slots that it shows.
         let armed = self.bits.armed.load(SeqCst);
         ones(armed).map(|slot| (slot, self.keys[index(slot)].load(Relaxed)))
+    }
+}
+
+/// One pass over a list.
+///
+/// It wakes a page's slots only when it comes to the next page with any due, or ends. Wakers are
+/// slow, and this way few of them run while a bound holds a token.
+pub(super) struct Sweep<'a> {
+    pub(super) limit: u64,
+    disarmed: Option<(&'a Page, u64)>,
+    wakeups: &'a mut Wakeups,
+}
+
+impl<'a> Sweep<'a> {
+    #[inline]
+    pub(super) fn below(limit: u64, wakeups: &'a mut Wakeups) -> Sweep<'a> {
+        Sweep { limit, disarmed: None, wakeups }
+    }
+
+    /// Wakes the slots that have been disarmed.
+    #[inline]
+    pub(super) fn finish(&mut self) {
+        if let Some((page, slots)) = self.disarmed.take() {
+            ones(slots).filter_map(|slot| page.take(slot)).for_each(|w| self.wakeups.wake(w));
+        }
     }
 }
 

@@ -7,9 +7,8 @@
 use std::array;
 use std::ops::ControlFlow;
 
-use super::Wakeups;
 use super::bound::Bound;
-use super::page::Page;
+use super::page::{Page, Sweep};
 use crate::sync::{OnceBox, Padded};
 
 const FANOUT_BITS: u32 = if cfg!(all(test, commitwait_loom)) { 1 } else { 4 };
@@ -65,9 +64,9 @@ impl Tree {
         height + 1
     }
 
-    pub(super) fn wake_below(&self, tiers: usize, limit: u64, wakeups: &mut Wakeups) {
+    pub(super) fn sweep<'a>(&'a self, tiers: usize, sweep: &mut Sweep<'a>) {
         for node in self.first_tiers(tiers) {
-            node.wake_below(limit, wakeups);
+            node.sweep(sweep);
         }
     }
 
@@ -110,20 +109,20 @@ impl Node {
     }
 
     /// Returns a bound on the keys left beneath this node.
-    fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) -> u64 {
+    fn sweep<'a>(&'a self, sweep: &mut Sweep<'a>) -> u64 {
         let mut least = u64::MAX;
         for (child, bound) in self.bounds.iter().enumerate() {
-            let left = bound.sweep(limit, || self.wake_child_below(child, limit, wakeups));
+            let left = bound.sweep(sweep.limit, || self.sweep_child(child, sweep));
             least = least.min(left);
         }
         least
     }
 
     #[inline(never)]
-    fn wake_child_below(&self, child: usize, limit: u64, wakeups: &mut Wakeups) -> u64 {
+    fn sweep_child<'a>(&'a self, child: usize, sweep: &mut Sweep<'a>) -> u64 {
         let left = match &self.children {
-            Children::Pages(pages) => pages[child].get().map(|p| p.wake_below(limit, wakeups)),
-            Children::Nodes(nodes) => nodes[child].get().map(|n| n.wake_below(limit, wakeups)),
+            Children::Pages(pages) => pages[child].get().map(|p| p.sweep(sweep)),
+            Children::Nodes(nodes) => nodes[child].get().map(|n| n.sweep(sweep)),
         };
         left.unwrap_or(0)
     }

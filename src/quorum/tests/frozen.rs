@@ -1,0 +1,48 @@
+//! Lock-freedom, tested: a thread is frozen before each of its atomic accesses in turn.
+
+use crate::sync::freeze;
+use crate::sync::task::Task;
+use crate::{Ack, Mode, Quorum, StandbyHandle};
+
+const PAGE: usize = 64;
+
+/// Under `ANY 2 (a, b, c)`, `b` and `c` must commit whatever the victim has done with `a`.
+fn freeze_everywhere(victim: fn(&Quorum, &mut Option<StandbyHandle>)) {
+    for access in 0.. {
+        let quorum = Quorum::new("ANY 2 (a, b, c)".parse().unwrap());
+        let [a, mut b, mut c] = ["a", "b", "c"].map(|name| quorum.connect(name).unwrap());
+        let mut a = Some(a);
+        let mut earlier: Vec<_> =
+            (0..3 * PAGE).map(|_| Task::start(quorum.wait(10, Mode::Flush))).collect();
+        b.ack(Ack::applied(10)).unwrap();
+
+        let was_frozen = freeze::at(
+            access,
+            || victim(&quorum, &mut a),
+            || {
+                let mut later = Task::start(quorum.wait(20, Mode::Flush));
+                b.ack(Ack::applied(20)).unwrap();
+                c.ack(Ack::applied(20)).unwrap();
+                assert!(later.succeeded(), "frozen at access {access}");
+                let delayed = earlier.iter_mut().map(Task::succeeded).filter(|done| !done).count();
+                assert!(delayed <= PAGE, "frozen at access {access}");
+            },
+        );
+        if !was_frozen {
+            return assert!(access > 3, "the victim was hardly ever frozen");
+        }
+        assert!(earlier.iter_mut().all(Task::succeeded), "thawed at access {access}");
+    }
+}
+
+#[test]
+fn a_frozen_ack_delays_at_most_one_page_of_earlier_waits() {
+    freeze_everywhere(|_, a| a.as_mut().unwrap().ack(Ack::applied(10)).unwrap());
+}
+
+#[test]
+fn a_writer_frozen_with_its_lock_stops_no_commit() {
+    freeze_everywhere(|quorum, _| quorum.set_policy("ANY 2 (*)".parse().unwrap()));
+    freeze_everywhere(|quorum, _| drop(quorum.connect("a")));
+    freeze_everywhere(|_, a| *a = None);
+}

@@ -1,0 +1,194 @@
+//! One model for each race in the quorum.
+
+use loom::thread::{JoinHandle, spawn};
+
+use crate::sync::model::check;
+use crate::sync::task::Task;
+use crate::{Ack, Lsn, Mode, Policy, Quorum, StandbyHandle, SyncState};
+
+fn quorum(policy: &str) -> Quorum {
+    Quorum::new(policy.parse().unwrap())
+}
+
+/// One mode shows every race, and keeps the models small.
+fn flush(lsn: u64) -> Ack {
+    Ack { flush: Lsn::new(lsn), ..Ack::default() }
+}
+
+fn streaming(quorum: &Quorum, name: &str) -> StandbyHandle {
+    let mut standby = quorum.connect(name).unwrap();
+    standby.ack(flush(1)).unwrap();
+    standby
+}
+
+/// Hands the standby back, since its disconnect would count the votes again and hide a miss.
+fn ack_elsewhere(mut standby: StandbyHandle, lsn: u64) -> JoinHandle<StandbyHandle> {
+    spawn(move || {
+        let _ = standby.ack(flush(lsn));
+        standby
+    })
+}
+
+fn released(quorum: &Quorum) -> u64 {
+    quorum.released(Mode::Flush).get()
+}
+
+#[test]
+fn two_acks_cannot_each_miss_the_other() {
+    for first_report in [false, true] {
+        check(move || {
+            let quorum = quorum("ANY 2 (a, b)");
+            let [a, mut b] = ["a", "b"].map(|name| match first_report {
+                true => quorum.connect(name).unwrap(),
+                false => streaming(&quorum, name),
+            });
+            let a = ack_elsewhere(a, 10);
+            b.ack(flush(20)).unwrap();
+            let _a = a.join().unwrap();
+            assert_eq!(released(&quorum), 10);
+        });
+    }
+}
+
+#[test]
+fn an_ack_and_a_new_policy_cannot_each_miss_the_other() {
+    for old in ["ANY 2 (a, b)", "b"] {
+        check(move || {
+            let quorum = quorum(old);
+            let a = ack_elsewhere(streaming(&quorum, "a"), 10);
+            quorum.set_policy("a".parse().unwrap());
+            let _a = a.join().unwrap();
+            assert_eq!(released(&quorum), 10);
+        });
+    }
+}
+
+#[test]
+fn new_positions_are_not_counted_under_an_old_policy() {
+    check(|| {
+        let quorum = quorum("ANY 1 (a, b)");
+        let mut b = streaming(&quorum, "b");
+        let a = ack_elsewhere(streaming(&quorum, "a"), 10);
+        quorum.set_policy("ANY 2 (a, b)".parse().unwrap());
+        b.ack(flush(100)).unwrap();
+        let _a = a.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+#[test]
+fn a_first_standby_that_becomes_a_candidate_in_mid_count_is_not_passed_over() {
+    check(|| {
+        let quorum = quorum("FIRST 2 (a, b, c)");
+        let (mut a, mut c) = (quorum.connect("a").unwrap(), streaming(&quorum, "c"));
+        let b = ack_elsewhere(streaming(&quorum, "b"), 100);
+        a.ack(flush(10)).unwrap();
+        c.ack(flush(100)).unwrap();
+        let _b = b.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+#[test]
+fn a_spare_that_acks_as_its_leader_goes_is_counted() {
+    for disconnects in [false, true] {
+        check(move || {
+            let quorum = quorum("a, b");
+            let mut a = Some(streaming(&quorum, "a"));
+            let b = ack_elsewhere(streaming(&quorum, "b"), 10);
+            a.take_if(|_| disconnects);
+            a.iter_mut().for_each(|a| a.ack(flush(0)).unwrap());
+            let _b = b.join().unwrap();
+            assert_eq!(released(&quorum), 10);
+        });
+    }
+}
+
+#[test]
+fn a_name_does_not_vote_twice_while_it_reconnects() {
+    check(|| {
+        let quorum = quorum("ANY 2 (a, b)");
+        let old = ack_elsewhere(streaming(&quorum, "a"), 10);
+        let mut new = quorum.connect("a").unwrap();
+        new.ack(flush(10)).unwrap();
+        let _old = old.join().unwrap();
+        assert_eq!(released(&quorum), 0);
+    });
+}
+
+#[test]
+fn a_replaced_connection_does_not_pair_with_a_later_ack() {
+    check(|| {
+        let quorum = quorum("ANY 2 (a, b)");
+        let mut b = streaming(&quorum, "b");
+        let old = ack_elsewhere(streaming(&quorum, "a"), 10);
+        let _new = quorum.connect("a").unwrap();
+        b.ack(flush(10)).unwrap();
+        let _old = old.join().unwrap();
+        assert_eq!(released(&quorum), 1);
+    });
+}
+
+#[test]
+fn emptying_the_policy_between_check_and_register_still_releases() {
+    check(|| {
+        let quorum = quorum("a");
+        let wait = quorum.wait_owned(10, Mode::Flush);
+        let wait = spawn(move || Task::start(wait));
+        quorum.set_policy(Policy::none());
+        assert!(!wait.join().unwrap().output().unwrap().as_ref().unwrap().is_replicated());
+    });
+}
+
+#[test]
+fn a_policy_set_again_at_once_does_not_take_the_release_back() {
+    check(|| {
+        let quorum = quorum("a");
+        let mut wait = Task::start(quorum.wait_owned(10, Mode::Flush));
+        let moving = spawn(move || {
+            wait.migrate();
+            wait
+        });
+        quorum.set_policy(Policy::none());
+        quorum.set_policy("a".parse().unwrap());
+        assert!(moving.join().unwrap().succeeded());
+    });
+}
+
+#[test]
+fn whoever_has_seen_a_policy_does_not_commit_without_it() {
+    check(|| {
+        let quorum = quorum("");
+        let operator = quorum.clone();
+        let operator = spawn(move || operator.set_policy("a".parse().unwrap()));
+        if !quorum.policy().is_none() {
+            assert!(Task::start(quorum.wait(10, Mode::Flush)).output().is_none());
+        }
+        operator.join().unwrap();
+    });
+}
+
+#[test]
+fn a_close_outranks_a_policy_emptied_after_it() {
+    check(|| {
+        let quorum = quorum("a");
+        let wait = quorum.wait_owned(10, Mode::Flush);
+        let wait = spawn(move || Task::start(wait));
+        quorum.close("stop");
+        quorum.set_policy(Policy::none());
+        assert!(matches!(wait.join().unwrap().output(), Some(Err(_))));
+    });
+}
+
+#[test]
+fn a_change_is_in_the_status_or_later_than_it() {
+    check(|| {
+        let quorum = quorum("a");
+        let a = ack_elsewhere(quorum.connect("a").unwrap(), 10);
+        let status = quorum.status();
+        let mut changed = Task::start(quorum.changed(&status));
+        let _a = a.join().unwrap();
+        let latest = changed.output().map_or(&status, |later| later.as_ref().unwrap());
+        assert_eq!(latest.standbys[0].state, SyncState::Sync);
+    });
+}

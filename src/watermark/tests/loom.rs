@@ -1,0 +1,206 @@
+//! One model for each race in the watermark.
+//!
+//! Here a page has two slots and a node two children. So waiters 0 and 1 are on the first page, 2
+//! to 5 are under one bound, and those from 6 on are under two.
+
+use std::sync::Arc;
+
+use loom::thread::{JoinHandle, spawn};
+
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::model::check;
+use crate::sync::task::Task;
+use crate::{Lsn, OwnedWait, Publisher, Watermark, watermark};
+
+/// Enough earlier waiters to put the next one first on a page at each level.
+const LEVELS: [usize; 3] = [0, 2, 6];
+
+/// Parks waiters that only take up room.
+fn crowd(mark: &Watermark, waiters: usize) -> Vec<Task<OwnedWait>> {
+    (0..waiters).map(|_| Task::start(mark.wait_owned(1000))).collect()
+}
+
+/// Checks `model` after each number of waiters in `crowds`.
+fn check_after<const N: usize>(crowds: [usize; N], model: fn(&Publisher, &Watermark)) {
+    for waiters in crowds {
+        check(move || {
+            let (publisher, mark) = watermark(0);
+            let _crowd = crowd(&mark, waiters);
+            model(&publisher, &mark);
+        });
+    }
+}
+
+fn advance_elsewhere(publisher: &Publisher, lsn: u64) -> JoinHandle<Lsn> {
+    let publisher = publisher.clone();
+    spawn(move || publisher.advance(lsn))
+}
+
+fn park_elsewhere(mark: &Watermark, lsn: u64) -> JoinHandle<Task<OwnedWait>> {
+    let wait = mark.wait_owned(lsn);
+    spawn(move || Task::start(wait))
+}
+
+/// The even crowds also make the waiter grow a page, a node or a tier during the sweep.
+#[test]
+fn advance_between_check_and_register_still_wakes() {
+    check_after([0, 1, 2, 3, 4, 6, 7, 8, 10], |publisher, mark| {
+        let advance = advance_elsewhere(publisher, 10);
+        let mut wait = Task::start(mark.wait(10));
+        advance.join().unwrap();
+        assert!(wait.succeeded());
+    });
+}
+
+#[test]
+fn a_waiter_that_arms_during_a_sweep_is_found_by_the_next() {
+    // With 7, the two waiters share a node but not a page.
+    check_after([0, 2, 6, 7], |publisher, mark| {
+        let mut early = Task::start(mark.wait(5));
+        let advance = advance_elsewhere(publisher, 5);
+        let mut late = Task::start(mark.wait(10));
+        advance.join().unwrap();
+        assert!(early.succeeded() && late.output().is_none());
+        publisher.advance(10);
+        assert!(late.succeeded());
+    });
+}
+
+/// The second waiter finds bounds that the first has lowered, with others above still to come.
+#[test]
+fn a_waiter_does_not_rely_on_the_climb_of_another() {
+    check_after(LEVELS, |publisher, mark| {
+        let other = park_elsewhere(mark, 5);
+        let mut wait = Task::start(mark.wait(10));
+        publisher.advance(10);
+        assert!(other.join().unwrap().succeeded() && wait.succeeded());
+    });
+}
+
+#[test]
+fn a_waiter_that_only_reads_its_bounds_is_still_ordered_with_the_sweep() {
+    check_after([2], |publisher, mark| {
+        let (other, advance) = (park_elsewhere(mark, 5), advance_elsewhere(publisher, 10));
+        let mut wait = Task::start(mark.wait(10));
+        advance.join().unwrap();
+        assert!(other.join().unwrap().succeeded() && wait.succeeded());
+    });
+}
+
+#[test]
+fn two_publishers_wake_all_that_either_covers() {
+    check_after(LEVELS, |publisher, mark| {
+        let [mut a, mut b, mut c] = [5, 10, 15].map(|lsn| Task::start(mark.wait(lsn)));
+        let advance = advance_elsewhere(publisher, 5);
+        publisher.advance(10);
+        advance.join().unwrap();
+        assert!(a.succeeded() && b.succeeded() && c.output().is_none());
+        publisher.advance(15);
+        assert!(c.succeeded());
+    });
+}
+
+/// If tokens were alike, the stalled sweep would take the second one's for its own.
+#[test]
+fn a_stale_sweep_does_not_overwrite_a_newer_one() {
+    check_after([2, 6], |publisher, mark| {
+        let _early = Task::start(mark.wait(5));
+        let advance = advance_elsewhere(publisher, 5);
+        let mut late = Task::start(mark.wait(10));
+        publisher.advance(6);
+        advance.join().unwrap();
+        assert!(late.output().is_none());
+        publisher.advance(10);
+        assert!(late.succeeded());
+    });
+}
+
+#[test]
+fn a_slot_reused_during_a_sweep_keeps_its_new_waiter() {
+    check_after(LEVELS, |publisher, mark| {
+        let cancelled = Task::start(mark.wait(5));
+        let advance = advance_elsewhere(publisher, 5);
+        drop(cancelled);
+        let mut wait = Task::start(mark.wait(10));
+        assert!(wait.output().is_none());
+        advance.join().unwrap();
+        assert!(wait.output().is_none());
+        publisher.advance(10);
+        assert!(wait.succeeded());
+    });
+}
+
+#[test]
+fn a_wait_that_moves_during_a_sweep_has_its_new_waker_woken() {
+    check_after(LEVELS, |publisher, mark| {
+        let crowd = mark.waiting();
+        let mut wait = Task::start(mark.wait(5));
+        let advance = advance_elsewhere(publisher, 5);
+        wait.migrate();
+        advance.join().unwrap();
+        assert!(wait.succeeded());
+        assert_eq!(mark.waiting(), crowd);
+    });
+}
+
+#[test]
+fn close_between_check_and_register_still_wakes() {
+    check_after(LEVELS, |publisher, mark| {
+        let wait = park_elsewhere(mark, 10);
+        publisher.close("stop");
+        assert!(matches!(wait.join().unwrap().output(), Some(Err(_))));
+    });
+}
+
+#[test]
+fn an_advance_that_races_a_close_counts_for_all_or_for_none() {
+    check_after([0], |publisher, mark| {
+        let advance = advance_elsewhere(publisher, 10);
+        let wait = park_elsewhere(mark, 10);
+        publisher.close("stop");
+        let last = mark.get();
+        assert_eq!(advance.join().unwrap(), Lsn::ZERO);
+        assert_eq!(wait.join().unwrap().output().unwrap().is_ok(), last == Lsn::new(10));
+        assert_eq!(mark.get(), last);
+    });
+}
+
+#[test]
+fn a_waiter_that_parks_as_demand_is_awaited_is_noticed() {
+    check_after(LEVELS, |publisher, mark| {
+        // Leaves the crowd in its slots, but no longer waiting.
+        publisher.advance(1000);
+        let wait = park_elsewhere(mark, 2000);
+        let mut demand = Task::start(publisher.demand());
+        let _wait = wait.join().unwrap();
+        assert!(demand.succeeded());
+    });
+}
+
+#[test]
+fn a_close_as_it_is_awaited_is_noticed() {
+    check_after([0], |publisher, mark| {
+        let publisher = publisher.clone();
+        let close = spawn(move || publisher.close("stop"));
+        let mut closed = Task::start(mark.closed());
+        close.join().unwrap();
+        assert!(closed.output().is_some());
+    });
+}
+
+#[test]
+fn a_wait_sees_what_was_done_before_the_advance() {
+    check_after([0], |publisher, mark| {
+        let record = Arc::new(AtomicU64::new(0));
+        let (publisher, written) = (publisher.clone(), Arc::clone(&record));
+        let advance = spawn(move || {
+            written.store(7, Relaxed);
+            publisher.advance(1);
+        });
+        if Task::start(mark.wait(1)).succeeded() {
+            assert_eq!(record.load(Relaxed), 7);
+        }
+        advance.join().unwrap();
+    });
+}
