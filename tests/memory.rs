@@ -1,0 +1,82 @@
+//! What waiting costs in memory.
+
+mod common;
+
+use std::task::Waker;
+use std::time::Duration;
+
+use allocation_counter::measure;
+use commitwait::{Ack, Mode, Quorum, Wait, Watermark, watermark};
+use common::{now, poll_with};
+
+fn parked<F: Future + Unpin>(mut wait: F) -> F {
+    assert!(poll_with(&mut wait, Waker::noop()).is_pending());
+    wait
+}
+
+/// The most bytes that `run` has allocated at once, besides the futures in its vector.
+fn peak_bytes<'a>(waiters: usize, run: impl FnOnce(&mut Vec<Wait<'a>>)) -> usize {
+    let mut waits = Vec::with_capacity(waiters);
+    measure(|| run(&mut waits)).bytes_max as usize
+}
+
+fn fill<'a>(waits: &mut Vec<Wait<'a>>, mark: &'a Watermark, waiters: usize) {
+    waits.extend((0..waiters).map(|_| parked(mark.wait(1))));
+}
+
+#[test]
+fn an_idle_watermark_is_small() {
+    let bytes = measure(|| {
+        let (publisher, mark) = watermark(0);
+        publisher.advance(5);
+        now(mark.wait(5)).unwrap();
+    })
+    .bytes_max;
+    assert!(bytes <= 1024, "{bytes} bytes");
+}
+
+#[test]
+fn memory_follows_the_waiters_alive_and_not_those_cancelled() {
+    for waiters in [10_000, 200_000] {
+        let (_publisher, mark) = watermark(0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let bytes = peak_bytes(waiters, |waits| {
+            fill(waits, &mark, waiters);
+            for _ in 0..500_000 {
+                waits[rng.usize(..waiters)] = parked(mark.wait(1));
+            }
+        });
+        assert!(bytes <= 40 * waiters, "{bytes} bytes for {waiters} waiters");
+    }
+}
+
+#[test]
+fn short_waits_among_stuck_ones_do_not_grow_it() {
+    let (_publisher, mark) = watermark(0);
+    let bytes = peak_bytes(10_000, |waits| {
+        fill(waits, &mark, 9_900);
+        for _ in 0..5000 {
+            fill(waits, &mark, 100);
+            waits.truncate(9_900);
+        }
+    });
+    assert!(bytes <= 40 * 10_000, "{bytes} bytes");
+}
+
+#[test]
+fn once_warm_nothing_allocates() {
+    let quorum = Quorum::new("ANY 20 (*)".parse().unwrap());
+    let mut standbys: Vec<_> = (0..40).map(|i| quorum.connect(i.to_string()).unwrap()).collect();
+    let mut waits = Vec::with_capacity(2000);
+    let mut round = |lsn: u64| {
+        waits.extend((0..2000).map(|_| parked(quorum.wait_owned(lsn, Mode::Flush))));
+        for standby in &mut standbys {
+            standby.ack(Ack::flushed(lsn)).unwrap();
+            standby.batch().ack(Ack::applied(lsn)).unwrap();
+        }
+        assert!(waits.drain(..).all(|wait| now(wait).is_ok()));
+        quorum.wait_blocking_timeout(lsn, Mode::Apply, Duration::MAX).unwrap();
+    };
+    (1..10).for_each(&mut round);
+    assert_eq!(measure(|| (10..60).for_each(round)).count_total, 0);
+}
