@@ -43,3 +43,7 @@ pub use watermark::{
     Closed, Demand, OwnedWait, Positions, Publisher, RangeError, Tracker, Wait, WaitError,
     WaitErrorKind, Watermark, watermark,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -94,6 +94,11 @@ impl Ack {
         }
     }
 
+    /// The higher position of the two in each mode.
+    pub(crate) fn max(self, other: Ack) -> Ack {
+        Ack::from_fn(|mode| self.get(mode).max(other.get(mode)))
+    }
+
     pub(crate) fn from_fn(position: impl FnMut(Mode) -> Lsn) -> Ack {
         let [write, flush, apply] = Mode::ALL.map(position);
         Ack { write, flush, apply }

@@ -21,6 +21,8 @@ pub struct StandbyHandle {
     /// The last roster seen, and this connection's role in it.
     roster: Arc<Roster>,
     role: Role,
+    /// Where the connection's own watermarks stand.
+    highest: Ack,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +48,8 @@ impl StandbyHandle {
         let roster = state.roster();
         let role = Role::of(roster.member(&connection));
         // The handle exists before any waker runs, so that a panic in one still disconnects.
-        let handle = StandbyHandle { state: Arc::clone(state), connection, roster, role };
+        let highest = Ack::default();
+        let handle = StandbyHandle { state: Arc::clone(state), connection, roster, role, highest };
         tracing::debug!(standby = name, "standby connected");
         state.settle(&mut Wakeups::default());
         Ok(handle)
@@ -140,9 +143,11 @@ impl StandbyHandle {
 
     fn publish(&mut self, last: Ack, highest: Ack) {
         let mut wakeups = Wakeups::default();
-        for mode in Mode::ALL {
+        for mode in Mode::ALL.into_iter().filter(|&mode| highest.get(mode) > self.highest.get(mode))
+        {
             self.connection.marks[mode as usize].shared.advance(highest.get(mode), &mut wakeups);
         }
+        self.highest = self.highest.max(highest);
 
         let candidacy_changed = self.connection.store(last);
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
@@ -196,7 +201,7 @@ impl Batch<'_> {
     pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
         self.standby.admit()?;
         self.last = Some(ack);
-        self.highest = Ack::from_fn(|mode| self.highest.get(mode).max(ack.get(mode)));
+        self.highest = self.highest.max(ack);
         Ok(())
     }
 }

@@ -7,25 +7,25 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, SeqCst};
 
 use loom::sync::atomic::{AtomicU8, fence};
 
-/// Explores every run of `model` with at most three preemptions, or `LOOM_MAX_PREEMPTIONS`.
+/// Explores every run of `model` with at most two preemptions, or `LOOM_MAX_PREEMPTIONS`. Two are
+/// enough to catch all that `scripts/mutate` plants, and a third takes some twenty times as long.
 pub(crate) fn check(model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(2);
     builder.max_branches = 20_000;
     builder.check(model);
 }
 
 loom::thread_local! {
-    static LAST_WRITE_WAS_SEQ_CST: Cell<bool> = Cell::new(false);
+    static AFTER_WEAKENED_WRITE: Cell<bool> = Cell::new(false);
 }
 
 /// Runs before each access to one atomic, and makes up for two weaknesses of loom.
 ///
 /// - Loom remembers only the last access to an atomic when it looks for races, and so skips some
 ///   orders. A relaxed write to a dummy makes every pair of accesses a race, and orders nothing.
-/// - Loom treats `SeqCst` accesses as acquire and release, but models `SeqCst` fences. A `SeqCst`
-///   load gets a fence if it follows a `SeqCst` write on its thread, so that weakening either one
-///   takes the fence away.
+/// - Loom treats `SeqCst` accesses as acquire and release, but models `SeqCst` fences. So each
+///   `SeqCst` load gets a fence before it, unless it or the write before it is being weakened.
 #[derive(Debug)]
 pub(super) struct Probe(AtomicU8);
 
@@ -38,7 +38,7 @@ impl Probe {
     pub(super) fn before_load(&self, order: Ordering) -> Ordering {
         let order = if order == SeqCst && is_weakened() { Acquire } else { order };
         self.0.fetch_add(0, Relaxed);
-        if order == SeqCst && LAST_WRITE_WAS_SEQ_CST.with(Cell::get) {
+        if order == SeqCst && !AFTER_WEAKENED_WRITE.with(Cell::get) {
             fence(SeqCst);
         }
         order
@@ -48,8 +48,8 @@ impl Probe {
     pub(super) fn before_write(&self, order: Ordering) -> Ordering {
         self.0.fetch_add(0, Relaxed);
         if order == SeqCst {
-            let kept = !is_weakened();
-            LAST_WRITE_WAS_SEQ_CST.with(|last| last.set(kept));
+            let weakened = is_weakened();
+            AFTER_WEAKENED_WRITE.with(|after| after.set(weakened));
         }
         order
     }
