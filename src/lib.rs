@@ -27,6 +27,9 @@
 //!
 //! The futures run on any executor. With the default feature `tokio` they also spend tokio's
 //! cooperative budget, so that a loop over waits that are already covered still yields.
+//!
+//! Whatever ends waits (an advance, an acknowledgement, a new policy, a close) runs their wakers. If
+//! one panics, the others are woken first, and the panic then goes on in that call.
 
 mod lsn;
 mod quorum;
@@ -35,9 +38,9 @@ mod watermark;
 
 pub use lsn::{Lsn, ParseLsnError};
 pub use quorum::{
-    Ack, AckError, Batch, Changed, ConnectError, Counters, Mode, OwnedQuorumWait, ParseModeError,
-    Policy, PolicyError, Quorum, QuorumBuilder, QuorumWait, Receipt, StandbyHandle, StandbyStatus,
-    Status, SyncState,
+    Ack, AckError, Batch, Changed, ConnectError, Counters, Method, Mode, OwnedQuorumWait,
+    ParseModeError, Policy, PolicyError, Quorum, QuorumBuilder, QuorumWait, Receipt, StandbyHandle,
+    StandbyStatus, Status, SyncState,
 };
 pub use watermark::{
     Closed, Demand, OwnedWait, Positions, Publisher, RangeError, Tracker, Wait, WaitError,

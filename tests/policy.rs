@@ -50,6 +50,8 @@ fn other_mistakes_say_what_was_expected_and_where() {
         ("ANY (a)", "5: found \"(\", expected the number of standbys"),
         ("ANY 1 a", "7: found \"a\", expected the names in parentheses"),
         ("ANY 1 (é", "9: the text ends, expected a comma or a closing parenthesis"),
+        ("2 a, b", "3: found \"a\", expected a comma, or names in parentheses"),
+        ("a b", "3: found \"b\", expected a comma"),
         ("a,,b", "3: found \",\", expected a name"),
         ("a, \"b", "4: this quote is never closed; write \"\" for a quote inside a name"),
     ] {

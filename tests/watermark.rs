@@ -234,6 +234,13 @@ fn only_the_contiguous_prefix_is_published_and_the_gap_can_be_seen() {
 }
 
 #[test]
+fn a_closed_tracker_reports_no_progress() {
+    let tracker = Tracker::new(watermark(0).0);
+    tracker.close("a range was lost");
+    assert_eq!(tracker.finish(0..10), Ok(Lsn::ZERO));
+}
+
+#[test]
 fn a_reversed_range_is_refused() {
     let tracker = Tracker::new(watermark(5).0);
     let error = tracker.finish(Lsn::new(9)..Lsn::new(5)).unwrap_err();

@@ -19,8 +19,9 @@ struct Vote {
     positions: [AtomicU64; 3],
 }
 
-/// How often a connection has become a candidate or ceased to be one. A reader that finds the same
-/// count twice knows that nothing changed in between, and never has to wait for the writer.
+/// Rises by one when a connection becomes a candidate or ceases to be one, and by two when it takes
+/// back a position. A reader that finds the same count twice knows that what it read in between
+/// still holds, and never has to wait for the writer.
 #[derive(Clone, Copy)]
 pub(super) struct Candidacy(pub(super) u64);
 
@@ -45,17 +46,19 @@ impl Connection {
     #[inline]
     pub(super) fn store(&self, ack: Ack) -> bool {
         // ORDERING: the stores release, so that whoever reads a position also sees every change of
-        // policy or candidacy that came before it. The load is of our own write.
+        // policy or candidacy that came before it. The loads are of our own writes.
         let flushed = ack.flush != Lsn::ZERO;
+        let mut fell = false;
         if flushed {
-            for mode in Mode::ALL {
-                self.vote.positions[mode as usize].store(ack.get(mode).get(), Release);
+            for (position, mode) in self.vote.positions.iter().zip(Mode::ALL) {
+                fell |= ack.get(mode).get() < position.load(Relaxed);
+                position.store(ack.get(mode).get(), Release);
             }
         }
         let candidacy = Candidacy(self.vote.candidacy.load(Relaxed));
         let changed = candidacy.is_candidate() != flushed;
-        if changed {
-            self.vote.candidacy.store(candidacy.0 + 1, Release);
+        if changed || fell {
+            self.vote.candidacy.store(candidacy.0 + if changed { 1 } else { 2 }, Release);
         }
         changed
     }

@@ -20,14 +20,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::watermark::{Ending, block_on, block_on_for};
-use crate::{Demand, Lsn, WaitError, Watermark};
+use crate::{Closed, Demand, Lsn, WaitError, Watermark};
 use state::State;
 use wait::Committer;
 
 pub use counters::Counters;
 pub use error::{AckError, ConnectError};
 pub use mode::{Ack, Mode, ParseModeError};
-pub use policy::{Policy, PolicyError};
+pub use policy::{Method, Policy, PolicyError};
 pub use standby::{Batch, StandbyHandle};
 pub use status::{Changed, StandbyStatus, Status, SyncState};
 pub use wait::{OwnedQuorumWait, QuorumWait, Receipt};
@@ -142,6 +142,8 @@ impl Quorum {
 
     /// Replaces the policy, and at once releases the waits that the new one covers. The empty
     /// policy ends every wait, and moves no watermark.
+    ///
+    /// What was acknowledged before this call may still be released under the old policy.
     pub fn set_policy(&self, policy: Policy) {
         tracing::debug!(%policy, "policy set");
         self.state.set_policy(policy);
@@ -206,6 +208,16 @@ impl Quorum {
     /// first close wins.
     pub fn close(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
         self.state.close(&Ending::because(cause));
+    }
+
+    /// Whether the quorum is closed.
+    pub fn is_closed(&self) -> bool {
+        self.state.is_closed()
+    }
+
+    /// Waits until the quorum is closed. This is not [demand](Quorum::demand).
+    pub fn closed(&self) -> Closed<'_> {
+        self.state.first_closed().closed()
     }
 }
 

@@ -21,7 +21,8 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub(crate) const ALL: [Mode; 3] = [Mode::Write, Mode::Flush, Mode::Apply];
+    /// All three, in the order in which a record passes them.
+    pub const ALL: [Mode; 3] = [Mode::Write, Mode::Flush, Mode::Apply];
 }
 
 impl fmt::Display for Mode {

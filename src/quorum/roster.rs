@@ -78,16 +78,17 @@ impl Roster {
         let mut candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
         match (candidates.position(|voter| Arc::ptr_eq(voter, connection)), self.policy.method()) {
             (None, _) => SyncState::Async,
-            (Some(_), Method::Any) => SyncState::Quorum,
-            (Some(ahead), Method::First) if ahead < self.policy.count() => SyncState::Sync,
-            (Some(_), Method::First) => SyncState::Potential,
+            (Some(_), Some(Method::Any)) => SyncState::Quorum,
+            (Some(ahead), _) if ahead < self.policy.count() => SyncState::Sync,
+            (Some(_), _) => SyncState::Potential,
         }
     }
 
     /// Whether a voter that is a candidate stands by while others are counted.
     #[inline]
     pub(super) fn is_spare(&self, connection: &Arc<Connection>) -> bool {
-        self.policy.method() == Method::First && self.state(connection) == SyncState::Potential
+        self.policy.method() == Some(Method::First)
+            && self.state(connection) == SyncState::Potential
     }
 
     /// What the voters' acknowledgements release, or `None` if a candidacy changed while they

@@ -8,9 +8,9 @@ use super::roster::{Member, Roster};
 use super::state::State;
 use super::status::StandbyStatus;
 use super::{Ack, AckError, ConnectError, Mode, SyncState};
-use crate::Watermark;
 use crate::sync::{Ordering::SeqCst, fence};
 use crate::watermark::{Ending, Wakeups};
+use crate::{Lsn, Watermark};
 
 /// One standby's connection to a [`Quorum`](crate::Quorum), held by whoever reads its replies.
 ///
@@ -57,7 +57,7 @@ impl StandbyHandle {
 
     /// Records the standby's positions and releases the waits that they complete.
     ///
-    /// It takes no lock and allocates nothing. The positions are believed: check them against
+    /// It takes no lock and, once warm, allocates nothing. The positions are believed: check them against
     /// what was sent if the standby could be wrong.
     ///
     /// # Errors
@@ -152,7 +152,7 @@ impl StandbyHandle {
         let candidacy_changed = self.connection.store(last);
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
         while self.refresh() == Role::Voter // RECHECK
-            && (candidacy_changed || !self.roster.is_spare(&self.connection))
+            && (candidacy_changed || last.flush != Lsn::ZERO && !self.roster.is_spare(&self.connection))
             && !self.state.try_release(&self.roster, &mut wakeups)
         {}
         if candidacy_changed {

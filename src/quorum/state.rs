@@ -61,14 +61,26 @@ impl State {
         &self.released[mode as usize].shared
     }
 
-    /// True as soon as any mode is closed, because `close` seals this one first.
+    /// The watermark that `close` seals first, and which so stands for the whole quorum.
+    #[inline]
+    pub(super) fn first_closed(&self) -> &Watermark {
+        &self.released[0]
+    }
+
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        self.released(Mode::Write).is_closed()
+        self.first_closed().is_closed()
     }
 
     pub(super) fn roster(&self) -> Arc<Roster> {
-        self.roster.load_full()
+        let roster = self.roster.load_full();
+        // Its writer may have stalled before `version`. Once anyone has seen a roster, the one
+        // before it must not pass for current.
+        // ORDERING: as in `is_current` and `install`.
+        if self.version.load(Acquire) < roster.version {
+            self.version.fetch_max(roster.version, Release); // HELP
+        }
+        roster
     }
 
     #[inline]
@@ -138,7 +150,7 @@ impl State {
         let version = roster.version;
         self.roster.store(Arc::new(roster));
         // ORDERING: releases the roster.
-        self.version.store(version, Release);
+        self.version.fetch_max(version, Release);
     }
 
     /// Releases what a new roster covers, and announces the change.

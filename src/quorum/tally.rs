@@ -9,12 +9,10 @@ use crate::Lsn;
 #[inline]
 pub(super) fn tally(policy: &Policy, candidates: &mut [Ack]) -> Ack {
     let count = policy.count();
-    if count == 0 || candidates.len() < count {
-        return Ack::default();
-    }
-    let counted = match policy.method() {
-        Method::First => &mut candidates[..count],
-        Method::Any => candidates,
+    let counted = match policy.method().filter(|_| candidates.len() >= count) {
+        Some(Method::First) => &mut candidates[..count],
+        Some(Method::Any) => candidates,
+        None => return Ack::default(),
     };
     Ack::from_fn(|mode| nth_highest(counted, count, |ack| ack.get(mode)))
 }

@@ -91,7 +91,10 @@ impl<S: Deref<Target = State>> Attempt for Committer<S> {
             match released.read() {
                 (lsn, _) if lsn >= target => Some(Ok(Receipt::replicated(lsn))),
                 (lsn, Some(ending)) => Some(Err(ending.error(target, lsn))),
-                (lsn, None) => excused.then_some(Ok(Receipt { lsn, replicated: false })),
+                (lsn, None) => excused.then(|| match state.first_closed().shared.read().1 {
+                    Some(ending) => Err(ending.error(target, lsn)),
+                    None => Ok(Receipt { lsn, replicated: false }),
+                }),
             }
         });
 

@@ -13,9 +13,7 @@ use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, AtomicU64, OnceBox, Padded};
 
-/// The keys of `Shared::watchers`. A sweep for demand stops below those who await the close.
-const DEMAND_KEY: u64 = 0;
-const CLOSE_KEY: u64 = 1;
+pub(super) type Check<T> = fn(&Shared) -> Option<T>;
 
 pub(crate) struct Shared {
     /// The highest position published, even after the close; `read` gives the one that counts.
@@ -23,8 +21,9 @@ pub(crate) struct Shared {
     closed: AtomicBool,
     /// A wait for an LSN has the key one below it, which leaves `u64::MAX` free to mean "none".
     waiters: WaitList,
-    /// Those who await demand or the close. They are not demand themselves.
-    watchers: WaitList,
+    /// Those who await demand, and those who await the close. All have the key 0.
+    await_demand: WaitList,
+    await_close: WaitList,
     /// Set before `closed`, by the first closer.
     ending: OnceBox<Ending>,
     /// Set after `closed`, by the first to need it.
@@ -37,7 +36,8 @@ impl Shared {
             position: Padded(AtomicU64::new(start.get())),
             closed: AtomicBool::new(false),
             waiters: WaitList::new(),
-            watchers: WaitList::new(),
+            await_demand: WaitList::new(),
+            await_close: WaitList::new(),
             ending: OnceBox::new(),
             last_position: OnceBox::new(),
         }
@@ -98,8 +98,9 @@ impl Shared {
 
     /// Makes everyone check again.
     pub(crate) fn wake_all(&self, wakeups: &mut Wakeups) {
-        self.waiters.wake_below(u64::MAX, wakeups);
-        self.watchers.wake_below(u64::MAX, wakeups);
+        for list in [&self.waiters, &self.await_demand, &self.await_close] {
+            list.wake_below(u64::MAX, wakeups);
+        }
     }
 
     pub(crate) fn close(&self, ending: &Ending) {
@@ -136,7 +137,7 @@ impl Shared {
         let outcome = self.waiters.check_or_park(ticket, || target.get() - 1, waker, check);
         if outcome.is_none() {
             // To those who await demand, parking is the condition and this is the sweep.
-            self.watchers.wake_below(DEMAND_KEY + 1, &mut Wakeups::default());
+            self.await_demand.wake_below(1, &mut Wakeups::default());
         }
         outcome
     }
@@ -146,26 +147,19 @@ impl Shared {
         self.waiters.leave(ticket);
     }
 
-    pub(super) fn check_demand(
-        &self,
-        ticket: &mut Ticket,
-        waker: &Waker,
-    ) -> Option<Result<(), WaitError>> {
-        let check = || match self.read() {
+    /// The list for those who await demand, and their check.
+    pub(super) fn demand(&self) -> (&WaitList, Check<Result<(), WaitError>>) {
+        (&self.await_demand, |shared| match shared.read() {
+            (position, None) => shared.waiters.any_from(position.get()).then_some(Ok(())),
             (position, Some(ending)) => {
                 Some(Err(ending.error(position.checked_add(1).unwrap_or(Lsn::MAX), position)))
             }
-            (position, None) => self.waiters.any_from(position.get()).then_some(Ok(())),
-        };
-        self.watchers.check_or_park(ticket, || DEMAND_KEY, waker, check)
+        })
     }
 
-    pub(super) fn check_closed(&self, ticket: &mut Ticket, waker: &Waker) -> Option<()> {
-        self.watchers.check_or_park(ticket, || CLOSE_KEY, waker, || self.read().1.map(drop))
-    }
-
-    pub(super) fn stop_watching(&self, ticket: &mut Ticket) {
-        self.watchers.leave(ticket);
+    /// The list for those who await the close, and their check.
+    pub(super) fn close_watch(&self) -> (&WaitList, Check<()>) {
+        (&self.await_close, |shared| shared.read().1.map(drop))
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Publisher, Watermark};
+use super::{Demand, Publisher, Watermark};
 use crate::Lsn;
 use crate::sync::{Mutex, lock};
 
@@ -50,7 +50,8 @@ impl Tracker {
         Tracker { publisher, finished: Arc::new(Mutex::new(finished)) }
     }
 
-    /// Records that `range` is finished, and returns the end of the contiguous prefix.
+    /// Records that `range` is finished, and returns the watermark's position: the end of the
+    /// contiguous prefix, unless it is closed.
     ///
     /// # Errors
     ///
@@ -62,7 +63,7 @@ impl Tracker {
         }
         let prefix = lock(&self.finished).add(range);
         self.publisher.advance(prefix);
-        Ok(prefix)
+        Ok(self.publisher.mark.get())
     }
 
     /// The unfinished range that holds the watermark back, if anything above it is finished.
@@ -74,6 +75,11 @@ impl Tracker {
     /// The watermark that this publishes to.
     pub fn watermark(&self) -> Watermark {
         self.publisher.watermark()
+    }
+
+    /// Waits until someone is waiting above the position, as [`Publisher::demand`] does.
+    pub fn demand(&self) -> Demand<'_> {
+        self.publisher.demand()
     }
 
     /// Closes the watermark, as [`Publisher::close`] does: for a range that will never finish.

@@ -1,7 +1,10 @@
 //! The futures that wait for something other than a position: demand, and the close.
 
+use std::fmt;
 use std::task::Waker;
 
+use super::list::WaitList;
+use super::shared::Check;
 use super::{Attempt, Shared, Ticket, WaitError, named_future};
 
 named_future! {
@@ -16,33 +19,45 @@ named_future! {
 
 impl<'a> Demand<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Demand<'a> {
-        Demand(Some(Watcher { shared, ticket: Ticket::default(), check: Shared::check_demand }))
+        Demand(Some(Watcher::new(shared, shared.demand())))
     }
 }
 
 impl<'a> Closed<'a> {
     pub(super) fn new(shared: &'a Shared) -> Closed<'a> {
-        Closed(Some(Watcher { shared, ticket: Ticket::default(), check: Shared::check_closed }))
+        Closed(Some(Watcher::new(shared, shared.close_watch())))
     }
 }
 
-#[derive(Debug)]
 struct Watcher<'a, T> {
     shared: &'a Shared,
+    list: &'a WaitList,
+    check: Check<T>,
     ticket: Ticket,
-    check: fn(&Shared, &mut Ticket, &Waker) -> Option<T>,
+}
+
+impl<'a, T> Watcher<'a, T> {
+    fn new(shared: &'a Shared, (list, check): (&'a WaitList, Check<T>)) -> Watcher<'a, T> {
+        Watcher { shared, list, check, ticket: Ticket::default() }
+    }
 }
 
 impl<T> Attempt for Watcher<'_, T> {
     type Output = T;
 
     fn attempt(&mut self, waker: &Waker) -> Option<T> {
-        (self.check)(self.shared, &mut self.ticket, waker)
+        self.list.check_or_park(&mut self.ticket, || 0, waker, || (self.check)(self.shared))
     }
 }
 
 impl<T> Drop for Watcher<'_, T> {
     fn drop(&mut self) {
-        self.shared.stop_watching(&mut self.ticket);
+        self.list.leave(&mut self.ticket);
+    }
+}
+
+impl<T> fmt::Debug for Watcher<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
     }
 }

@@ -41,9 +41,13 @@ pub struct Policy {
     names: Arc<[String]>,
 }
 
+/// How a [`Policy`] chooses among its standbys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Method {
+#[non_exhaustive]
+pub enum Method {
+    /// Those that are streaming and come first in the list.
     First,
+    /// Whichever are furthest ahead.
     Any,
 }
 
@@ -130,8 +134,10 @@ impl Policy {
         }
     }
 
-    pub(super) fn method(&self) -> Method {
-        self.method
+    /// How it chooses among the standbys, unless it is empty.
+    #[inline]
+    pub fn method(&self) -> Option<Method> {
+        (!self.is_none()).then_some(self.method)
     }
 }
 

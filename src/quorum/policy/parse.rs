@@ -17,8 +17,10 @@ pub(super) fn policy(text: &str) -> Result<Policy, PolicyError> {
         Kind::Any => Method::Any,
         Kind::First => Method::First,
         Kind::Number if parser.peek().kind == Kind::Open => return parser.counted(Method::First),
-        _ => {
-            let names = parser.names(Kind::End, "a comma")?;
+        kind => {
+            let expected =
+                if kind == Kind::Number { "a comma, or names in parentheses" } else { "a comma" };
+            let names = parser.names(Kind::End, expected)?;
             return Policy::new(Method::First, 1, names);
         }
     };
@@ -106,6 +108,8 @@ impl<'a> Parser<'a> {
 fn quoted_name(rest: &str) -> Option<String> {
     let entry = rest.split([',', '(', ')']).next()?.trim_matches(lex::is_blank);
     let name = entry.trim_matches('\'');
-    let mends = lex::quote_if_needed(entry) != entry && !name.is_empty() && !name.contains('"');
+    // With a blank inside, it is more likely two names, or a count, than one name.
+    let is_one_name = !name.is_empty() && !name.contains(|c| c == '"' || lex::is_blank(c));
+    let mends = is_one_name && lex::quote_if_needed(entry) != entry;
     (mends && check_name(name).is_ok()).then(|| format!("\"{name}\""))
 }

@@ -192,3 +192,45 @@ fn a_change_is_in_the_status_or_later_than_it() {
         assert_eq!(latest.standbys[0].state, SyncState::Sync);
     });
 }
+
+#[test]
+fn whoever_has_seen_a_policy_does_not_commit_under_the_one_before() {
+    check(|| {
+        let quorum = quorum("ANY 1 (a, b)");
+        let mut a = streaming(&quorum, "a");
+        let operator = quorum.clone();
+        let operator = spawn(move || operator.set_policy("ANY 2 (a, b)".parse().unwrap()));
+        if quorum.policy().count() == 2 {
+            a.ack(flush(10)).unwrap();
+        }
+        operator.join().unwrap();
+        assert_eq!(released(&quorum), 1);
+    });
+}
+
+#[test]
+fn a_position_that_was_taken_back_does_not_pair_with_a_later_ack() {
+    check(|| {
+        let quorum = quorum("ANY 2 (a, b, c)");
+        let [mut a, mut b, c] = ["a", "b", "c"].map(|name| streaming(&quorum, name));
+        a.ack(flush(100)).unwrap();
+        let c = ack_elsewhere(c, 2);
+        a.ack(flush(10)).unwrap();
+        b.ack(flush(100)).unwrap();
+        let _c = c.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+#[test]
+fn whoever_has_seen_the_close_is_not_excused_in_any_mode() {
+    check(|| {
+        let quorum = quorum("");
+        let operator = quorum.clone();
+        let operator = spawn(move || operator.close("stop"));
+        if quorum.is_closed() {
+            assert!(matches!(Task::start(quorum.wait(10, Mode::Apply)).output(), Some(Err(_))));
+        }
+        operator.join().unwrap();
+    });
+}

@@ -30,8 +30,8 @@ pub struct Measured {
 
 /// Runs `clients` committers for `duration`, and then until each one's last commit is done.
 ///
-/// It is a stall if no commit at all completes for `patience`. A single lost wake-up becomes one
-/// too, once the other clients have finished.
+/// It is a stall if no commit at all completes for `patience`. A single client that is never
+/// woken becomes one too, once the other clients have finished.
 pub async fn run(
     target: Arc<impl Target>,
     clients: usize,
@@ -150,7 +150,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn one_lost_wake_up_is_a_stall() {
+    async fn one_client_that_is_never_woken_is_a_stall() {
         let target = Arc::new(LosesOneWakeUp(AtomicU64::new(0)));
         let failure = run(target, 4, Duration::from_secs(1), PATIENCE).await.unwrap_err();
         assert_eq!(failure, stall(1, PATIENCE));

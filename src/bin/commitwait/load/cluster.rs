@@ -1,6 +1,6 @@
 //! The standbys and the policy of a run, and what they owe each commit.
 
-use commitwait::{Lsn, Policy};
+use commitwait::{Lsn, Method, Policy};
 
 use crate::failure::Failure;
 
@@ -46,20 +46,20 @@ impl Cluster {
         if counted.len() < policy.count() {
             return Err(Failure::Usage(format!(
                 "nothing could ever commit: the policy {policy} needs {} standbys, but only {} of \
-                 the {standbys} in this run would count; raise --standbys, list more names or \
-                 lower the number",
+                 the {standbys} in this run would count; lower the number, or run and \
+                 list more standbys",
                 policy.count(),
                 counted.len(),
             )));
         }
-        if policy.to_string().starts_with("FIRST") {
+        if policy.method() == Some(Method::First) {
             counted.sort_by_key(|&i| policy.priority(&names[i]));
             counted.truncate(policy.count());
         }
         Ok(Cluster { policy, names, counted })
     }
 
-    /// Fails unless enough standbys are at `lsn`. It shares no code with the quorum that it checks.
+    /// Fails unless enough standbys are at `lsn`. It counts for itself, apart from the quorum.
     pub fn check_commit(&self, lsn: Lsn, position: impl Fn(usize) -> Lsn) -> Result<(), Failure> {
         let needed = self.policy.count();
         let holders = self.counted.iter().filter(|&&i| position(i) >= lsn).take(needed).count();

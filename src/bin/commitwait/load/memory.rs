@@ -1,6 +1,7 @@
 //! `--in-memory`: a real quorum, and standbys that are tasks which only answer.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -50,8 +51,10 @@ pub async fn run(args: &Args, cluster: &Cluster) -> Result<Report, Failure> {
     }
 
     let patience = PATIENCE + args.delay + args.jitter;
-    let measured =
-        clients::run(Arc::clone(&primary), args.clients, args.duration, patience).await?;
+    let measured = tokio::select! {
+        measured = clients::run(Arc::clone(&primary), args.clients, args.duration, patience) => measured?,
+        Some(ended) = standbys.join_next() => match ended?? {},
+    };
     Ok(Report { counters: Some(primary.quorum.counters()), ..Report::new(args, cluster, measured) })
 }
 
@@ -95,7 +98,7 @@ impl Standby {
         log: Watermark,
         delay: Duration,
         jitter: Duration,
-    ) -> Result<(), Failure> {
+    ) -> Result<Infallible, Failure> {
         let mut sent = START;
         let mut in_flight = VecDeque::<(Instant, Lsn)>::new();
         loop {
