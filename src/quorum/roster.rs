@@ -118,7 +118,8 @@ impl Roster {
                 candidates += 1;
             }
         }
-        let steady = changes == self.voters.iter().map(|voter| voter.candidacy().0).sum(); // RECHECK
+        let since: u64 = self.voters.iter().map(|voter| voter.candidacy().0).sum();
+        let steady = since == changes; // RECHECK
         steady.then(|| tally(&self.policy, &mut acks[..candidates]))
     }
 }

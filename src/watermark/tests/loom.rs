@@ -106,10 +106,10 @@ fn two_publishers_wake_all_that_either_covers() {
 fn a_stale_sweep_does_not_overwrite_a_newer_one() {
     check_after([2, 6], |publisher, mark| {
         let _early = Task::start(mark.wait(5));
-        let advance = advance_elsewhere(publisher, 5);
-        let mut late = Task::start(mark.wait(10));
-        publisher.advance(6);
-        advance.join().unwrap();
+        let (other, late) = (publisher.clone(), mark.wait_owned(10));
+        let late = spawn(move || (Task::start(late), other.advance(6)));
+        publisher.advance(5);
+        let (mut late, _) = late.join().unwrap();
         assert!(late.output().is_none());
         publisher.advance(10);
         assert!(late.succeeded());
@@ -125,6 +125,24 @@ fn a_slot_reused_during_a_sweep_keeps_its_new_waiter() {
         let mut wait = Task::start(mark.wait(10));
         assert!(wait.output().is_none());
         advance.join().unwrap();
+        assert!(wait.output().is_none());
+        publisher.advance(10);
+        assert!(wait.succeeded());
+    });
+}
+
+/// The second advance finds the slot disarmed, and raises the bounds above it.
+#[test]
+fn a_waiter_that_was_woken_early_climbs_again() {
+    check_after([2], |publisher, mark| {
+        let (cancelled, wait) = (Task::start(mark.wait_owned(5)), mark.wait_owned(10));
+        let wait = spawn(move || {
+            drop(cancelled);
+            Task::start(wait)
+        });
+        publisher.advance(5);
+        let mut wait = wait.join().unwrap();
+        publisher.advance(6);
         assert!(wait.output().is_none());
         publisher.advance(10);
         assert!(wait.succeeded());
@@ -163,6 +181,18 @@ fn an_advance_that_races_a_close_counts_for_all_or_for_none() {
         assert_eq!(advance.join().unwrap(), Lsn::ZERO);
         assert_eq!(wait.join().unwrap().output().unwrap().is_ok(), last == Lsn::new(10));
         assert_eq!(mark.get(), last);
+    });
+}
+
+#[test]
+fn a_position_that_was_read_is_never_above_the_final_one() {
+    check_after([0], |publisher, mark| {
+        let (advance, closer) = (advance_elsewhere(publisher, 10), publisher.clone());
+        let close = spawn(move || closer.close("stop"));
+        let seen = mark.get();
+        advance.join().unwrap();
+        close.join().unwrap();
+        assert!(seen <= mark.get());
     });
 }
 
