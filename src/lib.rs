@@ -34,6 +34,8 @@
 mod lsn;
 mod quorum;
 mod sync;
+#[cfg(feature = "wal")]
+pub mod wal;
 mod watermark;
 
 pub use lsn::{Lsn, ParseLsnError};

@@ -82,5 +82,8 @@ macro_rules! atomic {
 }
 
 atomic!(AtomicBool, bool, swap);
-atomic!(AtomicU64, u64, swap, fetch_add, fetch_sub, fetch_and, fetch_or, fetch_max, fetch_min);
+atomic!(
+    AtomicU64, u64, swap, fetch_add, fetch_sub, fetch_and, fetch_or, fetch_xor, fetch_max,
+    fetch_min
+);
 atomic!(AtomicUsize, usize, swap, fetch_add, fetch_sub, fetch_and, fetch_or, fetch_max);

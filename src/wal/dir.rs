@@ -1,0 +1,205 @@
+//! A log's directory: its small files, and errors that name the file.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::error::{Damage, Error, Result};
+use super::format::VERSION;
+use super::format::control::Control;
+use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
+use super::segments;
+use super::storage::{Access, Disk, File, Lock, Storage};
+
+const CONTROL: &str = "control";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Dir {
+    storage: Arc<dyn Storage>,
+}
+
+impl Dir {
+    pub(crate) fn new(storage: impl Storage + 'static) -> Self {
+        Self { storage: Arc::new(storage) }
+    }
+
+    pub(crate) fn on_disk(path: impl AsRef<Path>) -> Self {
+        Self::new(Disk::new(path.as_ref()))
+    }
+
+    pub(crate) fn path(&self) -> PathBuf {
+        self.storage.path().to_owned()
+    }
+
+    /// Takes the writer's lock. Unless `create` is set, there must be a log here.
+    pub(super) fn lock(&self, create: bool) -> Result<Lock> {
+        if self.load_control()?.is_none() {
+            if !create {
+                return Err(Error::NotFound { dir: self.path() });
+            }
+            self.storage.create().map_err(self.context("create"))?;
+        }
+        let lock = self.storage.try_lock().map_err(self.context("lock"))?;
+        lock.ok_or_else(|| Error::Locked { dir: self.path() })
+    }
+
+    pub(super) fn require_direct_io(&self) -> Result<()> {
+        let supported = self.storage.supports_direct_io().map_err(self.context("open"))?;
+        if supported { Ok(()) } else { Err(Error::DirectIoRefused { dir: self.path() }) }
+    }
+
+    pub(crate) fn random(&self) -> Result<u64> {
+        self.storage.random().map_err(self.context("get a random number for"))
+    }
+
+    pub(super) fn list(&self) -> Result<Vec<String>> {
+        let names = if_found(self.storage.list()).map_err(self.context("list"))?;
+        Ok(names.unwrap_or_default())
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.storage.sync().map_err(self.context("sync"))
+    }
+
+    /// Opens a file, if it exists.
+    pub(super) fn open(&self, name: &str, access: Access, direct: bool) -> Result<Option<Handle>> {
+        let path = self.storage.path().join(name);
+        let file = if_found(self.storage.open(name, access, direct));
+        Ok(file.map_err(context("open", &path))?.map(|file| Handle { file, path }))
+    }
+
+    pub(super) fn create(&self, name: &str, direct: bool) -> Result<Handle> {
+        let path = self.storage.path().join(name);
+        let file = self.storage.open(name, Access::Create, direct);
+        Ok(Handle { file: file.map_err(context("create", &path))?, path })
+    }
+
+    pub(super) fn remove(&self, name: &str) -> Result<()> {
+        if_found(self.storage.remove(name)).map_err(context("remove", &self.path().join(name)))?;
+        Ok(())
+    }
+
+    /// Durably replaces a file with what `fill` writes. A crash leaves the old one or the new.
+    pub(super) fn replace(
+        &self,
+        name: &str,
+        fill: impl FnOnce(&mut Handle) -> Result<()>,
+    ) -> Result<()> {
+        let temporary = format!("{name}.tmp");
+        let mut file = self.create(&temporary, false)?;
+        fill(&mut file)?;
+        file.sync()?;
+        self.storage.rename(&temporary, name).map_err(context("rename", &file.path))?;
+        self.sync()
+    }
+
+    /// The control file, or `None` if no log has been created here.
+    pub(crate) fn load_control(&self) -> Result<Option<Control>> {
+        // A log's control file is made before its segments, so look for them first.
+        let has_segments = self.list()?.iter().any(|name| segments::parse_name(name).is_some());
+        if !has_segments && self.open(CONTROL, Access::Read, false)?.is_none() {
+            return Ok(None);
+        }
+        self.reload_control().map(Some)
+    }
+
+    /// The control file of a log that must exist.
+    pub(crate) fn require_control(&self) -> Result<Control> {
+        self.load_control()?.ok_or_else(|| Error::NotFound { dir: self.path() })
+    }
+
+    /// The control file of a log that has been seen to exist.
+    pub(super) fn reload_control(&self) -> Result<Control> {
+        let body = self.load(CONTROL)?;
+        let body = body.ok_or_else(|| self.damaged(CONTROL, "the file is missing"))?;
+        Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, "its fields are impossible"))
+    }
+
+    pub(super) fn store_control(&self, control: &Control) -> Result<()> {
+        if !control.is_consistent() {
+            let reason = "the log's positions or epochs would be out of order or out of range";
+            return Err(Error::Invalid(reason.into()));
+        }
+        self.store(CONTROL, &control.encode())
+    }
+
+    /// The body of a side file, if it has been stored. Names are static, so none is a peer's.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(crate) fn load_side(&self, name: &'static str) -> Result<Option<Vec<u8>>> {
+        self.load(&format!("{name}.meta"))
+    }
+
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(super) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
+        self.store(&format!("{name}.meta"), body)
+    }
+
+    fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let Some(mut file) = self.open(name, Access::Read, false)? else { return Ok(None) };
+        let mut bytes = vec![0; file.size()?.min(FILE_BYTES_MAX as u64) as usize];
+        let count = file.read_at(0, &mut bytes)?;
+        match envelope::unwrap(&bytes[..count]) {
+            Ok(body) => Ok(Some(body.to_vec())),
+            Err(Unreadable::Damaged(reason)) => Err(self.damaged(name, reason)),
+            Err(Unreadable::Newer(found)) => {
+                Err(Error::NewerFormat { path: file.path, found, supported: VERSION })
+            }
+        }
+    }
+
+    fn store(&self, name: &str, body: &[u8]) -> Result<()> {
+        let bytes = envelope::wrap(body);
+        if bytes.len() > FILE_BYTES_MAX {
+            return Err(Error::Invalid(format!("{name} would be over {FILE_BYTES_MAX} bytes")));
+        }
+        self.replace(name, |file| file.write_at(0, &bytes))
+    }
+
+    fn damaged(&self, name: &str, reason: &'static str) -> Error {
+        Error::Damaged(Damage { path: self.path().join(name), offset: 0, lsn: None, reason })
+    }
+
+    pub(super) fn context(&self, action: &'static str) -> impl FnOnce(io::Error) -> Error {
+        context(action, self.storage.path())
+    }
+}
+
+/// An open file that names itself in its errors.
+#[derive(Debug)]
+pub(super) struct Handle {
+    file: Box<dyn File>,
+    path: PathBuf,
+}
+
+impl Handle {
+    pub(super) fn read_at(&mut self, offset: u64, buf: &mut [u8]) -> Result<usize> {
+        self.file.read_at(offset, buf).map_err(context("read", &self.path))
+    }
+
+    pub(super) fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_at(offset, bytes).map_err(context("write", &self.path))
+    }
+
+    pub(super) fn size(&self) -> Result<u64> {
+        self.file.size().map_err(context("measure", &self.path))
+    }
+
+    pub(super) fn set_size(&mut self, size: u64) -> Result<()> {
+        self.file.set_size(size).map_err(context("extend", &self.path))
+    }
+
+    pub(super) fn sync(&mut self) -> Result<()> {
+        self.file.sync().map_err(context("sync", &self.path))
+    }
+}
+
+fn context(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error::Io { action, path: path.to_owned(), error: Arc::new(error) }
+}
+
+fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

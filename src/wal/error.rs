@@ -1,0 +1,166 @@
+//! What can go wrong, and what each failure lets the caller believe.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::{Lsn, WaitError};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to open, read, trim or close a log.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system refused a file operation.
+    #[error("cannot {action} {}: {error}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// What was being done, such as `sync`.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// The system's error.
+        error: Arc<io::Error>,
+    },
+    /// The directory holds no log.
+    #[error("there is no log in {}; check the path", dir.display())]
+    #[non_exhaustive]
+    NotFound {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// Another writer has the directory open.
+    #[error("the log in {} is open in another writer; stop that one first", dir.display())]
+    #[non_exhaustive]
+    Locked {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// The log belongs to a standby, and was opened for writing without
+    /// [`promote`](super::Options::promote).
+    #[error(
+        "the log in {} belongs to a standby; promote it to write to it, once its primary is stopped",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    Standby {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// A later release wrote the log.
+    #[error(
+        "{} has format version {found}, and this release reads up to version {supported}; \
+         upgrade commitwait",
+        path.display()
+    )]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The file that names the version.
+        path: PathBuf,
+        /// Its version.
+        found: u32,
+        /// The newest version that this release reads.
+        supported: u32,
+    },
+    /// The file system, or the operating system, has no direct I/O.
+    #[error(
+        "the file system of {} refuses direct I/O; turn direct I/O off, or move the log",
+        dir.display()
+    )]
+    #[non_exhaustive]
+    DirectIoRefused {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// Bytes that had been synced are no longer what was written. Nothing was changed.
+    #[error("{0}; restore the log from a replica or a backup")]
+    Damaged(Damage),
+    /// The position lies in the part of the log that was trimmed.
+    #[error("position {lsn} has been trimmed; the log now starts at {start}")]
+    #[non_exhaustive]
+    Trimmed {
+        /// The position asked for.
+        lsn: Lsn,
+        /// The first position that can be read.
+        start: Lsn,
+    },
+    /// The log was rewound, or another took its place, while a [`View`](super::View) had it open.
+    #[error("the log in {} was rewound or replaced while it was read; open it again", dir.display())]
+    #[non_exhaustive]
+    Replaced {
+        /// The directory.
+        dir: PathBuf,
+    },
+    /// An option or an argument cannot be used. The text says which, and why.
+    #[error("{0}")]
+    Invalid(String),
+    /// The log has been closed.
+    #[error("the log is closed")]
+    Closed,
+    /// A panic, most likely in a waker, interrupted the log's own work.
+    #[error("a panic interrupted the log; reopen it to recover")]
+    Panicked,
+}
+
+/// Where a log is damaged, and how.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The file.
+    pub path: PathBuf,
+    /// The offset in that file at which the bad record or structure begins.
+    pub offset: u64,
+    /// The position of the bad record, if the file is a segment.
+    pub lsn: Option<Lsn>,
+    /// What is wrong, in words.
+    pub reason: &'static str,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is damaged at offset {}", self.path.display(), self.offset)?;
+        if let Some(lsn) = self.lsn {
+            write!(f, " (position {lsn})")?;
+        }
+        write!(f, ": {}", self.reason)
+    }
+}
+
+/// An append that was refused: none of its bytes entered the log.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AppendError {
+    /// The record, or the unit of records, is over
+    /// [`max_record_bytes`](super::Options::max_record_bytes).
+    #[error(
+        "an append of {bytes} bytes is over the limit of {limit}; split it, or raise the limit"
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// Its size. For a unit, this includes the framing between its records.
+        bytes: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// The log has been closed.
+    #[error("the log is closed, and takes no more records")]
+    Closed,
+    /// The log is a standby's, and takes records from its primary alone.
+    #[error("this log is a standby's; append to its primary")]
+    Standby,
+    /// The log stopped after a failure. Close and reopen it to recover.
+    #[error("the log takes no more records until it is reopened")]
+    Failed(#[source] Error),
+}
+
+/// A commit that was not seen through.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CommitError {
+    /// The record is not in the log, and never will be.
+    #[error(transparent)]
+    Refused(#[from] AppendError),
+    /// The record was appended, and may or may not be there after a reopen.
+    #[error(transparent)]
+    Unknown(#[from] WaitError),
+}

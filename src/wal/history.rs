@@ -1,0 +1,99 @@
+//! Which log this is, and who has written it.
+
+use std::fmt;
+
+use crate::Lsn;
+
+/// The random identity that a log gets when it is created, and shares with its standbys.
+///
+/// It prints as 32 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct LogId(pub(crate) u128);
+
+impl LogId {
+    /// The low 64 bits, which PostgreSQL's clients see as the system identifier.
+    pub fn system_id(self) -> u64 {
+        self.0 as u64
+    }
+}
+
+impl fmt::Display for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for LogId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LogId({self})")
+    }
+}
+
+/// Who writes a log's directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It makes its own records.
+    Primary,
+    /// It stores a primary's records.
+    Standby,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Primary => "primary",
+            Self::Standby => "standby",
+        })
+    }
+}
+
+/// The stretch of a log written by one opening as a primary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// Counts the openings, from 1.
+    pub counter: u64,
+    /// A random number, which tells apart epochs that got one counter on different nodes.
+    pub id: u64,
+    /// Where the log ended when the epoch began.
+    pub start: Lsn,
+    /// How it began.
+    pub kind: EpochKind,
+}
+
+/// How an [`Epoch`] began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EpochKind {
+    /// The log was created, or its primary opened it again.
+    Restart,
+    /// A standby became the primary.
+    Promotion,
+}
+
+impl fmt::Display for EpochKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Restart => "restart",
+            Self::Promotion => "promotion",
+        })
+    }
+}
+
+/// How many epochs a log remembers. The oldest are forgotten first.
+pub(crate) const EPOCHS_MAX: usize = 1024;
+
+/// Whether `epochs` can be a history: counters rise, and starts never fall.
+pub(crate) fn is_ordered(epochs: &[Epoch]) -> bool {
+    epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start)
+}
+
+/// Ends `epochs` with a new one that begins at `start`.
+pub(crate) fn begin_epoch(epochs: &mut Vec<Epoch>, id: u64, start: Lsn, kind: EpochKind) {
+    let counter = epochs.last().map_or(1, |last| last.counter + 1);
+    // A standby may know of epochs that it never reached. They are not part of this history.
+    epochs.retain(|epoch| epoch.start <= start);
+    epochs.push(Epoch { counter, id, start, kind });
+    epochs.drain(..epochs.len().saturating_sub(EPOCHS_MAX));
+}

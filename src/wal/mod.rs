@@ -1,0 +1,57 @@
+//! A write-ahead log with group commit, readers that follow it from memory, and crash recovery.
+//!
+//! ```
+//! use commitwait::Lsn;
+//! use commitwait::wal::Wal;
+//!
+//! # futures::executor::block_on(async {
+//! # let dir = tempfile::tempdir()?;
+//! let wal = Wal::open(&dir)?;
+//! let record = wal.commit("set x = 1").await?; // on disk now
+//! wal.close().await?;
+//!
+//! let wal = Wal::open(&dir)?;
+//! let mut reader = wal.read_records(Lsn::ZERO)?;
+//! assert_eq!(reader.read_blocking()?.unwrap().data(), b"set x = 1");
+//! wal.trim_blocking(record.end)?;
+//! # Ok::<_, Box<dyn std::error::Error>>(()) }).unwrap();
+//! ```
+//!
+//! A position is a byte offset in one stream, and the files are slices of that stream. The log
+//! needs no async runtime; it has two threads of its own, which sleep when it is idle.
+//!
+//! [`Wal`] writes and reads, [`View`] reads beside a writer in another process, and [`inspect`]
+//! checks a log's files.
+
+#[cfg_attr(not(feature = "replication"), allow(dead_code))]
+pub(crate) mod cut;
+pub(crate) mod dir;
+mod error;
+#[cfg_attr(not(feature = "replication"), allow(dead_code))]
+pub(crate) mod follower;
+pub(crate) mod format;
+pub(crate) mod history;
+mod inspect;
+mod log;
+#[cfg(all(test, commitwait_loom))]
+mod loom;
+mod mark;
+mod options;
+mod read;
+mod recover;
+mod ring;
+mod scan;
+mod segments;
+pub(crate) mod storage;
+#[cfg(all(test, not(commitwait_loom)))]
+mod tests;
+mod view;
+pub(crate) mod write;
+
+pub use self::error::{AppendError, CommitError, Damage, Error};
+pub use self::history::{Epoch, EpochKind, LogId, Role};
+pub use self::inspect::{Report, Segment, inspect};
+pub use self::log::{Stats, Wal};
+pub use self::options::Options;
+pub use self::read::{ByteReader, Chunk, ReadStats, Record, RecordReader, TryRead};
+pub use self::view::View;

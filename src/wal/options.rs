@@ -1,0 +1,237 @@
+//! How a log is opened.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::Wal;
+use super::dir::Dir;
+use super::error::{Error, Result};
+use super::format::control::Control;
+use super::format::record::{ALIGN, PAYLOAD_BYTES_MAX};
+use super::format::{BLOCK_BYTES, EXTENT_BYTES, FIRST_LSN};
+use super::history::{self, EpochKind, LogId, Role};
+use super::recover::recover;
+use super::storage::Lock;
+use super::write::Writer;
+use crate::Lsn;
+
+const BUFFER_BYTES: u64 = 16 << 20;
+const MAX_RECORD_BYTES: u64 = BUFFER_BYTES / 2;
+const FLUSH_DELAY_MAX: Duration = Duration::from_secs(3600);
+
+/// The settings with which a log is opened. Only the segment size is fixed for the log's life.
+///
+/// ```
+/// use commitwait::wal::Options;
+///
+/// # let dir = tempfile::tempdir()?;
+/// let wal = Options::new().segment_bytes(1 << 20).max_record_bytes(64 << 10).open(&dir)?;
+/// assert!(wal.append_blocking(vec![0; 100 << 10]).is_err());
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(super) segment_bytes: u64,
+    buffer_bytes: Option<u64>,
+    max_record_bytes: Option<u64>,
+    window_bytes: u64,
+    flush_delay: Duration,
+    direct_io: bool,
+    promote: bool,
+    threads: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Options {
+    /// The default settings.
+    pub fn new() -> Self {
+        Self {
+            segment_bytes: 16 << 20,
+            buffer_bytes: None,
+            max_record_bytes: None,
+            window_bytes: 1 << 20,
+            flush_delay: Duration::from_millis(10),
+            direct_io: false,
+            promote: false,
+            threads: true,
+        }
+    }
+
+    /// The size of a new log's files: a power of two from 4 KiB to 1 GiB, by default 16 MiB.
+    ///
+    /// A log that exists keeps the size that it has.
+    pub fn segment_bytes(mut self, bytes: u64) -> Self {
+        self.segment_bytes = bytes;
+        self
+    }
+
+    /// The size of the ring of buffers: a power of two from 4 KiB to 2 GiB.
+    ///
+    /// Writers wait when this much is unwritten, and readers within this distance of the end read
+    /// no files. By default it is 16 MiB, or twice [`max_record_bytes`](Self::max_record_bytes)
+    /// if that is more.
+    pub fn buffer_bytes(mut self, bytes: u64) -> Self {
+        self.buffer_bytes = Some(bytes);
+        self
+    }
+
+    /// The largest record, or unit of records, that may be appended: at most half the buffers.
+    ///
+    /// By default it is 8 MiB, or half of [`buffer_bytes`](Self::buffer_bytes) if that is less.
+    /// Larger records that the log already holds stay readable.
+    pub fn max_record_bytes(mut self, bytes: u64) -> Self {
+        self.max_record_bytes = Some(bytes);
+        self
+    }
+
+    /// The most that is written between two syncs: from 4 KiB to 1 GiB, by default 1 MiB.
+    ///
+    /// After a crash, damage this close to the log's end cannot be told from a torn write.
+    pub fn max_unsynced_bytes(mut self, bytes: u64) -> Self {
+        self.window_bytes = bytes;
+        self
+    }
+
+    /// How long a record that nobody waits for may stay in memory before its flush starts: up to
+    /// an hour, by default 10 ms. A record that is waited for is never delayed.
+    pub fn flush_delay(mut self, delay: Duration) -> Self {
+        self.flush_delay = delay;
+        self
+    }
+
+    /// Whether to bypass the page cache, which Linux alone offers. The log syncs either way.
+    pub fn direct_io(mut self, direct: bool) -> Self {
+        self.direct_io = direct;
+        self
+    }
+
+    /// Whether to make a standby's log a primary's, keeping every whole unit that it holds.
+    ///
+    /// The log must exist. One that is a primary's already opens as usual.
+    pub fn promote(mut self, promote: bool) -> Self {
+        self.promote = promote;
+        self
+    }
+
+    /// Starts no threads: the caller runs the writer's steps.
+    #[cfg(all(test, not(commitwait_loom)))]
+    pub(crate) fn without_threads(mut self) -> Self {
+        self.threads = false;
+        self
+    }
+
+    /// Opens the log in `dir` for writing, and creates it and the directory if need be.
+    ///
+    /// This blocks while it checks the log's tail, clears what a crash left torn, and syncs.
+    ///
+    /// # Errors
+    ///
+    /// Among others, [`Error::Locked`] if the log has a writer, and [`Error::Damaged`] if synced
+    /// bytes near its end are wrong. Neither changes the log.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
+        self.open_in(&Dir::on_disk(dir))
+    }
+
+    pub(crate) fn open_in(&self, dir: &Dir) -> Result<Wal> {
+        let (settings, lock) = self.lock(dir, !self.promote)?;
+        let mut control = match dir.load_control()? {
+            Some(control) if control.role == Role::Standby && !self.promote => {
+                return Err(Error::Standby { dir: dir.path() });
+            }
+            Some(mut control) => recover(dir, &mut control).map(|()| control)?,
+            None => {
+                let id = LogId(u128::from(dir.random()?) << 64 | u128::from(dir.random()?));
+                Control::new(id, Role::Primary, FIRST_LSN, self.segment_bytes)
+            }
+        };
+        let kind = match control.role {
+            Role::Primary => EpochKind::Restart,
+            Role::Standby => EpochKind::Promotion,
+        };
+        history::begin_epoch(&mut control.epochs, dir.random()?, Lsn::new(control.synced), kind);
+        (control.role, control.confirmed) = (Role::Primary, None);
+        Wal::run(Writer::open(dir, lock, control, settings, false)?)
+    }
+
+    /// Checks these options, and then takes the directory's lock.
+    pub(super) fn lock(&self, dir: &Dir, create: bool) -> Result<(Settings, Lock)> {
+        let settings = self.settings()?;
+        let lock = dir.lock(create)?;
+        if self.direct_io {
+            dir.require_direct_io()?;
+        }
+        Ok((settings, lock))
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let max_record_bytes = self.max_record_bytes.unwrap_or_else(|| {
+            self.buffer_bytes.map_or(MAX_RECORD_BYTES, |bytes| MAX_RECORD_BYTES.min(bytes / 2))
+        });
+        let holds_two = 2 * max_record_bytes.min(PAYLOAD_BYTES_MAX);
+        let buffer_bytes =
+            self.buffer_bytes.unwrap_or(holds_two.next_power_of_two().max(BUFFER_BYTES));
+
+        let require = |holds: bool, rule: &str, found: &dyn std::fmt::Debug| {
+            if holds { Ok(()) } else { Err(Error::Invalid(format!("{rule}, not {found:?}"))) }
+        };
+        require(
+            self.segment_bytes.is_power_of_two() && EXTENT_BYTES.contains(&self.segment_bytes),
+            "segment_bytes must be a power of two from 4 KiB to 1 GiB",
+            &self.segment_bytes,
+        )?;
+        require(
+            buffer_bytes.is_power_of_two()
+                && (BLOCK_BYTES..=2 * PAYLOAD_BYTES_MAX).contains(&buffer_bytes),
+            "buffer_bytes must be a power of two from 4 KiB to 2 GiB",
+            &buffer_bytes,
+        )?;
+        require(
+            max_record_bytes <= buffer_bytes / 2,
+            "max_record_bytes must be at most 1 GiB, and at most half of buffer_bytes",
+            &max_record_bytes,
+        )?;
+        require(
+            EXTENT_BYTES.contains(&self.window_bytes),
+            "max_unsynced_bytes must be from 4 KiB to 1 GiB",
+            &self.window_bytes,
+        )?;
+        require(
+            self.flush_delay <= FLUSH_DELAY_MAX,
+            "flush_delay must be at most an hour",
+            &self.flush_delay,
+        )?;
+        let Self { window_bytes, flush_delay, direct_io, threads, .. } = *self;
+        Ok(Settings {
+            buffer_bytes,
+            max_record_bytes,
+            window_bytes,
+            flush_delay,
+            direct_io,
+            threads,
+        })
+    }
+}
+
+/// Options that have been checked, with the defaults filled in.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub(super) buffer_bytes: u64,
+    pub(super) max_record_bytes: u64,
+    pub(super) window_bytes: u64,
+    pub(super) flush_delay: Duration,
+    pub(super) direct_io: bool,
+    pub(super) threads: bool,
+}
+
+impl Settings {
+    /// The longest payload that fits the largest unit.
+    pub(super) fn payload_bytes_max(&self) -> u64 {
+        self.max_record_bytes.next_multiple_of(ALIGN)
+    }
+}

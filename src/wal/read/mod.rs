@@ -1,0 +1,140 @@
+//! The one read path: the ring first, and the files for what it no longer holds.
+
+mod bytes;
+mod records;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub use self::bytes::{ByteReader, Chunk};
+pub use self::records::{Record, RecordReader};
+use super::format::control::Control;
+use super::format::record::Framing;
+use super::mark::Mark;
+use super::ring::Ring;
+use super::segments::Segments;
+use crate::Watermark;
+use crate::sync::Padded;
+
+/// The outcome of a read that may not block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum TryRead<T> {
+    /// It was in memory.
+    Ready(T),
+    /// There is nothing more yet. Wait for it.
+    CaughtUp,
+    /// It is only in the files. Read it with a blocking call, on a thread that may block.
+    NeedsFiles,
+}
+
+impl<T> TryRead<T> {
+    fn ready(self) -> Option<T> {
+        match self {
+            Self::Ready(value) => Some(value),
+            Self::CaughtUp | Self::NeedsFiles => None,
+        }
+    }
+}
+
+/// Where bytes were read from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReadStats {
+    /// Bytes that came from the log's buffers.
+    pub buffer_bytes: u64,
+    /// Bytes that came from its files.
+    pub file_bytes: u64,
+}
+
+impl ReadStats {
+    /// The share that came from the buffers, from 0 to 1, once anything has been read.
+    pub fn buffer_hit_rate(&self) -> Option<f64> {
+        let total = self.buffer_bytes + self.file_bytes;
+        (total > 0).then(|| self.buffer_bytes as f64 / total as f64)
+    }
+}
+
+/// Whether a read may go to the files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reach {
+    Buffers,
+    Files,
+}
+
+/// What the readers of one log share. It does not keep the log open.
+///
+/// ORDERING: its atomics are Relaxed. The counters are statistics. A stale `start` lets a reader
+/// go on with bytes that are still right, until it finds a file gone. `payload_bytes_max` rises
+/// before the watermark that shows a longer record.
+#[derive(Debug)]
+pub(super) struct Source {
+    pub(super) segments: Segments,
+    /// Absent when the writer is in another process.
+    ring: Option<Arc<Ring>>,
+    /// How far every reader may read.
+    pub(super) durable: Watermark,
+    /// How far those may read who asked for unflushed bytes.
+    newest: Watermark,
+    framing: Framing,
+    payload_bytes_max: AtomicU64,
+    origin: u64,
+    start: AtomicU64,
+    buffer_bytes: Padded<AtomicU64>,
+    file_bytes: AtomicU64,
+}
+
+impl Source {
+    pub(super) fn new(
+        control: &Control,
+        segments: Segments,
+        ring: Option<Arc<Ring>>,
+        durable: &Mark,
+        newest: &Mark,
+    ) -> Self {
+        Self {
+            segments,
+            ring,
+            durable: durable.watermark().clone(),
+            newest: newest.watermark().clone(),
+            framing: control.framing(),
+            payload_bytes_max: AtomicU64::new(control.payload_bytes_max),
+            origin: control.origin,
+            start: AtomicU64::new(control.start),
+            buffer_bytes: Padded::default(),
+            file_bytes: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn framing(&self) -> Framing {
+        self.framing.with_limit(self.payload_bytes_max.load(Relaxed))
+    }
+
+    /// The first record that has not been trimmed.
+    pub(super) fn start(&self) -> u64 {
+        self.start.load(Relaxed)
+    }
+
+    pub(super) fn set_start(&self, start: u64) {
+        self.start.fetch_max(start, Relaxed);
+    }
+
+    /// The first byte of the stream that the files still hold.
+    pub(super) fn first_stored(&self) -> u64 {
+        self.segments.base(self.start()).max(self.origin)
+    }
+
+    /// Takes note of what a writer in another process has stored.
+    pub(super) fn learn(&self, control: &Control) {
+        self.set_start(control.start);
+        self.payload_bytes_max.fetch_max(control.payload_bytes_max, Relaxed);
+    }
+
+    pub(super) fn stats(&self) -> ReadStats {
+        ReadStats {
+            buffer_bytes: self.buffer_bytes.load(Relaxed),
+            file_bytes: self.file_bytes.load(Relaxed),
+        }
+    }
+}

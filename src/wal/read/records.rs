@@ -1,0 +1,261 @@
+//! Reading the stream as records.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{ByteReader, Reach, ReadStats, TryRead};
+use crate::wal::error::Result;
+use crate::wal::format::record::{ALIGN, BAD_HEADER, BAD_PAYLOAD, HEADER_BYTES, Header};
+use crate::wal::scan::search_back;
+use crate::{Lsn, WaitError};
+
+const READ_AHEAD_BYTES: usize = 128 << 10;
+
+/// Reads a log's records in order, and checks each one.
+///
+/// To replay a log:
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// # let wal = commitwait::wal::Wal::open(&dir)?;
+/// # wal.commit_blocking("hello")?;
+/// let mut reader = wal.read_records(commitwait::Lsn::ZERO)?;
+/// while let Some(record) = reader.read_blocking()? {
+///     assert_eq!(record.data(), b"hello");
+/// }
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
+///
+/// To follow it from a task, which leaves the executor only when the reader has fallen behind:
+///
+/// ```
+/// use commitwait::wal::{RecordReader, TryRead};
+///
+/// async fn follow(mut reader: RecordReader) -> Result<(), Box<dyn std::error::Error>> {
+///     loop {
+///         match reader.try_read()? {
+///             TryRead::Ready(record) => println!("{} bytes", record.data().len()),
+///             TryRead::CaughtUp => _ = reader.wait().await?,
+///             TryRead::NeedsFiles => {
+///                 let fetch = move || reader.fetch_blocking().map(|()| reader);
+///                 reader = tokio::task::spawn_blocking(fetch).await??;
+///             }
+///         }
+///     }
+/// }
+/// ```
+pub struct RecordReader {
+    bytes: ByteReader,
+    /// Holds the read-ahead, or one record if that is larger.
+    buf: Vec<u8>,
+    /// The part of `buf` that has not been returned. It ends at the byte reader's position.
+    unread: Range<usize>,
+    /// Until a header has been seen, the position may be inside a record.
+    at_boundary: bool,
+}
+
+/// A record, borrowed from its reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    data: &'a [u8],
+    start: Lsn,
+    end: Lsn,
+    ends_unit: bool,
+    is_flushed: bool,
+}
+
+impl<'a> Record<'a> {
+    /// The bytes that were appended.
+    pub fn data(&self) -> &'a [u8] {
+        self.data
+    }
+
+    /// Its position.
+    pub fn start(&self) -> Lsn {
+        self.start
+    }
+
+    /// The position after it: the one to wait for, and to resume reading from.
+    pub fn end(&self) -> Lsn {
+        self.end
+    }
+
+    /// Whether it is the last of its unit, as a record that was appended alone is.
+    pub fn ends_unit(&self) -> bool {
+        self.ends_unit
+    }
+
+    /// Whether it was on disk when it was read. If not, a crash may lose it.
+    pub fn is_flushed(&self) -> bool {
+        self.is_flushed
+    }
+}
+
+impl RecordReader {
+    pub(in crate::wal) fn new(mut bytes: ByteReader) -> Self {
+        bytes.position = bytes.position.checked_next_multiple_of(ALIGN).unwrap_or(u64::MAX);
+        Self { bytes, buf: vec![0; READ_AHEAD_BYTES], unread: 0..0, at_boundary: false }
+    }
+
+    /// Also reads records that are appended but not flushed. None is ever half copied.
+    #[must_use]
+    pub fn include_unflushed(mut self) -> Self {
+        self.bytes = self.bytes.include_unflushed();
+        self
+    }
+
+    /// The position from which the next record is read.
+    pub fn position(&self) -> Lsn {
+        Lsn::new(self.bytes.position - self.unread.len() as u64)
+    }
+
+    /// Where this reader's bytes came from, its read-ahead included.
+    pub fn stats(&self) -> ReadStats {
+        self.bytes.stats()
+    }
+
+    /// Waits until there is more to read, and returns how far there is.
+    ///
+    /// # Errors
+    ///
+    /// The log has stopped, and this reader has read all that it will ever hold.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this loses nothing.
+    pub async fn wait(&self) -> Result<Lsn, WaitError> {
+        self.bytes.limit().wait(self.target()).await
+    }
+
+    /// The blocking form of [`wait`](Self::wait).
+    pub fn wait_blocking(&self) -> Result<Lsn, WaitError> {
+        self.bytes.limit().wait_blocking(self.target())
+    }
+
+    /// Reads the next record from memory. It takes no lock and delays no writer.
+    ///
+    /// # Errors
+    ///
+    /// The log was trimmed past this reader, or the record is damaged. The reader stays there.
+    pub fn try_read(&mut self) -> Result<TryRead<Record<'_>>> {
+        self.read(Reach::Buffers)
+    }
+
+    /// Reads the next record, from the files if need be. Returns `None` at the log's end.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_read`](Self::try_read), or a file is missing or cannot be read.
+    pub fn read_blocking(&mut self) -> Result<Option<Record<'_>>> {
+        self.read(Reach::Files).map(TryRead::ready)
+    }
+
+    /// Reads ahead from the files, so that the next [`try_read`](Self::try_read) has a record.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read_blocking`](Self::read_blocking).
+    pub fn fetch_blocking(&mut self) -> Result<()> {
+        self.fetch(Reach::Files).map(drop)
+    }
+
+    fn read(&mut self, reach: Reach) -> Result<TryRead<Record<'_>>> {
+        let header = match self.fetch(reach)? {
+            TryRead::Ready(header) => header,
+            TryRead::CaughtUp => return Ok(TryRead::CaughtUp),
+            TryRead::NeedsFiles => return Ok(TryRead::NeedsFiles),
+        };
+        let (start, size) = (self.position(), header.framed_bytes() as usize);
+        let body = &self.buf[self.unread.start..][HEADER_BYTES..size];
+        if !header.matches(body) {
+            return Err(self.bytes.source.segments.damaged(start.get(), BAD_PAYLOAD));
+        }
+        self.unread.start += size;
+        let end = self.position();
+        Ok(TryRead::Ready(Record {
+            data: &body[..header.len as usize],
+            start,
+            end,
+            ends_unit: header.ends_unit,
+            is_flushed: end <= self.bytes.source.durable.get(),
+        }))
+    }
+
+    /// Gets the whole of the next record into `buf`.
+    fn fetch(&mut self, reach: Reach) -> Result<TryRead<Header>> {
+        loop {
+            let header = self.header();
+            self.at_boundary |= header.is_some();
+            let needed = header.map_or(HEADER_BYTES, |header| header.framed_bytes() as usize);
+            if self.unread.len() >= needed {
+                match header {
+                    Some(header) => return Ok(TryRead::Ready(header)),
+                    None if self.at_boundary => {
+                        return Err(self
+                            .bytes
+                            .source
+                            .segments
+                            .damaged(self.position().get(), BAD_HEADER));
+                    }
+                    None if reach == Reach::Buffers => return Ok(TryRead::NeedsFiles),
+                    None => self.seek_boundary()?,
+                }
+                continue;
+            }
+            self.make_room(needed);
+            match self.bytes.read(&mut self.buf[self.unread.end..], reach)? {
+                TryRead::Ready(chunk) => self.unread.end += chunk.len(),
+                TryRead::CaughtUp => return Ok(TryRead::CaughtUp),
+                TryRead::NeedsFiles => return Ok(TryRead::NeedsFiles),
+            }
+        }
+    }
+
+    fn header(&self) -> Option<Header> {
+        self.bytes.source.framing().decode(self.position().get(), &self.buf[self.unread.clone()])
+    }
+
+    /// The position that the log must reach for the next read to get anywhere.
+    fn target(&self) -> u64 {
+        let needed = self.header().map_or(HEADER_BYTES as u64, |header| header.framed_bytes());
+        self.position().get().saturating_add(needed)
+    }
+
+    fn make_room(&mut self, needed: usize) {
+        if self.unread.start > 0 {
+            self.buf.copy_within(self.unread.clone(), 0);
+            self.unread = 0..self.unread.len();
+        }
+        // Memory follows the bytes that have come, not the length that a header claims.
+        if self.unread.end == self.buf.len() {
+            self.buf.resize(needed.min(2 * self.buf.len()), 0);
+        }
+    }
+
+    /// Moves to the end of the last record that starts below the position.
+    ///
+    /// If that record does not reach the position, then the header after it is damaged, and the
+    /// next read says so.
+    fn seek_boundary(&mut self) -> Result<()> {
+        let (lsn, source) = (self.position().get(), self.bytes.source.clone());
+        let bounds = source.start()..self.bytes.position;
+        let read = |lsn: u64, buf: &mut [u8]| {
+            let mut done = 0;
+            while done < buf.len() {
+                done += self.bytes.fetch(lsn + done as u64, &mut buf[done..], Reach::Files)?;
+            }
+            Ok(())
+        };
+        let found = search_back(source.framing(), bounds.clone(), lsn, read, |_| true)?;
+        let next = found.map(|(start, header)| start + header.framed_bytes());
+        self.bytes.position = next.unwrap_or(bounds.start.min(lsn));
+        (self.unread, self.at_boundary) = (0..0, true);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for RecordReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecordReader").field("position", &self.position()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,79 @@
+//! Brings the files to a known state: synced up to the log's end, and zero beyond it.
+//!
+//! The caller holds the directory's lock. A crash at any point leaves files that recover to the
+//! same end.
+
+use std::ops::Range;
+
+use super::dir::Dir;
+use super::error::{Error, Result};
+use super::format::control::{Control, State};
+use super::scan::{CHUNK_BYTES, Scanner, Verdict};
+use super::segments::Segments;
+use super::storage::Access;
+use crate::Lsn;
+
+/// Recovers the log, and leaves its end in `control.synced` for the caller to store.
+///
+/// If the tail is damaged, no file is changed.
+pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
+    let mut scanner = Scanner::new(dir, control);
+    let from = scanner.tail_start(control.synced)?;
+    let run = scanner.run_to_end(from)?;
+    let litter_end = match scanner.judge(&run)? {
+        Verdict::End { litter_end } => litter_end,
+        Verdict::Damaged(flaw) => return Err(Error::Damaged(scanner.describe(flaw)?)),
+    };
+    if litter_end > run.end {
+        let (end, bytes) = (Lsn::new(run.end), litter_end - run.end);
+        tracing::warn!(dir = %dir.path().display(), %end, bytes, "clearing the log's torn tail");
+    }
+    end_at(dir, control, run.end..litter_end)
+}
+
+/// Makes the log end where `litter` starts. The files must be zero from where it ends.
+pub(super) fn end_at(dir: &Dir, control: &mut Control, litter: Range<u64>) -> Result<()> {
+    let segments = Segments::buffered(dir, control.segment_bytes);
+    let end = litter.start;
+
+    // The last window may be in the page cache only. A sync would not be enough for it: after a
+    // failed one, the kernel takes those pages for clean.
+    let unsynced = control.synced.max(end.saturating_sub(control.window_bytes));
+    let mut cursor = segments.cursor();
+    rewrite(&segments, unsynced..end, |lsn, buf| cursor.read_or_zero(lsn, buf))?;
+
+    // A half-cleared tail can look like damage, so the decision is stored before it is acted on.
+    // If it was found stored, the zeros that were seen may be in the page cache only.
+    let resumed = control.state == State::Cutting;
+    control.synced = end;
+    if resumed || !litter.is_empty() {
+        control.state = State::Cutting;
+        dir.store_control(control)?;
+        let rest = end..segments.next_base(end);
+        let zeros = if resumed { rest } else { end..rest.end.min(litter.end) };
+        if segments.open(end, Access::Read)?.is_some() {
+            rewrite(&segments, zeros, |_, _| Ok(()))?;
+        }
+    }
+    // Segments below the start are left over from a trim that was interrupted.
+    let kept = segments.base(control.start)..=segments.base(end);
+    segments.remove(|base| !kept.contains(&base))
+}
+
+/// Writes and syncs `range`, with what `fill` puts in a zeroed buffer.
+fn rewrite(
+    segments: &Segments,
+    range: Range<u64>,
+    mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>,
+) -> Result<()> {
+    for part in segments.pieces(range, segments.bytes) {
+        let mut file = segments.require(part.start, Access::Write)?;
+        for piece in segments.pieces(part, CHUNK_BYTES) {
+            let mut buf = vec![0; (piece.end - piece.start) as usize];
+            fill(piece.start, &mut buf)?;
+            file.write_at(piece.start - segments.base(piece.start), &buf)?;
+        }
+        file.sync()?;
+    }
+    Ok(())
+}

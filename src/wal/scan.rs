@@ -1,0 +1,217 @@
+//! Finds records, the log's end and damage in the files. It changes nothing, and a writer may be
+//! running.
+//!
+//! Every scan ends at a bad record, since zeros follow the log. What that record means:
+//!
+//! | the bad record lies | beyond it lies | verdict |
+//! |---|---|---|
+//! | below `synced` | anything | damage |
+//! | at or above `synced` | a valid header, more than the window away | damage |
+//! | at or above `synced` | anything else that is not zero | a torn tail |
+//! | at or above `synced` | only zeros | the end |
+//! | anywhere above `synced`, while cutting | anything | the log ends at `synced` |
+
+use std::ops::Range;
+
+use super::dir::Dir;
+use super::error::{Damage, Result};
+use super::format::control::{Control, State};
+use super::format::record::{ALIGN, Framing, HEADER_BYTES, Header, framed_bytes};
+use super::format::round_down;
+use super::format::verify::{Flaw, Verifier};
+use super::segments::{Cursor, MISSING, Segments};
+use super::storage::Access;
+
+/// Scans read little at first, as many end at once, and then up to this much at a time.
+pub(super) const CHUNK_BYTES: u64 = 256 << 10;
+const FIRST_CHUNK_BYTES: u64 = 4 << 10;
+
+/// A stretch of whole, valid units.
+#[derive(Debug)]
+pub(super) struct Run {
+    pub(super) end: u64,
+    pub(super) records: u64,
+    /// What ended it, unless the limit did.
+    pub(super) flaw: Option<Flaw>,
+}
+
+/// What follows a [`Run`].
+#[derive(Debug)]
+pub(super) enum Verdict {
+    /// The log ends with the run. Bytes of no whole unit lie from there up to `litter_end`.
+    End {
+        litter_end: u64,
+    },
+    Damaged(Flaw),
+}
+
+/// What lies in the files from some position on.
+#[derive(Debug)]
+pub(super) struct Survey {
+    /// All is zero from here on, unless `header` cut the survey short.
+    pub(super) litter_end: u64,
+    pub(super) header: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct Scanner<'a> {
+    pub(super) segments: Segments,
+    control: &'a Control,
+    cursor: Cursor,
+    buf: Vec<u8>,
+}
+
+impl<'a> Scanner<'a> {
+    pub(super) fn new(dir: &Dir, control: &'a Control) -> Self {
+        let segments = Segments::buffered(dir, control.segment_bytes);
+        Self { cursor: segments.cursor(), segments, control, buf: Vec::new() }
+    }
+
+    /// The bytes of `range`, with zeros for what no file holds.
+    pub(super) fn read(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        self.buf.resize((range.end - range.start) as usize, 0);
+        self.cursor.read_or_zero(range.start, &mut self.buf)?;
+        Ok(&self.buf)
+    }
+
+    /// The start of the unit that holds `lsn`. If that is damaged, some earlier boundary.
+    pub(super) fn unit_start(&mut self, lsn: u64) -> Result<u64> {
+        let (framing, start) = (self.control.framing(), self.control.start);
+        let unit_bytes_max = framed_bytes(self.control.payload_bytes_max);
+        let lowest = round_down(lsn.saturating_sub(unit_bytes_max), ALIGN).max(start);
+        let read = |lsn, buf: &mut [u8]| self.cursor.read_or_zero(lsn, buf);
+        let found = search_back(framing, lowest..u64::MAX, lsn, read, |header| header.begins_unit)?;
+        Ok(found.map_or(start, |(lsn, _)| lsn))
+    }
+
+    /// A record boundary a window or so below `lsn`: where a check of the tail begins.
+    pub(super) fn tail_start(&mut self, lsn: u64) -> Result<u64> {
+        self.unit_start(lsn.saturating_sub(self.control.window_bytes))
+    }
+
+    /// Verifies the records from the boundary `from`, up to the first bad one or to `limit`.
+    pub(super) fn run(&mut self, from: u64, limit: u64) -> Result<Run> {
+        let mut verifier = Verifier::new(self.control.framing(), from);
+        let mut flaw = None;
+        let mut chunk = FIRST_CHUNK_BYTES;
+        while flaw.is_none() && verifier.position() < limit {
+            let at = verifier.position();
+            self.buf.resize(chunk.min(limit - at) as usize, 0);
+            // Missing bytes are not zeros here, or they could complete a record of zeros.
+            let count = self.cursor.read(at, &mut self.buf)?;
+            flaw = (count == 0).then(|| verifier.cut_short(MISSING));
+            let mut bytes = &self.buf[..count];
+            while flaw.is_none() && !bytes.is_empty() {
+                flaw = verifier.take_unit(&mut bytes).err();
+            }
+            chunk = CHUNK_BYTES.min(chunk * 2);
+        }
+        Ok(Run { end: verifier.units_end(), records: verifier.records(), flaw })
+    }
+
+    /// Verifies the records from the boundary `from`, as far as they can belong to the log.
+    pub(super) fn run_to_end(&mut self, from: u64) -> Result<Run> {
+        let cutting = self.control.state == State::Cutting;
+        self.run(from, if cutting { self.control.synced } else { u64::MAX })
+    }
+
+    /// Decides what ended `run`, by the table above.
+    pub(super) fn judge(&mut self, run: &Run) -> Result<Verdict> {
+        let synced = self.control.synced;
+        if run.end < synced {
+            let reason = "the records do not end where the control file says";
+            return Ok(Verdict::Damaged(run.flaw.unwrap_or(Flaw {
+                lsn: run.end,
+                end: synced,
+                reason,
+            })));
+        }
+        // The tear, if it is one, lies below the flaw's end, and all writes within a window of it.
+        let unwritten = run.flaw.map_or(u64::MAX, |flaw| flaw.end + self.control.window_bytes);
+        let survey = self.survey(run.end, unwritten)?;
+        let Some(flaw) = run.flaw else {
+            return Ok(Verdict::End { litter_end: survey.litter_end });
+        };
+
+        // A running writer may have overtaken the scan. If so, the bad record is good by now.
+        self.cursor.close();
+        let overtaken = self.run(flaw.lsn, flaw.end)?.flaw.is_none();
+        Ok(match survey.header {
+            _ if overtaken => Verdict::End { litter_end: run.end },
+            Some(_) => Verdict::Damaged(flaw),
+            None => Verdict::End { litter_end: survey.litter_end },
+        })
+    }
+
+    /// Reads the files from `from`, until they end or show a header at or above `header_from`.
+    pub(super) fn survey(&mut self, from: u64, header_from: u64) -> Result<Survey> {
+        let (segments, framing) = (self.segments.clone(), self.control.framing());
+        let mut survey = Survey { litter_end: from, header: None };
+        for base in segments.list()? {
+            for piece in segments.pieces(from.max(base)..base + segments.bytes, CHUNK_BYTES) {
+                // One word more, for a header that straddles the piece's end.
+                let bytes = self.read(piece.start..piece.end + ALIGN)?;
+                // Without an early exit, this compiles to vector instructions.
+                if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
+                    continue;
+                }
+                let zeros = bytes.iter().rev().take_while(|&&byte| byte == 0).count();
+                survey.litter_end = (piece.end + ALIGN - zeros as u64).next_multiple_of(ALIGN);
+                let mut headers = framing.headers(piece.start, bytes).map(|(lsn, _)| lsn);
+                survey.header = headers.find(|&lsn| lsn >= header_from);
+                if survey.header.is_some() {
+                    return Ok(survey);
+                }
+            }
+        }
+        Ok(survey)
+    }
+
+    /// Names the file and offset of `flaw`, or of the missing bytes that explain it.
+    pub(super) fn describe(&self, flaw: Flaw) -> Result<Damage> {
+        for piece in self.segments.pieces(flaw.lsn..flaw.end, self.segments.bytes) {
+            let file = self.segments.open(piece.start, Access::Read)?;
+            let size = file.map_or(Ok(0), |file| file.size())?;
+            let held_end = self.segments.base(piece.start).saturating_add(size);
+            if held_end < piece.end {
+                return Ok(self.segments.damage(held_end.max(piece.start), MISSING));
+            }
+        }
+        Ok(self.segments.damage(flaw.lsn, flaw.reason))
+    }
+
+    /// Syncs the files that hold `range`, so that what was read there outlives a power cut.
+    pub(super) fn sync(&self, range: Range<u64>) -> Result<()> {
+        for piece in self.segments.pieces(range, self.segments.bytes) {
+            if let Some(mut file) = self.segments.open(piece.start, Access::Read)? {
+                file.sync()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The last header at or below `lsn` that `accept` takes, reading only inside `bounds`.
+pub(super) fn search_back(
+    framing: Framing,
+    bounds: Range<u64>,
+    lsn: u64,
+    mut read: impl FnMut(u64, &mut [u8]) -> Result<()>,
+    accept: impl Fn(&Header) -> bool,
+) -> Result<Option<(u64, Header)>> {
+    let mut end = bounds.end.min(round_down(lsn, ALIGN) + HEADER_BYTES as u64);
+    let mut chunk = FIRST_CHUNK_BYTES;
+    let mut buf = Vec::new();
+    while end >= bounds.start + HEADER_BYTES as u64 {
+        let start = end.saturating_sub(chunk).max(bounds.start);
+        buf.resize((end - start) as usize, 0);
+        read(start, &mut buf)?;
+        if let Some(found) = framing.headers(start, &buf).rfind(|(_, header)| accept(header)) {
+            return Ok(Some(found));
+        }
+        // One word again, for a header that straddles the chunk's start.
+        end = start + ALIGN;
+        chunk = CHUNK_BYTES.min(chunk * 2);
+    }
+    Ok(None)
+}

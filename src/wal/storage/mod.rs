@@ -1,0 +1,104 @@
+//! All that the log asks of the outside world: one flat directory, and random numbers.
+
+mod disk;
+#[cfg(all(test, not(commitwait_loom)))]
+pub(crate) mod memory;
+
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+use std::{fmt, io};
+
+pub(crate) use self::disk::Disk;
+use super::format::BLOCK_BYTES;
+
+/// A directory. A new name, a rename or a removal may be lost until [`sync`](Self::sync).
+pub(crate) trait Storage: fmt::Debug + Send + Sync {
+    /// Where the directory is, for messages.
+    fn path(&self) -> &Path;
+
+    /// Durably creates the directory, unless it exists.
+    fn create(&self) -> io::Result<()>;
+
+    /// Takes the writer's lock, or returns `None` if it is held.
+    fn try_lock(&self) -> io::Result<Option<Lock>>;
+
+    /// Whether files here can be opened for direct I/O. The caller holds the lock.
+    fn supports_direct_io(&self) -> io::Result<bool>;
+
+    fn list(&self) -> io::Result<Vec<String>>;
+
+    /// Opens a file. With `direct`, writes must be whole blocks from a [`Blocks`].
+    fn open(&self, name: &str, access: Access, direct: bool) -> io::Result<Box<dyn File>>;
+
+    /// Renames a file, atomically replacing any at `to`.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+
+    fn remove(&self, name: &str) -> io::Result<()>;
+
+    fn sync(&self) -> io::Result<()>;
+
+    fn random(&self) -> io::Result<u64>;
+}
+
+/// An open file. Until [`sync`](Self::sync), a power cut leaves each sector old or new.
+pub(crate) trait File: fmt::Debug + Send + Sync {
+    /// Fills `buf`, unless the file ends first, and returns the count.
+    fn read_at(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize>;
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    fn size(&self) -> io::Result<u64>;
+
+    fn set_size(&mut self, size: u64) -> io::Result<()>;
+
+    /// Makes the contents and the size durable. After a failure, the unsynced bytes may stay
+    /// readable and yet never reach the disk, whatever later syncs report.
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    /// Read and write a file that exists.
+    Write,
+    /// Read and write a file that starts empty.
+    Create,
+}
+
+/// Keeps other writers out until it is dropped.
+pub(crate) type Lock = Box<dyn fmt::Debug + Send + Sync>;
+
+/// Zeroed bytes at an address that direct I/O accepts.
+pub(crate) struct Blocks {
+    bytes: Vec<u8>,
+    skip: usize,
+}
+
+impl Blocks {
+    pub(crate) fn new(len: usize) -> Self {
+        let mut bytes = vec![0; len + BLOCK_BYTES as usize];
+        let skip = bytes.as_ptr().addr().wrapping_neg() % BLOCK_BYTES as usize;
+        bytes.truncate(skip + len);
+        Self { bytes, skip }
+    }
+}
+
+impl Deref for Blocks {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.skip..]
+    }
+}
+
+impl DerefMut for Blocks {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.skip..]
+    }
+}
+
+impl fmt::Debug for Blocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Blocks({} bytes)", self.len())
+    }
+}

@@ -1,0 +1,90 @@
+//! The way into the ring.
+
+use std::ops::Range;
+
+use crc32c::crc32c;
+
+use super::Writer;
+use super::space::Claim;
+use crate::Lsn;
+use crate::wal::AppendError;
+use crate::wal::format::record::{HEADER_BYTES, Header, framed_bytes};
+
+/// What one append puts in the log. It is plain bytes, so no caller's code runs, or can panic,
+/// between reserving space and filling it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Unit<'a> {
+    Payloads(&'a [&'a [u8]]),
+    /// Whole units from a primary, verified for the position that they will get.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    Framed(&'a [u8]),
+}
+
+type Appended = Result<Range<Lsn>, AppendError>;
+
+impl Writer {
+    pub(in crate::wal) async fn append(&self, unit: Unit<'_>) -> Appended {
+        let bytes = self.measure(unit)?;
+        let claim = self.space.claim(bytes);
+        claim.wait().await.map_err(|_| self.refusal())?;
+        self.fill(claim, bytes, unit)
+    }
+
+    pub(in crate::wal) fn append_blocking(&self, unit: Unit<'_>) -> Appended {
+        let bytes = self.measure(unit)?;
+        let claim = self.space.claim(bytes);
+        if !claim.is_admitted() {
+            self.try_flush();
+            claim.wait_blocking().map_err(|_| self.refusal())?;
+        }
+        self.fill(claim, bytes, unit)
+    }
+
+    /// How much of the stream `unit` takes, if this log accepts it.
+    fn measure(&self, unit: Unit<'_>) -> Result<u64, AppendError> {
+        let payloads = match unit {
+            Unit::Framed(bytes) => return Ok(bytes.len() as u64),
+            Unit::Payloads(_) if self.gate.is_some() => return Err(AppendError::Standby),
+            Unit::Payloads(payloads) => payloads,
+        };
+        let Some((last, others)) = payloads.split_last() else { return Ok(0) };
+        let framed = others.iter().map(|payload| framed_bytes(payload.len() as u64));
+        let bytes = framed.fold(last.len() as u64, u64::saturating_add);
+        match self.settings.max_record_bytes {
+            limit if bytes > limit => Err(AppendError::TooLarge { bytes, limit }),
+            _ => Ok(framed_bytes(bytes)),
+        }
+    }
+
+    fn fill(&self, claim: Claim<'_>, bytes: u64, unit: Unit<'_>) -> Appended {
+        let start = self.ring.reserve(bytes).ok_or_else(|| self.refusal())?;
+        claim.keep();
+        match unit {
+            Unit::Payloads(payloads) => self.frame(start, payloads),
+            Unit::Framed(framed) => self.ring.put(start, framed),
+        }
+        if let Some(end) = self.filled.finish(start..start + bytes) {
+            self.appended.advance(end);
+        }
+        Ok(Lsn::new(start)..Lsn::new(start + bytes))
+    }
+
+    fn frame(&self, mut lsn: u64, payloads: &[&[u8]]) {
+        let framing = self.source.framing();
+        for (index, payload) in payloads.iter().enumerate() {
+            let header = Header {
+                len: payload.len() as u32,
+                begins_unit: index == 0,
+                ends_unit: index + 1 == payloads.len(),
+                payload_crc: crc32c(payload),
+            };
+            self.ring.put(lsn, &framing.encode(lsn, header));
+            self.ring.put(lsn + HEADER_BYTES as u64, payload);
+            lsn += header.framed_bytes();
+        }
+    }
+
+    fn refusal(&self) -> AppendError {
+        self.failure.get().cloned().map_or(AppendError::Closed, AppendError::Failed)
+    }
+}

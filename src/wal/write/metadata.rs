@@ -1,0 +1,203 @@
+//! What an open log stores beside its records, and trimming, which is decided there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Writer;
+use crate::Lsn;
+use crate::sync::{Mutex, MutexGuard, lock};
+use crate::wal::dir::Dir;
+use crate::wal::error::{Error, Result};
+use crate::wal::format::control::{Control, State};
+use crate::wal::scan::Scanner;
+use crate::wal::storage::Lock;
+
+/// The synced position is stored once a segment, and at least this often. That bounds what
+/// opening reads after a crash.
+const CHECKPOINT_BYTES_MAX: u64 = 16 << 20;
+
+#[derive(Debug)]
+pub(super) struct Metadata {
+    /// The directory's lock, until the log is closed. Whoever changes a file other than by
+    /// flushing holds this mutex meanwhile.
+    dir_lock: Mutex<Option<Lock>>,
+    /// The control file as last stored. Never held during I/O.
+    control: Mutex<Control>,
+    /// How many pins there are at each position. The log's start moves under this mutex.
+    pins: Arc<Mutex<BTreeMap<u64, usize>>>,
+    /// ORDERING: Relaxed; only the caller of `prepare_step` uses it.
+    checkpoint_due: AtomicU64,
+}
+
+impl Metadata {
+    pub(super) fn new(control: Control, dir_lock: Lock) -> Self {
+        Self {
+            dir_lock: Mutex::new(Some(dir_lock)),
+            pins: Arc::default(),
+            checkpoint_due: AtomicU64::new(next_checkpoint(control.synced, control.segment_bytes)),
+            control: Mutex::new(control),
+        }
+    }
+
+    pub(super) fn checkpoint_due(&self) -> u64 {
+        self.checkpoint_due.load(Relaxed)
+    }
+}
+
+fn next_checkpoint(lsn: u64, segment_bytes: u64) -> u64 {
+    lsn + segment_bytes.min(CHECKPOINT_BYTES_MAX)
+}
+
+/// The right to change the directory's files.
+type Permit<'a> = MutexGuard<'a, Option<Lock>>;
+
+impl Writer {
+    pub(crate) fn dir(&self) -> &Dir {
+        &self.source.segments.dir
+    }
+
+    /// Looks at the control file as it was last stored.
+    pub(crate) fn control<T>(&self, look: impl FnOnce(&Control) -> T) -> T {
+        look(&lock(&self.metadata.control))
+    }
+
+    /// Durably replaces a side file, which [`Dir::load_side`] reads.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
+        let _permit = self.permit()?;
+        self.dir().store_side(name, body)
+    }
+
+    /// Stores the control file, with today's positions and with `change`.
+    pub(in crate::wal) fn update_control(&self, change: impl FnOnce(&mut Control)) -> Result<()> {
+        self.store_control(&self.permit()?, change)
+    }
+
+    pub(super) fn checkpoint_step(&self, written: u64) -> Result<bool> {
+        let is_due = written >= self.metadata.checkpoint_due();
+        if is_due {
+            let next = next_checkpoint(written, self.source.segments.bytes);
+            self.metadata.checkpoint_due.store(next, Relaxed);
+            self.update_control(|_| {})?;
+        }
+        Ok(is_due)
+    }
+
+    /// Stores a standby's confirmed position if it has moved, and says whether it had.
+    pub(crate) fn store_confirmed_step(&self) -> bool {
+        let is_stale = self.control(|stored| stored.confirmed) != self.confirmed();
+        is_stale && self.update_control(|_| {}).is_ok()
+    }
+
+    pub(super) fn close_metadata(&self) -> Result<()> {
+        let mut permit = lock(&self.metadata.dir_lock);
+        let result = match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => self.store_control(&permit, |control| control.state = State::Closed),
+        };
+        *permit = None;
+        result
+    }
+
+    pub(in crate::wal) fn trim(&self, lsn: u64) -> Result<u64> {
+        let permit = self.permit()?;
+        let control = self.control(Control::clone);
+        let mut scanner = Scanner::new(self.dir(), &control);
+        let lowest = |pins: &BTreeMap<u64, usize>| pins.keys().next().copied().unwrap_or(u64::MAX);
+        let start = loop {
+            let limit = lsn.min(self.visible().get().get()).min(lowest(&lock(&self.metadata.pins)));
+            let start =
+                if limit == self.flushed.get() { limit } else { scanner.unit_start(limit)? };
+            if start <= control.start {
+                return Ok(control.start);
+            }
+            // The search read files, so a pin may have come meanwhile.
+            let pins = lock(&self.metadata.pins);
+            if start <= lowest(&pins) {
+                self.source.set_start(start);
+                break start;
+            }
+        };
+        // First the control file, so that a crash leaves spare segments and not missing ones.
+        self.store_control(&permit, |control| control.start = start)?;
+        let segments = &self.source.segments;
+        segments.remove(|base| base < segments.base(start))?;
+        Ok(start)
+    }
+
+    /// Keeps the bytes from `lsn` on. It may lie below the start, in what the files still hold.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(crate) fn pin(&self, lsn: Lsn) -> Result<Pin> {
+        let mut pins = lock(&self.metadata.pins);
+        let start = Lsn::new(self.source.first_stored());
+        if lsn < start {
+            return Err(Error::Trimmed { lsn, start });
+        }
+        *pins.entry(lsn.get()).or_default() += 1;
+        Ok(Pin { pins: self.metadata.pins.clone(), lsn: lsn.get() })
+    }
+
+    fn permit(&self) -> Result<Permit<'_>> {
+        let permit = lock(&self.metadata.dir_lock);
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None if permit.is_none() => Err(Error::Closed),
+            None => Ok(permit),
+        }
+    }
+
+    fn store_control(&self, _: &Permit<'_>, change: impl FnOnce(&mut Control)) -> Result<()> {
+        let mut control = self.control(Control::clone);
+        (control.synced, control.confirmed) = (self.flushed.get(), self.confirmed());
+        change(&mut control);
+        match self.dir().store_control(&control) {
+            Ok(()) => *lock(&self.metadata.control) = control,
+            Err(invalid @ Error::Invalid(_)) => return Err(invalid),
+            Err(error) => {
+                // Either version may be on disk now.
+                self.fail(error.clone());
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Holds back trimming until it is dropped. It does no I/O, and does not outlive the process.
+#[derive(Debug)]
+pub(crate) struct Pin {
+    pins: Arc<Mutex<BTreeMap<u64, usize>>>,
+    lsn: u64,
+}
+
+#[cfg_attr(not(feature = "replication"), allow(dead_code))]
+impl Pin {
+    pub(crate) fn lsn(&self) -> Lsn {
+        Lsn::new(self.lsn)
+    }
+
+    /// Lets go of all below `lsn`. A lower position is ignored.
+    pub(crate) fn advance(&mut self, lsn: Lsn) {
+        if lsn.get() > self.lsn {
+            *lock(&self.pins).entry(lsn.get()).or_default() += 1;
+            self.release();
+            self.lsn = lsn.get();
+        }
+    }
+
+    fn release(&self) {
+        let mut pins = lock(&self.pins);
+        match pins.get_mut(&self.lsn) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = pins.remove(&self.lsn),
+        }
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

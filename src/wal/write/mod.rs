@@ -1,0 +1,276 @@
+//! The writer of an open log.
+//!
+//! A record passes three watermarks, and each stands at the end of a unit:
+//!
+//! 1. A writer claims [`space`], and may wait for it. With no further wait it reserves a position,
+//!    copies into the ring, and marks its unit as [`filled`]. This moves `appended`.
+//! 2. Whoever holds the [`flusher`] captures `appended` and writes that much. This moves `written`,
+//!    and releases the space. The bytes stay in the ring for readers until it is used again.
+//! 3. It syncs, and moves `flushed` to the position that it captured, never to a fresher one.
+//!
+//! Appends gather during a sync, and the next sync takes them all; that is the group commit.
+//!
+//! No method here starts a thread or reads a clock. The [`threads`] only call the `*_step`
+//! methods when they are due, and a simulation can do the same.
+
+mod append;
+pub(super) mod filled;
+mod flusher;
+mod metadata;
+mod preparer;
+pub(super) mod space;
+pub(super) mod threads;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, TryLockError};
+
+pub(super) use self::append::Unit;
+use self::filled::Filled;
+use self::flusher::Flusher;
+use self::metadata::Metadata;
+#[cfg_attr(not(feature = "replication"), allow(unused_imports))]
+pub(crate) use self::metadata::Pin;
+use self::preparer::Preparer;
+use self::space::Space;
+use super::dir::Dir;
+use super::error::{Error, Result};
+use super::format::control::{Control, State};
+use super::mark::Mark;
+use super::options::Settings;
+use super::read::Source;
+use super::ring::Ring;
+use super::segments::Segments;
+use super::storage::Lock;
+use crate::Watermark;
+use crate::sync::{Mutex, MutexGuard, lock};
+
+#[derive(Debug)]
+pub(crate) struct Writer {
+    pub(super) settings: Settings,
+    pub(super) source: Arc<Source>,
+    ring: Arc<Ring>,
+    space: Space,
+    filled: Filled,
+    appended: Mark,
+    written: Mark,
+    flushed: Mark,
+    /// Present on a standby.
+    gate: Option<Gate>,
+    flusher: Mutex<Flusher>,
+    preparer: Preparer,
+    metadata: Metadata,
+    /// ORDERING: Relaxed, as a statistic.
+    flushes: AtomicU64,
+    /// The first failure. It is set before anything is closed because of it.
+    failure: OnceLock<Error>,
+    /// Never moves; it is closed to ask the threads to finish.
+    running: Mark,
+    /// Never moves; it is closed once `outcome` is set and the directory is unlocked.
+    open: Mark,
+    outcome: OnceLock<Result<()>>,
+}
+
+/// Keeps from a standby's readers what its primary may yet lose.
+#[derive(Debug)]
+struct Gate {
+    /// `None` while all that arrives has been flushed by the primary.
+    confirmed: Mutex<Option<u64>>,
+    /// The lower of `confirmed` and `flushed`.
+    visible: Mark,
+    /// Follows `confirmed` while there is one, to wake the thread that stores it.
+    changes: Mark,
+}
+
+impl Writer {
+    /// Stores `control`, and takes over recovered files that end at its `synced`.
+    pub(super) fn open(
+        dir: &Dir,
+        dir_lock: Lock,
+        mut control: Control,
+        settings: Settings,
+        is_standby: bool,
+    ) -> Result<Self> {
+        control.state = State::Open;
+        control.window_bytes = settings.window_bytes;
+        control.payload_bytes_max = control.payload_bytes_max.max(settings.payload_bytes_max());
+        dir.store_control(&control)?;
+
+        let end = control.synced;
+        let segments =
+            Segments { dir: dir.clone(), bytes: control.segment_bytes, direct: settings.direct_io };
+        let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
+        let (appended, flushed) = (Mark::new(end), Mark::new(end));
+        let gate = is_standby.then(|| Gate {
+            confirmed: Mutex::new(control.confirmed),
+            visible: Mark::new(control.visible(end)),
+            changes: Mark::new(0),
+        });
+        let (durable, newest) = match &gate {
+            Some(gate) => (&gate.visible, &gate.visible),
+            None => (&flushed, &appended),
+        };
+        let source = Source::new(&control, segments.clone(), Some(ring.clone()), durable, newest);
+        Ok(Self {
+            settings,
+            source: Arc::new(source),
+            ring,
+            space: Space::new(settings.buffer_bytes),
+            filled: Filled::new(end, settings.buffer_bytes),
+            appended,
+            written: Mark::new(end),
+            flushed,
+            gate,
+            flusher: Mutex::new(Flusher::open(segments.clone(), end, control.window_bytes)?),
+            preparer: Preparer::new(segments, end),
+            metadata: Metadata::new(control, dir_lock),
+            flushes: AtomicU64::new(0),
+            failure: OnceLock::new(),
+            running: Mark::new(0),
+            open: Mark::new(0),
+            outcome: OnceLock::new(),
+        })
+    }
+
+    /// The end of the units that are wholly copied into the ring.
+    pub(crate) fn appended(&self) -> &Watermark {
+        self.appended.watermark()
+    }
+
+    /// The end of the units that the operating system has. Waiting here does not ask for a flush.
+    pub(crate) fn written(&self) -> &Watermark {
+        self.written.watermark()
+    }
+
+    pub(crate) fn flushed(&self) -> &Watermark {
+        self.flushed.watermark()
+    }
+
+    /// The end of what readers are shown as flushed. On a standby, that is also confirmed.
+    pub(crate) fn visible(&self) -> &Watermark {
+        &self.source.durable
+    }
+
+    pub(super) fn flushes(&self) -> u64 {
+        self.flushes.load(Relaxed)
+    }
+
+    /// Writes and syncs all that is appended, after any flush under way. Says if there was any.
+    pub(crate) fn flush_step(&self) -> bool {
+        let flusher = self.flusher.lock().unwrap_or_else(|poisoned| {
+            self.fail(Error::Panicked);
+            poisoned.into_inner()
+        });
+        self.flush(flusher)
+    }
+
+    /// Flushes on this thread, unless another is at it.
+    pub(super) fn try_flush(&self) {
+        match self.flusher.try_lock() {
+            Ok(flusher) => _ = self.flush(flusher),
+            Err(TryLockError::Poisoned(_)) => self.fail(Error::Panicked),
+            Err(TryLockError::WouldBlock) => {}
+        }
+    }
+
+    fn flush(&self, mut flusher: MutexGuard<'_, Flusher>) -> bool {
+        if self.failure.get().is_some() {
+            return false;
+        }
+        let (from, target) = (flusher.written(), self.appended.get());
+        if from < target {
+            let result = flusher.write(&self.ring, &self.preparer, target).and_then(|()| {
+                self.space.release(target - from);
+                self.written.advance(target);
+                flusher.sync()
+            });
+            if let Err(error) = result {
+                // Under the lock, so that the next holder sees the failure and does not retry.
+                self.fail(error);
+                return false;
+            }
+            self.flushes.fetch_add(1, Relaxed);
+        }
+        // The next flush may start while these waiters are being woken.
+        drop(flusher);
+        self.flushed.advance(target);
+        self.confirm(|confirmed| confirmed);
+        from < target
+    }
+
+    /// Does one piece of the work that keeps off the commit path. Says if any was due.
+    pub(crate) fn prepare_step(&self) -> bool {
+        let written = self.written.get();
+        let step = || Ok(self.checkpoint_step(written)? || self.preparer.step(written)?);
+        self.failure.get().is_none()
+            && step().unwrap_or_else(|error| {
+                // `Closed` only means that the step came after `finish`.
+                if !matches!(error, Error::Closed) {
+                    self.fail(error);
+                }
+                false
+            })
+    }
+
+    /// On a standby, changes the confirmed position, and shows readers what that allows.
+    pub(super) fn confirm(&self, change: impl FnOnce(Option<u64>) -> Option<u64>) {
+        let Some(gate) = &self.gate else { return };
+        let mut guard = lock(&gate.confirmed);
+        let confirmed = change(*guard);
+        *guard = confirmed;
+        let visible = self.flushed.get().min(confirmed.unwrap_or(u64::MAX));
+        drop(guard);
+        gate.visible.advance(visible);
+        gate.changes.advance(confirmed.unwrap_or(0));
+    }
+
+    pub(super) fn confirmed(&self) -> Option<u64> {
+        *lock(&self.gate.as_ref()?.confirmed)
+    }
+
+    /// Stops the log for good. The watermarks stay where they are.
+    fn fail(&self, error: Error) {
+        let cause = self.failure.get_or_init(|| {
+            tracing::error!(%error, "the log has stopped");
+            error
+        });
+        self.ring.seal();
+        self.close_watermarks(cause);
+    }
+
+    fn close_watermarks(&self, cause: &Error) {
+        self.space.close(cause);
+        self.flushed.close(cause);
+        self.gate.iter().for_each(|gate| gate.visible.close(cause));
+        self.written.close(cause);
+        self.appended.close(cause);
+    }
+
+    /// Refuses new appends, and asks the threads to finish. Returns the log's final end.
+    pub(super) fn stop(&self) -> u64 {
+        let end = self.ring.seal();
+        self.space.close(&Error::Closed);
+        self.running.close(&Error::Closed);
+        end
+    }
+
+    /// Flushes what was appended, stores a clean close and unlocks the directory, once.
+    pub(super) fn finish(&self) -> Result<()> {
+        let outcome = self.outcome.get_or_init(|| {
+            // Writers that have reserved are copying, and wait for nothing.
+            _ = self.appended().wait_blocking(self.stop());
+            self.flush_step();
+            self.preparer.stop();
+            self.close_metadata()
+        });
+        self.close_watermarks(&Error::Closed);
+        self.open.close(&Error::Closed);
+        outcome.clone()
+    }
+
+    /// Waits for another thread to [`finish`](Self::finish).
+    pub(super) async fn finished(&self) -> Result<()> {
+        self.open.watermark().closed().await;
+        self.outcome.get().cloned().unwrap_or(Err(Error::Panicked))
+    }
+}

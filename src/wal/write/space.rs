@@ -1,0 +1,127 @@
+//! Room in the ring, handed out first come, first served.
+//!
+//! Claims line up on an axis of their own, and a watermark says how far along it they fit. So a
+//! large claim is never overtaken by small ones, and one release admits all that fit. A writer
+//! gets its position in the log only once admitted, and can be cancelled until then.
+//!
+//! An abandoned claim is given back when the watermark reaches it, and no sooner: until then it
+//! holds no room, and giving it back would admit those ahead of it into a full ring.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::WaitError;
+use crate::sync::{Mutex, Padded, lock};
+use crate::wal::Error;
+use crate::wal::mark::Mark;
+
+#[derive(Debug)]
+pub(crate) struct Space {
+    /// The end of the last claim.
+    claimed: Padded<AtomicU64>,
+    /// Claims that end at or below this fit.
+    admitted: Mark,
+    /// Taken by the flusher, and by a cancelled writer; never by one that goes on to append.
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Debug)]
+struct Ledger {
+    admitted: u64,
+    /// Starts and ends of abandoned claims above `admitted`. Neighbours are merged, so there is
+    /// at most one entry for each live claim.
+    abandoned: BTreeMap<u64, u64>,
+}
+
+impl Space {
+    pub(crate) fn new(capacity: u64) -> Self {
+        Self {
+            claimed: Padded(AtomicU64::new(0)),
+            admitted: Mark::new(capacity),
+            ledger: Mutex::new(Ledger { admitted: capacity, abandoned: BTreeMap::new() }),
+        }
+    }
+
+    /// Joins the line.
+    pub(crate) fn claim(&self, bytes: u64) -> Claim<'_> {
+        // ORDERING: only a ticket. The watermark orders the use of the space.
+        let start = self.claimed.fetch_add(bytes, Relaxed);
+        Claim { space: self, range: start..start + bytes }
+    }
+
+    /// Gives back room that the flusher has finished with.
+    pub(crate) fn release(&self, bytes: u64) {
+        self.settle(|ledger| ledger.admitted += bytes);
+    }
+
+    /// Refuses those who wait.
+    pub(crate) fn close(&self, cause: &Error) {
+        self.admitted.close(cause);
+    }
+
+    fn abandon(&self, Range { mut start, end }: Range<u64>) {
+        self.settle(|Ledger { abandoned, .. }| {
+            let end = abandoned.remove(&end).unwrap_or(end);
+            if let Some((&before, _)) =
+                abandoned.range(..start).next_back().filter(|(_, e)| **e == start)
+            {
+                start = before;
+            }
+            abandoned.insert(start, end);
+        });
+    }
+
+    fn settle(&self, change: impl FnOnce(&mut Ledger)) {
+        let mut guard = lock(&self.ledger);
+        let ledger = &mut *guard;
+        change(ledger);
+        while let Some(first) =
+            ledger.abandoned.first_entry().filter(|e| *e.key() <= ledger.admitted)
+        {
+            let (start, end) = first.remove_entry();
+            ledger.admitted += end - start;
+        }
+        let admitted = ledger.admitted;
+        drop(guard);
+        self.admitted.advance(admitted);
+    }
+
+    #[cfg(all(test, not(commitwait_loom)))]
+    pub(crate) fn abandoned(&self) -> usize {
+        lock(&self.ledger).abandoned.len()
+    }
+}
+
+/// A place in the line. Dropping it gives the place up.
+#[derive(Debug)]
+pub(crate) struct Claim<'a> {
+    space: &'a Space,
+    range: Range<u64>,
+}
+
+impl Claim<'_> {
+    pub(crate) fn is_admitted(&self) -> bool {
+        self.space.admitted.get() >= self.range.end
+    }
+
+    pub(crate) async fn wait(&self) -> Result<(), WaitError> {
+        self.space.admitted.watermark().wait(self.range.end).await.map(drop)
+    }
+
+    pub(crate) fn wait_blocking(&self) -> Result<(), WaitError> {
+        self.space.admitted.watermark().wait_blocking(self.range.end).map(drop)
+    }
+
+    /// Keeps the room, which the flusher will release.
+    pub(crate) fn keep(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.space.abandon(self.range.clone());
+    }
+}
