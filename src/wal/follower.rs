@@ -1,6 +1,7 @@
 //! A standby's log: it stores a primary's bytes, unchanged and at the same positions.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::dir::Dir;
 use super::error::{AppendError, Error, Result};
@@ -25,8 +26,8 @@ pub(crate) struct Follower {
     verifier: Verifier,
     /// What has been received beyond the log's end: whole units, and then the start of one.
     pending: Vec<u8>,
-    /// Where the whole units in `pending` may be split into appends that fit the ring.
-    splits: VecDeque<u64>,
+    /// The whole units in `pending` that are not appended yet, in runs that fit the ring.
+    runs: VecDeque<Range<u64>>,
     /// The position of the first byte of `pending`.
     pending_start: u64,
     /// How far this connection's primary has flushed, which may be beyond the log's end.
@@ -78,7 +79,7 @@ impl Follower {
         Ok(Self {
             verifier: verifier_at_end(&wal),
             pending: Vec::new(),
-            splits: VecDeque::new(),
+            runs: VecDeque::new(),
             pending_start: wal.end().get(),
             primary_flushed: 0,
             is_adopted: false,
@@ -137,10 +138,10 @@ impl Follower {
     pub(crate) async fn append(&mut self, lsn: Lsn, bytes: &[u8]) -> Result<(), ReceiveError> {
         self.verify(lsn, bytes).inspect_err(|_| self.reset())?;
         let offset = |lsn: u64| (lsn - self.pending_start) as usize;
-        while let Some(&split) = self.splits.front() {
-            let units = &self.pending[offset(self.wal.end().get())..offset(split)];
+        while let Some(run) = self.runs.front() {
+            let units = &self.pending[offset(run.start)..offset(run.end)];
             self.wal.writer().append(Unit::Framed(units)).await?;
-            self.splits.pop_front();
+            self.runs.pop_front();
         }
         self.pending.drain(..offset(self.verifier.units_end()));
         self.pending_start = self.verifier.units_end();
@@ -171,7 +172,7 @@ impl Follower {
         }
         let limit = self.wal.max_record_bytes();
         let unit_bytes_max = framed_bytes(limit);
-        let mut split = self.verifier.units_end();
+        let mut run_start = self.verifier.units_end();
         let mut rest = bytes;
         while !rest.is_empty() {
             let unit = self.verifier.units_end();
@@ -182,13 +183,13 @@ impl Follower {
             if self.verifier.position() - unit > unit_bytes_max {
                 return Err(ReceiveError::TooLarge { lsn: Lsn::new(unit), limit });
             }
-            if self.verifier.units_end() - split > unit_bytes_max {
-                split = unit;
-                self.splits.push_back(split);
+            if self.verifier.units_end() - run_start > unit_bytes_max {
+                self.runs.push_back(run_start..unit);
+                run_start = unit;
             }
         }
-        if self.verifier.units_end() > split {
-            self.splits.push_back(self.verifier.units_end());
+        if self.verifier.units_end() > run_start {
+            self.runs.push_back(run_start..self.verifier.units_end());
         }
         self.pending.extend_from_slice(bytes);
         Ok(())
@@ -197,7 +198,7 @@ impl Follower {
     fn reset(&mut self) {
         self.verifier = verifier_at_end(&self.wal);
         self.pending.clear();
-        self.splits.clear();
+        self.runs.clear();
         (self.pending_start, self.primary_flushed) = (self.wal.end().get(), 0);
     }
 }

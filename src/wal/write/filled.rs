@@ -44,11 +44,10 @@ impl Filled {
         fence(SeqCst);
 
         // ORDERING: `end` carries the words and bits below it from each mover to the next.
-        let extend = |end| Some(self.scan(end)).filter(|&further| further > end);
         let mut end = self.end.load(Acquire);
         loop {
             // A scan from a stale `end` may misread a later lap's bits; then this swap fails.
-            let further = extend(end)?;
+            let further = Some(self.scan(end)).filter(|&further| further > end)?;
             match self.end.compare_exchange(end, further, AcqRel, Acquire) {
                 Ok(_) => return Some(further),
                 Err(current) => end = current,

@@ -33,10 +33,12 @@ pub(super) struct Metadata {
 
 impl Metadata {
     pub(super) fn new(control: Control, dir_lock: Lock) -> Self {
+        // Half way, so that checkpoints do not fall together with switches to a new segment.
+        let checkpoint_due = control.synced + checkpoint_bytes(control.segment_bytes) / 2;
         Self {
             dir_lock: Mutex::new(Some(dir_lock)),
             pins: Arc::default(),
-            checkpoint_due: AtomicU64::new(next_checkpoint(control.synced, control.segment_bytes)),
+            checkpoint_due: AtomicU64::new(checkpoint_due),
             control: Mutex::new(control),
         }
     }
@@ -46,8 +48,8 @@ impl Metadata {
     }
 }
 
-fn next_checkpoint(lsn: u64, segment_bytes: u64) -> u64 {
-    lsn + segment_bytes.min(CHECKPOINT_BYTES_MAX)
+fn checkpoint_bytes(segment_bytes: u64) -> u64 {
+    segment_bytes.min(CHECKPOINT_BYTES_MAX)
 }
 
 /// The right to change the directory's files.
@@ -78,7 +80,7 @@ impl Writer {
     pub(super) fn checkpoint_step(&self, written: u64) -> Result<bool> {
         let is_due = written >= self.metadata.checkpoint_due();
         if is_due {
-            let next = next_checkpoint(written, self.source.segments.bytes);
+            let next = written + checkpoint_bytes(self.source.segments.bytes);
             self.metadata.checkpoint_due.store(next, Relaxed);
             self.update_control(|_| {})?;
         }

@@ -14,8 +14,8 @@ use crate::wal::error::Result;
 use crate::wal::segments::Segments;
 use crate::wal::storage::Blocks;
 
-/// Zeros written by one call. Larger writes get larger pages in Linux's cache, and then a small
-/// commit costs more.
+/// Zeros written by one call. Much larger writes get larger pages in Linux's cache, and then a
+/// small commit costs more.
 const WRITE_BYTES: u64 = 64 << 10;
 
 /// Zeros written by one step, between two syncs.

@@ -75,32 +75,31 @@ enum Woken {
 
 fn run_flusher(writer: &Writer) {
     let mut sleeper = Sleeper::new();
-    // While the log is in use the timer keeps running. Otherwise each append would wake this
-    // thread to start it, even when the caller is about to flush for itself.
+    // While the log is in use the timer keeps running, or each append would wake this thread to
+    // start it. It ticks twice in each delay, and flushes only for what the last tick saw: a
+    // caller who flushes for itself never finds this thread queueing for the lock.
     let mut deadline = None;
-    let mut flushed_at_tick = writer.flushed.get();
+    let mut end_at_tick = writer.written.get();
     loop {
         let wanted = async { writer.flush_wanted().await.map(|()| Woken::ToWork) };
         let appended = async {
             if deadline.is_some() {
                 return pending().await;
             }
-            writer.appended().wait(flushed_at_tick + 1).await.map(|_| Woken::ToStartTimer)
+            writer.appended().wait(end_at_tick + 1).await.map(|_| Woken::ToStartTimer)
         };
-        let next_tick = || Some(Instant::now() + writer.settings.flush_delay);
         match sleeper.block_on(writer.while_running(first(wanted, appended)), deadline) {
             Some(None) => return,
-            Some(Some(Woken::ToStartTimer)) => deadline = next_tick(),
             Some(Some(Woken::ToWork)) => {
                 writer.flush_step();
                 sleeper.spin_next_time();
             }
-            None => {
-                deadline = next_tick();
-                writer.flush_step();
-                let flushed = writer.flushed.get();
-                if std::mem::replace(&mut flushed_at_tick, flushed) == flushed {
-                    deadline = None;
+            Some(Some(Woken::ToStartTimer)) | None => {
+                let seen = std::mem::replace(&mut end_at_tick, writer.appended.get());
+                let is_in_use = end_at_tick > seen;
+                deadline = is_in_use.then(|| Instant::now() + writer.settings.flush_delay / 2);
+                if writer.written.get() < seen {
+                    writer.flush_step();
                 }
             }
         }
