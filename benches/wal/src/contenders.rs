@@ -1,0 +1,123 @@
+//! The logs that are compared. Each commit returns only once it is synced.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use commitwait::wal::{Options, Wal};
+use raft_engine::{Config, Engine, LogBatch, ReadableSize};
+
+use crate::RECORD;
+
+/// Runs some clients for some time, and returns their commits per second.
+pub type Sampler = Box<dyn Fn(usize, Duration) -> f64>;
+
+pub fn commitwait_tasks(dir: &Path, direct_io: bool) -> Sampler {
+    let wal = Options::new().direct_io(direct_io).open(dir).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    Box::new(move |clients, time| {
+        let rate = runtime.block_on(tasks(&wal, clients, time));
+        wal.trim_blocking(wal.end()).unwrap();
+        rate
+    })
+}
+
+pub fn commitwait_threads(dir: &Path) -> Sampler {
+    let wal = Wal::open(dir).unwrap();
+    Box::new(move |clients, time| {
+        threads(clients, time, |_| _ = wal.commit_blocking(&*RECORD).unwrap())
+    })
+}
+
+/// With `large_files`, it moves to a new file as seldom as commitwait does.
+pub fn okaywal(dir: &Path, large_files: bool) -> Sampler {
+    let mut config = okaywal::Configuration::default_for(dir);
+    if large_files {
+        config = config.preallocate_bytes(16 << 20).checkpoint_after_bytes(15 << 20);
+        config = config.buffer_bytes(512 << 10);
+    }
+    let wal = config.open(okaywal::LogVoid).unwrap();
+    Box::new(move |clients, time| {
+        threads(clients, time, |_| {
+            let mut entry = wal.begin_entry().unwrap();
+            entry.write_chunk(&RECORD).unwrap();
+            entry.commit().unwrap();
+        })
+    })
+}
+
+/// With `prefill`, it writes over files that it made beforehand, outside the measured time.
+pub fn raft_engine(dir: &Path, prefill: bool) -> Sampler {
+    let engine = Engine::open(Config {
+        dir: dir.to_str().unwrap().into(),
+        prefill_for_recycle: prefill,
+        prefill_limit: prefill.then_some(ReadableSize::mb(384)),
+        ..Config::default()
+    })
+    .unwrap();
+    Box::new(move |clients, time| {
+        threads(clients, time, |client| {
+            let mut batch = LogBatch::default();
+            batch.put(client as u64, b"k".to_vec(), RECORD.clone()).unwrap();
+            engine.write(&mut batch, true).unwrap();
+        })
+    })
+}
+
+/// No log at all: a write and a sync for each record, over a file of zeros.
+pub fn bare(dir: &Path) -> Sampler {
+    const FILE_BYTES: u64 = 16 << 20;
+    let mut file = File::create(dir.join("bare")).unwrap();
+    (0..FILE_BYTES / 4096).for_each(|_| file.write_all(&[0; 4096]).unwrap());
+    file.sync_all().unwrap();
+    let end = AtomicU64::new(0);
+    Box::new(move |clients, time| {
+        threads(clients, time, |_| {
+            let offset = end.fetch_add(RECORD.len() as u64, Relaxed) % (FILE_BYTES - 4096);
+            file.write_all_at(&RECORD, offset).unwrap();
+            file.sync_data().unwrap();
+        })
+    })
+}
+
+/// Every client reads the clock once for each commit, as a task or as a thread.
+pub async fn tasks(wal: &Wal, clients: usize, time: Duration) -> f64 {
+    let start = Instant::now();
+    let client = |wal: Wal| async move {
+        let mut commits = 0;
+        while start.elapsed() < time {
+            wal.commit(&*RECORD).await.unwrap();
+            commits += 1;
+        }
+        commits
+    };
+    let running: tokio::task::JoinSet<u64> = (0..clients).map(|_| client(wal.clone())).collect();
+    running.join_all().await.iter().sum::<u64>() as f64 / start.elapsed().as_secs_f64()
+}
+
+/// Starting and ending the threads is not measured.
+fn threads(clients: usize, time: Duration, commit: impl Fn(usize) + Sync) -> f64 {
+    let (barrier, start) = (Barrier::new(clients), std::sync::OnceLock::new());
+    let client = |index| {
+        barrier.wait();
+        let (start, mut commits) = (start.get_or_init(Instant::now), 0_u64);
+        while start.elapsed() < time {
+            commit(index);
+            commits += 1;
+        }
+        let elapsed = start.elapsed();
+        barrier.wait();
+        (commits, elapsed)
+    };
+    let (commits, elapsed) = thread::scope(|scope| {
+        let running: Vec<_> = (0..clients).map(|i| scope.spawn(move || client(i))).collect();
+        let ended = running.into_iter().map(|thread| thread.join().unwrap());
+        ended.fold((0, time), |all, one| (all.0 + one.0, all.1.max(one.1)))
+    });
+    commits as f64 / elapsed.as_secs_f64()
+}
