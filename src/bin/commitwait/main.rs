@@ -2,9 +2,14 @@
 
 #![allow(unreachable_pub, reason = "nothing in a binary is reachable")]
 
+mod cat;
 mod durability;
 mod failure;
+mod inspect;
 mod load;
+mod log;
+mod primary;
+mod size;
 
 use std::io;
 use std::process::ExitCode;
@@ -20,6 +25,12 @@ use tracing_subscriber::prelude::*;
 enum Command {
     /// Run committers against standbys, check every commit, and report the speed
     Load(load::Args),
+    /// Commit each line of input to a log, and print where each one ends
+    Primary(primary::Args),
+    /// Print a log's records, one to a line
+    Cat(cat::Args),
+    /// Check a log's files and describe them, changing nothing
+    Inspect(inspect::Args),
 }
 
 fn main() -> ExitCode {
@@ -27,6 +38,9 @@ fn main() -> ExitCode {
     log_to_stderr();
     let result = match command {
         Command::Load(args) => load::run(args),
+        Command::Primary(args) => primary::run(args),
+        Command::Cat(args) => cat::run(args),
+        Command::Inspect(args) => inspect::run(args),
     };
     result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }

@@ -2,9 +2,11 @@
 
 mod clients;
 mod cluster;
+mod local;
 mod memory;
 mod report;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
@@ -41,8 +43,16 @@ pub struct Args {
     record_bytes: usize,
 
     /// Run only the waits and the quorum, with no log and no sockets
-    #[arg(long, required = true)]
+    #[arg(long)]
     in_memory: bool,
+
+    /// Bypass the page cache
+    #[arg(long, conflicts_with = "in_memory")]
+    direct_io: bool,
+
+    /// Where to make the log, which is removed afterwards [default: the temporary directory]
+    #[arg(long, conflicts_with = "in_memory")]
+    dir: Option<PathBuf>,
 
     /// How long each standby takes to answer; the timer rounds up to whole milliseconds
     #[arg(long, default_value = "0ms", value_parser = time_span, requires = "in_memory")]
@@ -60,7 +70,15 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let cluster = Cluster::plan(args.standbys, args.policy.clone())?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let report = runtime.block_on(memory::run(&args, &cluster))?;
+    let report = match (args.in_memory, cluster.names.len()) {
+        (true, _) => runtime.block_on(memory::run(&args, &cluster))?,
+        (false, 0) => runtime.block_on(local::run(&args, &cluster))?,
+        (false, _) => {
+            let advice =
+                "pass --standbys 0 for a real log, or --in-memory for a quorum without one";
+            return Err(Failure::Usage(advice.into()));
+        }
+    };
     if args.json { print(report.to_json()) } else { print(report) }
 }
 

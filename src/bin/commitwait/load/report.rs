@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use commitwait::wal::ReadStats;
 use commitwait::{Counters, Policy};
 use serde_json::{Value, json};
 
@@ -20,6 +21,13 @@ pub struct Report {
     pub measured: Measured,
     /// Those of the quorum, if the run had one.
     pub counters: Option<Counters>,
+    /// Those of the log, if the run had one.
+    pub log: Option<LogFigures>,
+}
+
+pub struct LogFigures {
+    pub flushes: u64,
+    pub reads: ReadStats,
 }
 
 impl Report {
@@ -31,6 +39,7 @@ impl Report {
             durability: args.durability,
             measured,
             counters: None,
+            log: None,
         }
     }
 
@@ -50,6 +59,10 @@ impl Report {
             object["wakeups_per_commit"] = self.per_commit(counters.wakeups).into();
             object["releases_per_commit"] = self.per_commit(counters.releases).into();
             object["fast_path_share"] = self.per_commit(counters.fast_path_hits).into();
+        }
+        if let Some(log) = &self.log {
+            object["flushes"] = log.flushes.into();
+            object["buffer_hit_rate"] = log.reads.buffer_hit_rate().into();
         }
         object
     }
@@ -96,6 +109,12 @@ impl fmt::Display for Report {
             write!(f, "\nper commit   {wakeups:.3} wake-ups, {releases:.3} releases")?;
             let hits = 100.0 * self.per_commit(counters.fast_path_hits);
             write!(f, "\nfast path    {hits:.2}% of commits never slept")?;
+        }
+        if let Some(LogFigures { flushes, reads }) = &self.log {
+            let group = 1.0 / self.per_commit(*flushes);
+            write!(f, "\nflushes      {flushes}, of {group:.1} commits each")?;
+            let hits = 100.0 * reads.buffer_hit_rate().unwrap_or_default();
+            write!(f, "\nreading      {hits:.2}% of the bytes came from the buffers")?;
         }
         Ok(())
     }

@@ -1,0 +1,115 @@
+//! `commitwait inspect`.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use commitwait::wal::{self, Report};
+use serde_json::{Value, json};
+
+use crate::failure::{Failure, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The log's directory
+    dir: PathBuf,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let report = wal::inspect(&args.dir)?;
+    if args.json { print(to_json(&report)) } else { print(Summary(&report)) }?;
+    match report.damage.into_iter().next() {
+        Some(damage) => Err(wal::Error::Damaged(damage).into()),
+        None => Ok(()),
+    }
+}
+
+/// Random 64-bit numbers are strings, as not every JSON reader keeps them exact.
+fn to_json(report: &Report) -> Value {
+    let epochs = report.epochs.iter().map(|epoch| {
+        json!({
+            "counter": epoch.counter,
+            "id": format!("{:016x}", epoch.id),
+            "start": epoch.start.to_string(),
+            "kind": epoch.kind.to_string(),
+        })
+    });
+    let segments = report.segments.iter().map(|segment| {
+        json!({
+            "file": segment.path.to_string_lossy(),
+            "start": segment.start.to_string(),
+            "bytes": segment.bytes,
+        })
+    });
+    let damage = report.damage.iter().map(|damage| {
+        json!({
+            "file": damage.path.to_string_lossy(),
+            "offset": damage.offset,
+            "lsn": damage.lsn.map(|lsn| lsn.to_string()),
+            "reason": damage.reason,
+        })
+    });
+    let torn_tail = report.torn_tail.as_ref();
+    json!({
+        "identity": report.id.to_string(),
+        "system_id": report.id.system_id().to_string(),
+        "format_version": report.format_version,
+        "role": report.role.to_string(),
+        "closed": report.closed,
+        "epoch": report.epochs.last().map(|epoch| epoch.counter),
+        "epochs": Value::from_iter(epochs),
+        "start": report.start.to_string(),
+        "synced": report.synced.to_string(),
+        "durable_end": report.end.to_string(),
+        "confirmed": report.confirmed.map(|lsn| lsn.to_string()),
+        "records": report.records,
+        "segment_bytes": report.segment_bytes,
+        "max_unsynced_bytes": report.max_unsynced_bytes,
+        "segments": Value::from_iter(segments),
+        "torn_tail": torn_tail.map(|tail| json!({"start": tail.start.to_string(), "end": tail.end.to_string()})),
+        "damage": Value::from_iter(damage),
+    })
+}
+
+struct Summary<'a>(&'a Report);
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Report { id, role, start, end, records, .. } = self.0;
+        let state = if self.0.closed { "closed" } else { "in use, or left by a crash" };
+        writeln!(f, "identity     {id} (system identifier {})", id.system_id())?;
+        writeln!(f, "format       {}", self.0.format_version)?;
+        writeln!(f, "role         {role}, {state}")?;
+        match self.0.epochs.last() {
+            Some(epoch) => {
+                let wal::Epoch { counter, id, kind, start, .. } = epoch;
+                writeln!(f, "epoch        {counter} (id {id:016x}), a {kind} at {start}")?;
+            }
+            None => writeln!(f, "epoch        none yet")?,
+        }
+        writeln!(f, "start        {start}")?;
+        writeln!(f, "durable end  {end}")?;
+        if let Some(confirmed) = self.0.confirmed {
+            writeln!(f, "confirmed    {confirmed}; readers are shown nothing above it")?;
+        }
+        for segment in &self.0.segments {
+            let name = segment.path.file_name().unwrap_or_default().display();
+            writeln!(f, "segment      {name}, {} bytes from {}", segment.bytes, segment.start)?;
+        }
+        if let Some(tail) = &self.0.torn_tail {
+            writeln!(
+                f,
+                "torn tail    {} to {}: unfinished, and never acknowledged unless it has rotted",
+                tail.start, tail.end
+            )?;
+        }
+        for damage in &self.0.damage {
+            writeln!(f, "damage       {damage}")?;
+        }
+        let verdict = if self.0.damage.is_empty() { "no damage" } else { "DAMAGED" };
+        write!(f, "checksums    {records} good records, {verdict}")
+    }
+}

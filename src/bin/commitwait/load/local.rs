@@ -1,0 +1,89 @@
+//! `--standbys 0`: commits to a real log, and a reader that follows it and counts them.
+
+use std::sync::Arc;
+
+use commitwait::Lsn;
+use commitwait::wal::{Options, ReadStats, RecordReader, TryRead, Wal};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::clients::{self, PATIENCE, Target};
+use super::report::{LogFigures, Report};
+use super::{Args, Cluster};
+use crate::durability::Durability;
+use crate::failure::Failure;
+use crate::log::open_failure;
+
+/// What has been read is trimmed this often, so that a long run does not fill the disk.
+const TRIM_BYTES: u64 = 256 << 20;
+
+pub async fn run(args: &Args, cluster: &Cluster) -> Result<Report, Failure> {
+    let parent = args.dir.clone().unwrap_or_else(std::env::temp_dir);
+    let dir = tempfile::Builder::new().prefix("commitwait-load-").tempdir_in(parent)?;
+    let wal = Options::new().direct_io(args.direct_io).open(&dir).map_err(open_failure)?;
+    let reader = tokio::spawn(follow(wal.clone(), wal.read_records(Lsn::ZERO)?));
+    let target = Arc::new(Local {
+        wal: wal.clone(),
+        record: std::iter::repeat_with(|| fastrand::u8(..)).take(args.record_bytes).collect(),
+        waits: args.durability != Durability::Off,
+    });
+
+    let measured = tokio::select! {
+        measured = clients::run(target, args.clients, args.duration, PATIENCE) => measured,
+        // Caught so that the directory is removed.
+        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::Failed("interrupted".into())),
+    };
+    let closed = wal.close().await;
+    let (measured, ()) = (measured?, closed?);
+
+    let ((records, reads), commits) = (reader.await??, measured.latency_ns.len());
+    if records != commits {
+        return Err(Failure::Failed(format!(
+            "{commits} commits left {records} records in the log"
+        )));
+    }
+    let log = Some(LogFigures { flushes: wal.stats().flushes, reads });
+    Ok(Report { log, ..Report::new(args, cluster, measured) })
+}
+
+struct Local {
+    wal: Wal,
+    record: Vec<u8>,
+    waits: bool,
+}
+
+impl Target for Local {
+    async fn commit(&self) -> Result<(), Failure> {
+        if self.waits {
+            self.wal.commit(&self.record).await?;
+        } else {
+            self.wal.append(&self.record).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads and checks every record until the log closes, and returns their number.
+async fn follow(wal: Wal, mut reader: RecordReader) -> Result<(u64, ReadStats), Failure> {
+    let (mut records, mut trimmed) = (0, reader.position());
+    let mut trimming: Option<JoinHandle<_>> = None;
+    loop {
+        match reader.try_read()? {
+            TryRead::Ready(_) => records += 1,
+            TryRead::CaughtUp => {
+                if reader.wait().await.is_err() {
+                    return Ok((records, reader.stats()));
+                }
+            }
+            TryRead::NeedsFiles => {
+                reader = spawn_blocking(move || reader.fetch_blocking().map(|()| reader)).await??;
+            }
+        }
+        let is_due = reader.position().get() - trimmed.get() >= TRIM_BYTES;
+        if is_due && trimming.as_ref().is_none_or(JoinHandle::is_finished) {
+            trimmed = reader.position();
+            let wal = wal.clone();
+            // A trim that fails in earnest stops the log, and the close reports that.
+            trimming = Some(spawn_blocking(move || wal.trim_blocking(trimmed)));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The write-ahead log on the real file system.
+
+use std::fs;
+use std::path::Path;
+
+use commitwait::Lsn;
+use commitwait::wal::{self, EpochKind, Error, Options, RecordReader, TryRead, View, Wal};
+use tempfile::tempdir;
+
+fn read_all(mut reader: RecordReader) -> Vec<Vec<u8>> {
+    std::iter::from_fn(|| reader.read_blocking().unwrap().map(|record| record.data().to_vec()))
+        .collect()
+}
+
+/// Both I/O modes, or the buffered one where the file system has no other.
+fn io_modes() -> Vec<Options> {
+    match Options::new().segment_bytes(4096).direct_io(true).open(tempdir().unwrap()) {
+        Ok(_) => vec![Options::new(), Options::new().direct_io(true)],
+        Err(Error::DirectIoRefused { .. }) => vec![Options::new()],
+        Err(error) => panic!("{error}"),
+    }
+}
+
+#[test]
+fn records_of_every_size_survive_reopening_in_either_io_mode() {
+    let (dir, mut written) = (tempdir().unwrap(), Vec::new());
+    for options in io_modes().iter().cycle().take(4) {
+        let wal = options.clone().segment_bytes(1 << 20).open(dir.path().join("new/log")).unwrap();
+        assert!(read_all(wal.read_records(Lsn::ZERO).unwrap()) == written);
+        for len in [0, 1, 4079, 4080, 4081, 100_000, if written.is_empty() { 8 << 20 } else { 5 }] {
+            let mut record = vec![0; len];
+            fastrand::fill(&mut record);
+            wal.commit_blocking(&record).unwrap();
+            written.push(record);
+        }
+    }
+    assert!(
+        read_all(View::open(dir.path().join("new/log")).unwrap().read_records(0).unwrap())
+            == written
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tasks_share_syncs_and_a_task_follows_them() {
+    for options in io_modes() {
+        let dir = tempdir().unwrap();
+        let wal = options.segment_bytes(1 << 16).buffer_bytes(1 << 14).open(&dir).unwrap();
+        let mut reader = wal.read_records(Lsn::ZERO).unwrap();
+        let client = |id: u8| {
+            let wal = wal.clone();
+            tokio::spawn(async move {
+                for count in 0..40 {
+                    let range = wal.commit([[id, count]; 200].concat()).await.unwrap();
+                    assert!(wal.flushed().get() >= range.end);
+                }
+            })
+        };
+        let clients: Vec<_> = (0..100).map(client).collect();
+
+        let mut counts = [0; 100];
+        while counts != [40; 100] {
+            match reader.try_read().unwrap() {
+                TryRead::Ready(record) => {
+                    let id = record.data()[0];
+                    assert_eq!(record.data(), [[id, counts[usize::from(id)]]; 200].concat());
+                    counts[usize::from(id)] += 1;
+                }
+                TryRead::CaughtUp => _ = reader.wait().await.unwrap(),
+                TryRead::NeedsFiles => {
+                    let fetch = move || reader.fetch_blocking().map(|()| reader);
+                    reader = tokio::task::spawn_blocking(fetch).await.unwrap().unwrap();
+                }
+            }
+        }
+        futures::future::try_join_all(clients).await.unwrap();
+        assert!(wal.stats().flushes < 4000);
+        wal.close().await.unwrap();
+    }
+}
+
+#[test]
+fn a_directory_has_one_writer_until_its_last_handle_is_dropped() {
+    let dir = tempdir().unwrap();
+    let options = Options::new().segment_bytes(4096);
+    let wal = options.open(&dir).unwrap();
+    let (clone, id) = (wal.clone(), wal.id());
+    drop(wal);
+    assert!(matches!(options.open(&dir), Err(Error::Locked { .. })));
+
+    clone.append_blocking("flushed by the drop").unwrap();
+    drop(clone);
+    let wal = options.open(&dir).unwrap();
+    assert_eq!((wal.id(), read_all(wal.read_records(0).unwrap()).len()), (id, 1));
+}
+
+#[test]
+fn a_path_without_a_log_is_an_error_and_is_left_alone() {
+    let dir = tempdir().unwrap();
+    let (absent, file) = (dir.path().join("absent"), dir.path().join("file"));
+    assert!(matches!(View::open(&absent), Err(Error::NotFound { .. })));
+    assert!(matches!(wal::inspect(&absent), Err(Error::NotFound { .. })));
+    assert!(matches!(Options::new().promote(true).open(&absent), Err(Error::NotFound { .. })));
+    assert!(!absent.exists());
+
+    fs::write(&file, "mine").unwrap();
+    assert!(matches!(Wal::open(&file), Err(Error::Io { .. })));
+    assert_eq!(fs::read(&file).unwrap(), b"mine");
+}
+
+#[test]
+fn handles_and_futures_can_cross_threads() {
+    fn shareable(_: impl Send + Sync) {}
+
+    let dir = tempdir().unwrap();
+    let wal = Options::new().segment_bytes(4096).open(&dir).unwrap();
+    let (records, bytes) = (wal.read_records(0).unwrap(), wal.read_bytes(0).unwrap());
+    shareable((
+        wal.commit(vec![1]),
+        wal.commit_unit(&["a"]),
+        wal.close(),
+        records.wait(),
+        bytes.wait(),
+    ));
+    shareable((View::open(&dir), records, bytes, wal.commit_blocking("")));
+}
+
+/// `tests/data/wal-v1` is never rewritten: every release must open it.
+#[test]
+fn a_log_of_format_1_opens() {
+    let dir = tempdir().unwrap();
+    for file in
+        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/wal-v1")).unwrap()
+    {
+        let file = file.unwrap();
+        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
+    }
+    let report = wal::inspect(&dir).unwrap();
+    assert_eq!(report.id.to_string(), "47e6be038d7fb2953723622a1b40cd67");
+    assert_eq!((report.format_version, report.segment_bytes, report.damage), (1, 4096, vec![]));
+    assert_eq!(
+        report.epochs.iter().map(|epoch| epoch.kind).collect::<Vec<_>>(),
+        [EpochKind::Restart; 2]
+    );
+
+    let wal = Wal::open(&dir).unwrap();
+    let long: Vec<u8> = (0..=255).cycle().take(5000).collect();
+    let expected: [&[u8]; 7] = [b"first", b"", &long, b"one", b"two", b"three", b"after a restart"];
+    assert_eq!(read_all(wal.read_records(Lsn::ZERO).unwrap()), expected);
+    assert_eq!(wal.commit_blocking("more").unwrap().start, report.end);
+}

@@ -1,0 +1,246 @@
+//! `primary`, `cat`, `inspect` and `load --standbys 0`, run as a user runs them.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+use std::thread;
+
+use commitwait::Lsn;
+use commitwait::wal::View;
+use serde_json::Value;
+use tempfile::tempdir;
+
+/// Starts the command, with `dir` in the place of the word `DIR`.
+fn spawn(line: &str, dir: impl AsRef<Path>) -> Child {
+    let args = line.split(' ').map(|arg| if arg == "DIR" { dir.as_ref() } else { Path::new(arg) });
+    let mut command = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+    command
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap()
+}
+
+fn run(line: &str, dir: impl AsRef<Path>, input: &[u8]) -> Output {
+    finish(spawn(line, dir), input)
+}
+
+fn finish(mut child: Child, input: &[u8]) -> Output {
+    let mut stdin = child.stdin.take().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input));
+        child.wait_with_output().unwrap()
+    })
+}
+
+#[track_caller]
+fn succeed(line: &str, dir: impl AsRef<Path>, input: &[u8]) -> Vec<u8> {
+    let output = run(line, dir, input);
+    assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""));
+    output.stdout
+}
+
+#[track_caller]
+fn fail(line: &str, dir: impl AsRef<Path>, input: &[u8], code: i32, reason: &str) -> Vec<u8> {
+    let output = run(line, dir, input);
+    assert_eq!(output.status.code(), Some(code));
+    assert!(text(&output.stderr).contains(reason), "{}", text(&output.stderr));
+    output.stdout
+}
+
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
+}
+
+fn json(bytes: &[u8]) -> Value {
+    serde_json::from_slice(bytes).unwrap()
+}
+
+/// Sends a line to a running primary, and returns its answer.
+fn commit(primary: &mut Child, line: &str) -> String {
+    writeln!(primary.stdin.as_ref().unwrap(), "{line}").unwrap();
+    next_line(primary)
+}
+
+/// For output that comes a line at a time.
+fn next_line(child: &mut Child) -> String {
+    BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()
+}
+
+const PRIMARY: &str = "primary --dir DIR --segment-bytes 4kB";
+
+#[test]
+fn lines_are_bytes_at_every_durability() {
+    for level in ["off", "local", "on", "apply"] {
+        let dir = tempdir().unwrap();
+        let ends =
+            succeed(&format!("{PRIMARY} --durability {level}"), &dir, b"a\n\n\xff\0\r\nlast");
+        assert_eq!(text(&ends), "0/40000018\n0/40000028\n0/40000040\n0/40000058\n");
+        assert_eq!(succeed("cat DIR", &dir, b""), b"a\n\n\xff\0\r\nlast\n");
+    }
+}
+
+#[test]
+fn cat_resumes_from_a_printed_end() {
+    let dir = tempdir().unwrap();
+    succeed(PRIMARY, &dir, b"a\nb\n");
+    assert_eq!(succeed("cat DIR --from 0/40000018 --show-lsn", &dir, b""), b"0/40000030\tb\n");
+    assert_eq!(succeed("cat DIR --from 0/40000030", &dir, b""), b"");
+    assert_eq!(succeed("cat DIR --from 0/0", &dir, b""), b"a\nb\n");
+    fail("cat DIR --from 1/0", &dir, b"", 1, "beyond the log's end, 0/40000030");
+}
+
+#[test]
+fn a_running_primary_can_be_followed_and_inspected_but_not_joined() {
+    let dir = tempdir().unwrap();
+    let mut primary = spawn(PRIMARY, &dir);
+    commit(&mut primary, "one");
+    let mut cat = spawn("cat DIR --follow", &dir);
+    assert_eq!(next_line(&mut cat), "one");
+    let end = commit(&mut primary, "two");
+    assert_eq!(next_line(&mut cat), "two");
+
+    let report = json(&succeed("inspect DIR --json", &dir, b""));
+    assert_eq!(
+        (&report["durable_end"], &report["records"], &report["epoch"]),
+        (&end.into(), &2.into(), &1.into())
+    );
+    fail(PRIMARY, &dir, b"", 1, "open in another writer");
+
+    assert!(finish(primary, b"").status.success());
+    cat.kill().unwrap();
+    cat.wait().unwrap();
+}
+
+#[cfg(unix)]
+#[test]
+fn a_closed_pipe_ends_cat_quietly() {
+    let dir = tempdir().unwrap();
+    succeed("primary --dir DIR", &dir, &b"a line\n".repeat(50_000));
+    for line in ["cat DIR", "cat DIR --follow", "cat DIR --follow --from 1/0"] {
+        let mut cat = spawn(line, &dir);
+        drop(cat.stdout.take());
+        let output = cat.wait_with_output().unwrap();
+        assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""));
+    }
+}
+
+#[test]
+fn a_line_over_the_limit_stops_the_input_after_the_earlier_lines_commit() {
+    let dir = tempdir().unwrap();
+    let line = format!("{PRIMARY} --max-record-bytes 4");
+    assert_eq!(
+        fail(&line, &dir, b"four\nfive!\nx\n", 1, "line 2 is over the limit of 4"),
+        b"0/40000018\n"
+    );
+    assert_eq!(succeed("cat DIR", &dir, b""), b"four\n");
+}
+
+#[test]
+fn damage_is_named_by_every_command_and_changes_nothing() {
+    let dir = tempdir().unwrap();
+    succeed(PRIMARY, &dir, b"good\nbad\nunreachable\n");
+    let segment = dir.path().join("0000000040000000.wal");
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[41] ^= 1;
+    fs::write(&segment, &bytes).unwrap();
+
+    let place = "0000000040000000.wal is damaged at offset 24";
+    assert_eq!(fail("cat DIR", &dir, b"", 1, place), b"good\n");
+    assert_eq!(fail(PRIMARY, &dir, b"more\n", 1, place), b"");
+    assert!(text(&fail("inspect DIR", &dir, b"", 1, place)).contains("2 good records, DAMAGED"));
+    assert_eq!(json(&fail("inspect DIR --json", &dir, b"", 1, place))["damage"][0]["offset"], 24);
+    assert!(fs::read(&segment).unwrap() == bytes);
+}
+
+#[test]
+fn retain_keeps_the_newest_records() {
+    let dir = tempdir().unwrap();
+    let input: String = (0..5000).map(|number| format!("{number}\n")).collect();
+    succeed(&format!("{PRIMARY} --retain 10kB"), &dir, input.as_bytes());
+    let kept = succeed("cat DIR", &dir, b"");
+    assert!(input.ends_with(text(&kept)));
+    assert!((10 << 10..15 << 10).contains(&(text(&kept).lines().count() * 24)));
+    fail("cat DIR --from 0/40000018", &dir, b"", 1, "has been trimmed");
+}
+
+#[test]
+fn mistakes_get_a_reason_and_the_right_exit_code() {
+    let dir = tempdir().unwrap();
+    for line in ["cat DIR", "inspect DIR", "primary --dir DIR --promote"] {
+        fail(line, &dir, b"", 1, "there is no log in");
+    }
+    fail("primary --dir DIR --segment-bytes 5000", &dir, b"", 2, "power of two");
+    fail("primary --dir DIR --retain lots", &dir, b"", 2, "such as 64MB");
+    fail("cat DIR --from nowhere", &dir, b"", 2, "nowhere");
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+}
+
+#[test]
+fn a_disk_that_fails_leaves_the_outcome_unknown_and_a_restart_recovers() {
+    let dir = tempdir().unwrap();
+    let mut primary = spawn(PRIMARY, &dir);
+    commit(&mut primary, "kept");
+    // With a directory in its place, the second segment cannot be created.
+    let obstacle = dir.path().join("0000000040001000.wal");
+    fs::create_dir(&obstacle).unwrap();
+    let output = finish(primary, &[b'x'; 5000]);
+    assert_eq!((output.status.code(), text(&output.stdout)), (Some(3), ""));
+    assert!(text(&output.stderr).contains("outcome unknown"));
+
+    fs::remove_dir(obstacle).unwrap();
+    assert!(run(PRIMARY, &dir, b"next").status.success());
+    assert_eq!(succeed("cat DIR", &dir, b""), b"kept\nnext\n");
+}
+
+#[test]
+fn load_runs_a_real_log_and_removes_it() {
+    let dir = tempdir().unwrap();
+    let line = "load --standbys 0 --clients 20 --duration 200ms --dir DIR --json";
+    let report = json(&succeed(line, &dir, b""));
+    assert!(report["commits"].as_u64().unwrap() >= 20 && report["flushes"].as_u64().unwrap() > 0);
+    assert!((0.0..=1.0).contains(&report["buffer_hit_rate"].as_f64().unwrap()));
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+}
+
+#[test]
+fn two_hundred_kills_lose_no_acknowledged_record_and_invent_none() {
+    let dir = tempdir().unwrap();
+    let line = |round: usize, number: usize| {
+        format!("{round} {number} {}", "x".repeat(number * 97 % 3000))
+    };
+    let mut checked = Lsn::ZERO;
+    for round in 0..200 {
+        let mut primary =
+            spawn("primary --dir DIR --segment-bytes 64kB --max-record-bytes 4kB", &dir);
+        let (mut stdin, mut stdout) =
+            (primary.stdin.take().unwrap(), primary.stdout.take().unwrap());
+        // Some die as they start, and the others at some point in the stream of commits.
+        let mut printed = vec![0; if round % 10 == 9 { 0 } else { fastrand::usize(1..1500) }];
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                (0..).try_for_each(|number| writeln!(stdin, "{}", line(round, number)))
+            });
+            stdout.read_exact(&mut printed).unwrap();
+            primary.kill().unwrap();
+            primary.wait().unwrap();
+        });
+        stdout.read_to_end(&mut printed).unwrap();
+
+        // Since the last check, the log has gained this round's first lines and nothing else.
+        let mut reader = View::open(&dir).unwrap().read_records(checked).unwrap();
+        let mut ends = String::new();
+        for number in 0.. {
+            let Some(record) = reader.read_blocking().unwrap() else { break };
+            assert_eq!(text(record.data()), line(round, number));
+            ends += &format!("{}\n", record.end());
+        }
+        assert!(ends.starts_with(text(&printed)), "round {round} lost an acknowledged record");
+        checked = reader.position();
+    }
+    assert!(run(PRIMARY, &dir, b"").status.success());
+    assert_eq!(json(&succeed("inspect DIR --json", &dir, b""))["durable_end"], checked.to_string());
+}
