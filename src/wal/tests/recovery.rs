@@ -1,5 +1,8 @@
 //! What opening makes of the files that it finds.
 
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::*;
 use crate::wal::history::EPOCHS_MAX;
 use crate::wal::inspect::inspect_in;
@@ -49,6 +52,31 @@ fn records_beyond_a_trimmed_tail_never_come_back() {
         commit_many(&wal, 1);
         disk.cut_power();
         assert_eq!(inspect_in(&disk.dir()).unwrap().records, count);
+    }
+}
+
+#[test]
+fn a_torn_tail_stays_cleared_although_the_sync_of_its_clearing_failed() {
+    for seed in 0..20 {
+        let disk = Memory::new(seed);
+        let wal = open(&disk);
+        let entries = commit_many(&wal, 10);
+        disk.kill();
+        flip(&disk, entries[2].0.start);
+
+        // The second sync of a segment is the one after the zeros.
+        let (faulty, syncs) = (disk.clone(), AtomicU32::new(0));
+        disk.before_each(move |op, name| {
+            if op == Op::Sync && name.ends_with(".wal") && syncs.fetch_add(1, Relaxed) == 1 {
+                faulty.inject(0, Fault::Error);
+            }
+        });
+        assert!(tiny().open_in(&disk.dir()).is_err());
+        disk.clear_hook();
+        let _running = open(&disk);
+        disk.cut_power();
+        let report = inspect_in(&disk.dir()).unwrap();
+        assert_eq!((report.records, report.torn_tail), (2, None));
     }
 }
 
@@ -182,9 +210,9 @@ fn inspect_takes_a_writer_that_overtakes_it_for_no_damage() {
     let (disk, wal) = fresh();
     commit_many(&wal, 2);
     // The second listing is the search beyond what looked like the end.
-    let (writer, listings) = (wal.clone(), std::sync::atomic::AtomicU32::new(0));
+    let (writer, listings) = (wal.clone(), AtomicU32::new(0));
     disk.before_each(move |op, _| {
-        if op == Op::List && listings.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 1 {
+        if op == Op::List && listings.fetch_add(1, Relaxed) == 1 {
             commit_many(&writer, 40);
         }
     });
