@@ -33,6 +33,8 @@
 
 mod lsn;
 mod quorum;
+#[cfg(feature = "replication")]
+pub mod replication;
 mod sync;
 #[cfg(feature = "wal")]
 pub mod wal;

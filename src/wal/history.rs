@@ -84,6 +84,11 @@ impl fmt::Display for EpochKind {
 /// How many epochs a log remembers. The oldest are forgotten first.
 pub(crate) const EPOCHS_MAX: usize = 1024;
 
+/// The latest epoch that a log which ends at `end` has reached. A standby may know of later ones.
+pub(crate) fn reached(epochs: &[Epoch], end: Lsn) -> Option<&Epoch> {
+    epochs.iter().rfind(|epoch| epoch.start <= end)
+}
+
 /// Whether `epochs` can be a history: counters rise, and starts never fall.
 pub(crate) fn is_ordered(epochs: &[Epoch]) -> bool {
     epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start)

@@ -53,6 +53,14 @@ pub struct Report {
     pub damage: Vec<Damage>,
 }
 
+impl Report {
+    /// The latest epoch that the log has reached. A standby that is behind may know of later ones,
+    /// which must not count when choosing one to promote.
+    pub fn epoch(&self) -> Option<&Epoch> {
+        super::history::reached(&self.epochs, self.end)
+    }
+}
+
 /// One file of a log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

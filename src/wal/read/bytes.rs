@@ -140,10 +140,15 @@ impl ByteReader {
         self.read(buf, Reach::Files).map(TryRead::ready)
     }
 
+    /// How many bytes there are to read now.
+    pub(crate) fn available(&self) -> u64 {
+        self.limit().get().get().saturating_sub(self.position)
+    }
+
     pub(super) fn read(&mut self, buf: &mut [u8], reach: Reach) -> Result<TryRead<Chunk>> {
         let start = self.position;
         self.require_untrimmed(start)?;
-        let available = self.limit().get().get().saturating_sub(start);
+        let available = self.available();
         if available == 0 {
             return Ok(TryRead::CaughtUp);
         }

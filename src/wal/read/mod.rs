@@ -30,7 +30,7 @@ pub enum TryRead<T> {
 }
 
 impl<T> TryRead<T> {
-    fn ready(self) -> Option<T> {
+    pub(crate) fn ready(self) -> Option<T> {
         match self {
             Self::Ready(value) => Some(value),
             Self::CaughtUp | Self::NeedsFiles => None,

@@ -159,6 +159,16 @@ impl RecordReader {
         self.fetch(Reach::Files).map(drop)
     }
 
+    /// What [`try_read`](Self::try_read) would find, without taking the record.
+    #[cfg(feature = "replication")]
+    pub(crate) fn try_fetch(&mut self) -> Result<TryRead<()>> {
+        Ok(match self.fetch(Reach::Buffers)? {
+            TryRead::Ready(_) => TryRead::Ready(()),
+            TryRead::CaughtUp => TryRead::CaughtUp,
+            TryRead::NeedsFiles => TryRead::NeedsFiles,
+        })
+    }
+
     fn read(&mut self, reach: Reach) -> Result<TryRead<Record<'_>>> {
         let header = match self.fetch(reach)? {
             TryRead::Ready(header) => header,

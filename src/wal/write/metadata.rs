@@ -176,6 +176,7 @@ pub(crate) struct Pin {
 
 #[cfg_attr(not(feature = "replication"), allow(dead_code))]
 impl Pin {
+    #[cfg(all(test, not(commitwait_loom)))]
     pub(crate) fn lsn(&self) -> Lsn {
         Lsn::new(self.lsn)
     }

@@ -246,10 +246,16 @@ impl Writer {
         self.appended.close(cause);
     }
 
-    /// Refuses new appends, and asks the threads to finish. Returns the log's final end.
-    pub(super) fn stop(&self) -> u64 {
+    /// Refuses new appends, and returns the log's final end.
+    pub(crate) fn refuse_appends(&self) -> u64 {
         let end = self.ring.seal();
         self.space.close(&Error::Closed);
+        end
+    }
+
+    /// Refuses new appends, and asks the threads to finish. Returns the log's final end.
+    pub(super) fn stop(&self) -> u64 {
+        let end = self.refuse_appends();
         self.running.close(&Error::Closed);
         end
     }

@@ -1,0 +1,222 @@
+//! The client's end of a connection: getting in, and sending commands.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+
+use super::error::{ErrorKind, Result};
+use super::link::{self, Link, Stream};
+use super::runtime::{offload, within};
+use super::status::Status;
+use super::table::Table;
+use super::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE, SASL_FINAL};
+use super::wire::command::{Start, quote};
+use super::wire::{self, frontend, malformed};
+use super::{Url, tls};
+use crate::Policy;
+
+/// How long getting in, or any one command, may take.
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
+const READ_BYTES: usize = 256 << 10;
+/// More than any server has streams or slots, and than their rows take.
+const ROWS_MAX: usize = 4096;
+const ANSWER_BYTES_MAX: usize = 16 << 20;
+
+/// A connection to a primary or a standby, to look at it or to change its policy.
+///
+/// ```no_run
+/// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+/// use commitwait::replication::Client;
+///
+/// let mut client = Client::connect(&"postgres://admin:secret@db1:6000".parse()?).await?;
+/// if client.status().await?.streams.len() >= 2 {
+///     client.set_policy(&"ANY 2 (*)".parse()?).await?;
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// Each step may take ten seconds. After one has timed out or been dropped, connect again.
+pub struct Client {
+    link: Link,
+    /// Whether the answer to an earlier command may still come.
+    is_owed: bool,
+}
+
+impl Client {
+    /// Connects and authenticates.
+    ///
+    /// # Errors
+    ///
+    /// The server cannot be reached, or refuses the password, or its certificate is not trusted.
+    pub async fn connect(url: &Url) -> Result<Client> {
+        Client::connect_as(url, "commitwait").await
+    }
+
+    /// The server's positions, policy, streams and slots.
+    ///
+    /// # Errors
+    ///
+    /// The connection failed.
+    pub async fn status(&mut self) -> Result<Status> {
+        let mut status: Status = self.query_one("SHOW status").await?;
+        status.streams = self.query("SHOW streams").await?;
+        status.slots = self.query("SHOW slots").await?;
+        Ok(status)
+    }
+
+    /// Changes a primary's policy. The primary has stored it when this returns.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Denied`] without the [admin password](super::Listen::admin_password). If the
+    /// connection fails, the policy may have been changed all the same.
+    pub async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
+        let policy = quote(&policy.to_string(), '\'');
+        self.query::<()>(&format!("SET synchronous_standby_names = {policy}")).await.map(drop)
+    }
+
+    pub(super) async fn connect_as(url: &Url, name: &str) -> Result<Client> {
+        within(PATIENCE, &format!("connecting to {url}"), async {
+            let mut client =
+                Client { link: Link::new(dial(url).await?, READ_BYTES), is_owed: false };
+            if url.tls {
+                client.secure(url).await?;
+            }
+            let user = url.user.as_deref().unwrap_or("standby");
+            let parameters = [("user", user), ("replication", "true"), ("application_name", name)];
+            frontend::put_startup(&mut client.link.output, &parameters);
+            client.authenticate(url.password.as_deref()).await?;
+            client.answer::<()>().await?;
+            Ok(client)
+        })
+        .await
+    }
+
+    async fn secure(&mut self, url: &Url) -> Result<()> {
+        let roots = url.roots.clone();
+        let connector = offload(move || tls::connector(roots.as_deref())).await?;
+        let host = ServerName::try_from(url.host.clone()).map_err(|error| {
+            ErrorKind::Invalid.error("TLS cannot check this host").caused_by(error)
+        })?;
+        frontend::put_tls_request(&mut self.link.output);
+        match self.link.next(|input| Ok(input.try_get_u8().ok())).await? {
+            b'S' => self.link.wrap(|plain| connector.connect(host, plain)).await,
+            b'N' => Err(ErrorKind::Denied.error("the server has no TLS; give it a certificate")),
+            _ => Err(ErrorKind::Unavailable.error("the server turned the connection away")),
+        }
+    }
+
+    async fn authenticate(&mut self, password: Option<&str>) -> Result<()> {
+        let denied = |message: &str| ErrorKind::Denied.error(message);
+        let password = match self.challenge().await?.0 {
+            AUTHENTICATED => return Ok(()),
+            SASL => {
+                password.ok_or_else(|| denied("the server wants a password, and none was given"))
+            }
+            _ => Err(denied("the server wants another login than SCRAM-SHA-256")),
+        }?;
+        let mut scram = ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported());
+        let failed =
+            |error| denied("the server did not prove that it knows the password").caused_by(error);
+
+        frontend::put_sasl_start(&mut self.link.output, SCRAM_SHA_256, scram.message());
+        scram.update(&self.expect(SASL_CONTINUE).await?).map_err(failed)?;
+        wire::put(&mut self.link.output, frontend::PASSWORD, |out| out.put_slice(scram.message()));
+        scram.finish(&self.expect(SASL_FINAL).await?).map_err(failed)?;
+        self.expect(AUTHENTICATED).await.map(drop)
+    }
+
+    async fn challenge(&mut self) -> Result<(u32, Bytes)> {
+        match self.message().await? {
+            Message::Authentication { step, data } => Ok((step, data)),
+            _ => Err(malformed("something else than a step of authentication")),
+        }
+    }
+
+    async fn expect(&mut self, expected: u32) -> Result<Bytes> {
+        let (step, data) = self.challenge().await?;
+        if step == expected { Ok(data) } else { Err(malformed("authentication out of order")) }
+    }
+
+    pub(super) async fn query_one<T: Table>(&mut self, command: &str) -> Result<T> {
+        self.query(command).await?.pop().ok_or_else(|| malformed("no row"))
+    }
+
+    async fn query<T: Table>(&mut self, command: &str) -> Result<Vec<T>> {
+        self.send(command)?;
+        within(PATIENCE, "a command", self.answer()).await
+    }
+
+    /// Turns the connection into a stream.
+    pub(super) async fn start(mut self, start: &Start) -> Result<Link> {
+        self.send(&start.to_string())?;
+        match within(PATIENCE, "starting the stream", self.message()).await? {
+            Message::StreamStarts => Ok(self.link),
+            _ => Err(malformed("something else than the start of a stream")),
+        }
+    }
+
+    fn send(&mut self, command: &str) -> Result<()> {
+        if std::mem::replace(&mut self.is_owed, true) {
+            return Err(ErrorKind::Invalid.error("an earlier command was cut short; connect again"));
+        }
+        frontend::put_query(&mut self.link.output, command);
+        Ok(())
+    }
+
+    /// Reads until the server is ready again.
+    async fn answer<T: Table>(&mut self) -> Result<Vec<T>> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        loop {
+            match self.message().await {
+                Ok(Message::Row(row)) if rows.len() < ROWS_MAX && bytes < ANSWER_BYTES_MAX => {
+                    bytes += row.iter().flatten().map(String::len).sum::<usize>();
+                    rows.push(
+                        T::from_row(&row).ok_or_else(|| malformed("a row that makes no sense"))?,
+                    );
+                }
+                Ok(Message::Complete) => {}
+                Ok(Message::Ready) => {
+                    self.is_owed = false;
+                    return Ok(rows);
+                }
+                Ok(_) => return Err(malformed("something else than an answer")),
+                Err(error) => {
+                    // A server that only refused the command is ready for the next.
+                    let refused = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Denied);
+                    self.is_owed = !(refused && matches!(self.message().await, Ok(Message::Ready)));
+                    return Err(error);
+                }
+            }
+        }
+    }
+
+    async fn message(&mut self) -> Result<Message> {
+        loop {
+            match self.link.next(Message::take).await? {
+                Message::Other => {}
+                message => return Ok(message),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
+async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
+    let unreachable =
+        |error| ErrorKind::Network.error(format_args!("cannot reach {url}")).caused_by(error);
+    #[cfg(test)]
+    if let Some(dial) = &url.dial {
+        return dial().map_err(unreachable);
+    }
+    TcpStream::connect((url.host.as_str(), url.port)).await.and_then(link::tcp).map_err(unreachable)
+}

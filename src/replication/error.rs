@@ -1,0 +1,139 @@
+//! What can go wrong in replication, here or at the other end of a connection.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::wal;
+
+pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to open, connect, stream or administer. Its text says what happened and what to do.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    code: Code,
+    message: Arc<str>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting, an argument or a request cannot be used.
+    Invalid,
+    /// The local log failed. The source is a [`wal::Error`].
+    Log,
+    /// A socket could not be opened, or broke.
+    Network,
+    /// The peer was silent for too long.
+    TimedOut,
+    /// The peer ended the connection.
+    ClosedByPeer,
+    /// The peer sent something that the protocol does not allow.
+    Protocol,
+    /// A password or a certificate was refused, or does not allow this.
+    Denied,
+    /// The two nodes hold different logs, or different histories of one log.
+    Diverged,
+    /// What a standby needs is no longer kept.
+    Trimmed,
+    /// Another standby has connected under this one's name.
+    Replaced,
+    /// The server cannot do this now, but may later.
+    Unavailable,
+}
+
+/// A SQLSTATE.
+pub(super) type Code = &'static str;
+
+pub(super) const DUPLICATE_OBJECT: Code = "42710";
+pub(super) const UNDEFINED_OBJECT: Code = "42704";
+pub(super) const SYNTAX_ERROR: Code = "42601";
+pub(super) const INSUFFICIENT_PRIVILEGE: Code = "42501";
+pub(super) const OBJECT_IN_USE: Code = "55006";
+pub(super) const TOO_MANY_CONNECTIONS: Code = "53300";
+
+/// How kinds travel. A kind is sent as its first code, unless the error has a closer one.
+const CODES: [(ErrorKind, Code); 13] = [
+    (ErrorKind::Invalid, "22023"),
+    (ErrorKind::Invalid, DUPLICATE_OBJECT),
+    (ErrorKind::Invalid, UNDEFINED_OBJECT),
+    (ErrorKind::Invalid, SYNTAX_ERROR),
+    (ErrorKind::Protocol, "08P01"),
+    (ErrorKind::Denied, "28P01"),
+    (ErrorKind::Denied, INSUFFICIENT_PRIVILEGE),
+    (ErrorKind::Diverged, "CW001"),
+    (ErrorKind::Replaced, "CW002"),
+    (ErrorKind::Trimmed, "58P01"),
+    (ErrorKind::Unavailable, "57P03"),
+    (ErrorKind::Unavailable, OBJECT_IN_USE),
+    (ErrorKind::Unavailable, TOO_MANY_CONNECTIONS),
+];
+
+impl ErrorKind {
+    pub(super) fn error(self, message: impl fmt::Display) -> Error {
+        let code = CODES.iter().find(|(kind, _)| *kind == self).map_or("XX000", |(_, code)| code);
+        Error { kind: self, code, message: message.to_string().into(), source: None }
+    }
+}
+
+impl Error {
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(super) fn code(&self) -> Code {
+        self.code
+    }
+
+    /// An error with a SQLSTATE, ours or a peer's. To us, a peer's own troubles may pass.
+    pub(super) fn coded(code: &str, message: impl fmt::Display) -> Error {
+        match CODES.iter().find(|(_, known)| *known == code) {
+            Some(&(kind, code)) => Error { code, ..kind.error(message) },
+            None => ErrorKind::Unavailable.error(message),
+        }
+    }
+
+    pub(super) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Error {
+        let message = format!("{}: {source}", self.message).into();
+        Error { message, source: Some(Arc::new(source)), ..self }
+    }
+
+    /// Whether connecting again may help.
+    pub(super) fn may_pass(&self) -> bool {
+        use ErrorKind::{ClosedByPeer, Network, Protocol, TimedOut, Unavailable};
+        matches!(self.kind, Network | TimedOut | ClosedByPeer | Protocol | Unavailable)
+    }
+}
+
+impl From<wal::Error> for Error {
+    fn from(error: wal::Error) -> Error {
+        let kind = match error {
+            wal::Error::Trimmed { .. } => ErrorKind::Trimmed,
+            _ => ErrorKind::Log,
+        };
+        Error { source: Some(Arc::new(error.clone())), ..kind.error(error) }
+    }
+}
+
+pub(super) fn log_stopped(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    ErrorKind::Log.error("the log has stopped").caused_by(cause)
+}
+
+pub(super) fn broken(error: io::Error) -> Error {
+    ErrorKind::Network.error("the connection broke").caused_by(error)
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}

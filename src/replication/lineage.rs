@@ -1,0 +1,105 @@
+//! Whether a standby's log is part of a server's history. This is arithmetic, and changes nothing.
+
+use super::error::{ErrorKind, Result};
+use crate::Lsn;
+use crate::wal::format::NUMBER_MAX;
+use crate::wal::format::record::ALIGN;
+use crate::wal::history::{EPOCHS_MAX, is_ordered};
+use crate::wal::{Epoch, EpochKind, LogId, Role, Wal};
+
+/// Which log a node has, and who wrote it.
+#[derive(Clone, Debug)]
+pub(super) struct Lineage {
+    pub(super) role: Role,
+    pub(super) id: LogId,
+    pub(super) start: Lsn,
+    pub(super) sends_early: bool,
+    pub(super) epochs: Vec<Epoch>,
+}
+
+impl Lineage {
+    pub(super) fn of(wal: &Wal, sends_early: bool) -> Lineage {
+        let (role, epochs) = wal.writer().control(|control| (control.role, control.epochs.clone()));
+        Lineage { role, id: wal.id(), start: wal.start(), sends_early, epochs }
+    }
+
+    /// Whether a server could have this, so that it is fit to be stored.
+    pub(super) fn is_possible(&self) -> bool {
+        let is_position = |lsn: Lsn| (1..NUMBER_MAX).contains(&lsn.get()) && lsn.get() % ALIGN == 0;
+        (1..=EPOCHS_MAX).contains(&self.epochs.len())
+            && is_ordered(&self.epochs)
+            && self
+                .epochs
+                .iter()
+                .all(|epoch| epoch.counter < NUMBER_MAX && is_position(epoch.start))
+            && is_position(self.start)
+    }
+
+    /// The id of the latest epoch, which stands for the whole history.
+    pub(super) fn latest(&self) -> u64 {
+        self.epochs.last().map_or(0, |epoch| epoch.id)
+    }
+
+    /// How much of our log, which ends at `end`, we keep in order to follow `server`.
+    ///
+    /// That is less than all only if the rest was sent early, was never `confirmed`, and was lost
+    /// when the primary restarted.
+    pub(super) fn join(&self, end: Lsn, confirmed: Lsn, server: &Lineage) -> Result<Lsn> {
+        let refuse = |message: String| Err(ErrorKind::Diverged.error(message));
+        if self.id != server.id {
+            return refuse(format!(
+                "this standby has log {}, and the server has log {}; check the address, or give \
+                 the standby an empty directory",
+                self.id, server.id
+            ));
+        }
+        let Some((ours, theirs)) = self.since_common_epoch(server) else {
+            return refuse(format!(
+                "this standby, which ends at {end}, shares no epoch with the server; give it an \
+                 empty directory"
+            ));
+        };
+
+        let promotes = |epochs: &[Epoch]| epochs.iter().any(|e| e.kind == EpochKind::Promotion);
+        if !ours.is_empty() && !promotes(theirs) {
+            return match server.role {
+                Role::Standby => Err(ErrorKind::Unavailable
+                    .error("the server is a standby that has not heard of our latest epoch yet")),
+                Role::Primary => refuse(format!(
+                    "the server has an older history: it lacks epoch {}, which began at {}, and \
+                     this standby ends at {end}; point the standby at the current primary",
+                    ours[0].counter, ours[0].start
+                )),
+            };
+        }
+
+        let fork = ours.first().into_iter().chain(theirs.first()).map(|epoch| epoch.start).min();
+        match (fork, ours, theirs) {
+            (None, ..) => Ok(end),
+            (Some(fork), ..) if end <= fork => Ok(end),
+            (Some(fork), [], [next, ..])
+                if next.kind == EpochKind::Restart && confirmed <= fork =>
+            {
+                Ok(fork)
+            }
+            (Some(fork), ..) => refuse(format!(
+                "this standby ends at {end}, but the server's history left ours at {fork}; nothing \
+                 was changed. To move the difference aside and rejoin, run: commitwait rewind DIR \
+                 --to {fork}"
+            )),
+        }
+    }
+
+    /// The epochs that each has after the last one that both have.
+    fn since_common_epoch<'a>(&'a self, server: &'a Lineage) -> Option<(&'a [Epoch], &'a [Epoch])> {
+        // A standby that was created a moment before a crash has no bytes and no history yet.
+        if self.epochs.is_empty() {
+            return Some((&[], &[]));
+        }
+        self.epochs.iter().enumerate().rev().find_map(|(ours, epoch)| {
+            let theirs = server.epochs.binary_search_by_key(&epoch.counter, |e| e.counter).ok()?;
+            (server.epochs[theirs] == *epoch)
+                .then(|| (&self.epochs[ours + 1..], &server.epochs[theirs + 1..]))
+        })
+    }
+}

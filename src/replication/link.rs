@@ -1,0 +1,131 @@
+//! A connection as two buffers, over TCP, TLS or any other stream of bytes.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::error::{ErrorKind, Result, broken};
+use super::wire::malformed;
+
+/// How long the last words on a connection may take.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
+
+pub(super) fn tcp(socket: TcpStream) -> io::Result<Box<dyn Stream>> {
+    socket.set_nodelay(true)?;
+    Ok(Box::new(socket))
+}
+
+pub(super) struct Link {
+    stream: Box<dyn Stream>,
+    pub(super) input: BytesMut,
+    pub(super) output: BytesMut,
+    /// The most that one read takes, which bounds the work between two writes.
+    read_bytes: usize,
+    needs_flush: bool,
+}
+
+impl Link {
+    pub(super) fn new(stream: Box<dyn Stream>, read_bytes: usize) -> Link {
+        let (input, output) = (BytesMut::new(), BytesMut::new());
+        Link { stream, input, output, read_bytes, needs_flush: false }
+    }
+
+    /// Puts TLS on the connection.
+    pub(super) async fn wrap<S, F>(
+        &mut self,
+        secure: impl FnOnce(Box<dyn Stream>) -> F,
+    ) -> Result<()>
+    where
+        S: Stream + 'static,
+        F: Future<Output = io::Result<S>>,
+    {
+        // These bytes came in the clear, and would pass for encrypted ones.
+        if !self.input.is_empty() {
+            return Err(malformed("data before the TLS handshake"));
+        }
+        let plain = std::mem::replace(&mut self.stream, Box::new(tokio::io::empty()));
+        self.stream = Box::new(secure(plain).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => ErrorKind::Denied.error("TLS failed").caused_by(error),
+            _ => broken(error),
+        })?);
+        Ok(())
+    }
+
+    /// Writes and reads at once, until there is new input or the last of the output has gone.
+    /// Dropping this loses nothing.
+    pub(super) async fn exchange(&mut self) -> Result<()> {
+        poll_fn(|cx| {
+            let had_output = !self.output.is_empty();
+            let written = self.poll_write(cx);
+            self.input.reserve(self.read_bytes / 4);
+            let mut room = bytes::BufMut::limit(&mut self.input, self.read_bytes);
+            // What has arrived comes before a failed write, which will fail again.
+            match (pin!(self.stream.read_buf(&mut room)).poll(cx), written) {
+                (Poll::Ready(Ok(1..)), _) => Poll::Ready(Ok(())),
+                (Poll::Ready(Ok(0)), _) => Poll::Ready(Err(
+                    ErrorKind::ClosedByPeer.error("the peer closed the connection")
+                )),
+                (Poll::Ready(Err(error)), _) | (_, Poll::Ready(Err(error))) => {
+                    Poll::Ready(Err(broken(error)))
+                }
+                (Poll::Pending, Poll::Ready(Ok(()))) if had_output => Poll::Ready(Ok(())),
+                (Poll::Pending, _) => Poll::Pending,
+            }
+        })
+        .await
+    }
+
+    /// Sends the output, and then reads until `take` finds something in the input.
+    pub(super) async fn next<T>(
+        &mut self,
+        take: impl Fn(&mut BytesMut) -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.flush().await?;
+        loop {
+            match take(&mut self.input)? {
+                Some(message) => return Ok(message),
+                None => self.exchange().await?,
+            }
+        }
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        poll_fn(|cx| self.poll_write(cx)).await.map_err(broken)
+    }
+
+    /// Sends the output if the peer will take it soon. It reads to the end too, because closing a
+    /// socket with unread input resets it, and the peer may then never see that output.
+    pub(super) async fn close(mut self) {
+        let linger = async {
+            self.flush().await?;
+            self.stream.shutdown().await.map_err(broken)?;
+            tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await.map_err(broken)
+        };
+        let _ = tokio::time::timeout(LINGER, linger).await;
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.output.advance(count),
+            }
+            self.needs_flush = true;
+        }
+        if self.needs_flush {
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.needs_flush = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,65 @@
+//! Quorum commit across processes, on PostgreSQL's streaming protocol.
+//!
+//! ```
+//! use commitwait::Lsn;
+//! use commitwait::replication::{Durability, Listen, Primary, Standby};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let (here, there) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! let primary = Primary::builder(&here)
+//!     .policy("ANY 1 (a, b)".parse()?)
+//!     .listen(Listen::on("127.0.0.1:0"))
+//!     .open()
+//!     .await?;
+//!
+//! // In another process:
+//! let url = primary.local_addr().unwrap().into();
+//! let (standby, mut applier) = Standby::builder(&there, url, "a").open_applying(Lsn::ZERO).await?;
+//! tokio::spawn(async move {
+//!     while let Ok(Some(record)) = applier.next().await {
+//!         println!("applying {:?}", record.data());
+//!         let end = record.end();
+//!         applier.mark_applied(end);
+//!     }
+//! });
+//!
+//! let commit = primary.commit("set x = 1", Durability::RemoteApply).await?;
+//! assert!(commit.is_replicated() && standby.applied().get() >= commit.lsn());
+//! # primary.shutdown().await?;
+//! # Ok(standby.shutdown().await?) }
+//! ```
+//!
+//! `pg_receivewal` can be a synchronous standby, `pg_recvlogical` prints the records, and `psql`
+//! can look at a node. Failover is by hand: [`promote`](PrimaryBuilder::promote) one standby, and
+//! [`rewind`] what is left of the old primary.
+
+mod client;
+mod durability;
+mod error;
+mod lineage;
+mod link;
+mod liveness;
+mod node;
+mod primary;
+mod rewind;
+mod runtime;
+mod server;
+mod settings;
+mod standby;
+mod status;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod url;
+mod wire;
+
+pub use client::Client;
+pub use durability::Durability;
+pub use error::{Error, ErrorKind};
+pub use primary::{Commit, Primary, PrimaryBuilder};
+pub use rewind::{Rewound, rewind};
+pub use server::Listen;
+pub use standby::{Applier, Standby, StandbyBuilder};
+pub use status::{SlotStatus, Status, StreamKind, StreamStatus};
+pub use url::Url;

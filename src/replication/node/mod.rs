@@ -1,0 +1,185 @@
+//! One opening of a log, with all that serving it needs. A primary and a standby each have one.
+
+mod peers;
+mod slot_file;
+mod slots;
+mod upkeep;
+
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
+
+use super::error::{ErrorKind, Result};
+use super::lineage::Lineage;
+use super::runtime::offload;
+use super::settings::Limits;
+use super::status::Status;
+use crate::sync::lock;
+use crate::wal::write::Pin;
+use crate::wal::{Role, Wal, history};
+use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, Watermark};
+
+pub(super) use peers::{Peer, Peers};
+pub(super) use slots::{Lease, Slots, check_name as check_slot_name};
+
+pub(super) const POLICY_FILE: &str = "policy";
+
+pub(super) struct Node {
+    pub(super) wal: Wal,
+    pub(super) limits: Limits,
+    pub(super) duty: Duty,
+    pub(super) slots: Slots,
+    pub(super) peers: Peers,
+    /// Follows the log's start.
+    pub(super) trimmed: Watermark,
+    trimmer: Publisher,
+    /// Becomes true when streams are to send what is left and end. Each holds a receiver.
+    pub(super) finishing: watch::Sender<bool>,
+    /// Held while trimming, storing, or choosing a position that a trim must then respect. The pin
+    /// keeps anyone from trimming through the `Wal` itself.
+    files: Mutex<Pin>,
+}
+
+pub(super) enum Duty {
+    Primary { quorum: Quorum, sends_early: bool },
+    Standby { applied: Watermark },
+}
+
+impl Node {
+    /// This blocks.
+    pub(super) fn new(wal: Wal, limits: Limits, duty: Duty) -> Result<Arc<Node>> {
+        let (trimmer, trimmed) = crate::watermark(wal.start());
+        Ok(Arc::new(Node {
+            slots: Slots::load(&wal)?,
+            files: Mutex::new(wal.writer().pin(wal.start())?),
+            peers: Peers::default(),
+            finishing: watch::Sender::new(false),
+            wal,
+            limits,
+            duty,
+            trimmed,
+            trimmer,
+        }))
+    }
+
+    pub(super) fn quorum(&self) -> Option<&Quorum> {
+        match &self.duty {
+            Duty::Primary { quorum, .. } => Some(quorum),
+            Duty::Standby { .. } => None,
+        }
+    }
+
+    pub(super) fn sends_early(&self) -> bool {
+        matches!(self.duty, Duty::Primary { sends_early: true, .. })
+    }
+
+    pub(super) fn lineage(&self) -> Lineage {
+        Lineage::of(&self.wal, self.sends_early())
+    }
+
+    /// The id of the latest epoch.
+    pub(super) fn epoch(&self) -> u64 {
+        self.wal.writer().control(|control| control.epochs.last().map_or(0, |epoch| epoch.id))
+    }
+
+    /// How far the log is on the primary's disk and on this one.
+    pub(super) fn durable(&self) -> &Watermark {
+        self.wal.writer().visible()
+    }
+
+    /// The highest position from which a new client holds all that is not yet released.
+    pub(super) fn voting_start(&self) -> Lsn {
+        let durable = self.durable().get();
+        let released = self.quorum().map_or(durable, |quorum| quorum.released(Mode::Flush));
+        released.min(durable).max(self.wal.start())
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        self.quorum().map_or_else(Policy::none, Quorum::policy)
+    }
+
+    /// Runs `work` on a thread that may block, with no trim or store under way.
+    pub(super) async fn with_files<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Node>, &mut Pin) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let node = Arc::clone(self);
+        offload(move || work(&node, &mut lock(&node.files))).await
+    }
+
+    pub(super) async fn set_policy(self: &Arc<Self>, policy: Policy) -> Result<()> {
+        self.with_files(move |node, _| {
+            let standby =
+                || ErrorKind::Invalid.error("this is a standby; set the policy on its primary");
+            let quorum = node.quorum().ok_or_else(standby)?;
+            // Stored first, so that a restart never brings back a policy that was seen to end.
+            node.wal.writer().store_side(POLICY_FILE, policy.to_string().as_bytes())?;
+            tracing::info!(policy = ?policy.to_string(), "the policy has changed");
+            quorum.set_policy(policy);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Trims towards `lsn`. Returns the new start, and whether something held the trim back.
+    pub(super) async fn trim(self: &Arc<Self>, lsn: Lsn) -> Result<(Lsn, bool)> {
+        self.with_files(move |node, pin| {
+            let wanted = lsn.min(node.durable().get());
+            let held = node.slots.lowest(&node.wal).min(node.peers.lowest());
+            let cut_off = wanted.checked_sub(node.limits.hold_bytes).unwrap_or_default();
+            let needed = match &node.duty {
+                Duty::Primary { quorum, .. } if quorum.policy().is_none() => Lsn::MAX,
+                Duty::Primary { quorum, .. } => quorum.released(Mode::Flush),
+                Duty::Standby { applied } => applied.get(),
+            };
+            let limit = wanted.min(held.max(cut_off)).min(needed);
+            // Or a crash would bring back slots that point into what is about to go.
+            node.slots.store(&node.wal)?;
+            pin.advance(limit);
+            let start = node.wal.trim_blocking(limit)?;
+            node.trimmer.advance(start);
+            Ok((start, limit < wanted))
+        })
+        .await
+    }
+
+    pub(super) fn status(&self) -> Status {
+        let votes = self.quorum().map(Quorum::status);
+        let flushed = self.wal.flushed().get();
+        let epoch = self.wal.writer().control(|c| history::reached(&c.epochs, flushed).copied());
+        Status {
+            role: if votes.is_some() { Role::Primary } else { Role::Standby },
+            log_id: self.wal.id(),
+            epoch: epoch.map_or(0, |epoch| epoch.counter),
+            start: self.wal.start(),
+            flushed,
+            streams: self.peers.status(flushed, votes.as_ref()),
+            slots: self.slots.status(&self.wal),
+            released: votes.as_ref().map_or_else(Ack::default, |votes| votes.released),
+            policy: votes.map_or_else(Policy::none, |votes| votes.policy),
+        }
+    }
+
+    /// Lets `first` and then the streams finish, within the time allowed, and closes the log.
+    pub(super) async fn shut_down(self: &Arc<Self>, first: impl Future<Output = ()>) -> Result<()> {
+        let end = self.wal.writer().refuse_appends();
+        // If this fails, closing says why.
+        let _ = self.wal.flushed().wait(end).await;
+        let finish = async {
+            first.await;
+            self.finishing.send_replace(true);
+            self.finishing.closed().await;
+        };
+        if tokio::time::timeout(self.limits.shutdown_timeout, finish).await.is_err() {
+            tracing::warn!("shutting down before every standby has caught up");
+        }
+        let was_running = !self.wal.flushed().is_closed();
+        let tidied = async {
+            self.trim_to_retention().await?;
+            self.with_files(|node, _| node.slots.store(&node.wal)).await
+        };
+        let tidied = if was_running { tidied.await } else { Ok(()) };
+        self.wal.close().await?;
+        tidied
+    }
+}

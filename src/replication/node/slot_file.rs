@@ -1,0 +1,66 @@
+//! How slots are stored: a line of text for each, as `docs/protocol.md` describes.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use crate::Lsn;
+use crate::replication::error::{ErrorKind, Result};
+use crate::replication::status::StreamKind;
+use crate::wal::Wal;
+
+const FILE: &str = "slots";
+
+#[derive(Clone, Debug)]
+pub(super) struct Slot {
+    pub(super) kind: StreamKind,
+    /// The flush position that its client last reported.
+    pub(super) restart: Lsn,
+    /// Where its client began to store the log, once there has been one.
+    pub(super) first: Option<Lsn>,
+    /// The latest promotion when it was last used, or `None` if its client checks histories.
+    pub(super) promotion: Option<u64>,
+}
+
+impl Slot {
+    pub(super) fn new(kind: StreamKind, restart: Lsn, promotion: Option<u64>) -> Slot {
+        Slot { kind, restart, first: None, promotion }
+    }
+}
+
+pub(super) fn store(wal: &Wal, slots: &BTreeMap<String, Slot>) -> Result<()> {
+    fn or_dash(value: Option<impl Display>) -> String {
+        value.map_or("-".to_owned(), |value| value.to_string())
+    }
+    let line = |(name, slot): (&String, &Slot)| {
+        let (first, promotion) = (or_dash(slot.first), or_dash(slot.promotion));
+        format!("{name} {} {} {first} {promotion}\n", slot.kind, slot.restart)
+    };
+    Ok(wal.writer().store_side(FILE, slots.iter().map(line).collect::<String>().as_bytes())?)
+}
+
+pub(super) fn load(wal: &Wal) -> Result<BTreeMap<String, Slot>> {
+    let dir = wal.writer().dir();
+    let body = dir.load_side(FILE)?.unwrap_or_default();
+    let slots = str::from_utf8(&body).ok().and_then(|text| text.lines().map(parse).collect());
+    slots.ok_or_else(|| {
+        let dir = dir.path();
+        ErrorKind::Log.error(format_args!("the slots in {} make no sense", dir.display()))
+    })
+}
+
+fn parse(line: &str) -> Option<(String, Slot)> {
+    fn optional<T: FromStr>(field: &str) -> Option<Option<T>> {
+        if field == "-" { Some(None) } else { field.parse().ok().map(Some) }
+    }
+    let [name, kind, restart, first, promotion] = *line.split(' ').collect::<Vec<_>>() else {
+        return None;
+    };
+    let slot = Slot {
+        kind: [StreamKind::Physical, StreamKind::Logical].into_iter().find(|k| k.name() == kind)?,
+        restart: restart.parse().ok()?,
+        first: optional(first)?,
+        promotion: optional(promotion)?,
+    };
+    Some((name.to_owned(), slot))
+}

@@ -1,0 +1,233 @@
+//! Replication slots: positions that outlive connections and restarts, and hold back trimming.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use super::slot_file::{self, Slot};
+use crate::Lsn;
+use crate::replication::error::{
+    DUPLICATE_OBJECT, Error, ErrorKind, OBJECT_IN_USE, Result, UNDEFINED_OBJECT,
+};
+use crate::replication::status::{SlotStatus, StreamKind};
+use crate::replication::wire::command::Start;
+use crate::sync::lock;
+use crate::wal::{EpochKind, Wal};
+
+const SLOTS_MAX: usize = 1024;
+const NAME_BYTES_MAX: usize = 63;
+
+/// The methods that take a `Wal` and change a slot must run with no trim under way.
+pub(crate) struct Slots(Arc<Shared>);
+
+struct Shared {
+    table: Mutex<Table>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Table {
+    slots: BTreeMap<String, Slot>,
+    /// For each slot in use, the number of its lease and the name of the connection.
+    users: BTreeMap<String, (u64, String)>,
+    leases: u64,
+    is_stale: bool,
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(ErrorKind::Invalid.error(format_args!(
+        "a slot's name is 1 to {NAME_BYTES_MAX} lower-case letters, digits and underscores"
+    )))
+}
+
+impl Slots {
+    pub(super) fn load(wal: &Wal) -> Result<Slots> {
+        let table = Mutex::new(Table { slots: slot_file::load(wal)?, ..Table::default() });
+        Ok(Slots(Arc::new(Shared { table, changed: Notify::new() })))
+    }
+
+    /// Stores the slots, if they have changed.
+    pub(crate) fn store(&self, wal: &Wal) -> Result<()> {
+        let mut table = lock(&self.0.table);
+        let changed = std::mem::take(&mut table.is_stale).then(|| table.slots.clone());
+        drop(table);
+        changed.map_or(Ok(()), |slots| slot_file::store(wal, &slots))
+    }
+
+    /// Waits until there is something to store.
+    pub(super) async fn changed(&self) {
+        self.0.changed.notified().await;
+    }
+
+    pub(crate) fn create(&self, wal: &Wal, name: &str, kind: StreamKind, from: Lsn) -> Result<()> {
+        lock(&self.0.table).create(name, Slot::new(kind, from, promotion(wal)))?;
+        self.store(wal)
+    }
+
+    pub(crate) fn remove(&self, wal: &Wal, name: &str) -> Result<()> {
+        let mut table = lock(&self.0.table);
+        table.require_unused(name)?;
+        table.slots.remove(name).ok_or_else(|| unknown(name))?;
+        table.is_stale = true;
+        drop(table);
+        self.store(wal)
+    }
+
+    /// Gives the slot `name` to the connection `user` for the stream `start`.
+    ///
+    /// One of our standbys makes its slot if need be, and takes it over from its own name: its last
+    /// connection may be dead without our knowing.
+    pub(crate) fn lease(&self, wal: &Wal, name: &str, user: &str, start: &Start) -> Result<Lease> {
+        let mut table = lock(&self.0.table);
+        let is_ours = start.claim.is_some();
+        if is_ours && !table.slots.contains_key(name) {
+            table.create(name, Slot::new(start.kind, start.lsn, None))?;
+        }
+        if !(is_ours && table.users.get(name).is_some_and(|(_, holder)| holder == user)) {
+            table.require_unused(name)?;
+        }
+        let slot = table.slots.get_mut(name).ok_or_else(|| unknown(name))?;
+        if slot.kind != start.kind {
+            return Err(ErrorKind::Invalid.error(format_args!("slot {name} is {}", slot.kind)));
+        }
+        if let Some(reason) = lost(slot, wal).filter(|_| !is_ours) {
+            let advice = "drop it, discard what its client has stored, and create it again";
+            return Err(
+                ErrorKind::Trimmed.error(format_args!("slot {name} is lost: {reason}; {advice}"))
+            );
+        }
+        let position = match start.kind {
+            StreamKind::Logical => start.lsn.max(slot.restart),
+            StreamKind::Physical => {
+                // The client has all from `first` on only if it resumes with no gap.
+                let earlier = slot.first.filter(|_| start.lsn <= slot.restart);
+                slot.first = Some(earlier.map_or(start.lsn, |first| first.min(start.lsn)));
+                slot.promotion = promotion(wal).filter(|_| !is_ours);
+                if earlier.is_none() || is_ours {
+                    slot.restart = start.lsn;
+                }
+                start.lsn
+            }
+        };
+        let first = slot.first.unwrap_or(position);
+        (table.leases, table.is_stale) = (table.leases + 1, true);
+        let number = table.leases;
+        table.users.insert(name.to_owned(), (number, user.to_owned()));
+        drop(table);
+        let lease =
+            Lease { shared: Arc::clone(&self.0), name: name.to_owned(), number, position, first };
+        self.store(wal).map(|()| lease)
+    }
+
+    pub(super) fn lowest(&self, wal: &Wal) -> Lsn {
+        let usable = self.status(wal).into_iter().filter(|slot| slot.lost.is_none());
+        usable.map(|slot| slot.restart).min().unwrap_or(Lsn::MAX)
+    }
+
+    pub(crate) fn status(&self, wal: &Wal) -> Vec<SlotStatus> {
+        let table = lock(&self.0.table);
+        let describe = |(name, slot): (&String, &Slot)| SlotStatus {
+            name: name.clone(),
+            kind: slot.kind,
+            restart: slot.restart,
+            active: table.users.contains_key(name),
+            lost: lost(slot, wal).map(str::to_owned),
+        };
+        table.slots.iter().map(describe).collect()
+    }
+}
+
+impl Table {
+    fn create(&mut self, name: &str, slot: Slot) -> Result<()> {
+        check_name(name)?;
+        if self.slots.contains_key(name) {
+            return Err(Error::coded(DUPLICATE_OBJECT, format_args!("slot {name} exists already")));
+        }
+        if self.slots.len() >= SLOTS_MAX {
+            let full = format!("there are {SLOTS_MAX} slots, which is the limit; drop one first");
+            return Err(ErrorKind::Invalid.error(full));
+        }
+        self.slots.insert(name.to_owned(), slot);
+        self.is_stale = true;
+        Ok(())
+    }
+
+    fn require_unused(&self, name: &str) -> Result<()> {
+        self.users.get(name).map_or(Ok(()), |(_, user)| {
+            Err(Error::coded(OBJECT_IN_USE, format_args!("slot {name} is in use by {user:?}")))
+        })
+    }
+}
+
+fn unknown(name: &str) -> Error {
+    let missing =
+        || Error::coded(UNDEFINED_OBJECT, format_args!("there is no slot {name}; create it"));
+    check_name(name).err().unwrap_or_else(missing)
+}
+
+/// The id of the latest promotion that the log remembers, or 0.
+fn promotion(wal: &Wal) -> Option<u64> {
+    Some(wal.writer().control(|control| {
+        control.epochs.iter().rfind(|e| e.kind == EpochKind::Promotion).map_or(0, |e| e.id)
+    }))
+}
+
+fn lost(slot: &Slot, wal: &Wal) -> Option<&'static str> {
+    let kept_from = match slot.kind {
+        StreamKind::Physical => Lsn::new(wal.start().get() & !(wal.segment_bytes() - 1)),
+        StreamKind::Logical => wal.start(),
+    };
+    // A log that has forgotten its last promotion has had no later one.
+    let promoted =
+        slot.promotion.zip(promotion(wal)).is_some_and(|(then, now)| now != 0 && now != then);
+    if promoted {
+        Some("there has been a promotion")
+    } else {
+        (slot.restart < kept_from).then_some("it fell too far behind, and the log was trimmed")
+    }
+}
+
+/// One connection's use of a slot.
+pub(crate) struct Lease {
+    shared: Arc<Shared>,
+    name: String,
+    number: u64,
+    /// Where the stream starts.
+    pub(crate) position: Lsn,
+    /// The position from which the slot's client has stored everything.
+    pub(crate) first: Lsn,
+}
+
+impl Lease {
+    /// Lets go of the log below `flushed`. Returns false if the slot has been taken over.
+    pub(crate) fn advance(&self, flushed: Lsn) -> bool {
+        let mut table = lock(&self.shared.table);
+        let holds = self.is_held(&table);
+        if let Some(slot) = table.slots.get_mut(&self.name).filter(|s| holds && s.restart < flushed)
+        {
+            slot.restart = flushed;
+            if !std::mem::replace(&mut table.is_stale, true) {
+                self.shared.changed.notify_one();
+            }
+        }
+        holds
+    }
+
+    fn is_held(&self, table: &Table) -> bool {
+        table.users.get(&self.name).is_some_and(|&(number, _)| number == self.number)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut table = lock(&self.shared.table);
+        if self.is_held(&table) {
+            table.users.remove(&self.name);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What each command does.
+
+use std::sync::Arc;
+
+use super::door::{Guest, SERVER_VERSION};
+use super::stream::Stream;
+use crate::replication::error::{
+    Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
+};
+use crate::replication::node::{Node, Peer};
+use crate::replication::status::StreamKind;
+use crate::replication::table::{Table, row};
+use crate::replication::wire::backend::Row;
+use crate::replication::wire::command::Command;
+
+pub(super) enum Answer {
+    Done(&'static str),
+    Rows(Vec<String>, Vec<Row>),
+    Stream(Box<Stream>),
+}
+
+impl Answer {
+    fn row(columns: &[&str], row: Row) -> Answer {
+        Answer::Rows(columns.iter().map(ToString::to_string).collect(), vec![row])
+    }
+
+    fn table<T: Table>(rows: &[T]) -> Answer {
+        let columns = T::COLUMNS.iter().map(ToString::to_string).collect();
+        Answer::Rows(columns, rows.iter().map(T::to_row).collect())
+    }
+}
+
+const NULL: Option<&str> = None;
+
+pub(super) async fn execute(
+    command: Command,
+    node: &Arc<Node>,
+    guest: &Guest,
+    peer: &Arc<Peer>,
+) -> Result<Answer> {
+    let peer = Arc::clone(peer);
+    match command {
+        // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
+        Command::IdentifySystem => Ok(Answer::row(
+            &["systemid", "timeline", "xlogpos", "dbname"],
+            row![node.wal.id().system_id(), 1, node.voting_start(), ?guest.database],
+        )),
+        Command::IdentifyLog => {
+            node.with_files(move |node, _| {
+                // A new standby will ask for the log from here.
+                peer.seen().needs = Some(node.wal.start());
+                Ok(Answer::table(&[node.lineage()]))
+            })
+            .await
+        }
+        Command::Show(name) => show(&name, node),
+        Command::ClearSearchPath => Ok(Answer::row(&["set_config"], row![""])),
+        Command::SetPolicy(_) if !guest.is_admin => Err(Error::coded(
+            INSUFFICIENT_PRIVILEGE,
+            "only the user admin may change the policy, with the admin password that the primary \
+             was started with",
+        )),
+        Command::SetPolicy(text) => {
+            let policy = text.parse().map_err(|error| ErrorKind::Invalid.error(error))?;
+            node.set_policy(policy).await.map(|()| Answer::Done("SET"))
+        }
+        Command::CreateSlot { name, kind } => {
+            node.with_files(move |node, _| {
+                let from = match kind {
+                    StreamKind::Physical => node.voting_start(),
+                    StreamKind::Logical => node.durable().get(),
+                };
+                node.slots.create(&node.wal, &name, kind, from)?;
+                let columns = ["slot_name", "consistent_point", "snapshot_name", "output_plugin"];
+                Ok(Answer::row(&columns, row![name, from, ?NULL, ?NULL]))
+            })
+            .await
+        }
+        Command::ReadSlot(name) => {
+            let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
+            // Only a client with no files asks, so what the slot's last client stored is no help.
+            let row = slot.map_or_else(
+                || vec![None; 3],
+                |slot| row![slot.kind, slot.restart.min(node.voting_start()), 1],
+            );
+            Ok(Answer::row(&["slot_type", "restart_lsn", "restart_tli"], row))
+        }
+        Command::DropSlot(name) => {
+            node.with_files(move |node, _| node.slots.remove(&node.wal, &name)).await?;
+            Ok(Answer::Done("DROP_REPLICATION_SLOT"))
+        }
+        Command::Start(start) => {
+            let stream =
+                node.with_files(move |node, _| Stream::prepare(node, peer, &start)).await?;
+            Ok(Answer::Stream(Box::new(stream)))
+        }
+    }
+}
+
+fn show(name: &str, node: &Node) -> Result<Answer> {
+    let value = match name {
+        "status" => return Ok(Answer::table(&[node.status()])),
+        "streams" => return Ok(Answer::table(&node.status().streams)),
+        "slots" => return Ok(Answer::table(&node.slots.status(&node.wal))),
+        "synchronous_standby_names" => node.policy().to_string(),
+        "server_version" => SERVER_VERSION.to_owned(),
+        "data_directory_mode" => "0700".to_owned(),
+        "wal_segment_size" => match node.wal.segment_bytes() {
+            bytes if bytes >= 1 << 20 => format!("{}MB", bytes >> 20),
+            bytes => format!("{}kB", bytes >> 10),
+        },
+        _ => {
+            let known = "SHOW knows status, streams, slots and synchronous_standby_names";
+            return Err(Error::coded(UNDEFINED_OBJECT, known));
+        }
+    };
+    Ok(Answer::row(&[name], row![value]))
+}

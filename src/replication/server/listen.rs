@@ -1,0 +1,97 @@
+//! Where a node listens, and who gets in.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Where a node listens, and who gets in.
+///
+/// ```
+/// use commitwait::replication::Listen;
+///
+/// let on_this_machine = Listen::on("127.0.0.1:6000");
+/// let on_the_network = Listen::on("10.0.0.1:6000")
+///     .password("for standbys")
+///     .admin_password("for operators")
+///     .tls("server.crt", "server.key");
+/// ```
+///
+/// A node on loopback with no password of either kind lets every local process do everything.
+#[derive(Clone)]
+#[must_use]
+pub struct Listen {
+    pub(super) address: String,
+    pub(super) password: Option<String>,
+    pub(super) admin_password: Option<String>,
+    pub(super) tls: Option<(PathBuf, PathBuf)>,
+    pub(super) allow_no_password: bool,
+    pub(super) max_connections: usize,
+    pub(super) handshake_timeout: Duration,
+    #[cfg(test)]
+    pub(in crate::replication) incoming: Option<crate::replication::tests::Incoming>,
+}
+
+impl Listen {
+    /// The user who logs in with the [admin password](Listen::admin_password).
+    pub const ADMIN_USER: &str = "admin";
+
+    /// Listens on `HOST:PORT`. Port 0 takes a free one.
+    pub fn on(address: impl ToString) -> Listen {
+        Listen {
+            address: address.to_string(),
+            password: None,
+            admin_password: None,
+            tls: None,
+            allow_no_password: false,
+            max_connections: 256,
+            handshake_timeout: Duration::from_secs(10),
+            #[cfg(test)]
+            incoming: None,
+        }
+    }
+
+    /// The password that allows streaming, voting, slots and status, under any user name. It is
+    /// checked with SCRAM-SHA-256, and never crosses the network.
+    pub fn password(mut self, password: impl Into<String>) -> Listen {
+        self.password = Some(password.into());
+        self
+    }
+
+    /// The password of the user `admin`, who may also change the policy. It must differ from the
+    /// other.
+    pub fn admin_password(mut self, password: impl Into<String>) -> Listen {
+        self.admin_password = Some(password.into());
+        self
+    }
+
+    /// Requires TLS, with the certificate chain and the private key in these PEM files.
+    pub fn tls(mut self, certificates: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Listen {
+        self.tls = Some((certificates.into(), key.into()));
+        self
+    }
+
+    /// Allows listening beyond loopback with no [password](Listen::password). Whoever can connect
+    /// can then read the log, and acknowledge commits under any standby's name.
+    pub fn allow_no_password(mut self, allow: bool) -> Listen {
+        self.allow_no_password = allow;
+        self
+    }
+
+    /// The most connections at once: from 1 to 1024, by default 256.
+    pub fn max_connections(mut self, connections: usize) -> Listen {
+        self.max_connections = connections;
+        self
+    }
+
+    /// How long a connection may take to get in, by default 10 s.
+    pub fn handshake_timeout(mut self, timeout: Duration) -> Listen {
+        self.handshake_timeout = timeout;
+        self
+    }
+}
+
+impl fmt::Debug for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listen").field("address", &self.address).finish_non_exhaustive()
+    }
+}

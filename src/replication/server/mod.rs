@@ -1,0 +1,123 @@
+//! Serves a node's log: one task for each connection, whose troubles end with it.
+
+mod commands;
+mod door;
+mod feed;
+mod listen;
+mod sender;
+mod session;
+mod stream;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+use super::error::{Error, ErrorKind, Result, TOO_MANY_CONNECTIONS};
+use super::link::{self, Link, Stream};
+use super::node::Node;
+use super::runtime::offload;
+use super::wire::backend;
+use crate::Quorum;
+use door::Door;
+
+pub use listen::Listen;
+
+/// Replies are small, so this bounds one drain to some four hundred of them.
+const READ_BYTES: usize = 16 << 10;
+/// The most connections that are being told that there is no room for them.
+const REFUSALS_MAX: usize = 16;
+/// The pause after a failed accept, which mostly means that descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The node to serve, once there is one.
+pub(super) type Current = watch::Receiver<Option<Arc<Node>>>;
+
+/// A bound socket, which is not yet accepting.
+pub(super) struct Server {
+    source: Source,
+    pub(super) address: SocketAddr,
+    door: Arc<Door>,
+    listen: Listen,
+}
+
+enum Source {
+    Tcp(TcpListener),
+    #[cfg(test)]
+    Simulated(super::tests::Incoming),
+}
+
+impl Server {
+    pub(super) async fn bind(listen: Listen) -> Result<Server> {
+        if !(1..=Quorum::MAX_STANDBYS).contains(&listen.max_connections) {
+            let range = format!("max_connections must be from 1 to {}", Quorum::MAX_STANDBYS);
+            return Err(ErrorKind::Invalid.error(range));
+        }
+        #[cfg(test)]
+        if let Some(incoming) = listen.incoming.clone() {
+            let (door, address) = (Arc::new(Door::new(&listen, true)?), ([127, 0, 0, 1], 0).into());
+            return Ok(Server { source: Source::Simulated(incoming), address, door, listen });
+        }
+
+        let failed = |kind: ErrorKind| {
+            let error = kind.error(format_args!("cannot listen on {} (HOST:PORT)", listen.address));
+            |cause: io::Error| error.caused_by(cause)
+        };
+        let addresses = tokio::net::lookup_host(&listen.address).await;
+        let addresses: Vec<_> = addresses.map_err(failed(ErrorKind::Invalid))?.collect();
+        let is_loopback = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
+        let settings = listen.clone();
+        let door = Arc::new(offload(move || Door::new(&settings, is_loopback)).await?);
+        let listener = TcpListener::bind(&*addresses).await.map_err(failed(ErrorKind::Network))?;
+        let address = listener.local_addr().map_err(failed(ErrorKind::Network))?;
+        Ok(Server { source: Source::Tcp(listener), address, door, listen })
+    }
+
+    /// Accepts connections until this is dropped, which ends them all.
+    pub(super) async fn run(self, current: Current) {
+        tracing::info!(address = %self.address, "listening");
+        let Listen { max_connections, handshake_timeout, .. } = self.listen;
+        let (mut sessions, mut refusals) = (JoinSet::new(), JoinSet::new());
+        loop {
+            let (mut link, from) = match self.accept().await {
+                Ok((stream, from)) => (Link::new(stream, READ_BYTES), from),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
+            };
+            while sessions.try_join_next().or_else(|| refusals.try_join_next()).is_some() {}
+            if sessions.len() < max_connections {
+                let door = Arc::clone(&self.door);
+                let session = session::run(link, door, handshake_timeout, current.clone());
+                sessions.spawn(session.instrument(tracing::info_span!("connection", %from)));
+            } else if refusals.len() < REFUSALS_MAX {
+                let full = format!("all {max_connections} connections are in use");
+                tracing::warn!(%from, "refused a connection: {full}");
+                backend::put_error(
+                    &mut link.output,
+                    &Error::coded(TOO_MANY_CONNECTIONS, full),
+                    true,
+                );
+                refusals.spawn(link.close());
+            }
+        }
+    }
+
+    async fn accept(&self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+        match &self.source {
+            Source::Tcp(listener) => {
+                let (socket, from) = listener.accept().await?;
+                Ok((link::tcp(socket)?, from))
+            }
+            #[cfg(test)]
+            Source::Simulated(incoming) => Ok((incoming.accept().await, self.address)),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! One connection, from its greeting to its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Current;
+use super::commands::{self, Answer};
+use super::door::Door;
+use super::sender::End;
+use super::stream;
+use crate::replication::error::{ErrorKind, Result};
+use crate::replication::link::Link;
+use crate::replication::runtime::within;
+use crate::replication::wire::command::Command;
+use crate::replication::wire::frontend::{MESSAGE_BYTES_MAX, QUERY, TERMINATE};
+use crate::replication::wire::{COPY_DATA, COPY_DONE, Frame, backend};
+
+pub(super) async fn run(mut link: Link, door: Arc<Door>, patience: Duration, current: Current) {
+    if let Err(error) = converse(&mut link, &door, patience, &current).await {
+        match error.kind() {
+            ErrorKind::ClosedByPeer => tracing::debug!(%error, "a connection has ended"),
+            _ => tracing::warn!(%error, "a connection has failed"),
+        }
+        backend::put_error(&mut link.output, &error, true);
+    }
+    link.close().await;
+}
+
+async fn converse(
+    link: &mut Link,
+    door: &Door,
+    patience: Duration,
+    current: &Current,
+) -> Result<()> {
+    let guest = within(Some(patience), "the handshake", door.admit(link)).await?;
+    let not_yet = || ErrorKind::Unavailable.error("this standby has not reached its primary yet");
+    let node = current.borrow().clone().ok_or_else(not_yet)?;
+    let peer = node.peers.add(guest.name.clone());
+    loop {
+        backend::put_ready(&mut link.output);
+        let query = within(node.limits.peer_timeout, "waiting for a command", next_query(link));
+        let Some(query) = query.await? else { return Ok(()) };
+        if node.wal.flushed().is_closed() {
+            return Err(ErrorKind::Unavailable.error("the log has been closed"));
+        }
+        let answer = match Command::parse(&query) {
+            Ok(command) => commands::execute(command, &node, &guest, &peer).await,
+            Err(error) => Err(error),
+        };
+        match answer {
+            Err(error) => backend::put_error(&mut link.output, &error, false),
+            Ok(Answer::Done(tag)) => backend::put_complete(&mut link.output, tag),
+            Ok(Answer::Rows(columns, rows)) => {
+                backend::put_table(&mut link.output, &columns, &rows);
+                backend::put_complete(&mut link.output, "SHOW");
+            }
+            Ok(Answer::Stream(stream)) => match stream::run(link, &node, *stream).await? {
+                End::Done => backend::put_stream_end(&mut link.output),
+                End::Goodbye => return Ok(()),
+                End::Finished => {
+                    backend::put_complete(&mut link.output, "COPY 0");
+                    return Ok(());
+                }
+            },
+        }
+    }
+}
+
+/// The next command, or `None` for a goodbye.
+async fn next_query(link: &mut Link) -> Result<Option<String>> {
+    loop {
+        let mut frame = link.next(|input| Frame::take(input, MESSAGE_BYTES_MAX)).await?;
+        match frame.tag {
+            QUERY => return frame.body.text().map(Some),
+            TERMINATE => return Ok(None),
+            // Stragglers from a stream that has ended.
+            COPY_DATA | COPY_DONE => {}
+            _ => return Err(frame.unexpected()),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The settings that primaries and standbys share.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::Listen;
+use crate::wal::{self, dir::Dir};
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub(super) dir: Dir,
+    pub(super) log: wal::Options,
+    pub(super) listen: Option<Listen>,
+    pub(super) limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) retain_bytes: Option<u64>,
+    pub(super) hold_bytes: u64,
+    pub(super) peer_timeout: Option<Duration>,
+    pub(super) shutdown_timeout: Duration,
+    /// Widens the window between a sender's finding nothing to send and its going to sleep.
+    #[cfg(test)]
+    pub(super) idle_pause: Option<Duration>,
+}
+
+impl Settings {
+    pub(super) fn new(dir: &Path) -> Settings {
+        let limits = Limits {
+            retain_bytes: None,
+            hold_bytes: 1 << 30,
+            peer_timeout: Some(Duration::from_secs(30)),
+            shutdown_timeout: Duration::from_secs(5),
+            #[cfg(test)]
+            idle_pause: None,
+        };
+        Settings { dir: Dir::on_disk(dir), log: wal::Options::new(), listen: None, limits }
+    }
+}
+
+/// The builder methods for a field `settings`.
+macro_rules! setters {
+    () => {
+        /// How the log is opened. A standby's limit on records must be at least its primary's.
+        pub fn log_options(mut self, options: crate::wal::Options) -> Self {
+            self.settings.log = options;
+            self
+        }
+
+        /// Serves the log to standbys and other clients.
+        pub fn listen(mut self, listen: super::Listen) -> Self {
+            self.settings.listen = Some(listen);
+            self
+        }
+
+        /// Trims the log as it grows, a file at a time, keeping at least its last `bytes`. By default nothing is
+        /// trimmed until `trim` is called.
+        pub fn retain_bytes(mut self, bytes: u64) -> Self {
+            self.settings.limits.retain_bytes = Some(bytes);
+            self
+        }
+
+        /// How much more than a trim would keep is kept for slots and for connected readers, by
+        /// default 1 GiB. One that falls further behind is cut off.
+        pub fn max_held_bytes(mut self, bytes: u64) -> Self {
+            self.settings.limits.hold_bytes = bytes;
+            self
+        }
+
+        /// How long a peer may be silent before its connection ends, by default 30 s. It is asked
+        /// for a sign of life after half of that. `None` or zero turns both off.
+        pub fn peer_timeout(mut self, timeout: Option<std::time::Duration>) -> Self {
+            self.settings.limits.peer_timeout = timeout.filter(|timeout| !timeout.is_zero());
+            self
+        }
+
+        /// How long `shutdown` waits for commits and streams to finish, by default 5 s.
+        pub fn shutdown_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.settings.limits.shutdown_timeout = timeout;
+            self
+        }
+    };
+}
+pub(super) use setters;

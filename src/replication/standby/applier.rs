@@ -1,0 +1,114 @@
+//! Hands a standby's records to the user's code.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::replication::error::{ErrorKind, Result};
+use crate::replication::node::Node;
+use crate::replication::runtime::offload;
+use crate::replication::server::Current;
+use crate::wal::{self, Record, RecordReader, TryRead};
+use crate::{Lsn, Publisher};
+
+/// The records of a [`Standby`](super::Standby), in order, for the user's code to apply.
+///
+/// A record comes only once it is on the disks of both the standby and its primary. Records come at
+/// least once: after a restart they start again from the position given to
+/// [`open_applying`](super::StandbyBuilder::open_applying), so store that with what you apply.
+pub struct Applier {
+    current: Current,
+    /// `None` while there is no log, or a read of its files was cancelled.
+    reading: Option<RecordReader>,
+    /// The end of the last record handed out.
+    position: Lsn,
+    applied: Publisher,
+}
+
+impl Applier {
+    pub(super) fn new(current: Current, from: Lsn, applied: Publisher) -> Applier {
+        Applier { current, reading: None, position: from, applied }
+    }
+
+    /// Waits for the next record. Returns `None` once the standby has stopped, which
+    /// [`stopped`](super::Standby::stopped) explains; drop the applier then, to end the waits on
+    /// [`applied`](super::Standby::applied).
+    ///
+    /// # Errors
+    ///
+    /// The position has been trimmed, or the record is damaged.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this loses no record.
+    pub async fn next(&mut self) -> Result<Option<Record<'_>>> {
+        // A backlog of ready records would otherwise never let the standby's own tasks run.
+        tokio::task::coop::consume_budget().await;
+        if !self.fetch().await? {
+            return Ok(None);
+        }
+        self.try_next()
+    }
+
+    /// The next record, if it is in memory already. Use it to apply records in batches.
+    ///
+    /// # Errors
+    ///
+    /// As for [`next`](Applier::next).
+    pub fn try_next(&mut self) -> Result<Option<Record<'_>>> {
+        let Some(reader) = &mut self.reading else { return Ok(None) };
+        let record = reader.try_read()?.ready();
+        self.position = record.map_or(self.position, |record| record.end());
+        Ok(record)
+    }
+
+    /// Says that the records up to `lsn` are applied, which completes `remote_apply` commits and
+    /// waits on [`applied`](super::Standby::applied). It never passes what has been handed out.
+    pub fn mark_applied(&self, lsn: impl Into<Lsn>) {
+        self.applied.advance(lsn.into().min(self.position));
+    }
+
+    /// Gets the next record into memory, unless the standby stops first.
+    async fn fetch(&mut self) -> Result<bool> {
+        loop {
+            let Some(reader) = &mut self.reading else {
+                let is_open = |node: &Arc<Node>| !node.durable().is_closed();
+                let found = self.current.wait_for(|node| node.as_ref().is_some_and(is_open)).await;
+                let Some(node) = found.ok().and_then(|node| node.clone()) else { return Ok(false) };
+                let reader = node.wal.read_records(self.position).map_err(explain)?;
+                // What lies before the first record is not waiting to be applied.
+                self.position = self.position.max(node.wal.start());
+                self.applied.advance(node.wal.start());
+                self.reading = Some(reader);
+                continue;
+            };
+            match reader.try_fetch()? {
+                TryRead::Ready(()) => return Ok(true),
+                TryRead::CaughtUp if reader.wait().await.is_ok() => {}
+                TryRead::CaughtUp => self.reading = None,
+                TryRead::NeedsFiles => {
+                    let mut reading = self.reading.take();
+                    let fetch = move || {
+                        reading.iter_mut().try_for_each(RecordReader::fetch_blocking)?;
+                        Ok(reading)
+                    };
+                    self.reading = offload(fetch).await?;
+                }
+            }
+        }
+    }
+}
+
+fn explain(error: wal::Error) -> crate::replication::Error {
+    match error {
+        wal::Error::Trimmed { .. } => {
+            ErrorKind::Trimmed.error("the records to apply are not in this log").caused_by(error)
+        }
+        error => error.into(),
+    }
+}
+
+impl fmt::Debug for Applier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Applier").field("position", &self.position).finish_non_exhaustive()
+    }
+}

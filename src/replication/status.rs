@@ -1,0 +1,124 @@
+//! A node as an operator sees it.
+
+use std::fmt::{self, Write};
+
+use crate::wal::{LogId, ReadStats, Role};
+use crate::{Ack, Lsn, Mode, Policy, SyncState};
+
+/// A snapshot of a primary or a standby, and of those who stream from it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Which of the two it is.
+    pub role: Role,
+    /// The identity of its log.
+    pub log_id: LogId,
+    /// The counter of the latest epoch that its log has reached.
+    pub epoch: u64,
+    /// Its first record that has not been trimmed.
+    pub start: Lsn,
+    /// Its durable end.
+    pub flushed: Lsn,
+    /// The policy in force. A standby's is empty.
+    pub policy: Policy,
+    /// How far commits are released, in each mode.
+    pub released: Ack,
+    /// The connections that are streaming, oldest first.
+    pub streams: Vec<StreamStatus>,
+    /// Its replication slots.
+    pub slots: Vec<SlotStatus>,
+}
+
+/// One connection in a [`Status`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StreamStatus {
+    /// The name that the peer gave, which may be any text.
+    pub name: String,
+    /// What it is sent.
+    pub kind: StreamKind,
+    /// The slot that it uses.
+    pub slot: Option<String>,
+    /// Whether it has yet to be sent all that was flushed when it connected.
+    pub catching_up: bool,
+    /// The end of what it has been sent.
+    pub sent: Lsn,
+    /// Its last reply.
+    pub ack: Ack,
+    /// How far it is behind the durable end: by its flush position, or else its write position.
+    pub lag_bytes: u64,
+    /// The part that it plays in commits.
+    pub state: SyncState,
+    /// Its priority, or 0 while it is [`SyncState::Async`].
+    pub priority: usize,
+    /// Why it does not vote, if it does not.
+    pub no_vote: Option<String>,
+    /// Where its bytes were read from.
+    pub reads: ReadStats,
+}
+
+/// One replication slot in a [`Status`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SlotStatus {
+    /// Its name.
+    pub name: String,
+    /// The kind of stream that it is for.
+    pub kind: StreamKind,
+    /// The position from which it keeps the log.
+    pub restart: Lsn,
+    /// Whether a connection is using it.
+    pub active: bool,
+    /// Why it can no longer be used, if so. It then keeps nothing.
+    pub lost: Option<String>,
+}
+
+/// What a stream carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamKind {
+    /// The log's bytes, as its files hold them.
+    Physical,
+    /// One message for each record.
+    Logical,
+}
+
+impl StreamKind {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            StreamKind::Physical => "physical",
+            StreamKind::Logical => "logical",
+        }
+    }
+}
+
+impl fmt::Display for StreamKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl Status {
+    /// Says, for people, which standbys a commit at `lsn` in `mode` is waiting for.
+    pub fn explain_wait(&self, lsn: impl Into<Lsn>, mode: Mode) -> String {
+        let lsn = lsn.into();
+        let mut text = format!("the policy is {}", self.policy);
+        let is_connected =
+            |name: &str| self.streams.iter().any(|s| s.name.eq_ignore_ascii_case(name));
+        for name in self.policy.names().filter(|&name| name != "*" && !is_connected(name)) {
+            let _ = write!(text, "; {name:?} is not connected");
+        }
+        let listed = self.streams.iter().filter(|stream| self.policy.priority(&stream.name) > 0);
+        for StreamStatus { name, no_vote, ack, .. } in listed.clone() {
+            let _ = match no_vote {
+                Some(reason) => write!(text, "; {name:?} does not vote: {reason}"),
+                None if ack.get(mode) >= lsn => Ok(()),
+                None => write!(text, "; {name:?} is behind, with {mode} at {}", ack.get(mode)),
+            };
+        }
+        let voters = listed.filter(|stream| stream.no_vote.is_none()).count();
+        if voters < self.policy.count() {
+            let _ = write!(text, "; {voters} of the {} needed are voting", self.policy.count());
+        }
+        text
+    }
+}

@@ -1,0 +1,210 @@
+//! The answers to our own commands, as rows of text. Later releases may add columns at the end.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use super::lineage::Lineage;
+use super::status::{SlotStatus, Status, StreamKind, StreamStatus};
+use super::wire::backend::Row;
+use crate::wal::{Epoch, EpochKind, LogId, ReadStats, Role};
+use crate::{Ack, SyncState};
+
+pub(super) trait Table: Sized {
+    const COLUMNS: &[&str];
+
+    fn to_row(&self) -> Row;
+    fn from_row(row: &Row) -> Option<Self>;
+}
+
+/// Makes a row of values that print. An `Option` follows a `?`.
+macro_rules! row {
+    (@ [$($done:expr),*]) => { vec![$($done),*] };
+    (@ [$($done:expr),*] ? $value:expr $(, $($rest:tt)*)?) => {
+        row!(@ [$($done,)* $value.as_ref().map(ToString::to_string)] $($($rest)*)?)
+    };
+    (@ [$($done:expr),*] $value:expr $(, $($rest:tt)*)?) => {
+        row!(@ [$($done,)* Some($value.to_string())] $($($rest)*)?)
+    };
+    ($($values:tt)*) => { row!(@ [] $($values)*) };
+}
+pub(super) use row;
+
+/// Reads a row from left to right.
+struct Columns<'a>(std::slice::Iter<'a, Option<String>>);
+
+impl Columns<'_> {
+    fn optional(&mut self) -> Option<Option<String>> {
+        self.0.next().cloned()
+    }
+
+    fn parse<T: FromStr>(&mut self) -> Option<T> {
+        self.optional()??.parse().ok()
+    }
+
+    fn one_of<T: Display, const N: usize>(&mut self, values: [T; N]) -> Option<T> {
+        named(&self.optional()??, values)
+    }
+
+    fn ack(&mut self) -> Option<Ack> {
+        Some(Ack { write: self.parse()?, flush: self.parse()?, apply: self.parse()? })
+    }
+
+    fn role(&mut self) -> Option<Role> {
+        self.one_of([Role::Primary, Role::Standby])
+    }
+
+    fn kind(&mut self) -> Option<StreamKind> {
+        self.one_of([StreamKind::Physical, StreamKind::Logical])
+    }
+
+    fn log_id(&mut self) -> Option<LogId> {
+        u128::from_str_radix(&self.optional()??, 16).ok().map(LogId)
+    }
+}
+
+fn named<T: Display, const N: usize>(name: &str, values: [T; N]) -> Option<T> {
+    values.into_iter().find(|value| value.to_string() == name)
+}
+
+/// The answer to a command that returns no rows.
+impl Table for () {
+    const COLUMNS: &[&str] = &[];
+
+    fn to_row(&self) -> Row {
+        Row::new()
+    }
+
+    fn from_row(_: &Row) -> Option<()> {
+        None
+    }
+}
+
+impl Table for Lineage {
+    const COLUMNS: &[&str] = &["role", "log_id", "start", "sends_early", "epochs"];
+
+    fn to_row(&self) -> Row {
+        let epoch = |e: &Epoch| format!("{}:{}:{}:{}", e.counter, e.id, e.start, e.kind);
+        let epochs: Vec<_> = self.epochs.iter().map(epoch).collect();
+        row![self.role, self.id, self.start, self.sends_early, epochs.join(",")]
+    }
+
+    fn from_row(row: &Row) -> Option<Lineage> {
+        let epoch = |text: &str| {
+            let mut parts = text.split(':');
+            Some(Epoch {
+                counter: parts.next()?.parse().ok()?,
+                id: parts.next()?.parse().ok()?,
+                start: parts.next()?.parse().ok()?,
+                kind: named(parts.next()?, [EpochKind::Restart, EpochKind::Promotion])?,
+            })
+        };
+        let mut row = Columns(row.iter());
+        let lineage = Lineage {
+            role: row.role()?,
+            id: row.log_id()?,
+            start: row.parse()?,
+            sends_early: row.parse()?,
+            epochs: row.optional()??.split(',').map(epoch).collect::<Option<_>>()?,
+        };
+        lineage.is_possible().then_some(lineage)
+    }
+}
+
+impl Table for Status {
+    const COLUMNS: &[&str] = &[
+        "role",
+        "log_id",
+        "epoch",
+        "start",
+        "flushed",
+        "policy",
+        "released_write",
+        "released_flush",
+        "released_apply",
+    ];
+
+    fn to_row(&self) -> Row {
+        let Status { role, log_id, epoch, start, flushed, policy, released, .. } = self;
+        let Ack { write, flush, apply } = released;
+        row![role, log_id, epoch, start, flushed, policy, write, flush, apply]
+    }
+
+    fn from_row(row: &Row) -> Option<Status> {
+        let mut row = Columns(row.iter());
+        Some(Status {
+            role: row.role()?,
+            log_id: row.log_id()?,
+            epoch: row.parse()?,
+            start: row.parse()?,
+            flushed: row.parse()?,
+            policy: row.parse()?,
+            released: row.ack()?,
+            streams: Vec::new(),
+            slots: Vec::new(),
+        })
+    }
+}
+
+impl Table for StreamStatus {
+    const COLUMNS: &[&str] = &[
+        "name",
+        "kind",
+        "slot",
+        "catching_up",
+        "sent",
+        "write",
+        "flush",
+        "apply",
+        "lag_bytes",
+        "sync_state",
+        "priority",
+        "no_vote",
+        "buffer_bytes",
+        "file_bytes",
+    ];
+
+    fn to_row(&self) -> Row {
+        let StreamStatus { name, kind, slot, catching_up, sent, ack, state, reads, .. } = self;
+        row![
+            name, kind, ?slot, catching_up, sent, ack.write, ack.flush, ack.apply, self.lag_bytes,
+            state, self.priority, ?self.no_vote, reads.buffer_bytes, reads.file_bytes
+        ]
+    }
+
+    fn from_row(row: &Row) -> Option<StreamStatus> {
+        use SyncState::{Async, Potential, Quorum, Sync};
+        let mut row = Columns(row.iter());
+        Some(StreamStatus {
+            name: row.parse()?,
+            kind: row.kind()?,
+            slot: row.optional()?,
+            catching_up: row.parse()?,
+            sent: row.parse()?,
+            ack: row.ack()?,
+            lag_bytes: row.parse()?,
+            state: row.one_of([Async, Potential, Sync, Quorum])?,
+            priority: row.parse()?,
+            no_vote: row.optional()?,
+            reads: ReadStats { buffer_bytes: row.parse()?, file_bytes: row.parse()? },
+        })
+    }
+}
+
+impl Table for SlotStatus {
+    const COLUMNS: &[&str] = &["name", "kind", "restart", "active", "lost"];
+
+    fn to_row(&self) -> Row {
+        row![self.name, self.kind, self.restart, self.active, ?self.lost]
+    }
+
+    fn from_row(row: &Row) -> Option<SlotStatus> {
+        let mut row = Columns(row.iter());
+        Some(SlotStatus {
+            name: row.parse()?,
+            kind: row.kind()?,
+            restart: row.parse()?,
+            active: row.parse()?,
+            lost: row.optional()?,
+        })
+    }
+}

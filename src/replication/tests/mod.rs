@@ -1,0 +1,161 @@
+//! The shipped primary and standby on a simulated network, disk and clock.
+//!
+//! Unless a test says otherwise, keepalives are off, so nothing can hide a lost wake-up. Time moves
+//! only when every task is asleep, so a wait that can never end fails at once.
+
+mod access;
+mod histories;
+mod net;
+mod parsing;
+mod replies;
+mod scripted;
+mod slots;
+mod stalls;
+mod streams;
+mod votes;
+
+use std::time::Duration;
+
+use super::{
+    Applier, Commit, Durability, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder,
+};
+use super::{StreamStatus, Url};
+use crate::Lsn;
+use crate::wal::storage::memory::Memory;
+use crate::wal::{Options, Wal};
+
+use net::Port;
+pub(super) use net::{Dial, Incoming};
+
+const SEGMENT_BYTES: u64 = 4096;
+const FIRST: Lsn = Lsn::new(crate::wal::format::FIRST_LSN);
+
+/// A machine: a disk, and a port on which its node may listen.
+#[derive(Clone)]
+struct Host {
+    disk: Memory,
+    port: Port,
+    /// Its disk makes progress only while this is true.
+    flushing: tokio::sync::watch::Sender<bool>,
+}
+
+impl Host {
+    fn new(seed: u64) -> Host {
+        Host {
+            disk: Memory::new(seed),
+            port: Port::default(),
+            flushing: tokio::sync::watch::Sender::new(true),
+        }
+    }
+
+    fn url(&self) -> Url {
+        self.port.url()
+    }
+
+    fn primary(&self, policy: &str) -> PrimaryBuilder {
+        let mut builder = Primary::builder("").log_options(tiny()).peer_timeout(None);
+        builder.settings.dir = self.disk.dir();
+        builder.policy(policy.parse().unwrap()).listen(self.port.listen())
+    }
+
+    fn standby(&self, upstream: &Host, name: &str) -> StandbyBuilder {
+        let mut builder =
+            Standby::builder("", upstream.url(), name).log_options(tiny()).peer_timeout(None);
+        builder.settings.dir = self.disk.dir();
+        builder.listen(self.port.listen())
+    }
+
+    async fn lead(&self, builder: PrimaryBuilder) -> Primary {
+        let primary = builder.open().await.unwrap();
+        tokio::spawn(self.clone().drive(primary.wal().clone()));
+        primary
+    }
+
+    async fn follow(&self, builder: StandbyBuilder) -> Standby {
+        self.attend(builder.open().await.unwrap())
+    }
+
+    async fn apply(&self, builder: StandbyBuilder, from: Lsn) -> (Standby, Applier) {
+        let (standby, applier) = builder.open_applying(from).await.unwrap();
+        (self.attend(standby), applier)
+    }
+
+    /// Drives each log that the standby opens.
+    fn attend(&self, standby: Standby) -> Standby {
+        let (host, mut current) = (self.clone(), standby.current());
+        current.mark_changed();
+        tokio::spawn(async move {
+            while current.changed().await.is_ok() {
+                let wal = current.borrow_and_update().as_ref().map(|node| node.wal.clone());
+                wal.map(|wal| tokio::spawn(host.clone().drive(wal)));
+            }
+        });
+        standby
+    }
+
+    /// Does the work of a log's threads. There is no timer: only a waiter starts a flush.
+    async fn drive(self, wal: Wal) {
+        let (writer, mut flushing) = (wal.writer(), self.flushing.subscribe());
+        while writer.flush_wanted().await.is_ok() && flushing.wait_for(|&on| on).await.is_ok() {
+            writer.flush_step();
+            while writer.prepare_step() {}
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Cuts the power under `node`.
+    fn crash<T>(&self, node: T) {
+        self.disk.cut_power();
+        self.port.reset();
+        drop(node);
+        self.flushing.send_replace(true);
+    }
+}
+
+fn tiny() -> Options {
+    Options::new().segment_bytes(SEGMENT_BYTES).buffer_bytes(2 * SEGMENT_BYTES).without_threads()
+}
+
+/// The output of a future that must end with no help from anyone.
+async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(3600), future).await.expect("it never ended")
+}
+
+/// Lets everything happen that can, reconnecting included.
+async fn settle() {
+    tokio::time::sleep(Duration::from_secs(5)).await;
+}
+
+async fn is_blocked<T>(future: impl Future<Output = T>) -> bool {
+    tokio::time::timeout(Duration::from_secs(60), future).await.is_err()
+}
+
+async fn commit(primary: &Primary, record: impl AsRef<[u8]>, durability: Durability) -> Commit {
+    soon(primary.commit(record, durability)).await.unwrap()
+}
+
+/// Commits about `segments` of records locally, and returns where they end.
+async fn fill(primary: &Primary, segments: u64) -> Lsn {
+    for _ in 0..segments * 4 {
+        commit(primary, [7; 1000], Durability::Local).await;
+    }
+    primary.wal().end()
+}
+
+fn records(wal: &Wal) -> Vec<String> {
+    let (mut reader, mut records) = (wal.read_records(Lsn::ZERO).unwrap(), Vec::new());
+    while let Some(record) = reader.read_blocking().unwrap() {
+        records.push(String::from_utf8_lossy(record.data()).into_owned());
+    }
+    records
+}
+
+fn stream(primary: &Primary, name: &str) -> Option<StreamStatus> {
+    primary.status().streams.into_iter().rfind(|stream| stream.name == name)
+}
+
+async fn refusal(standby: &Standby, kind: ErrorKind) -> String {
+    let error = soon(standby.stopped()).await.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    error.to_string()
+}

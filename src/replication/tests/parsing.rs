@@ -1,0 +1,84 @@
+//! Commands and URLs as text.
+
+use crate::Lsn;
+use crate::replication::wire::command::{Claim, Command, Start};
+use crate::replication::{Durability, StreamKind, Url};
+
+#[test]
+fn commands_parse_as_postgresqls_clients_send_them() {
+    let start = |slot: Option<&str>, kind, lsn| {
+        Command::Start(Start { slot: slot.map(Into::into), kind, lsn: Lsn::new(lsn), claim: None })
+    };
+    for (text, command) in [
+        ("identify_system ;", Command::IdentifySystem),
+        ("SHOW Wal_Segment_Size", Command::Show("wal_segment_size".into())),
+        ("READ_REPLICATION_SLOT \"s\"", Command::ReadSlot("s".into())),
+        ("SET synchronous_standby_names TO '\"it''s\"'", Command::SetPolicy("\"it's\"".into())),
+        ("START_REPLICATION 0/3000000 TIMELINE 1", start(None, StreamKind::Physical, 0x300_0000)),
+        (
+            "START_REPLICATION SLOT \"logical\" 0/A",
+            start(Some("logical"), StreamKind::Physical, 10),
+        ),
+        (
+            "START_REPLICATION SLOT s LOGICAL 0/0 (\"a\" 'b', c)",
+            start(Some("s"), StreamKind::Logical, 0),
+        ),
+    ] {
+        assert_eq!(Command::parse(text).unwrap(), command, "{text}");
+    }
+    let claim = Some(Claim { epoch: u64::MAX, first: Lsn::new(8), instance: 3 });
+    let ours = Start { slot: Some("s".into()), kind: StreamKind::Physical, lsn: Lsn::MAX, claim };
+    assert_eq!(Command::parse(&ours.to_string()).unwrap(), Command::Start(ours));
+}
+
+#[test]
+fn a_wrong_command_says_what_was_expected() {
+    for (text, expected) in [
+        ("", "a command"),
+        ("SELECT 1", "runs no SQL"),
+        ("SHOW 'a", "its end"),
+        ("IDENTIFY_SYSTEM now", "nothing more"),
+        ("START_REPLICATION 12", "a position"),
+        ("START_REPLICATION 0/0 TIMELINE 2", "timeline 1"),
+        ("START_REPLICATION 0/0 (epoch '1')", "epoch, first and instance"),
+        ("CREATE_REPLICATION_SLOT s TEMPORARY PHYSICAL", "PHYSICAL or LOGICAL"),
+        ("SET synchronous_standby_names = a", "single quotes"),
+    ] {
+        let error = Command::parse(text).unwrap_err().to_string();
+        assert!(error.contains(expected), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_url_gives_up_its_parts_but_never_shows_its_password() {
+    let url: Url = "postgresql://me:p%40ss:w@[::1]/db?sslrootcert=ca.pem".parse().unwrap();
+    assert_eq!((url.user.as_deref(), url.password.as_deref()), (Some("me"), Some("p@ss:w")));
+    assert_eq!((format!("{url:?}"), url.tls), ("Url(postgres://[::1]:5432)".into(), true));
+
+    for text in [
+        "host:5432",
+        "http://host",
+        "postgres://",
+        "postgres://u:hunter2@@host",
+        "postgres://u:12/hunter2@host",
+        "postgres://u:12?hunter2@host",
+        "postgres://host:99999",
+        "postgres://host?sslmode=hunter2",
+    ] {
+        assert!(!text.parse::<Url>().unwrap_err().to_string().contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn durabilities_have_both_spellings() {
+    for (text, alias) in [
+        ("off", "OFF"),
+        ("local", "Local"),
+        ("remote_write", "write"),
+        ("on", "flush"),
+        ("remote_apply", "apply"),
+    ] {
+        assert_eq!(alias.parse::<Durability>().unwrap().to_string(), text);
+    }
+    assert!("true".parse::<Durability>().is_err());
+}

@@ -1,0 +1,101 @@
+//! What a primary makes of a peer's replies.
+
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+
+use super::scripted::Scripted;
+use super::*;
+use crate::replication::wire::backend::Message;
+use crate::replication::wire::{self, frontend};
+use crate::{Ack, Mode};
+
+/// A primary, and a peer named `a` that has been sent one record which ends at the position given.
+async fn sent_one(host: &Host) -> (Primary, Scripted, Lsn) {
+    let primary = host.lead(host.primary("a")).await;
+    let mut peer = Scripted::stream(host, "a", FIRST).await;
+    let end = commit(&primary, "one", Durability::Local).await.lsn();
+    peer.read_to(end).await;
+    (primary, peer, end)
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_reply_releases_whatever_comes_with_it() {
+    let endings: [(&str, fn(&mut BytesMut)); 8] = [
+        ("nothing but EOF", |_| {}),
+        ("a goodbye", |out| wire::put(out, b'X', |_| {})),
+        ("the end of the copy", |out| wire::put(out, b'c', |_| {})),
+        ("an unknown type", |out| wire::put(out, b'?', |_| {})),
+        ("an unknown stream message", |out| wire::put(out, b'd', |out| out.put_u8(b'?'))),
+        ("a torn message", |out| out.put_slice(b"d\0\0\0\x26r\0")),
+        ("a huge length", |out| out.put_slice(b"d\x7f\xff\xff\xff")),
+        ("an impossible position", |out| frontend::put_reply(out, Ack::flushed(Lsn::MAX), false)),
+    ];
+    for (what, ending) in endings {
+        let (primary, mut peer, end) = sent_one(&Host::new(1)).await;
+        frontend::put_reply(&mut peer.0.output, Ack::flushed(end), false);
+        ending(&mut peer.0.output);
+        peer.0.close().await;
+        settle().await;
+        assert_eq!(primary.released(Mode::Flush).get(), end, "{what}");
+        assert!(primary.status().streams.is_empty(), "{what}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_that_arrive_together_release_once() {
+    let (primary, mut peer, end) = sent_one(&Host::new(1)).await;
+    for lsn in FIRST.get()..end.get() {
+        frontend::put_reply(&mut peer.0.output, Ack::flushed(lsn), false);
+    }
+    peer.reply(Ack::flushed(end)).await;
+    assert!(soon(primary.wait(end, Durability::On)).await.unwrap());
+    assert_eq!(primary.counters().releases, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_position_that_was_never_sent_is_not_counted_and_ends_the_connection() {
+    for mode in Mode::ALL {
+        let (primary, mut peer, end) = sent_one(&Host::new(1)).await;
+        peer.reply(Ack::from_fn(|m| Lsn::new(end.get() + u64::from(m == mode)))).await;
+        assert_eq!(peer.error().await.kind(), ErrorKind::Protocol);
+        assert_eq!(primary.status().released, Ack::default());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_are_read_while_writes_are_blocked() {
+    let (primary, mut peer, first) = sent_one(&Host::new(1)).await;
+    let end = fill(&primary, 60).await;
+    settle().await;
+    assert!(stream(&primary, "a").unwrap().sent < end, "the writes are not blocked");
+    peer.reply(Ack::flushed(first)).await;
+    assert!(soon(primary.wait(first, Durability::On)).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_peer_is_pinged_and_then_dropped() {
+    let host = Host::new(1);
+    let primary = host.lead(host.primary("a").peer_timeout(Some(Duration::from_secs(60)))).await;
+    let mut peer = Scripted::stream(&host, "a", FIRST).await;
+    let start = tokio::time::Instant::now();
+    for seconds in [30, 60] {
+        while !matches!(peer.message().await.unwrap(), Message::Keepalive { wants_reply: true, .. })
+        {
+        }
+        assert_eq!(start.elapsed().as_secs(), seconds);
+        if seconds == 30 {
+            peer.reply(Ack::default()).await;
+        }
+    }
+    assert!(peer.error().await.to_string().contains("silent"));
+    assert_eq!((start.elapsed().as_secs(), primary.status().streams.len()), (90, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_stream_the_peer_may_send_commands_again() {
+    let (_primary, mut peer, _) = sent_one(&Host::new(1)).await;
+    wire::put(&mut peer.0.output, wire::COPY_DONE, |_| {});
+    peer.until_ready().await.unwrap();
+    assert_eq!(peer.query("SHOW synchronous_standby_names").await.unwrap(), ["FIRST 1 (a)"]);
+}

@@ -1,0 +1,163 @@
+//! Who gets a vote.
+
+use super::scripted::Scripted;
+use super::*;
+use crate::{Ack, Mode, SyncState};
+use Durability::{Local, On};
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_starts_late_votes_only_once_all_before_it_is_released() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("ANY 1 (late, a)")).await;
+    let skipped = commit(&primary, "skipped", Local).await.lsn();
+    let mut late = Scripted::stream(&p, "late", skipped).await;
+    late.reply(Ack::flushed(skipped)).await;
+    assert!(is_blocked(primary.wait(skipped, On)).await);
+    let explained = primary.status().explain_wait(skipped, Mode::Flush);
+    assert!(
+        explained
+            .contains(&format!("\"late\" does not vote: it holds the log only from {skipped}"))
+    );
+
+    // Its reply to a later record is put by, and counts with no word from it when the time comes.
+    let end = commit(&primary, "held", Local).await.lsn();
+    late.read_to(end).await;
+    late.reply(Ack::flushed(end)).await;
+    let mut early = Scripted::stream(&p, "a", FIRST).await;
+    early.read_to(end).await;
+    early.reply(Ack::flushed(skipped)).await;
+    assert!(soon(primary.wait(end, On)).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fresh_client_is_given_a_start_from_which_it_may_vote() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("ANY 2 (x, y)")).await;
+    let mut x = Scripted::connect(&p, "x").await;
+    x.query("CREATE_REPLICATION_SLOT s PHYSICAL").await.unwrap();
+    let end = fill(&primary, 3).await;
+    x.query(&format!("START_REPLICATION SLOT s {FIRST}")).await.unwrap();
+    x.read_to(end).await;
+    x.reply(Ack::flushed(end)).await;
+    settle().await;
+
+    let mut fresh = Scripted::connect(&p, "y").await;
+    assert_eq!(fresh.query("IDENTIFY_SYSTEM").await.unwrap()[2], FIRST.to_string());
+    assert_eq!(fresh.query("READ_REPLICATION_SLOT s").await.unwrap()[1], FIRST.to_string());
+    fresh.query(&format!("START_REPLICATION {FIRST}")).await.unwrap();
+    fresh.read_to(end).await;
+    fresh.reply(Ack::flushed(end)).await;
+    soon(primary.wait(end, On)).await.unwrap();
+    assert_eq!(
+        Scripted::connect(&p, "z").await.query("IDENTIFY_SYSTEM").await.unwrap()[2],
+        end.to_string()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restart_only_a_slot_proves_what_another_client_holds() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("x")).await;
+    let mut x = Scripted::connect(&p, "x").await;
+    x.query("CREATE_REPLICATION_SLOT s PHYSICAL").await.unwrap();
+    x.query(&format!("START_REPLICATION SLOT s {FIRST}")).await.unwrap();
+    let stored = commit(&primary, "stored", Local).await.lsn();
+    x.read_to(stored).await;
+    x.reply(Ack::flushed(stored)).await;
+    let end = commit(&primary, "not stored", Local).await.lsn();
+    settle().await;
+    p.crash(primary);
+
+    let primary = p.lead(p.primary("x")).await;
+    assert_eq!(primary.status().released, Ack::default());
+    for (arguments, from, votes) in
+        [("", stored, false), ("SLOT s", stored, true), ("SLOT s", end, false)]
+    {
+        let mut x = Scripted::stream(&p, "x", format!("{arguments} {from}")).await;
+        x.reply(Ack::flushed(from)).await;
+        settle().await;
+        assert_eq!(stream(&primary, "x").unwrap().no_vote.is_none(), votes, "{arguments} {from}");
+        drop(x);
+        settle().await;
+    }
+    assert_eq!(primary.released(Mode::Flush).get(), stored);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_logical_stream_does_not_vote_or_take_a_name() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let _standby = a.follow(a.standby(&p, "a")).await;
+    settle().await;
+    a.flushing.send_replace(false);
+    let mut logical = Scripted::stream(&p, "a", "LOGICAL 0/0").await;
+    let end = commit(&primary, "x", Local).await.lsn();
+    logical.data().await;
+    logical.reply(Ack::applied(end)).await;
+    assert!(is_blocked(primary.wait(end, On)).await);
+    assert_eq!(stream(&primary, "a").unwrap().no_vote.unwrap(), "it is logical");
+    a.flushing.send_replace(true);
+    assert!(soon(primary.wait(end, On)).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_loses_its_name_stops() {
+    let (p, a, b) = (Host::new(1), Host::new(2), Host::new(3));
+    let primary = p.lead(p.primary("ANY 2 (*)")).await;
+    let old = a.follow(a.standby(&p, "twin")).await;
+    settle().await;
+    let new = b.follow(b.standby(&p, "TWIN")).await;
+    settle().await;
+    assert!(is_blocked(primary.commit("x", On)).await);
+    refusal(&old, ErrorKind::Replaced).await;
+    assert!(is_blocked(new.stopped()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_does_not_lose_its_name_to_a_late_connection_of_its_own() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("a")).await;
+    let epoch = p.disk.dir().require_control().unwrap().epochs[0].id;
+    let start = format!("{FIRST} (epoch '{epoch}', first '{FIRST}', instance '7')");
+    let (mut live, _late) =
+        (Scripted::stream(&p, "a", &start).await, Scripted::stream(&p, "a", &start).await);
+    live.reply(Ack::flushed(FIRST)).await;
+    assert!(live.error().await.may_pass());
+    assert_eq!(primary.status().released, Ack::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_standby_that_is_catching_up_holds_up_no_commit() {
+    let (p, b) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("FIRST 1 (a, b)")).await;
+    let _b = b.follow(b.standby(&p, "b")).await;
+    fill(&primary, 60).await;
+    let mut a = Scripted::stream(&p, "a", FIRST).await;
+    a.reply(Ack::flushed(FIRST)).await;
+    settle().await;
+    let end = commit(&primary, "x", On).await.lsn();
+    assert_eq!(stream(&primary, "a").unwrap().no_vote.unwrap(), "it is catching up");
+
+    a.read_to(end).await;
+    a.reply(Ack::flushed(end)).await;
+    settle().await;
+    let states = ["a", "b"].map(|name| stream(&primary, name).unwrap().state);
+    assert_eq!(states, [SyncState::Sync, SyncState::Potential]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blocked_commit_can_be_explained() {
+    let (p, b) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("ANY 2 (a, b)")).await;
+    b.flushing.send_replace(false);
+    let _b = b.follow(b.standby(&p, "b")).await;
+    let end = commit(&primary, "x", Local).await.lsn();
+    settle().await;
+    assert_eq!(
+        primary.status().explain_wait(end, Mode::Flush),
+        format!(
+            "the policy is ANY 2 (a, b); \"a\" is not connected; \"b\" is behind, with flush at \
+             {FIRST}; 1 of the 2 needed are voting"
+        )
+    );
+}

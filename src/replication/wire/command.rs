@@ -1,0 +1,193 @@
+//! The commands of a replication connection, as `docs/protocol.md` lists them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::Lsn;
+use crate::replication::error::{Error, Result, SYNTAX_ERROR};
+use crate::replication::status::StreamKind;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Command {
+    IdentifySystem,
+    IdentifyLog,
+    Show(String),
+    SetPolicy(String),
+    /// What PostgreSQL's logical clients send first, in SQL.
+    ClearSearchPath,
+    CreateSlot {
+        name: String,
+        kind: StreamKind,
+    },
+    ReadSlot(String),
+    DropSlot(String),
+    Start(Start),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub(crate) slot: Option<String>,
+    pub(crate) kind: StreamKind,
+    pub(crate) lsn: Lsn,
+    /// Present if the client is one of our standbys.
+    pub(crate) claim: Option<Claim>,
+}
+
+/// What one of our standbys says of itself, once it has checked and stored the server's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    /// The id of the latest epoch in that history.
+    pub(crate) epoch: u64,
+    /// The first position that it ever stored.
+    pub(crate) first: Lsn,
+    /// A random number that lasts until it is opened again.
+    pub(crate) instance: u64,
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("START_REPLICATION ")?;
+        self.slot.iter().try_for_each(|slot| write!(f, "SLOT {} ", quote(slot, '"')))?;
+        write!(f, "{} {}", self.kind, self.lsn)?;
+        self.claim.iter().try_for_each(|Claim { epoch, first, instance }| {
+            write!(f, " (epoch '{epoch}', first '{first}', instance '{instance}')")
+        })
+    }
+}
+
+/// `text` between two of `mark`, which is doubled inside.
+pub(crate) fn quote(text: &str, mark: char) -> String {
+    format!("{mark}{}{mark}", text.replace(mark, &format!("{mark}{mark}")))
+}
+
+impl Command {
+    pub(crate) fn parse(text: &str) -> Result<Command> {
+        let text = text.trim().trim_end_matches(';');
+        if text == "SELECT pg_catalog.set_config('search_path', '', false)" {
+            return Ok(Command::ClearSearchPath);
+        }
+        let mut words = Words(text);
+        let command = match words.next("a command")?.as_str() {
+            "identify_system" => Command::IdentifySystem,
+            "identify_log" => Command::IdentifyLog,
+            "show" => Command::Show(words.next("what to show")?),
+            "set" if words.skip("synchronous_standby_names") => {
+                let _ = words.skip("=") || words.skip("to");
+                Command::SetPolicy(words.literal("the policy in single quotes")?)
+            }
+            "create_replication_slot" => {
+                let name = words.next("a slot's name")?;
+                let kind = words.kind().ok_or_else(|| words.expected("PHYSICAL or LOGICAL"))?;
+                // The plugin and the options choose among things that a log does not have.
+                return Ok(Command::CreateSlot { name, kind });
+            }
+            "read_replication_slot" => Command::ReadSlot(words.next("a slot's name")?),
+            "drop_replication_slot" => Command::DropSlot(words.next("a slot's name")?),
+            "start_replication" => Command::Start(words.start()?),
+            _ => return Err(Words(text).expected("a replication command; this server runs no SQL")),
+        };
+        if words.rest().is_empty() { Ok(command) } else { Err(words.expected("nothing more")) }
+    }
+}
+
+/// What is left of a command.
+#[derive(Clone, Copy)]
+struct Words<'a>(&'a str);
+
+impl<'a> Words<'a> {
+    fn rest(&self) -> &'a str {
+        self.0.trim_start()
+    }
+
+    /// A sign, a bare word in lower case, or what is inside quotes of either kind.
+    fn next(&mut self, expected: &str) -> Result<String> {
+        let rest = self.rest();
+        let is_sign = |c: char| "(),=".contains(c);
+        let (word, length) = match rest.chars().next().ok_or_else(|| self.expected(expected))? {
+            mark @ ('"' | '\'') => {
+                let mut end = 0;
+                while rest[end..].starts_with(mark) {
+                    end +=
+                        2 + rest[end + 1..].find(mark).ok_or_else(|| self.expected("its end"))?;
+                }
+                (rest[1..end - 1].replace(&format!("{mark}{mark}"), &mark.to_string()), end)
+            }
+            sign if is_sign(sign) => (sign.to_string(), 1),
+            _ => {
+                let ends = |c: char| c.is_whitespace() || is_sign(c) || c == '"' || c == '\'';
+                let end = rest.find(ends).unwrap_or(rest.len());
+                (rest[..end].to_ascii_lowercase(), end)
+            }
+        };
+        self.0 = &rest[length..];
+        Ok(word)
+    }
+
+    fn literal(&mut self, expected: &str) -> Result<String> {
+        if self.rest().starts_with('\'') {
+            self.next(expected)
+        } else {
+            Err(self.expected(expected))
+        }
+    }
+
+    /// Moves past `keyword`, if that is next.
+    fn skip(&mut self, keyword: &str) -> bool {
+        let mut ahead = *self;
+        let found = !self.rest().starts_with(['"', '\''])
+            && ahead.next(keyword).is_ok_and(|word| word == keyword);
+        if found {
+            *self = ahead;
+        }
+        found
+    }
+
+    fn kind(&mut self) -> Option<StreamKind> {
+        [StreamKind::Physical, StreamKind::Logical].into_iter().find(|kind| self.skip(kind.name()))
+    }
+
+    fn start(&mut self) -> Result<Start> {
+        let slot = self.skip("slot").then(|| self.next("a slot's name")).transpose()?;
+        let kind = self.kind().unwrap_or(StreamKind::Physical);
+        let at_lsn = *self;
+        let lsn = self.next("a position")?.parse().map_err(|_| at_lsn.expected("a position"))?;
+        if self.skip("timeline") && !self.skip("1") {
+            return Err(self.expected("timeline 1, the only one"));
+        }
+        let at_options = *self;
+        let options = self.options()?;
+        let claim = (kind == StreamKind::Physical && !options.is_empty())
+            .then(|| {
+                claim(&options).ok_or_else(|| at_options.expected("epoch, first and instance"))
+            })
+            .transpose()?;
+        Ok(Start { slot, kind, lsn, claim })
+    }
+
+    /// A list such as `(name 'value', name)`. Unknown names are for later releases to use.
+    fn options(&mut self) -> Result<BTreeMap<String, String>> {
+        let mut options = BTreeMap::new();
+        let mut more = self.skip("(");
+        while more {
+            options.insert(self.next("an option")?, self.literal("").unwrap_or_default());
+            more = self.skip(",");
+            if !more && !self.skip(")") {
+                return Err(self.expected("a comma or a closing parenthesis"));
+            }
+        }
+        Ok(options)
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        let found: String = self.rest().chars().take(40).collect();
+        Error::coded(SYNTAX_ERROR, format_args!("syntax error at {found:?}: expected {what}"))
+    }
+}
+
+fn claim(options: &BTreeMap<String, String>) -> Option<Claim> {
+    Some(Claim {
+        epoch: options.get("epoch")?.parse().ok()?,
+        first: options.get("first")?.parse().ok()?,
+        instance: options.get("instance")?.parse().ok()?,
+    })
+}
