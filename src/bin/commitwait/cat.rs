@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-fn print(out: &mut impl Write, record: &Record<'_>, show_lsn: bool) -> io::Result<()> {
+pub fn print(out: &mut impl Write, record: &Record<'_>, show_lsn: bool) -> io::Result<()> {
     if show_lsn {
         write!(out, "{}\t", record.end())?;
     }
@@ -71,7 +71,7 @@ fn print(out: &mut impl Write, record: &Record<'_>, show_lsn: bool) -> io::Resul
     out.write_all(b"\n")
 }
 
-fn unless_closed(error: io::Error) -> Result<(), Failure> {
+pub fn unless_closed(error: io::Error) -> Result<(), Failure> {
     match error.kind() {
         ErrorKind::BrokenPipe => Ok(()),
         _ => Err(Failure::Failed(format!("cannot print the records: {error}"))),

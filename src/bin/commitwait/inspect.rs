@@ -59,7 +59,7 @@ fn to_json(report: &Report) -> Value {
         "format_version": report.format_version,
         "role": report.role.to_string(),
         "closed": report.closed,
-        "epoch": report.epochs.last().map(|epoch| epoch.counter),
+        "epoch": report.epoch().map(|epoch| epoch.counter),
         "epochs": Value::from_iter(epochs),
         "start": report.start.to_string(),
         "synced": report.synced.to_string(),
@@ -83,7 +83,7 @@ impl fmt::Display for Summary<'_> {
         writeln!(f, "identity     {id} (system identifier {})", id.system_id())?;
         writeln!(f, "format       {}", self.0.format_version)?;
         writeln!(f, "role         {role}, {state}")?;
-        match self.0.epochs.last() {
+        match self.0.epoch() {
             Some(epoch) => {
                 let wal::Epoch { counter, id, kind, start, .. } = epoch;
                 writeln!(f, "epoch        {counter} (id {id:016x}), a {kind} at {start}")?;

@@ -1,10 +1,11 @@
-//! The flags of a command that writes a log, and `--retain`.
+//! The flags of a command that writes a log.
 
+use std::error::Error as _;
 use std::path::PathBuf;
-use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use commitwait::Lsn;
-use commitwait::wal::{Error, Options, Wal};
+use commitwait::replication::{Error, ErrorKind};
+use commitwait::wal::{self, Options};
 
 use crate::failure::Failure;
 use crate::size;
@@ -22,7 +23,15 @@ pub struct Args {
 
     /// Trim the log to about this size, such as 1GB [default: keep it all]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
-    retain: Option<u64>,
+    pub retain: Option<u64>,
+
+    /// How much more to keep for slots and slow readers before they are cut off
+    #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = size::parse)]
+    pub max_held_bytes: u64,
+
+    /// End a connection whose peer is silent for this long; 0s never does
+    #[arg(long, value_name = "T", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub peer_timeout: Duration,
 
     /// The size of a new log's files, a power of two [default: 16MB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
@@ -44,60 +53,30 @@ impl Args {
         }
         options
     }
-
-    /// Starts trimming `wal` as `--retain` asks.
-    pub fn retain(&self, wal: &Wal) -> Option<Retention> {
-        self.retain.map(|bytes| Retention::start(wal, bytes))
-    }
 }
 
-/// Puts an error from opening a log in the command's terms.
+/// Applies a [`log::Args`](Args) and a listener to the builder of a primary or a standby.
+macro_rules! configure {
+    ($builder:expr, $log:expr, $listen:expr) => {{
+        let builder = $builder
+            .log_options($log.options())
+            .max_held_bytes($log.max_held_bytes)
+            .peer_timeout(Some($log.peer_timeout));
+        let builder = $log.retain.into_iter().fold(builder, |b, bytes| b.retain_bytes(bytes));
+        $listen.into_iter().fold(builder, |builder, listen| builder.listen(listen))
+    }};
+}
+pub(crate) use configure;
+
+/// Puts an error from opening a node in the command's terms.
 pub fn open_failure(error: Error) -> Failure {
-    match error {
-        Error::Invalid(reason) => Failure::Usage(reason),
-        Error::Standby { .. } => Failure::Failed(format!("{error} (pass --promote)")),
+    match (error.kind(), error.source().and_then(|cause| cause.downcast_ref())) {
+        (ErrorKind::Invalid, _) | (_, Some(wal::Error::Invalid(_))) => {
+            Failure::Usage(error.to_string())
+        }
+        (_, Some(wal::Error::Standby { .. })) => {
+            Failure::Failed(format!("{error} (pass --promote)"))
+        }
         _ => error.into(),
     }
-}
-
-/// Trims a log from a thread of its own, each time that it has grown by a segment.
-pub struct Retention {
-    wal: Wal,
-    bytes: u64,
-    thread: JoinHandle<Result<(), Error>>,
-}
-
-impl Retention {
-    pub fn start(wal: &Wal, bytes: u64) -> Retention {
-        let trimmed = wal.clone();
-        let thread = thread::spawn(move || {
-            let mut due = Lsn::ZERO;
-            while let Ok(flushed) = trimmed.flushed().wait_blocking(due) {
-                match trim(&trimmed, bytes) {
-                    Ok(()) | Err(Error::Closed) => {}
-                    Err(error) => {
-                        tracing::error!(%error, "the log is no longer being trimmed");
-                        return Err(error);
-                    }
-                }
-                due = flushed.checked_add(trimmed.segment_bytes()).unwrap_or(Lsn::MAX);
-            }
-            Ok(())
-        });
-        Retention { wal: wal.clone(), bytes, thread }
-    }
-
-    /// Trims once more, and closes the log.
-    pub fn close(self) -> Result<(), Failure> {
-        let trimmed = trim(&self.wal, self.bytes);
-        self.wal.close_blocking()?;
-        self.thread.join().map_err(|_| Failure::Failed("trimming panicked".into()))??;
-        Ok(trimmed?)
-    }
-}
-
-/// Trims at a segment's boundary, since trimming inside one would lose records and free nothing.
-fn trim(wal: &Wal, bytes: u64) -> Result<(), Error> {
-    let oldest = wal.flushed().get().get().saturating_sub(bytes);
-    wal.trim_blocking(oldest - oldest % wal.segment_bytes()).map(drop)
 }

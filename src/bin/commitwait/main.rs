@@ -2,14 +2,19 @@
 
 #![allow(unreachable_pub, reason = "nothing in a binary is reachable")]
 
+mod access;
 mod cat;
-mod durability;
 mod failure;
 mod inspect;
 mod load;
 mod log;
+mod policy;
 mod primary;
+mod rewind;
+mod signal;
 mod size;
+mod standby;
+mod status;
 
 use std::io;
 use std::process::ExitCode;
@@ -27,28 +32,40 @@ enum Command {
     Load(load::Args),
     /// Commit each line of input to a log, and print where each one ends
     Primary(primary::Args),
+    /// Follow a primary, store its log, and print its records
+    Standby(standby::Args),
     /// Print a log's records, one to a line
     Cat(cat::Args),
     /// Check a log's files and describe them, changing nothing
     Inspect(inspect::Args),
+    /// Move the end of a stopped node's log aside, so that it can follow a new primary
+    Rewind(rewind::Args),
+    /// Show a running node's positions, standbys and slots
+    Status(status::Args),
+    /// Show or change a running primary's policy
+    Policy(policy::Args),
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    log_to_stderr();
+    log_to_stderr(if matches!(command, Command::Load(_)) { Level::ERROR } else { Level::INFO });
     let result = match command {
         Command::Load(args) => load::run(args),
         Command::Primary(args) => primary::run(args),
+        Command::Standby(args) => standby::run(args),
         Command::Cat(args) => cat::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Rewind(args) => rewind::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Policy(args) => policy::run(args),
     };
     result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
-/// Shows the library's events from `info` up, or those that `RUST_LOG` asks for.
-fn log_to_stderr() {
+/// Shows the library's events from `level` up, or those that `RUST_LOG` asks for.
+fn log_to_stderr(level: Level) {
     let asked = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
-    let filter = asked.unwrap_or_else(|| Targets::new().with_target("commitwait", Level::INFO));
+    let filter = asked.unwrap_or_else(|| Targets::new().with_target("commitwait", level));
     let output =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     tracing_subscriber::registry().with(output).with(filter).init();

@@ -1,16 +1,19 @@
 //! `commitwait primary`: each line of input is a record, and each line of output its end.
 
 use std::io::{self, BufRead, BufWriter, Read, Write};
+use std::pin::pin;
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use commitwait::Lsn;
-use commitwait::wal::Wal;
+use commitwait::replication::{Durability, Primary};
+use commitwait::wal::{AppendError, Wal};
+use commitwait::{Lsn, Policy};
+use tokio::runtime::Runtime;
 
-use crate::durability::Durability;
 use crate::failure::Failure;
-use crate::log;
+use crate::{access, log, signal};
 
 /// The most records that are appended and not yet reported.
 const IN_FLIGHT_MAX: usize = 1 << 16;
@@ -20,50 +23,91 @@ pub struct Args {
     #[command(flatten)]
     log: log::Args,
 
-    /// What a commit waits for; with no standbys, all levels but off mean local
-    #[arg(long, value_enum, default_value_t = Durability::On, ignore_case = true)]
+    #[command(flatten)]
+    listen: access::ListenArgs,
+
+    /// Who must acknowledge, as in synchronous_standby_names [default: the stored policy]
+    #[arg(long)]
+    policy: Option<Policy>,
+
+    /// What a commit waits for: off, local, remote_write, on or remote_apply
+    #[arg(long, default_value_t)]
     durability: Durability,
 
     /// Give up, with the outcome unknown, on a commit that takes longer, such as 5s
     #[arg(long, value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
 
-    /// Make a standby's log a primary's
+    /// Make a standby's log a primary's; needs --policy
     #[arg(long)]
     promote: bool,
+
+    /// Send records to standbys while the local flush is under way
+    #[arg(long)]
+    send_early: bool,
 }
 
-/// A record's end and when it was appended, or why the input stops here.
-type Appended = Result<(Lsn, Instant), Failure>;
+enum Event {
+    Appended {
+        end: Lsn,
+        at: Instant,
+    },
+    /// No more records will come, and why if that is a fault.
+    End(Result<(), Failure>),
+}
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let options = args.log.options().promote(args.promote);
-    let wal = options.open(&args.log.dir).map_err(log::open_failure)?;
-    let retention = args.log.retain(&wal);
+    let runtime = Runtime::new()?;
+    let listen = args.listen.listen()?;
+    let serves = listen.is_some();
+    let signalled = serves.then(|| runtime.block_on(async { signal::listen() })).transpose()?;
+    args.policy.iter().try_for_each(|policy| check_can_commit(policy, &args, serves))?;
+    let builder = Primary::builder(&args.log.dir).promote(args.promote).send_early(args.send_early);
+    let builder =
+        args.policy.iter().fold(builder, |builder, policy| builder.policy(policy.clone()));
+    let builder = log::configure!(builder, args.log, listen);
+    let primary = runtime.block_on(builder.open()).map_err(log::open_failure)?;
+    check_can_commit(&primary.policy(), &args, serves)?;
 
+    let (sender, events) = mpsc::sync_channel(IN_FLIGHT_MAX);
+    if let Some(signalled) = signalled {
+        let (primary, sender) = (primary.clone(), sender.clone());
+        runtime.spawn(async move {
+            tokio::select! {
+                () = signalled => {}
+                () = primary.wal().flushed().closed() => {}
+            }
+            let end = Event::End(primary.shutdown().await.map_err(Failure::from));
+            tokio::task::spawn_blocking(move || sender.send(end).is_ok());
+        });
+    }
     // Never joined, as it may be blocked on its input when the command has to end.
-    let (sender, appended) = mpsc::sync_channel(IN_FLIGHT_MAX);
-    let appender = wal.clone();
-    thread::spawn(move || {
-        if let Err(failure) = append_lines(&appender, &sender) {
-            let _ = sender.send(Err(failure));
-        }
+    let wal = primary.wal().clone();
+    thread::spawn(move || match append_lines(&wal, &sender) {
+        Ok(()) if serves => {}
+        end => _ = sender.send(Event::End(end)),
     });
 
-    let reported = report(&wal, &args, &appended);
+    let reported = report(&primary, &runtime, &args, events);
     if matches!(reported, Err(Failure::OutcomeUnknown(_))) {
-        // Closing would wait for a disk that has failed or is stuck. The next opening recovers.
-        std::mem::forget(wal);
+        // Closing would wait for a disk that may be stuck. The next opening recovers.
+        std::mem::forget((primary, runtime));
         return reported;
     }
-    let closed = match retention {
-        Some(retention) => retention.close(),
-        None => wal.close_blocking().map_err(Failure::from),
-    };
-    reported.and(closed)
+    reported.and(runtime.block_on(primary.shutdown()).map_err(Failure::from))
 }
 
-fn append_lines(wal: &Wal, appended: &SyncSender<Appended>) -> Result<(), Failure> {
+fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Failure> {
+    if serves || policy.is_none() || args.durability.mode().is_none() || args.timeout.is_some() {
+        return Ok(());
+    }
+    Err(Failure::Usage(format!(
+        "nothing could ever commit: the policy {policy} needs standbys, and none can connect; pass \
+         --listen, or --durability local, or --policy ''"
+    )))
+}
+
+fn append_lines(wal: &Wal, events: &SyncSender<Event>) -> Result<(), Failure> {
     let (mut input, mut line) = (io::stdin().lock(), Vec::new());
     let limit = wal.max_record_bytes();
     for number in 1_u64.. {
@@ -81,7 +125,16 @@ fn append_lines(wal: &Wal, appended: &SyncSender<Appended>) -> Result<(), Failur
                  were not committed; raise --max-record-bytes"
             )));
         }
-        if appended.send(Ok((wal.append_blocking(record)?.end, Instant::now()))).is_err() {
+        let end = match wal.append_blocking(record) {
+            Err(AppendError::Closed) => {
+                tracing::warn!(
+                    "shutting down: line {number} and those after it were not committed"
+                );
+                break;
+            }
+            appended => appended?.end,
+        };
+        if events.send(Event::Appended { end, at: Instant::now() }).is_err() {
             break;
         }
     }
@@ -89,28 +142,55 @@ fn append_lines(wal: &Wal, appended: &SyncSender<Appended>) -> Result<(), Failur
 }
 
 /// Prints each record's end once it is committed. The output is flushed before every wait.
-fn report(wal: &Wal, args: &Args, appended: &Receiver<Appended>) -> Result<(), Failure> {
+fn report(
+    primary: &Primary,
+    runtime: &Runtime,
+    args: &Args,
+    events: Receiver<Event>,
+) -> Result<(), Failure> {
     let mut out = BufWriter::new(io::stdout().lock());
     let unprinted = |error: io::Error| {
         Failure::Failed(format!("cannot print commits, so some may be unreported: {error}"))
     };
     loop {
-        let next = match appended.try_recv() {
-            Ok(next) => next,
+        let event = match events.try_recv() {
+            Ok(event) => event,
             Err(_) => {
                 out.flush().map_err(unprinted)?;
-                let Ok(next) = appended.recv() else { return Ok(()) };
-                next
+                events.recv().unwrap_or(Event::End(Ok(())))
             }
         };
-        let (end, since) = next?;
-        if args.durability != Durability::Off && wal.flushed().get() < end {
+        let (end, at) = match event {
+            Event::Appended { end, at } => (end, at),
+            Event::End(end) => return out.flush().map_err(unprinted).and(end),
+        };
+        let mut wait = pin!(primary.wait(end, args.durability));
+        if let Poll::Ready(done) = wait.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            done?;
+        } else {
             out.flush().map_err(unprinted)?;
-            match args.timeout.map(|timeout| timeout.saturating_sub(since.elapsed())) {
-                Some(left) => wal.flushed().wait_blocking_timeout(end, left)?,
-                None => wal.wait_blocking(end)?,
+            match args.timeout {
+                None => primary.wait_blocking(end, args.durability)?,
+                Some(limit) => runtime
+                    .block_on(async {
+                        tokio::time::timeout(limit.saturating_sub(at.elapsed()), wait).await
+                    })
+                    .map_err(|_| timed_out(primary, end, args.durability))??,
             };
         }
         writeln!(out, "{end}").map_err(unprinted)?;
     }
+}
+
+fn timed_out(primary: &Primary, end: Lsn, durability: Durability) -> Failure {
+    let status = primary.status();
+    let reason = match durability.mode() {
+        Some(mode) if !status.policy.is_none() && status.released.get(mode) < end => {
+            status.explain_wait(end, mode)
+        }
+        _ => format!("the local disk is flushed up to {}", status.flushed),
+    };
+    Failure::OutcomeUnknown(format!(
+        "outcome unknown: time ran out for the commit at {end}: {reason}"
+    ))
 }

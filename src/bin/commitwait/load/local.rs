@@ -1,5 +1,6 @@
 //! `--standbys 0`: commits to a real log, and a reader that follows it and counts them.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use commitwait::Lsn;
@@ -9,29 +10,22 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::clients::{self, PATIENCE, Target};
 use super::report::{LogFigures, Report};
 use super::{Args, Cluster};
-use crate::durability::Durability;
 use crate::failure::Failure;
-use crate::log::open_failure;
+use commitwait::replication::Durability;
 
 /// What has been read is trimmed this often, so that a long run does not fill the disk.
 const TRIM_BYTES: u64 = 256 << 20;
 
-pub async fn run(args: &Args, cluster: &Cluster) -> Result<Report, Failure> {
-    let parent = args.dir.clone().unwrap_or_else(std::env::temp_dir);
-    let dir = tempfile::Builder::new().prefix("commitwait-load-").tempdir_in(parent)?;
-    let wal = Options::new().direct_io(args.direct_io).open(&dir).map_err(open_failure)?;
+pub async fn run(args: &Args, cluster: &Cluster, dir: &Path) -> Result<Report, Failure> {
+    let wal = Options::new().direct_io(args.direct_io).open(dir)?;
     let reader = tokio::spawn(follow(wal.clone(), wal.read_records(Lsn::ZERO)?));
     let target = Arc::new(Local {
         wal: wal.clone(),
-        record: std::iter::repeat_with(|| fastrand::u8(..)).take(args.record_bytes).collect(),
+        record: args.record(),
         waits: args.durability != Durability::Off,
     });
 
-    let measured = tokio::select! {
-        measured = clients::run(target, args.clients, args.duration, PATIENCE) => measured,
-        // Caught so that the directory is removed.
-        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::Failed("interrupted".into())),
-    };
+    let measured = clients::run(target, args.clients, args.duration, PATIENCE).await;
     let closed = wal.close().await;
     let (measured, ()) = (measured?, closed?);
 

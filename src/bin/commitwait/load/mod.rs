@@ -4,17 +4,20 @@ mod clients;
 mod cluster;
 mod local;
 mod memory;
+mod pipeline;
 mod report;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use commitwait::{Policy, Quorum};
 
-use crate::durability::Durability;
 use crate::failure::{Failure, print};
+use crate::signal;
 use cluster::Cluster;
+use commitwait::replication::Durability;
+use report::Report;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,8 +37,8 @@ pub struct Args {
     #[arg(long)]
     policy: Option<Policy>,
 
-    /// What a commit waits for
-    #[arg(long, value_enum, default_value_t = Durability::On, ignore_case = true)]
+    /// What a commit waits for: off, local, remote_write, on or remote_apply
+    #[arg(long, default_value_t)]
     durability: Durability,
 
     /// The size of each record
@@ -46,11 +49,15 @@ pub struct Args {
     #[arg(long)]
     in_memory: bool,
 
+    /// Send records to the standbys while the local flush is under way
+    #[arg(long, conflicts_with = "in_memory")]
+    send_early: bool,
+
     /// Bypass the page cache
     #[arg(long, conflicts_with = "in_memory")]
     direct_io: bool,
 
-    /// Where to make the log, which is removed afterwards [default: the temporary directory]
+    /// Where to make the logs, which are removed afterwards [default: the temporary directory]
     #[arg(long, conflicts_with = "in_memory")]
     dir: Option<PathBuf>,
 
@@ -70,16 +77,38 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let cluster = Cluster::plan(args.standbys, args.policy.clone())?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let report = match (args.in_memory, cluster.names.len()) {
-        (true, _) => runtime.block_on(memory::run(&args, &cluster))?,
-        (false, 0) => runtime.block_on(local::run(&args, &cluster))?,
-        (false, _) => {
-            let advice =
-                "pass --standbys 0 for a real log, or --in-memory for a quorum without one";
-            return Err(Failure::Usage(advice.into()));
-        }
+    let report = if args.in_memory {
+        runtime.block_on(memory::run(&args, &cluster))?
+    } else {
+        let parent = args.dir.clone().unwrap_or_else(std::env::temp_dir);
+        let dir = tempfile::Builder::new().prefix("commitwait-load-").tempdir_in(parent)?;
+        let report = runtime.block_on(on_disk(&args, &cluster, dir.path()));
+        // Whatever still has the logs open ends before they are removed.
+        drop(runtime);
+        report?
     };
     if args.json { print(report.to_json()) } else { print(report) }
+}
+
+async fn on_disk(args: &Args, cluster: &Cluster, dir: &Path) -> Result<Report, Failure> {
+    let interrupted = signal::listen()?;
+    let run = async {
+        match cluster.names.len() {
+            0 => local::run(args, cluster, dir).await,
+            _ => pipeline::run(args, cluster, dir).await,
+        }
+    };
+    tokio::select! {
+        report = run => report,
+        // Caught so that the directory is removed.
+        () = interrupted => Err(Failure::Failed("interrupted".into())),
+    }
+}
+
+impl Args {
+    fn record(&self) -> Vec<u8> {
+        std::iter::repeat_with(|| fastrand::u8(..)).take(self.record_bytes).collect()
+    }
 }
 
 fn between(least: usize, most: usize) -> RangedU64ValueParser<usize> {

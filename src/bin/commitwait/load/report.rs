@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::clients::Measured;
 use super::{Args, Cluster};
-use crate::durability::Durability;
+use commitwait::replication::Durability;
 
 const PERCENTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)];

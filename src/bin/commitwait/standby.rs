@@ -1,0 +1,90 @@
+//! `commitwait standby`: to apply a record is to print it.
+
+use std::io::{self, BufWriter, Write};
+use std::thread;
+use std::time::Duration;
+
+use commitwait::Lsn;
+use commitwait::replication::{Applier, Standby};
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::oneshot;
+
+use crate::failure::Failure;
+use crate::{access, cat, log, signal};
+
+/// The most records that are printed before they are reported as applied.
+const BATCH: usize = 4096;
+/// How long the last records may take to print, once the standby has stopped.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    log: log::Args,
+
+    /// The node to follow, as postgres://[USER:PASSWORD@]HOST:PORT[?sslrootcert=FILE]
+    #[arg(long, value_name = "URL")]
+    primary: String,
+
+    /// The name by which a policy lists this standby
+    #[arg(long)]
+    name: String,
+
+    /// Have the primary keep the log for this standby, in a slot that is created if need be
+    #[arg(long)]
+    slot: Option<String>,
+
+    /// Print the records that start at or after this [default: all that the log holds]
+    #[arg(long, value_name = "LSN")]
+    from: Option<Lsn>,
+
+    /// Put each record's end and a tab before it
+    #[arg(long)]
+    show_lsn: bool,
+
+    #[command(flatten)]
+    listen: access::ListenArgs,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let upstream = access::url(&args.primary, args.listen.password_file.as_deref())?;
+    let builder = Standby::builder(&args.log.dir, upstream, &args.name);
+    let builder = args.slot.iter().fold(builder, |builder, slot| builder.slot(slot));
+    let builder = log::configure!(builder, args.log, args.listen.listen()?);
+    Runtime::new()?.block_on(async {
+        let signalled = signal::listen()?;
+        let opening = builder.open_applying(args.from.unwrap_or_default());
+        let (standby, applier) = opening.await.map_err(log::open_failure)?;
+
+        // A thread of its own, which is never joined, because its output may be stuck.
+        let ((done, mut printed), runtime) = (oneshot::channel(), Handle::current());
+        thread::spawn(move || done.send(print(applier, &runtime, args.show_lsn)));
+        let ended_early = tokio::select! {
+            () = signalled => None,
+            _ = standby.stopped() => None,
+            printed = &mut printed => Some(printed?),
+        };
+        standby.shutdown().await?;
+        match ended_early {
+            Some(printed) => printed,
+            None => tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?,
+        }
+    })
+}
+
+fn print(mut applier: Applier, runtime: &Handle, show_lsn: bool) -> Result<(), Failure> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    while let Some(first) = runtime.block_on(applier.next())? {
+        let (mut end, mut printed) = (first.end(), cat::print(&mut out, &first, show_lsn));
+        for _ in 1..BATCH {
+            let Some(record) = applier.try_next()? else { break };
+            end = record.end();
+            printed = printed.and_then(|()| cat::print(&mut out, &record, show_lsn));
+        }
+        if let Err(error) = printed.and_then(|()| out.flush()) {
+            return cat::unless_closed(error);
+        }
+        applier.mark_applied(end);
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! `commitwait status`.
+
+use std::fmt;
+
+use commitwait::replication::{SlotStatus, Status, StreamStatus};
+use commitwait::wal::Role;
+use commitwait::{Ack, Mode};
+use serde_json::{Value, json};
+
+use crate::access::ConnectArgs;
+use crate::failure::{Failure, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    node: ConnectArgs,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let status = args.node.run(false, async |client| client.status().await)?;
+    if args.json { print(to_json(&status)) } else { print(Summary(&status)) }
+}
+
+fn to_json(status: &Status) -> Value {
+    let positions =
+        |ack: Ack| Value::from_iter(Mode::ALL.map(|m| (m.to_string(), ack.get(m).to_string())));
+    let stream = |stream: &StreamStatus| {
+        json!({
+            "name": stream.name,
+            "kind": stream.kind.to_string(),
+            "slot": stream.slot,
+            "state": state(stream),
+            "sync_state": stream.state.to_string(),
+            "priority": stream.priority,
+            "no_vote": stream.no_vote,
+            "sent": stream.sent.to_string(),
+            "write": stream.ack.write.to_string(),
+            "flush": stream.ack.flush.to_string(),
+            "apply": stream.ack.apply.to_string(),
+            "lag_bytes": stream.lag_bytes,
+            "buffer_hit_rate": stream.reads.buffer_hit_rate(),
+        })
+    };
+    let slot = |SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus| {
+        let (kind, restart) = (kind.to_string(), restart.to_string());
+        json!({ "name": name, "kind": kind, "restart": restart, "active": active, "lost": lost })
+    };
+    json!({
+        "role": status.role.to_string(),
+        "log_id": status.log_id.to_string(),
+        "epoch": status.epoch,
+        "start": status.start.to_string(),
+        "flushed": status.flushed.to_string(),
+        "policy": status.policy.to_string(),
+        "released": positions(status.released),
+        "standbys": Value::from_iter(status.streams.iter().map(stream)),
+        "slots": Value::from_iter(status.slots.iter().map(slot)),
+    })
+}
+
+fn state(stream: &StreamStatus) -> &'static str {
+    if stream.catching_up { "catchup" } else { "streaming" }
+}
+
+/// Text from a peer must not start a line or steer the terminal.
+fn tame(text: &str) -> String {
+    text.replace(char::is_control, "\u{FFFD}")
+}
+
+struct Summary<'a>(&'a Status);
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Status { role, log_id, epoch, start, flushed, policy, released, .. } = self.0;
+        write!(f, "{role} of log {log_id}, in epoch {epoch}, from {start} to {flushed}")?;
+        if *role == Role::Primary && policy.is_none() {
+            write!(f, "\npolicy    none: commits wait for no standby")?;
+        } else if *role == Role::Primary {
+            let Ack { write, flush, apply } = released;
+            write!(f, "\npolicy    {}", tame(&policy.to_string()))?;
+            write!(f, "\nreleased  write {write}, flush {flush}, apply {apply}")?;
+        }
+        self.streams(f)?;
+        for SlotStatus { name, kind, restart, active, lost, .. } in &self.0.slots {
+            match lost {
+                Some(reason) => write!(f, "\nslot {} is lost: {}", tame(name), tame(reason))?,
+                None => {
+                    let usage = if *active { "in use" } else { "idle" };
+                    write!(
+                        f,
+                        "\nslot {} ({kind}, {usage}) keeps the log from {restart}",
+                        tame(name)
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Summary<'_> {
+    fn streams(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.streams.is_empty() {
+            return write!(f, "\n\nno standby is connected");
+        }
+        let heading =
+            ["NAME", "STATE", "SYNC", "SENT", "WRITE", "FLUSH", "APPLY", "LAG", "BUFFERS"];
+        let row = |stream: &StreamStatus| {
+            let Ack { write, flush, apply } = stream.ack;
+            let hits = stream.reads.buffer_hit_rate();
+            [
+                tame(&stream.name),
+                state(stream).to_owned(),
+                stream.state.to_string(),
+                stream.sent.to_string(),
+                write.to_string(),
+                flush.to_string(),
+                apply.to_string(),
+                format!("{} B", stream.lag_bytes),
+                hits.map_or("-".to_owned(), |rate| format!("{:.1}%", 100.0 * rate)),
+            ]
+        };
+        let rows: Vec<_> =
+            [heading.map(String::from)].into_iter().chain(self.0.streams.iter().map(row)).collect();
+        let width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).fold(0, usize::max);
+        writeln!(f)?;
+        for row in &rows {
+            let cells: Vec<_> =
+                (0..row.len()).map(|i| format!("{:1$}", row[i], width(i))).collect();
+            write!(f, "\n{}", cells.join("  ").trim_end())?;
+        }
+        for StreamStatus { name, no_vote, .. } in &self.0.streams {
+            if let Some(reason) = no_vote {
+                write!(f, "\n{} does not vote: {}", tame(name), tame(reason))?;
+            }
+        }
+        Ok(())
+    }
+}
