@@ -32,6 +32,8 @@
 //! one panics, the others are woken first, and the panic then goes on in that call.
 
 mod lsn;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 mod quorum;
 #[cfg(feature = "replication")]
 pub mod replication;

@@ -15,6 +15,7 @@ mod signal;
 mod size;
 mod standby;
 mod status;
+mod pg_wait;
 
 use std::io;
 use std::process::ExitCode;
@@ -44,6 +45,8 @@ enum Command {
     Status(status::Args),
     /// Show or change a running primary's policy
     Policy(policy::Args),
+    /// Wait until the standbys of a PostgreSQL cluster have reached a position
+    PgWait(pg_wait::Args),
 }
 
 fn main() -> ExitCode {
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Rewind(args) => rewind::run(args),
         Command::Status(args) => status::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::PgWait(args) => pg_wait::run(args),
     };
     result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
