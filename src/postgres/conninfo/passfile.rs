@@ -1,0 +1,40 @@
+//! libpq's password file: lines of `host:port:database:user:password`.
+
+use std::fs;
+use std::path::Path;
+
+/// The file's text. It is empty if there is no such file, or if others could read it.
+pub(super) fn read(path: &Path) -> String {
+    #[cfg(unix)]
+    if fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o77 != 0)
+    {
+        tracing::warn!(?path, "the password file is ignored until only its owner has access");
+        return String::new();
+    }
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+/// The password on the first line that matches a host, port, database and user.
+pub(super) fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
+    text.lines().filter(|line| !line.starts_with('#')).find_map(|mut line| {
+        for wanted in wanted {
+            let wildcard = line.starts_with("*:");
+            let (value, rest) = field(line);
+            line = rest.filter(|_| wildcard || value == wanted)?;
+        }
+        Some(field(line).0)
+    })
+}
+
+/// The first field, and what follows its colon if it has one.
+fn field(line: &str) -> (String, Option<&str>) {
+    let (mut value, mut chars) = (String::new(), line.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            ':' => return (value, Some(chars.as_str())),
+            '\\' => value.push(chars.next().unwrap_or(c)),
+            _ => value.push(c),
+        }
+    }
+    (value, None)
+}

@@ -1,0 +1,161 @@
+//! The monitor's task. It polls while someone waits, and reconnects when it must.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::mem;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::feed::Feed;
+use super::history::Timeline;
+use super::pace::{Pace, Pause};
+use super::rounds::Runner;
+use super::session::{Connector, Session};
+use super::shared::Shared;
+use super::snapshot::Snapshot;
+use super::{Error, ErrorKind};
+use crate::sync::lock;
+
+/// Tokens may come from outside, so the searches that they cause are spaced out.
+const SEARCH_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct Driver {
+    pub(super) shared: Arc<Shared>,
+    pub(super) connector: Connector,
+    pub(super) session: Option<Session>,
+    pub(super) feed: Feed,
+    pub(super) pace: Pace,
+    pub(super) polls: Runner,
+}
+
+impl Driver {
+    pub(super) async fn run(mut self, mut searches: Runner) {
+        let (shared, connector) = (Arc::clone(&self.shared), self.connector.clone());
+        loop {
+            let (session, snapshot) = tokio::select! {
+                never = self.poll_on_demand() => match never {},
+                found = search_on_demand(&mut searches, &shared, &connector) => found,
+            };
+            self.session = Some(session);
+            self.publish(Ok(snapshot));
+            searches.finish();
+        }
+    }
+
+    /// It may be dropped at any `await`: those whom it has not answered are still demand.
+    async fn poll_on_demand(&mut self) -> Infallible {
+        loop {
+            if let Some(pause) = self.pace.pause(Instant::now()) {
+                self.pause(pause).await;
+            }
+            if self.wait_for_demand().await {
+                self.pace.woke(Instant::now());
+            }
+
+            self.polls.start();
+            let polled = self.poll().await;
+            let failure = polled.as_ref().err().map(Error::kind);
+            self.publish(polled);
+            if failure != Some(ErrorKind::Unavailable) {
+                self.polls.finish();
+            }
+            if failure.is_some() {
+                sleep(self.pace.failed()).await;
+            }
+        }
+    }
+
+    /// Holds back the next poll, if someone is waiting for it already.
+    async fn pause(&self, Pause { least, most }: Pause) {
+        tokio::select! {
+            biased;
+            _ = self.wait_for_demand() => {}
+            () = std::future::ready(()) => return,
+        }
+        sleep(least).await;
+        if most > least {
+            let _ = tokio::time::timeout(most - least, self.polls.demand()).await;
+        }
+    }
+
+    /// Returns whether there was a time when nobody was waiting.
+    async fn wait_for_demand(&self) -> bool {
+        let mut demands: Vec<_> = self.feed.demands().chain([self.polls.demand()]).collect();
+        let mut was_idle = false;
+        poll_fn(|cx| {
+            if demands.iter_mut().any(|demand| Pin::new(demand).poll(cx).is_ready()) {
+                return Poll::Ready(was_idle);
+            }
+            was_idle = true;
+            Poll::Pending
+        })
+        .await
+    }
+
+    async fn poll(&mut self) -> Result<Snapshot, Error> {
+        let latest = self.shared.view.load_full().history.timeline;
+        let check = |timeline: Timeline| timeline.check_not_before(latest);
+        if let Some(session) = &self.session {
+            match session.poll().await.and_then(|s| check(s.primary.timeline).map(|()| s)) {
+                Ok(snapshot) => return Ok(snapshot),
+                Err(error) => tracing::info!(%error, "reconnecting to the primary"),
+            }
+        }
+        self.session = None;
+        let (session, snapshot) = self.connector.find_primary(check).await?;
+        self.session = Some(session);
+        Ok(snapshot)
+    }
+
+    fn publish(&mut self, polled: Result<Snapshot, Error>) {
+        let new_policies = mem::take(&mut *lock(&self.shared.new_policies));
+        self.feed.take_up(new_policies);
+
+        let last_error = self.shared.view.load_full().error.as_ref().map(Error::kind);
+        match polled {
+            Ok(snapshot) => {
+                if last_error.is_some() {
+                    tracing::info!("the primary answers again");
+                }
+                let moved = self.feed.update(snapshot);
+                self.pace.polled(moved, Instant::now());
+            }
+            Err(error) => {
+                if last_error != Some(error.kind()) {
+                    tracing::warn!(%error, "cannot poll the primary");
+                }
+                self.feed.fail(error);
+            }
+        }
+        self.shared.view.store(Arc::new(self.feed.view()));
+    }
+}
+
+/// Returns a primary on a later timeline, with the round that found it still to be finished.
+///
+/// A replaced primary may go on answering polls, and then only a token tells of the failover.
+/// This runs beside the polls, so that a host which is slow to answer holds up no other wait.
+async fn search_on_demand(
+    searches: &mut Runner,
+    shared: &Shared,
+    connector: &Connector,
+) -> (Session, Snapshot) {
+    let is_later = |timeline: Timeline| {
+        let later = timeline.is_after(shared.view.load_full().history.timeline);
+        later.then_some(()).ok_or_else(|| Error::other_history(format!("it is on {timeline}")))
+    };
+    loop {
+        let _ = searches.demand().await;
+        searches.start();
+        match connector.find_primary(is_later).await {
+            Ok(found) => return found,
+            Err(error) => tracing::debug!(%error, "no primary on a later timeline"),
+        }
+        searches.finish();
+        sleep(SEARCH_INTERVAL).await;
+    }
+}

@@ -1,0 +1,128 @@
+//! What can go wrong between a service and its cluster.
+
+use std::sync::Arc;
+use std::{error, fmt, io};
+
+use crate::watermark::Ending;
+use crate::{Lsn, WaitError};
+
+/// Why a monitor or a token could not be made, or why a wait ended.
+///
+/// The message says what happened and what to do, and never holds a password.
+///
+/// ```
+/// use std::error::Error as _;
+/// use commitwait::WaitError;
+/// use commitwait::postgres::{Error, ErrorKind};
+///
+/// fn failed_over(error: &WaitError) -> bool {
+///     let cause = error.source().and_then(|cause| cause.downcast_ref::<Error>());
+///     cause.is_some_and(|cause| cause.kind() == ErrorKind::OtherHistory)
+/// }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+    source: Option<Arc<dyn error::Error + Send + Sync>>,
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The connection string, a file that it names, or a policy cannot be used.
+    Config,
+    /// The server cannot be reached for now. A monitor that has connected once keeps trying.
+    Unavailable,
+    /// The server turned down a login or a query, or its certificate was turned down.
+    Rejected,
+    /// The monitor's role does not have `pg_read_all_stats`.
+    MissingPrivilege,
+    /// The server is a standby, or a primary that has been replaced.
+    NotPrimary,
+    /// The text is not a token.
+    InvalidToken,
+    /// No token was made, because the commit may not be flushed yet.
+    NotFlushed,
+    /// The position is not known to be in the primary's WAL: there was a failover, WAL was lost,
+    /// or the token is from another cluster.
+    OtherHistory,
+    /// The runtime that ran the monitor has shut down.
+    Stopped,
+}
+
+impl Error {
+    /// What kind of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(super) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Error {
+        Error { kind, message: message.into(), source: None }
+    }
+
+    pub(super) fn config(message: impl Into<Arc<str>>) -> Error {
+        Error::new(ErrorKind::Config, message)
+    }
+
+    pub(super) fn other_history(message: impl Into<Arc<str>>) -> Error {
+        Error::new(ErrorKind::OtherHistory, message)
+    }
+
+    pub(super) fn stopped() -> Error {
+        Error::new(ErrorKind::Stopped, "the monitor has stopped, along with its runtime")
+    }
+
+    pub(super) fn client(error: tokio_postgres::Error) -> Error {
+        let cause = error::Error::source(&error);
+        let passing = match (error.code(), cause.and_then(|c| c.downcast_ref::<io::Error>())) {
+            // A broken connection, a shortage of resources, or a start, shutdown or crash.
+            (Some(state), _) => matches!(state.code().get(..2), Some("08" | "53" | "57")),
+            // TLS reports a bad certificate as invalid data.
+            (None, Some(io)) => io.kind() != io::ErrorKind::InvalidData,
+            (None, None) => error.is_closed(),
+        };
+        let message = match (error.as_db_error(), cause) {
+            (Some(refusal), _) => refusal.message().to_owned(),
+            (None, Some(cause)) => format!("{error}: {cause}"),
+            (None, None) => error.to_string(),
+        };
+        let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::Rejected };
+        Error { kind, message: message.into(), source: Some(Arc::new(error)) }
+    }
+
+    /// The same error, said of `place`.
+    pub(super) fn at(self, place: impl fmt::Display) -> Error {
+        Error { message: format!("{place}: {self}").into(), ..self }
+    }
+
+    /// The errors of two hosts, with the kind of the one that is likelier to be the primary.
+    pub(super) fn and(self, other: Error) -> Error {
+        let message = format!("{self}; {other}").into();
+        let weight = |error: &Error| match error.kind {
+            ErrorKind::NotPrimary => 0,
+            ErrorKind::Unavailable => 1,
+            // What keeps the monitor from a server that does answer will not pass by itself.
+            _ => 2,
+        };
+        Error { message, ..if weight(&other) > weight(&self) { other } else { self } }
+    }
+
+    /// How a wait for `target` ends when this keeps it from starting.
+    pub(super) fn ends_wait(self, target: Lsn) -> WaitError {
+        Ending::because(self).error(target, Lsn::ZERO)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}

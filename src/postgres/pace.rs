@@ -1,0 +1,93 @@
+//! How soon one poll follows another, while someone is still waiting.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A nearby standby answers within a few round trips, and well within one tick of the timer.
+const EAGER_POLLS: u32 = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Pace {
+    interval: Duration,
+    /// Since the monitor was last idle.
+    polls: u32,
+    /// In a row.
+    failures: u32,
+    last_news: Instant,
+}
+
+/// A pause, which a new wait cuts short to `least`.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Pause {
+    pub(super) least: Duration,
+    pub(super) most: Duration,
+}
+
+impl Pace {
+    pub(super) fn new(interval: Duration, now: Instant) -> Pace {
+        Pace { interval, polls: 0, failures: 0, last_news: now }
+    }
+
+    pub(super) fn woke(&mut self, now: Instant) {
+        (self.polls, self.last_news) = (0, now);
+    }
+
+    pub(super) fn polled(&mut self, moved: bool, now: Instant) {
+        (self.polls, self.failures) = (self.polls.saturating_add(1), 0);
+        if moved {
+            self.last_news = now;
+        }
+    }
+
+    /// Returns how long to hold off before trying again.
+    pub(super) fn failed(&mut self) -> Duration {
+        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures));
+        self.failures = self.failures.saturating_add(1);
+        delay.min(LONGEST_RETRY)
+    }
+
+    /// Stuck standbys are polled ever less often, which lengthens a wait by at most a sixteenth.
+    pub(super) fn pause(&self, now: Instant) -> Option<Pause> {
+        let slack = (now.duration_since(self.last_news) / 16).min(LONGEST_PAUSE);
+        let pause = Pause { least: self.interval, most: slack.max(self.interval) };
+        (self.polls >= EAGER_POLLS).then_some(pause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn polls_slow_down_while_nothing_moves() {
+        let start = Instant::now();
+        let mut pace = Pace::new(MS, start);
+        for _ in 0..EAGER_POLLS {
+            assert_eq!(pace.pause(start), None);
+            pace.polled(false, start);
+        }
+        for (after, most) in [(0, 1), (160, 10), (60_000, 100)] {
+            assert_eq!(pace.pause(start + MS * after), Some(Pause { least: MS, most: MS * most }));
+        }
+
+        let later = start + MS * 60_000;
+        pace.polled(true, later);
+        assert_eq!(pace.pause(later), Some(Pause { least: MS, most: MS }));
+        pace.woke(later);
+        assert_eq!(pace.pause(later), None);
+    }
+
+    #[test]
+    fn retries_back_off_to_a_second() {
+        let mut pace = Pace::new(MS, Instant::now());
+        let delays: Vec<_> = (0..100).map(|_| pace.failed().as_millis()).collect();
+        assert_eq!((&delays[..3], delays[99]), (&[25, 50, 100][..], 1000));
+        pace.polled(false, Instant::now());
+        assert_eq!(pace.failed(), FIRST_RETRY);
+    }
+}

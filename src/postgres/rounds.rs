@@ -1,0 +1,52 @@
+//! Work that is done on demand, once for all who have asked.
+//!
+//! A round that is under way may have looked at the server too early to see a caller's commit, so
+//! a caller waits for the end of a round that has not yet started.
+
+use super::Error;
+use crate::{Demand, Publisher, Watermark, watermark};
+
+pub(super) fn rounds() -> (Runner, Rounds) {
+    let (start, started) = watermark(0);
+    let (finish, finished) = watermark(0);
+    (Runner { start, finish, count: 0 }, Rounds { started, finished })
+}
+
+/// The side that asks.
+pub(super) struct Rounds {
+    started: Watermark,
+    finished: Watermark,
+}
+
+impl Rounds {
+    pub(super) async fn next(&self) -> Result<(), Error> {
+        let finished = self.finished.wait(self.started() + 1).await;
+        finished.map(drop).map_err(|_| Error::stopped())
+    }
+
+    pub(super) fn started(&self) -> u64 {
+        self.started.get().get()
+    }
+}
+
+/// The side that works. A round that it never finishes is made up for by the next.
+pub(super) struct Runner {
+    start: Publisher,
+    finish: Publisher,
+    count: u64,
+}
+
+impl Runner {
+    pub(super) fn demand(&self) -> Demand<'_> {
+        self.finish.demand()
+    }
+
+    pub(super) fn start(&mut self) {
+        self.count += 1;
+        self.start.advance(self.count);
+    }
+
+    pub(super) fn finish(&self) {
+        self.finish.advance(self.count);
+    }
+}

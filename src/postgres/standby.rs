@@ -1,0 +1,70 @@
+//! One row of `pg_stat_replication`.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::{Ack, Lsn, Policy};
+
+/// A physical replication connection, as the primary shows it in `pg_stat_replication`.
+///
+/// It prints as one line for an operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standby {
+    pub(super) name: String,
+    /// Its walsender's start and process, which no other connection shares.
+    pub(super) id: (SystemTime, i32),
+    pub(super) state: String,
+    pub(super) ack: Ack,
+    /// Why it has no vote, if it has none.
+    pub(super) excluded: Option<&'static str>,
+}
+
+impl Standby {
+    /// Its `application_name`, which is what a policy lists.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its `state`, such as `streaming` or `catchup`.
+    pub fn state(&self) -> &str {
+        &self.state
+    }
+
+    /// The positions that it has reported, with zero for those that it has not.
+    pub fn ack(&self) -> Ack {
+        self.ack
+    }
+
+    /// Whether `policy` counts it now.
+    pub fn counts_for(&self, policy: &Policy) -> bool {
+        // What applies nothing only collects WAL, and is not what `*` is taken to mean.
+        let named = || policy.names().any(|name| name.eq_ignore_ascii_case(&self.name));
+        self.excluded.is_none() && policy.priority(&self.name) > 0 && (self.applies() || named())
+    }
+
+    pub(super) fn applies(&self) -> bool {
+        self.ack.apply != Lsn::ZERO
+    }
+
+    pub(super) fn is_namesake(&self, other: &Standby) -> bool {
+        self.name.eq_ignore_ascii_case(&other.name)
+    }
+
+    /// Whether this is the same connection, in the same role, at whatever position.
+    pub(super) fn is_unchanged(&self, earlier: &Standby) -> bool {
+        (self.id, &self.name, self.excluded, self.applies())
+            == (earlier.id, &earlier.name, earlier.excluded, earlier.applies())
+    }
+}
+
+impl fmt::Display for Standby {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Standby { name, state, ack: Ack { write, flush, apply }, .. } = self;
+        write!(f, "{name:?} ({state}): write {write}, flush {flush}, apply {apply}")?;
+        match self.excluded {
+            Some(why) => write!(f, "; not counted: {why}"),
+            None if !self.applies() => f.write_str("; counted only by name: it applies nothing"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The rules between a poll and a release, on polls that a real server rarely gives.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures::FutureExt;
+
+use super::feed::Feed;
+use super::history::{Primary, Run, Timeline};
+use super::snapshot::{Snapshot, exclusion};
+use super::{Error, ErrorKind, Standby, Token};
+use crate::{Ack, Lsn, Mode, Policy};
+
+const TIMELINE: Timeline = Timeline { system: 7, id: 2 };
+
+fn primary(flushed: u64) -> Primary {
+    let run = Run { started: SystemTime::UNIX_EPOCH, recovered: None, promoted: false };
+    Primary { timeline: TIMELINE, run, flushed: flushed.into() }
+}
+
+fn restarted(recovered: Option<u64>, flushed: u64, promoted: bool) -> Primary {
+    let started = SystemTime::UNIX_EPOCH + Duration::from_secs(1);
+    Primary {
+        run: Run { started, recovered: recovered.map(Lsn::new), promoted },
+        ..primary(flushed)
+    }
+}
+
+fn standby(name: &str, pid: i32, lsn: u64) -> Standby {
+    let (name, state) = (name.to_owned(), "streaming".to_owned());
+    let id = (SystemTime::UNIX_EPOCH, pid);
+    Standby { name, id, state, ack: Ack::applied(lsn), excluded: None }
+}
+
+fn feed(policy: &Arc<Policy>, count_duplicate_names: bool) -> Feed {
+    let mut feed = Feed::new(Snapshot::new(primary(100), vec![]), count_duplicate_names);
+    feed.take_up(vec![Arc::downgrade(policy)]);
+    feed
+}
+
+/// What one poll covers, worked out the long way. `standbys` are oldest first.
+fn covered(policy: &Policy, standbys: &[Standby], count_duplicate_names: bool) -> Lsn {
+    let mut votes: Vec<(&str, Lsn)> = Vec::new();
+    for standby in standbys.iter().filter(|s| s.excluded.is_none() && policy.priority(&s.name) > 0)
+    {
+        match votes.iter_mut().find(|vote| vote.0 == standby.name && !count_duplicate_names) {
+            Some(vote) => vote.1 = vote.1.max(standby.ack.flush),
+            None => votes.push((&standby.name, standby.ack.flush)),
+        }
+    }
+    if policy.to_string().starts_with("FIRST") {
+        votes.sort_by_key(|vote| policy.priority(vote.0));
+        votes.truncate(policy.count());
+    }
+    let enough = |lsn: &Lsn| votes.iter().filter(|vote| vote.1 >= *lsn).count() >= policy.count();
+    votes.iter().map(|vote| vote.1).filter(enough).max().unwrap_or_default()
+}
+
+#[test]
+fn nothing_is_released_that_no_single_poll_covers() {
+    let policies = ["a, b, c", "2 (a, b, c, d)", "2 (c, *)", "ANY 2 (a, b, c)", "ANY 3 (*)"];
+    for seed in 0..2000 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let policy = Arc::new(random.choice(policies).unwrap().parse().unwrap());
+        let duplicates = random.bool();
+        let mut feed = feed(&policy, duplicates);
+        let (mut standbys, mut expected) = (Vec::<Standby>::new(), Lsn::ZERO);
+
+        for poll in 0..20 {
+            standbys.retain(|_| random.u8(..6) > 0);
+            for pid in 0..random.i32(0..3) {
+                let name = random.choice(["a", "b", "c", "d"]).unwrap();
+                standbys.push(standby(name, poll * 10 + pid, random.u64(1..200)));
+            }
+            for standby in &mut standbys {
+                standby.ack = Ack::applied(standby.ack.flush.get() + random.u64(..40));
+                standby.excluded = (random.u8(..12) == 0).then_some("it is catching up");
+            }
+            expected = expected.max(covered(&policy, &standbys, duplicates));
+            feed.update(Snapshot::new(primary(10_000), standbys.clone()));
+            let released = feed.view().quorum(&policy).unwrap().released(Mode::Flush);
+            assert_eq!(released, expected, "seed {seed}, poll {poll}");
+        }
+    }
+}
+
+#[test]
+fn a_wait_goes_on_only_if_the_primary_has_kept_its_wal() {
+    let on = |system, id| Primary { timeline: Timeline { system, id }, ..primary(200) };
+    for (what, next, goes_on) in [
+        ("the same run", primary(200), true),
+        ("a clean restart", restarted(None, 200, false), true),
+        ("a crash", restarted(Some(100), 200, false), true),
+        ("a crash that lost WAL, since overwritten", restarted(Some(99), 200, false), false),
+        ("an older cold copy", restarted(None, 99, false), false),
+        ("an older memory image", primary(99), false),
+        ("a second promotion", restarted(Some(150), 200, true), false),
+        ("a failover", on(7, 3), false),
+        ("another cluster", on(8, 2), false),
+    ] {
+        let policy = Arc::new("a".parse().unwrap());
+        let mut feed = feed(&policy, false);
+        let (view, token) = (feed.view(), Token { timeline: TIMELINE, lsn: Lsn::new(100) });
+        let wait = view.quorum(&policy).unwrap().wait(token.lsn, Mode::Flush);
+        feed.update(Snapshot::new(next, vec![standby("a", 1, 200)]));
+        assert_eq!(wait.now_or_never().unwrap().is_ok(), goes_on, "{what}");
+
+        feed.update(Snapshot::new(Primary { flushed: Lsn::new(300), ..next }, vec![]));
+        assert_eq!(feed.view().check_holds(token).is_ok(), goes_on, "{what}");
+        let later = Token { timeline: next.timeline, lsn: Lsn::new(101) };
+        assert!(feed.view().check_holds(later).is_ok(), "{what}");
+    }
+}
+
+#[test]
+fn only_lasting_trouble_ends_a_wait() {
+    let policy = Arc::new("a".parse().unwrap());
+    let mut feed = feed(&policy, false);
+    let mut wait = feed.view().quorum(&policy).unwrap().wait_owned(100, Mode::Flush);
+    feed.fail(Error::new(ErrorKind::Unavailable, "down"));
+    assert!((&mut wait).now_or_never().is_none());
+    feed.fail(Error::new(ErrorKind::Rejected, "no entry"));
+    assert!(wait.now_or_never().unwrap().is_err());
+}
+
+#[test]
+fn a_replica_that_reconnects_must_apply_again() {
+    let mut feed = Feed::new(Snapshot::new(primary(100), vec![]), false);
+    let mut applied = |pid, lsn| {
+        feed.update(Snapshot::new(primary(100), vec![standby("a", pid, lsn)]));
+        feed.view()
+            .roll
+            .first_to_apply(&"a".parse().unwrap(), Lsn::new(100))
+            .now_or_never()
+            .is_some()
+    };
+    assert_eq!([applied(1, 100), applied(2, 60), applied(2, 100)], [true, false, true]);
+}
+
+#[test]
+fn a_standby_that_claims_more_than_was_sent_has_no_vote() {
+    let sent = Lsn::new(100);
+    assert_eq!(exclusion("streaming", Ack::applied(100), sent), None);
+    assert!(exclusion("streaming", Ack::applied(101), sent).is_some());
+}
+
+#[test]
+fn a_dropped_requirement_is_counted_no_longer() {
+    let mut feed = feed(&Arc::new("a".parse().unwrap()), false);
+    assert_eq!(feed.view().quorums.len(), 1);
+    feed.take_up(Vec::new());
+    assert!(feed.view().quorums.is_empty());
+}
