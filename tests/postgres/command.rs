@@ -1,0 +1,69 @@
+//! `commitwait pg-wait`, run as a deploy script runs it.
+
+use std::net::TcpListener;
+use std::process::Command;
+
+use commitwait::Lsn;
+
+use crate::harness::*;
+
+pub(crate) fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+    command.env_clear().arg("pg-wait").args(args);
+    command
+}
+
+/// The exit code, the output and the errors.
+pub(crate) fn pg_wait(args: &[&str]) -> (i32, String, String) {
+    let output = command(args).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+#[track_caller]
+fn assert_fails(args: &[&str], code: i32, hint: &str) {
+    let (actual, output, errors) = pg_wait(args);
+    assert_eq!((actual, &*output), (code, ""), "{args:?}: {errors}");
+    assert!(errors.contains(hint) && !errors.contains("hunter2"), "{args:?}: {errors}");
+}
+
+#[test]
+fn wrong_usage_and_a_silent_server_have_their_own_exit_codes() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://me:hunter2@{}/db", silent.local_addr().unwrap());
+    assert_fails(&[&url], 2, "--policy");
+    assert_fails(&[&url, "--policy="], 2, "empty policy");
+    assert_fails(&[&url, "--policy=node-1"], 2, "node-1");
+    assert_fails(&[&url, "--policy=a", "--mode=local"], 2, "a mode is");
+    assert_fails(&[&url, "--policy=a", "--lsn=12"], 2, "an LSN is");
+    assert_fails(&[&url, "--policy=a", "--token=0/1"], 2, "a token is");
+    assert_fails(&[&url, "--policy=a", "--timeout=0s"], 2, "above zero");
+    assert_fails(&[&format!("{url}?sslmode=yes"), "--policy=a"], 2, "sslmode is");
+    assert_fails(&[&url, "--policy=a", "--timeout=100ms"], 1, "no server answered");
+}
+
+#[test]
+fn real_postgres_the_command_waits_for_a_position() {
+    each_version(async |programs| {
+        let Cluster { primary, a, mut b, links: _links, .. } = Cluster::start(programs).await;
+        let (url, both) = (primary.url(), "--policy=ANY 2 (a, b)");
+
+        let token = commit(&primary, 1).await;
+        let (code, output, errors) = pg_wait(&[&url, both, "--mode=remote_apply", "--timeout=99y"]);
+        assert_eq!((code, &*errors), (0, ""));
+        assert!(output.trim().parse::<Lsn>().unwrap() >= token.lsn());
+        assert!(has_row(&a, 1) && has_row(&b, 1));
+
+        b.pause();
+        let later = commit(&primary, 2).await;
+        let lsn = token.lsn().to_string();
+        assert_eq!(pg_wait(&[&url, both, "--lsn", &lsn]), (0, format!("{lsn}\n"), String::new()));
+        assert_eq!(pg_wait(&[&url, "--policy=a", "--token", &later.to_string()]).0, 0);
+        assert_fails(&[&url, both, "--timeout=1s"], 3, "\"b\" (streaming)");
+        assert_fails(&[&url, both, "--lsn=FF/0", "--timeout=1s"], 3, "primary itself");
+        assert_fails(&[&url, both, "--token=1:00000001:0/1"], 3, "outcome unknown");
+        assert_fails(&[&a.url(), both], 1, "is a standby");
+        primary.sql("CREATE ROLE plain LOGIN");
+        assert_fails(&[&format!("{url}?user=plain"), both], 1, "GRANT pg_read_all_stats");
+    });
+}

@@ -1,0 +1,193 @@
+//! Promotions, crashes, and other ways for a position to change its meaning.
+
+use commitwait::Mode::{Apply, Flush};
+use commitwait::postgres::ErrorKind::{NotPrimary, OtherHistory, Unavailable};
+use commitwait::postgres::{Monitor, Token};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::harness::*;
+use crate::support::Server;
+
+async fn until_unreachable(monitor: &Monitor) {
+    until(|| monitor.status().error.is_some_and(|error| error.kind() == Unavailable)).await;
+}
+
+/// Has `monitor`'s standby `name` apply new WAL at and beyond the position of `lost`.
+async fn overwrite(primary: &Server, monitor: &Monitor, name: &str, lost: Token) {
+    write_wal(primary, 6000);
+    let token = commit(primary, 100).await;
+    assert!(token.lsn() > lost.lsn());
+    succeeds(wait(monitor, name, token, Apply)).await;
+}
+
+#[test]
+fn real_postgres_a_promotion_leaves_unreplicated_commits_unknown() {
+    each_version(async |programs| {
+        let Cluster { monitor, mut primary, a, b, links } = Cluster::start(programs).await;
+        links.iter().for_each(|link| link.stall_after(0));
+        let lost = commit(&primary, 1).await;
+        let pending = wait(&monitor, "ANY 1 (*)", lost, Flush);
+        let replicas = monitor.replicas(["*"]).unwrap();
+        let reading = tokio::spawn(async move { replicas.wait(lost).await });
+        stays_pending(&monitor, &pending).await;
+
+        primary.crash();
+        until_unreachable(&monitor).await;
+        assert!(!pending.is_finished(), "the primary may yet come back");
+        a.promote();
+        b.follow("b", a.port());
+        overwrite(&a, &monitor, "b", lost).await;
+
+        assert!(has_row(&b, 100) && !has_row(&b, 1));
+        assert_eq!(fails(pending).await, OtherHistory);
+        assert_eq!(fails(reading).await, OtherHistory);
+        assert_eq!(fails(wait(&monitor, "b", lost, Flush)).await, OtherHistory);
+        let newcomer = Monitor::connect(&a.url()).await.unwrap();
+        assert_eq!(fails(wait(&newcomer, "b", lost, Flush)).await, OtherHistory);
+    });
+}
+
+#[test]
+fn real_postgres_a_newer_token_leads_away_from_a_primary_that_still_answers() {
+    each_version(async |programs| {
+        let Cluster { monitor, primary, mut a, b, links } = Cluster::start(programs).await;
+        let only_old = Monitor::connect(&primary.url()).await.unwrap();
+        let old_and_a = Monitor::connect(&url_of(&[&primary, &a])).await.unwrap();
+        links[1].stall_after(0);
+        a.promote();
+        let newer = commit(&a, 1).await;
+        assert_eq!(newer.timeline(), 2);
+
+        assert_eq!(fails(wait(&only_old, "b", newer, Flush)).await, OtherHistory);
+        let pending = wait(&monitor, "b", newer, Apply);
+        stays_pending(&monitor, &pending).await;
+        b.follow("b", a.port());
+        succeeds(pending).await;
+        assert!(has_row(&b, 1));
+
+        // Having seen the new timeline, a monitor does not go back.
+        succeeds(wait(&old_and_a, "b", newer, Flush)).await;
+        let stale = commit(&primary, 2).await;
+        assert_eq!(fails(wait(&old_and_a, "*", stale, Flush)).await, OtherHistory);
+        a.crash();
+        let asking = tokio::spawn({
+            let monitor = old_and_a.clone();
+            async move { monitor.current_token().await }
+        });
+        until_unreachable(&old_and_a).await;
+        assert!(old_and_a.status().error.unwrap().to_string().contains("former primary"));
+        a.start();
+        assert_eq!(asking.await.unwrap().unwrap().timeline(), 2);
+    });
+}
+
+#[test]
+fn real_postgres_a_second_promotion_to_the_same_timeline_is_another_history() {
+    each_version(async |programs| {
+        let Cluster { mut primary, mut a, b, links: _links, .. } = Cluster::start(programs).await;
+        primary.crash();
+        a.promote();
+        let monitor = Monitor::connect(&url_of(&[&a, &b])).await.unwrap();
+        let lost = commit(&a, 1).await;
+        let pending = wait(&monitor, "*", lost, Flush);
+        stays_pending(&monitor, &pending).await;
+
+        // The monitor finds `b` only when its WAL is longer, and replicated.
+        b.promote();
+        write_wal(&b, 3000);
+        let _c = b.standby("c", b.port());
+        assert_eq!(commit(&b, 2).await.timeline(), lost.timeline());
+        a.crash();
+        assert_eq!(fails(pending).await, OtherHistory);
+        overwrite(&b, &monitor, "c", lost).await;
+        assert_eq!(fails(wait(&monitor, "c", lost, Flush)).await, OtherHistory);
+    });
+}
+
+#[test]
+fn real_postgres_waits_outlast_crashes_and_restarts() {
+    each_version(async |programs| {
+        let mut primary = primary(programs);
+        let mut a = primary.standby("a", primary.port());
+        let monitor = Monitor::connect(&primary.url()).await.unwrap();
+        a.stop();
+
+        for (id, how) in (1..).zip(["crash", "killed backend", "restart"]) {
+            let token = commit(&primary, id).await;
+            let pending = wait(&monitor, "a", token, Apply);
+            // Not flushed, so after a restart it is the position of something else.
+            let (asker, beyond) = (monitor.clone(), token.lsn().checked_add(1 << 21).unwrap());
+            let unflushed = tokio::spawn(async move { asker.token_at(beyond).await });
+            stays_pending(&monitor, &unflushed).await;
+
+            if how == "killed backend" {
+                let pid = "SELECT pid FROM pg_stat_activity WHERE application_name = 'commitwait'";
+                let pid = Pid::from_raw(primary.sql(pid).parse().unwrap()).unwrap();
+                kill_process(pid, Signal::KILL).unwrap();
+            } else {
+                if how == "crash" {
+                    primary.crash()
+                } else {
+                    primary.stop()
+                }
+                until_unreachable(&monitor).await;
+                primary.start();
+            }
+            assert_eq!(fails(unflushed).await, OtherHistory, "{how}");
+            stays_pending(&monitor, &pending).await;
+            a.start();
+            succeeds(pending).await;
+            assert!(has_row(&a, id), "{how}");
+            a.stop();
+        }
+    });
+}
+
+#[test]
+fn real_postgres_a_primary_restored_from_an_older_image_is_another_history() {
+    each_version(async |programs| {
+        let mut primary = primary(programs);
+        let mut restored = primary.backup();
+        let monitor = Monitor::connect(&primary.url()).await.unwrap();
+        let mut old = primary.standby("old", primary.port());
+        write_wal(&primary, 1500);
+        let lost = commit(&primary, 1).await;
+        let pending = wait(&monitor, "a", lost, Flush);
+        stays_pending(&monitor, &pending).await;
+        let idle = Monitor::connect(&primary.url()).await.unwrap();
+        let idle = idle.require("old".parse().unwrap()).unwrap();
+        idle.wait(lost, Flush).await.unwrap();
+
+        old.crash();
+        primary.crash();
+        restored.start_on(primary.port());
+        assert_eq!(fails(pending).await, OtherHistory);
+        // A new commit is at a position that the idle monitor last saw replicated.
+        let reused = commit(&restored, 2).await;
+        assert!(reused.lsn() < lost.lsn());
+        assert!(idle.wait(reused, Flush).await.is_err());
+        let newcomer = Monitor::connect(&restored.url()).await.unwrap();
+        assert_eq!(fails(wait(&newcomer, "a", lost, Flush)).await, OtherHistory);
+
+        let _a = restored.standby("a", restored.port());
+        overwrite(&restored, &monitor, "a", lost).await;
+        assert_eq!(fails(wait(&monitor, "a", lost, Flush)).await, OtherHistory);
+    });
+}
+
+#[test]
+fn real_postgres_a_primary_that_comes_back_as_a_standby_ends_the_waits() {
+    each_version(async |programs| {
+        let mut primary = primary(programs);
+        let monitor = Monitor::connect(&primary.url()).await.unwrap();
+        let pending = wait(&monitor, "a", commit(&primary, 1).await, Flush);
+        stays_pending(&monitor, &pending).await;
+
+        primary.stop();
+        primary.write("standby.signal", "");
+        primary.start();
+        assert_eq!(fails(pending).await, NotPrimary);
+        primary.promote();
+        assert_eq!(monitor.current_token().await.unwrap().timeline(), 2);
+    });
+}
