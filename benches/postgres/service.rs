@@ -1,0 +1,119 @@
+//! A service whose tasks share a pool, and each commit one row at a time.
+
+use std::time::{Duration, Instant};
+
+use commitwait::Mode;
+use commitwait::postgres::{Monitor, Requirement, Token};
+use deadpool_postgres::{Manager, Pool};
+use tokio_postgres::{Config, NoTls};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Commit {
+    Synchronous,
+    Future,
+    /// Not replicated, and so the most that the other two could reach.
+    Local,
+}
+
+impl Commit {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Commit::Synchronous => "`synchronous_commit = on`",
+            Commit::Future => "`local`, then a commit future",
+            Commit::Local => "`local` alone, not replicated",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub(crate) tasks: usize,
+    pub(crate) connections: usize,
+    /// Long enough for the queue at the pool to turn over.
+    pub(crate) warm_up: Duration,
+    pub(crate) time: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sample {
+    pub(crate) commits_per_second: f64,
+    pub(crate) p50_ms: f64,
+    pub(crate) p99_ms: f64,
+    pub(crate) polls_per_second: f64,
+}
+
+impl Sample {
+    pub(crate) fn median(samples: &[Sample]) -> Sample {
+        let of = |figure: fn(&Sample) -> f64| quantile(samples.iter().map(figure).collect(), 0.5);
+        Sample {
+            commits_per_second: of(|sample| sample.commits_per_second),
+            p50_ms: of(|sample| sample.p50_ms),
+            p99_ms: of(|sample| sample.p99_ms),
+            polls_per_second: of(|sample| sample.polls_per_second),
+        }
+    }
+}
+
+/// Counts the commits that are reported within `load.time`, after a warm-up.
+#[tokio::main]
+pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> Sample {
+    let mut config: Config = url.parse().unwrap();
+    let level = if way == Commit::Synchronous { "on" } else { "local" };
+    config.options(format!("-c synchronous_commit={level}"));
+    let pool = Pool::builder(Manager::new(config, NoTls)).max_size(load.connections);
+    let pool = pool.build().unwrap();
+    let monitor = Monitor::connect(url).await.unwrap();
+    let requirement = monitor.require(policy.parse().unwrap()).unwrap();
+
+    let start = Instant::now() + load.warm_up;
+    let window = start..start + load.time;
+    let spawn = |_| {
+        let (pool, window) = (pool.clone(), window.clone());
+        let requirement = (way == Commit::Future).then(|| requirement.clone());
+        tokio::spawn(async move {
+            let mut latencies_ms = Vec::new();
+            while Instant::now() < window.end {
+                let began = Instant::now();
+                commit(&pool, requirement.as_ref()).await;
+                if window.contains(&Instant::now()) {
+                    latencies_ms.push(began.elapsed().as_secs_f64() * 1e3);
+                }
+            }
+            latencies_ms
+        })
+    };
+    let tasks: Vec<_> = (0..load.tasks).map(spawn).collect();
+
+    tokio::time::sleep_until(window.start.into()).await;
+    let polls_before = monitor.status().polls;
+    tokio::time::sleep_until(window.end.into()).await;
+    let polls = monitor.status().polls - polls_before;
+    // Those still queued for a connection would not be counted.
+    pool.close();
+    let latencies_ms = futures::future::try_join_all(tasks).await.unwrap().concat();
+    Sample {
+        commits_per_second: latencies_ms.len() as f64 / load.time.as_secs_f64(),
+        p50_ms: quantile(latencies_ms.clone(), 0.5),
+        p99_ms: quantile(latencies_ms, 0.99),
+        polls_per_second: polls as f64 / load.time.as_secs_f64(),
+    }
+}
+
+async fn commit(pool: &Pool, requirement: Option<&Requirement>) {
+    let client = match pool.get().await {
+        Err(_) if pool.is_closed() => return,
+        client => client.unwrap(),
+    };
+    let insert = "INSERT INTO t (payload) VALUES (repeat('x', 100))";
+    client.execute(&client.prepare_cached(insert).await.unwrap(), &[]).await.unwrap();
+    if let Some(requirement) = requirement {
+        let token = Token::after_commit(&client).await.unwrap();
+        drop(client);
+        requirement.wait(token, Mode::Flush).await.unwrap();
+    }
+}
+
+fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * share) as usize]
+}
