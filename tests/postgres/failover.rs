@@ -98,7 +98,8 @@ fn real_postgres_a_second_promotion_to_the_same_timeline_is_another_history() {
         let _c = b.standby("c", b.port());
         assert_eq!(commit(&b, 2).await.timeline(), lost.timeline());
         a.crash();
-        assert_eq!(fails(pending).await, OtherHistory);
+        let error = pending.await.unwrap().unwrap_err().to_string();
+        assert!(error.contains("a second server has been promoted"), "{error}");
         overwrite(&b, &monitor, "c", lost).await;
         assert_eq!(fails(wait(&monitor, "c", lost, Flush)).await, OtherHistory);
     });
