@@ -147,6 +147,7 @@ fn real_postgres_every_reported_commit_outlives_the_primary() {
         }
         // What is committed from here on reaches `b` alone, and then neither.
         links[0].stall_after(0);
+        succeeds(wait(&monitor, "b", commit(&primary, -2).await, Flush)).await;
         report_more(100).await;
         links[1].stall_after(0);
         let token = commit(&primary, -1).await;
@@ -164,6 +165,6 @@ fn real_postgres_every_reported_commit_outlives_the_primary() {
             let verdicts = policies.into_iter().zip([a || b, a && b, a]);
             assert!(verdicts.into_iter().any(|v| v == (policy, true)), "{id} under {policy}");
         }
-        assert!(on_a.len() < on_b.len());
+        assert!(on_b.contains(&-2) && !on_a.contains(&-2) && !on_b.contains(&-1));
     });
 }

@@ -22,12 +22,18 @@ struct Shared {
 struct State {
     /// In each direction.
     delay: Duration,
-    /// How many more bytes may pass, if there is a limit.
+    /// How many more bytes the server may send, if there is a limit.
     allowance: Option<usize>,
     connections: usize,
     /// The connections numbered below this pass nothing.
     abandoned: usize,
     closed: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    ToServer,
+    FromServer,
 }
 
 impl Link {
@@ -42,8 +48,8 @@ impl Link {
                     return;
                 }
                 if let Ok(far) = TcpStream::connect(("127.0.0.1", target)) {
-                    forward(&near, &far, state.connections, &shared);
-                    forward(&far, &near, state.connections, &shared);
+                    forward(&near, &far, Way::ToServer, state.connections, &shared);
+                    forward(&far, &near, Way::FromServer, state.connections, &shared);
                     state.connections += 1;
                 }
             }
@@ -59,7 +65,8 @@ impl Link {
         self.change(|state| state.delay = time / 2);
     }
 
-    /// Lets about this many more bytes pass, and holds the rest back.
+    /// Lets about this many more bytes pass from the server, and holds the rest back. What is sent
+    /// to the server still arrives.
     pub(crate) fn stall_after(&self, bytes: usize) {
         self.change(|state| state.allowance = Some(bytes));
     }
@@ -88,7 +95,7 @@ impl Drop for Link {
 }
 
 /// One thread notes when each chunk is due and another delivers it, so that delays overlap.
-fn forward(from: &TcpStream, to: &TcpStream, connection: usize, shared: &Arc<Shared>) {
+fn forward(from: &TcpStream, to: &TcpStream, way: Way, connection: usize, shared: &Arc<Shared>) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     let _ = to.set_nodelay(true);
     let (sender, chunks) = mpsc::channel();
@@ -96,10 +103,14 @@ fn forward(from: &TcpStream, to: &TcpStream, connection: usize, shared: &Arc<Sha
     thread::spawn(move || {
         let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            let stalled = |s: &mut State| s.allowance == Some(0) || connection < s.abandoned;
+            let metered = way == Way::FromServer;
+            let stalled =
+                |s: &mut State| metered && s.allowance == Some(0) || connection < s.abandoned;
             let mut state =
                 shared.changed.wait_while(shared.state.lock().unwrap(), stalled).unwrap();
-            state.allowance = state.allowance.map(|bytes| bytes.saturating_sub(length));
+            if metered {
+                state.allowance = state.allowance.map(|bytes| bytes.saturating_sub(length));
+            }
             if sender.send((Instant::now() + state.delay, buffer[..length].to_vec())).is_err() {
                 return;
             }
