@@ -34,8 +34,17 @@ pub(crate) struct Server {
 impl Server {
     /// Starts a new cluster, with `settings` added to its `postgresql.conf`.
     pub(crate) fn primary(programs: &Programs, settings: &str) -> Server {
+        Server::primary_with_segments(programs, settings, 1)
+    }
+
+    pub(crate) fn primary_with_segments(
+        programs: &Programs,
+        settings: &str,
+        megabytes: u32,
+    ) -> Server {
         let mut server = Server::empty(programs);
-        let options = ["-U", "postgres", "-A", "trust", "--no-sync", "--wal-segsize=1"];
+        let options =
+            ["-U", "postgres", "-A", "trust", "--no-sync", &format!("--wal-segsize={megabytes}")];
         Programs::output(programs.command("initdb").args(options).arg(server.data()));
         server.configure(SETTINGS);
         server.configure(settings);

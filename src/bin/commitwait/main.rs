@@ -8,6 +8,7 @@ mod failure;
 mod inspect;
 mod load;
 mod log;
+mod pg_wait;
 mod policy;
 mod primary;
 mod rewind;
@@ -15,7 +16,6 @@ mod signal;
 mod size;
 mod standby;
 mod status;
-mod pg_wait;
 
 use std::io;
 use std::process::ExitCode;

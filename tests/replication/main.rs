@@ -1,0 +1,10 @@
+//! Replication between real processes over loopback: the command, and PostgreSQL's own clients.
+
+#![cfg(all(feature = "cli", unix))]
+
+mod clients;
+mod command;
+mod node;
+mod security;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,147 @@
+//! Runs the command.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use commitwait::Lsn;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::support::PATIENCE;
+
+/// The command, run in `dir`. Arguments are split at spaces, and `_` inside `ANY_1_(a)` is one.
+pub(crate) fn command(dir: impl AsRef<Path>, line: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+    let args = line
+        .split(' ')
+        .map(|arg| if arg.starts_with("ANY") { arg.replace('_', " ") } else { arg.into() });
+    command.args(args).current_dir(dir).env_clear().stdin(Stdio::null());
+    command
+}
+
+#[track_caller]
+pub(crate) fn stdout(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    assert!(status.success(), "{command:?}: {}", String::from_utf8_lossy(&stderr));
+    String::from_utf8(stdout).unwrap()
+}
+
+/// What a command that must exit with `code` says.
+#[track_caller]
+pub(crate) fn stderr(command: &mut Command, code: i32) -> String {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert_eq!(status.code(), Some(code), "{command:?}: {stderr}");
+    stderr
+}
+
+/// A running process, which is killed when this is dropped.
+pub(crate) struct Node {
+    child: Child,
+    stdout: Receiver<String>,
+    stderr: Receiver<String>,
+    /// The port that it listens on, or 0.
+    pub(crate) port: u16,
+}
+
+impl Node {
+    pub(crate) fn start(dir: impl AsRef<Path>, line: &str) -> Node {
+        Node::spawn(&mut command(dir, line))
+    }
+
+    pub(crate) fn spawn(command: &mut Command) -> Node {
+        let listens = command.get_args().any(|arg| arg == "--listen");
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let (stdout, stderr) =
+            (lines(child.stdout.take().unwrap()), lines(child.stderr.take().unwrap()));
+        let mut node = Node { child, stdout, stderr, port: 0 };
+        if listens {
+            node.port = node.says("listening").rsplit(':').next().unwrap().parse().unwrap();
+        }
+        node
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://127.0.0.1:{}", self.port)
+    }
+
+    pub(crate) fn send(&self, line: &str) {
+        writeln!(self.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn line(&self) -> String {
+        self.stdout.recv_timeout(PATIENCE).unwrap_or_else(|error| {
+            panic!("no output ({error}): {:#?}", self.stderr.try_iter().collect::<Vec<_>>())
+        })
+    }
+
+    pub(crate) fn has_printed(&self) -> bool {
+        self.stdout.try_recv().is_ok()
+    }
+
+    #[track_caller]
+    pub(crate) fn commit(&self, line: &str) -> Lsn {
+        self.send(line);
+        self.line().parse().unwrap()
+    }
+
+    /// Waits for a line on stderr that contains `text`, and returns it.
+    #[track_caller]
+    pub(crate) fn says(&self, text: &str) -> String {
+        let mut others = Vec::new();
+        loop {
+            match self.stderr.recv_timeout(PATIENCE) {
+                Ok(line) if line.contains(text) => return line,
+                Ok(line) => others.push(line),
+                Err(error) => panic!("it did not say {text:?} ({error}), but {others:#?}"),
+            }
+        }
+    }
+
+    pub(crate) fn status(&self) -> Value {
+        serde_json::from_str(&stdout(&mut command("/", &format!("status {} --json", self.url()))))
+            .unwrap()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub(crate) fn exit_code(&mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+
+    #[track_caller]
+    pub(crate) fn stop(mut self) {
+        self.signal(Signal::INT);
+        assert_eq!(self.exit_code(), Some(0), "{:#?}", self.stderr.try_iter().collect::<Vec<_>>());
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn lines(pipe: impl Read + Send + 'static) -> Receiver<String> {
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || {
+        BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
+    });
+    lines
+}
