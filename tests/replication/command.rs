@@ -87,7 +87,7 @@ fn a_signal_lets_waiting_commits_finish() {
     wait_until("the record is flushed", || primary.status()["flushed"] != *first);
     primary.signal(Signal::TERM);
     a.signal(Signal::CONT);
-    assert_eq!(primary.line(), inspect(&dir, "a")["end"]);
+    assert_eq!(primary.line(), inspect(&dir, "a")["durable_end"]);
     assert_eq!(primary.exit_code(), Some(0));
 }
 
@@ -110,7 +110,7 @@ fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
         let report = inspect(&dir, node);
         (
             report["epoch"].as_u64(),
-            report["end"].as_str().unwrap().parse::<commitwait::Lsn>().unwrap(),
+            report["durable_end"].as_str().unwrap().parse::<commitwait::Lsn>().unwrap(),
         )
     };
     assert_eq!(["a", "b"].into_iter().max_by_key(rank), Some("b"));
