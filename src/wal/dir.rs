@@ -9,7 +9,7 @@ use super::format::VERSION;
 use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
 use super::segments;
-use super::storage::{Access, Disk, File, Lock, Storage};
+use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable};
 
 const CONTROL: &str = "control";
 
@@ -59,6 +59,14 @@ impl Dir {
 
     pub(super) fn sync(&self) -> Result<()> {
         self.storage.sync().map_err(self.context("sync"))
+    }
+
+    /// As `sync`, but read-only media have nothing to sync.
+    pub(super) fn sync_as_reader(&self) -> Result<()> {
+        match self.storage.sync() {
+            Err(error) if is_unsyncable(&error) => Ok(()),
+            result => result.map_err(self.context("sync")),
+        }
     }
 
     /// Opens a file, if it exists.

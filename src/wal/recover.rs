@@ -3,6 +3,7 @@
 //! The caller holds the directory's lock. A crash at any point leaves files that recover to the
 //! same end.
 
+use std::io;
 use std::ops::Range;
 
 use super::dir::Dir;
@@ -36,11 +37,9 @@ pub(super) fn end_at(dir: &Dir, control: &mut Control, litter: Range<u64>) -> Re
     let segments = Segments::buffered(dir, control.segment_bytes);
     let end = litter.start;
 
-    // The last window may be in the page cache only. A sync would not be enough for it: after a
-    // failed one, the kernel takes those pages for clean.
-    let unsynced = control.synced.max(end.saturating_sub(control.window_bytes));
-    let mut cursor = segments.cursor();
-    rewrite(&segments, unsynced..end, |lsn, buf| cursor.read_or_zero(lsn, buf))?;
+    if control.synced < end {
+        make_durable(dir, control, end)?;
+    }
 
     // A half-cleared tail can look like damage, so the decision is stored before it is acted on.
     // If it was found stored, the zeros that were seen may be in the page cache only.
@@ -58,6 +57,31 @@ pub(super) fn end_at(dir: &Dir, control: &mut Control, litter: Range<u64>) -> Re
     // Segments below the start are left over from a trim that was interrupted.
     let kept = segments.base(control.start)..=segments.base(end);
     segments.remove(|base| !kept.contains(&base))
+}
+
+/// Makes sure that the valid records from `control.synced` to `end` are on the disk.
+fn make_durable(dir: &Dir, control: &Control, end: u64) -> Result<()> {
+    let mut scanner = Scanner::new(dir, control);
+    let segments = scanner.segments.clone();
+
+    // A record's last zeros are valid before they are written, so the writer is only known to have
+    // got as far as the last other byte. It may not have synced the name of their segment either.
+    let written = scanner.nonzero_end(control.synced..end)?;
+    dir.sync()?;
+
+    // The window below that may be in the page cache only. A sync would not be enough for it:
+    // after a failed one, the kernel takes those pages for clean.
+    let unsynced = control.synced.max(written.saturating_sub(control.window_bytes));
+    let mut cursor = segments.cursor();
+    rewrite(&segments, unsynced..end, |lsn, buf| cursor.read_or_zero(lsn, buf))?;
+
+    // So it may also have dropped them since they were checked. The next try finds a torn tail.
+    let from = scanner.unit_start(unsynced)?;
+    if scanner.run(from, end)?.end < end {
+        let error = io::Error::other("its tail changed while it was read; try again");
+        return Err(dir.context("recover the log in")(error));
+    }
+    Ok(())
 }
 
 /// Writes and syncs `range`, with what `fill` puts in a zeroed buffer.

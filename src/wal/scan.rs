@@ -74,6 +74,18 @@ impl<'a> Scanner<'a> {
         Ok(&self.buf)
     }
 
+    /// The position after the last byte of `range` that is not zero, or else its start.
+    pub(super) fn nonzero_end(&mut self, Range { start, mut end }: Range<u64>) -> Result<u64> {
+        while end > start {
+            let from = end.saturating_sub(FIRST_CHUNK_BYTES).max(start);
+            if let Some(last) = self.read(from..end)?.iter().rposition(|&byte| byte != 0) {
+                return Ok(from + last as u64 + 1);
+            }
+            end = from;
+        }
+        Ok(start)
+    }
+
     /// The start of the unit that holds `lsn`. If that is damaged, some earlier boundary.
     pub(super) fn unit_start(&mut self, lsn: u64) -> Result<u64> {
         let (framing, start) = (self.control.framing(), self.control.start);
@@ -182,10 +194,14 @@ impl<'a> Scanner<'a> {
 
     /// Syncs the files that hold `range`, so that what was read there outlives a power cut.
     pub(super) fn sync(&self, range: Range<u64>) -> Result<()> {
-        for piece in self.segments.pieces(range, self.segments.bytes) {
+        for piece in self.segments.pieces(range.clone(), self.segments.bytes) {
             if let Some(mut file) = self.segments.open(piece.start, Access::Read)? {
                 file.sync()?;
             }
+        }
+        // A record's last zeros can be read from a segment that is still being created.
+        if self.segments.next_base(range.start) < range.end {
+            self.segments.dir.sync_as_reader()?;
         }
         Ok(())
     }

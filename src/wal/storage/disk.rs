@@ -165,7 +165,8 @@ impl File for DiskFile {
     }
 }
 
-fn is_unsyncable(error: &io::Error) -> bool {
+/// Whether a sync failed because this file cannot be synced, rather than because it lost bytes.
+pub(crate) fn is_unsyncable(error: &io::Error) -> bool {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem)
 }

@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::{fmt, io};
 
-pub(crate) use self::disk::Disk;
+pub(crate) use self::disk::{Disk, is_unsyncable};
 use super::format::BLOCK_BYTES;
 
 /// A directory. A new name, a rename or a removal may be lost until [`sync`](Self::sync).

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::wal::View;
 use crate::wal::inspect::inspect_in;
-use crate::wal::storage::memory::Fault;
+use crate::wal::storage::memory::{Fault, Op};
 
 /// What the log's user has done and been told.
 #[derive(Clone, Default)]
@@ -182,4 +182,70 @@ fn one_seed_gives_one_run() {
         disk.files()
     };
     assert!(run(1) == run(1) && run(1) != run(2));
+}
+
+/// Interrupts, at each operation in turn, the commit of a record of zeros that is several windows
+/// long and crosses into a new segment. Such a record is valid as soon as its header is written.
+fn during_a_long_record_of_zeros(
+    seed: u64,
+    fault: Fault,
+    mut aftermath: impl FnMut(&Memory, Ledger, &Options),
+) {
+    let options = tiny().segment_bytes(4 * TINY).buffer_bytes(8 * TINY);
+    for is_prepared in [false, true] {
+        for op in 0.. {
+            println!("seed {seed}, {fault:?} at operation {op}, prepared: {is_prepared}");
+            let (disk, mut ledger) = (Memory::new(seed << 32 | op), Ledger::default());
+            let wal = options.open_in(&disk.dir()).unwrap();
+            ledger.append(&wal, vec![payload(0, 10_000)]).unwrap();
+            ledger.acknowledged = wal.wait_blocking(wal.end()).unwrap();
+            while is_prepared && wal.writer().prepare_step() {}
+
+            ledger.append(&wal, vec![vec![0; 15_000]]).unwrap();
+            disk.inject(op, fault);
+            if wal.wait_blocking(wal.end()).is_ok() {
+                break;
+            }
+            disk.kill();
+            aftermath(&disk, ledger, &options);
+        }
+    }
+}
+
+#[test]
+fn a_record_whose_zeros_were_never_written_is_durable_once_recovered() {
+    for (seed, fault) in (0..16).zip([Fault::Halt, Fault::Error].into_iter().cycle()) {
+        during_a_long_record_of_zeros(seed, fault, |disk, ledger, options| {
+            ledger.check(disk, options)
+        });
+    }
+}
+
+#[test]
+fn the_name_of_a_segment_is_synced_before_recovery_relies_on_its_zeros() {
+    for seed in 0..16 {
+        during_a_long_record_of_zeros(seed, Fault::Halt, |disk, ledger, options| {
+            let halting = disk.clone();
+            disk.before_each(move |op, name| {
+                if (op, name) == (Op::Rename, "control") {
+                    halting.inject(1, Fault::Halt);
+                }
+            });
+            assert!(options.open_in(&disk.dir()).is_err());
+            disk.clear_hook();
+            disk.cut_power();
+            ledger.check(disk, options);
+        });
+    }
+}
+
+#[test]
+fn a_view_syncs_the_name_of_a_segment_whose_zeros_it_shows() {
+    for seed in 0..8 {
+        during_a_long_record_of_zeros(seed, Fault::Halt, |disk, mut ledger, options| {
+            ledger.acknowledged = View::open_in(&disk.dir()).unwrap().end();
+            disk.cut_power();
+            ledger.check(disk, options);
+        });
+    }
 }

@@ -251,3 +251,27 @@ fn the_stored_segment_size_wins_and_larger_records_stay_readable() {
     assert_eq!((wal.segment_bytes(), wal.max_record_bytes()), (TINY, TINY / 2));
     assert!(replay(&wal) == [(record, data)]);
 }
+
+#[test]
+fn bytes_that_leave_the_page_cache_during_recovery_are_not_stored_as_synced() {
+    for nth in 0.. {
+        let (disk, entries) = crashed(3);
+        // After a failed sync the kernel may drop the pages, and then reads give the old bytes.
+        let (cache, reads) = (disk.clone(), std::sync::Mutex::new(0..));
+        disk.before_each(move |op, _| match op {
+            Op::Read if reads.lock().unwrap().next() == Some(nth) => {
+                cache.corrupt(&segment_of(at(0)).0, |bytes| bytes[512..].fill(0));
+            }
+            Op::Write => cache.clear_hook(),
+            _ => {}
+        });
+        let _dies_unclosed = tiny().open_in(&disk.dir());
+        disk.clear_hook();
+        disk.kill();
+        let recovered = replay(&open(&disk));
+        if recovered == entries {
+            break;
+        }
+        assert!(recovered == entries[..2]);
+    }
+}
