@@ -7,6 +7,7 @@
 //! |---|---|---|
 //! | below `synced` | anything | damage |
 //! | at or above `synced` | a valid header, more than the window away | damage |
+//! | at or above `synced` | a nearer one, whose record is written that far | damage |
 //! | at or above `synced` | anything else that is not zero | a torn tail |
 //! | at or above `synced` | only zeros | the end |
 //! | anywhere above `synced`, while cutting | anything | the log ends at `synced` |
@@ -51,6 +52,8 @@ pub(super) struct Survey {
     /// All is zero from here on, unless `header` cut the survey short.
     pub(super) litter_end: u64,
     pub(super) header: Option<u64>,
+    /// The end of the last record whose header was passed, or else where the survey began.
+    claimed_end: u64,
 }
 
 #[derive(Debug)]
@@ -148,17 +151,22 @@ impl<'a> Scanner<'a> {
         // A running writer may have overtaken the scan. If so, the bad record is good by now.
         self.cursor.close();
         let overtaken = self.run(flaw.lsn, flaw.end)?.flaw.is_none();
-        Ok(match survey.header {
-            _ if overtaken => Verdict::End { litter_end: run.end },
-            Some(_) => Verdict::Damaged(flaw),
-            None => Verdict::End { litter_end: survey.litter_end },
+        // A record longer than the window has no header out there, but it has its payload.
+        let was_synced = survey.header.is_some()
+            || survey.claimed_end.min(survey.litter_end) >= unwritten + ALIGN;
+        Ok(if overtaken {
+            Verdict::End { litter_end: run.end }
+        } else if was_synced {
+            Verdict::Damaged(flaw)
+        } else {
+            Verdict::End { litter_end: survey.litter_end }
         })
     }
 
     /// Reads the files from `from`, until they end or show a header at or above `header_from`.
     pub(super) fn survey(&mut self, from: u64, header_from: u64) -> Result<Survey> {
         let (segments, framing) = (self.segments.clone(), self.control.framing());
-        let mut survey = Survey { litter_end: from, header: None };
+        let mut survey = Survey { litter_end: from, header: None, claimed_end: from };
         for base in segments.list()? {
             for piece in segments.pieces(from.max(base)..base + segments.bytes, CHUNK_BYTES) {
                 // One word more, for a header that straddles the piece's end.
@@ -169,10 +177,11 @@ impl<'a> Scanner<'a> {
                 }
                 let zeros = bytes.iter().rev().take_while(|&&byte| byte == 0).count();
                 survey.litter_end = (piece.end + ALIGN - zeros as u64).next_multiple_of(ALIGN);
-                let mut headers = framing.headers(piece.start, bytes).map(|(lsn, _)| lsn);
-                survey.header = headers.find(|&lsn| lsn >= header_from);
-                if survey.header.is_some() {
-                    return Ok(survey);
+                for (lsn, header) in framing.headers(piece.start, bytes) {
+                    if lsn >= header_from {
+                        return Ok(Survey { header: Some(lsn), ..survey });
+                    }
+                    survey.claimed_end = lsn + header.framed_bytes();
                 }
             }
         }

@@ -253,6 +253,30 @@ fn the_stored_segment_size_wins_and_larger_records_stay_readable() {
 }
 
 #[test]
+fn a_long_record_that_goes_on_beyond_the_window_proves_damage_before_it() {
+    let disk = Memory::new(0);
+    let wal = tiny().buffer_bytes(8 * TINY).open_in(&disk.dir()).unwrap();
+    let short = wal.commit_blocking("short").unwrap();
+    wal.commit_blocking(payload(0, 3 * TINY as usize)).unwrap();
+    disk.kill();
+    flip(&disk, at(17));
+    assert_eq!(refused(&disk).lsn, Some(short.start));
+}
+
+#[test]
+fn a_long_record_that_was_written_only_within_the_window_proves_nothing() {
+    let disk = Memory::new(0);
+    let wal = tiny().buffer_bytes(8 * TINY).open_in(&disk.dir()).unwrap();
+    wal.append_blocking("short").unwrap();
+    let mut long = payload(0, 4000);
+    long.resize(3 * TINY as usize, 0);
+    wal.commit_blocking(long).unwrap();
+    disk.kill();
+    flip(&disk, at(17));
+    assert_eq!(open(&disk).end(), at(0));
+}
+
+#[test]
 fn bytes_that_leave_the_page_cache_during_recovery_are_not_stored_as_synced() {
     for nth in 0.. {
         let (disk, entries) = crashed(3);
