@@ -229,3 +229,30 @@ fn bad_options_are_refused_before_anything_is_created() {
     ));
     assert!(disk.files().is_empty());
 }
+
+#[test]
+fn a_failed_sync_in_a_trim_or_of_a_side_file_stops_the_log() {
+    let changes: [fn(&Wal) -> bool; 2] = [
+        |wal| wal.trim_blocking(wal.end()).is_ok(),
+        |wal| wal.writer().store_side("side", b"body").is_ok(),
+    ];
+    for change in changes {
+        for nth in 0.. {
+            let (disk, wal) = fresh();
+            commit_many(&wal, 40);
+            let (failing, syncs) = (disk.clone(), std::sync::Mutex::new(0..));
+            disk.before_each(move |op, _| {
+                if matches!(op, Op::Sync | Op::SyncDir) && syncs.lock().unwrap().next() == Some(nth)
+                {
+                    failing.inject(0, Fault::Error);
+                }
+            });
+            let succeeded = change(&wal);
+            disk.clear_hook();
+            if succeeded {
+                break;
+            }
+            assert!(matches!(wal.append_blocking("more"), Err(AppendError::Failed(_))), "{nth}");
+        }
+    }
+}

@@ -65,11 +65,11 @@ impl Writer {
         look(&lock(&self.metadata.control))
     }
 
-    /// Durably replaces a side file, which [`Dir::load_side`] reads.
+    /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log.
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
         let _permit = self.permit()?;
-        self.dir().store_side(name, body)
+        self.dir().store_side(name, body).inspect_err(|error| self.fail_after_store(error))
     }
 
     /// Stores the control file, with today's positions and with `change`.
@@ -125,7 +125,12 @@ impl Writer {
         // First the control file, so that a crash leaves spare segments and not missing ones.
         self.store_control(&permit, |control| control.start = start)?;
         let segments = &self.source.segments;
-        segments.remove(|base| base < segments.base(start))?;
+        segments.remove(|base| base < segments.base(start)).inspect_err(|error| {
+            // That sync may have been the one to carry a new segment's name.
+            if matches!(error, Error::Io { action: "sync", .. }) {
+                self.fail(error.clone());
+            }
+        })?;
         Ok(start)
     }
 
@@ -154,16 +159,16 @@ impl Writer {
         let mut control = self.control(Control::clone);
         (control.synced, control.confirmed) = (self.flushed.get(), self.confirmed());
         change(&mut control);
-        match self.dir().store_control(&control) {
-            Ok(()) => *lock(&self.metadata.control) = control,
-            Err(invalid @ Error::Invalid(_)) => return Err(invalid),
-            Err(error) => {
-                // Either version may be on disk now.
-                self.fail(error.clone());
-                return Err(error);
-            }
-        }
+        self.dir().store_control(&control).inspect_err(|error| self.fail_after_store(error))?;
+        *lock(&self.metadata.control) = control;
         Ok(())
+    }
+
+    /// Stops the log, as either version of the file may be on disk now, unless none was written.
+    fn fail_after_store(&self, error: &Error) {
+        if !matches!(error, Error::Invalid(_)) {
+            self.fail(error.clone());
+        }
     }
 }
 
