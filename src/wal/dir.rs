@@ -103,6 +103,10 @@ impl Dir {
 
     /// The control file, or `None` if no log has been created here.
     pub(crate) fn load_control(&self) -> Result<Option<Control>> {
+        // Names joined to it would be in the working directory, but it cannot be listed or synced.
+        if self.storage.path().as_os_str().is_empty() {
+            return Err(Error::Invalid("the log's path is empty; name a directory".into()));
+        }
         // A log's control file is made before its segments, so look for them first.
         let has_segments = self.list()?.iter().any(|name| segments::parse_name(name).is_some());
         if !has_segments && self.open(CONTROL, Access::Read, false)?.is_none() {

@@ -256,3 +256,9 @@ fn a_failed_sync_in_a_trim_or_of_a_side_file_stops_the_log() {
         }
     }
 }
+
+#[test]
+fn an_empty_path_is_not_taken_for_the_working_directory() {
+    assert!(matches!(Wal::open(""), Err(Error::Invalid(_))));
+    assert!(matches!(crate::wal::View::open(""), Err(Error::Invalid(_))));
+}
