@@ -98,7 +98,7 @@ pub enum Error {
     /// The log has been closed.
     #[error("the log is closed")]
     Closed,
-    /// A panic, most likely in a waker, interrupted the log's own work.
+    /// A panic interrupted the log's own work.
     #[error("a panic interrupted the log; reopen it to recover")]
     Panicked,
 }
