@@ -30,7 +30,9 @@ async fn write(
     let record = serde_json::json!([key, value]).to_string();
     match timeout(PATIENCE, primary.commit(record, Durability::On)).await {
         Ok(Ok(commit)) => (StatusCode::OK, commit.lsn().to_string()),
-        Ok(Err(CommitError::Refused(error))) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+        Ok(Err(CommitError::Refused(error))) => {
+            (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+        }
         // The write may yet take effect, so the client must not be told that it failed.
         Ok(Err(CommitError::Unknown(_))) | Err(_) => {
             (StatusCode::GATEWAY_TIMEOUT, "outcome unknown".into())
@@ -82,7 +84,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let replica = Replica { values: Arc::default(), applied: reader.applied().clone() };
     tokio::spawn(apply(applier, replica.clone()));
 
-    let writes = serve(Router::new().route("/{key}", put(write)).with_state(primary.clone())).await?;
+    let writes =
+        serve(Router::new().route("/{key}", put(write)).with_state(primary.clone())).await?;
     let reads = serve(Router::new().route("/{key}", get(read)).with_state(replica)).await?;
     for number in 0..100 {
         let lsn = request(writes, "PUT /counter", &number.to_string()).await?;

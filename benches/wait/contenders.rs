@@ -1,5 +1,7 @@
 //! Ways to wait for a position. Each is the best that we could write of its kind.
 
+#![allow(refining_impl_trait, reason = "a wait may give any output")]
+
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::Mutex;

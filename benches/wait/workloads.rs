@@ -180,7 +180,7 @@ struct Waits<F> {
 #[repr(align(128))]
 struct Idle;
 
-#[allow(clippy::manual_noop_waker, reason = "`Waker::noop` would be free to clone")]
+/// `Waker::noop` would be free to clone, which no real waker is.
 impl Wake for Idle {
     fn wake(self: Arc<Self>) {}
 }

@@ -103,6 +103,16 @@ pub enum Error {
     Panicked,
 }
 
+impl Error {
+    /// The kind of the operating system's error, such as a full disk, if that is what this is.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        match self {
+            Self::Io { error, .. } => Some(error.kind()),
+            _ => None,
+        }
+    }
+}
+
 /// Where a log is damaged, and how.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

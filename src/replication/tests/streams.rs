@@ -115,6 +115,7 @@ async fn records_are_applied_again_from_the_position_given() {
     for (data, ends_unit) in [(b"2", false), (b"3", true)] {
         let record = soon(applier.next()).await.unwrap().unwrap();
         assert_eq!((record.data(), record.ends_unit()), (&data[..], ends_unit));
+        assert_eq!(record.begins_unit(), !ends_unit);
     }
     assert_eq!(standby.trim(Lsn::MAX).await.unwrap(), first, "what is not applied is kept");
     standby.shutdown().await.unwrap();
@@ -193,7 +194,9 @@ async fn commits_that_outlast_the_shutdown_or_the_log_have_an_unknown_outcome() 
     p.disk.inject(0, Fault::DiskFull);
     let error = soon(primary.commit("y", On)).await.unwrap_err().to_string();
     assert!(error.starts_with("outcome unknown") && error.contains("cannot write"), "{error}");
-    assert_eq!(primary.shutdown().await.unwrap_err().kind(), ErrorKind::Log);
+    let stop = primary.shutdown().await.unwrap_err();
+    let cause = std::error::Error::source(&stop).unwrap().downcast_ref::<crate::wal::Error>();
+    assert_eq!(cause.unwrap().io_kind(), Some(std::io::ErrorKind::StorageFull));
 }
 
 #[tokio::test(start_paused = true)]

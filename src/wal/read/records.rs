@@ -35,7 +35,9 @@ const READ_AHEAD_BYTES: usize = 128 << 10;
 ///     loop {
 ///         match reader.try_read()? {
 ///             TryRead::Ready(record) => println!("{} bytes", record.data().len()),
-///             TryRead::CaughtUp => _ = reader.wait().await?,
+///             TryRead::CaughtUp if reader.wait().await.is_ok() => {}
+///             // The log has stopped, and `close` tells its owner why.
+///             TryRead::CaughtUp => return Ok(()),
 ///             TryRead::NeedsFiles => {
 ///                 let fetch = move || reader.fetch_blocking().map(|()| reader);
 ///                 reader = tokio::task::spawn_blocking(fetch).await??;
@@ -60,6 +62,7 @@ pub struct Record<'a> {
     data: &'a [u8],
     start: Lsn,
     end: Lsn,
+    begins_unit: bool,
     ends_unit: bool,
     is_flushed: bool,
 }
@@ -78,6 +81,11 @@ impl<'a> Record<'a> {
     /// The position after it: the one to wait for, and to resume reading from.
     pub fn end(&self) -> Lsn {
         self.end
+    }
+
+    /// Whether it is the first of its unit. A reader may have been started in the middle of one.
+    pub fn begins_unit(&self) -> bool {
+        self.begins_unit
     }
 
     /// Whether it is the last of its unit, as a record that was appended alone is.
@@ -186,6 +194,7 @@ impl RecordReader {
             data: &body[..header.len as usize],
             start,
             end,
+            begins_unit: header.begins_unit,
             ends_unit: header.ends_unit,
             is_flushed: end <= self.bytes.source.durable.get(),
         }))

@@ -1,9 +1,9 @@
 //! The wait list: a lock-free set of wakers, each under a key.
 //!
 //! Wakers sit in the slots of [pages](page). The first page is looked at by every sweep. The rest
-//! hang from a [tree](tree) whose entries are lower [bounds](bound) on the keys beneath them, so a
+//! hang from a [`tree`] whose entries are lower [bounds](bound) on the keys beneath them, so a
 //! sweep visits only the pages that may hold something due. Pages come with the first waiter, are
-//! reused through a [cursor](cursor), and stay until the list is dropped.
+//! reused through a [`cursor`], and stay until the list is dropped.
 //!
 //! # Why no wake-up is lost
 //!
