@@ -112,7 +112,7 @@ fn pgbench(server: &Server, clients: usize) -> f64 {
     let (clients, threads) = (clients.to_string(), clients.min(2).to_string());
     let mut command = server.client("pgbench");
     command.args(["-n", "-M", "prepared", "-c", &clients, "-j", &threads, "-T", &seconds, "-f"]);
-    let report = Programs::output(command.arg(server.data().join("commit.sql")));
+    let report = Programs::output(command.arg(server.data().join("commit.sql")).arg("postgres"));
     let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")).unwrap();
     rate.split(' ').next().unwrap().parse().unwrap()
 }
