@@ -26,9 +26,10 @@ pub(crate) struct Driver {
     network: Network,
     progress: Progress,
     applied: Watermark,
-    /// By their tags, which are unique in the cluster.
-    reads: HashMap<Vec<u8>, oneshot::Sender<u64>>,
+    /// By their numbers.
+    reads: HashMap<u64, oneshot::Sender<u64>>,
     reads_started: u64,
+    ticks: u64,
 }
 
 impl Driver {
@@ -42,7 +43,8 @@ impl Driver {
         // With `check_quorum` a leader that is cut off steps down, which ends its clients' waits.
         let config = Config { id, check_quorum: true, pre_vote: true, ..Config::default() };
         let node = RawNode::new(&config, log, &slog::Logger::root(slog::Discard, slog::o!()))?;
-        Ok(Driver { node, network, progress, applied, reads: HashMap::new(), reads_started: 0 })
+        let reads = HashMap::new();
+        Ok(Driver { node, network, progress, applied, reads, reads_started: 0, ticks: 0 })
     }
 
     pub(crate) async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
@@ -64,9 +66,18 @@ impl Driver {
 
     fn tick(&mut self) {
         self.node.tick();
+        self.ticks += 1;
         // Raft drops a read without a word when there is no leader, or a message is lost.
         self.reads.retain(|_, reader| !reader.is_closed());
-        self.reads.keys().for_each(|tag| self.node.read_index(tag.clone()));
+        for &read in self.reads.keys() {
+            self.node.read_index(self.tag(read));
+        }
+    }
+
+    /// Names one attempt at a read. A retry must not reuse a tag: the leader would take late
+    /// confirmations of the first attempt for new ones, and answer every read queued in between.
+    fn tag(&self, read: u64) -> Vec<u8> {
+        [read, self.node.raft.id, self.ticks].map(u64::to_be_bytes).concat()
     }
 
     fn handle(&mut self, request: Request) {
@@ -76,9 +87,8 @@ impl Driver {
             Request::Propose(item, reply) => drop(reply.send(self.propose(item))),
             Request::ReadIndex(reply) => {
                 self.reads_started += 1;
-                let tag = [self.node.raft.id, self.reads_started].map(u64::to_be_bytes).concat();
-                self.node.read_index(tag.clone());
-                self.reads.insert(tag, reply);
+                self.node.read_index(self.tag(self.reads_started));
+                self.reads.insert(self.reads_started, reply);
             }
         }
     }
@@ -105,7 +115,8 @@ impl Driver {
         self.network.send(ready.take_persisted_messages());
 
         for read in ready.take_read_states() {
-            if let Some(reader) = self.reads.remove(&read.request_ctx) {
+            let number = read.request_ctx.first_chunk().copied().map(u64::from_be_bytes);
+            if let Some(reader) = number.and_then(|number| self.reads.remove(&number)) {
                 let _ = reader.send(read.index);
             }
         }

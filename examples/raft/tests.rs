@@ -1,6 +1,8 @@
 //! The clock is tokio's paused one, so elections take no time.
 
+use std::cell::Cell;
 use std::pin::pin;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use commitwait::watermark;
@@ -128,4 +130,52 @@ async fn every_reported_commit_survives_leaders_cut_off_in_mid_flight() {
         overwritten += usize::from(!kept);
     }
     assert!(reported > 0 && overwritten > 0, "{reported} reported, {overwritten} overwritten");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_answer_to_a_retried_read_confirms_no_other_read() {
+    let cluster = Cluster::start().unwrap();
+    let old = settled(&cluster).await;
+    let others: Vec<_> = cluster.nodes.iter().filter(|node| node.id() != old.id()).collect();
+    let (reader, slow) = (others[0], others[1].id());
+
+    // The leader confirms a read, but its answer is lost. The retries are delayed on their way to
+    // it, and so are the heartbeat responses of the third node.
+    let (delay, delayed) = mpsc::channel();
+    let asked = Cell::new(false);
+    cluster.network.lose(move |m| match m.msg_type {
+        MessageType::MsgReadIndex if asked.replace(true) => delay.send(m.clone()).is_ok(),
+        MessageType::MsgHeartbeatResponse if m.from == slow => delay.send(m.clone()).is_ok(),
+        kind => kind == MessageType::MsgReadIndexResp,
+    });
+    assert!(timeout(AGES, reader.read()).await.is_err());
+    let (retries, responses): (Vec<_>, Vec<_>) =
+        delayed.try_iter().partition(|m| m.msg_type == MessageType::MsgReadIndex);
+    let (mut plain, confirming): (Vec<_>, Vec<_>) =
+        responses.into_iter().partition(|m| m.context.is_empty());
+    let id = old.id();
+    let arrive = |messages| {
+        cluster.network.heal();
+        cluster.network.send(messages);
+        cluster.network.isolate(id);
+    };
+
+    // What trickles in keeps it from noticing that it has been replaced.
+    let second = loop {
+        arrive(vec![plain.pop().unwrap()]);
+        sleep(TICK).await;
+        if let Ok(proposal) = others[0].propose("second").await {
+            break proposal;
+        } else if let Ok(proposal) = others[1].propose("second").await {
+            break proposal;
+        }
+    };
+    second.committed().await.unwrap();
+
+    let mut read = pin!(old.read());
+    assert!((&mut read).now_or_never().is_none());
+    arrive([retries, confirming].concat());
+    sleep(TICK).await;
+    cluster.network.heal();
+    assert_eq!(read.await.unwrap(), ["first", "second"]);
 }
