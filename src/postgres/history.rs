@@ -64,6 +64,8 @@ pub(super) struct Run {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Primary {
     pub(super) timeline: Timeline,
+    /// Its place among the hosts of the connection string.
+    pub(super) host: usize,
     pub(super) run: Run,
     pub(super) flushed: Lsn,
 }
@@ -77,6 +79,9 @@ impl Primary {
             format!("the primary is now on {}, not {}", self.timeline, earlier.timeline)
         } else if restarted && self.run.promoted {
             format!("a second server has been promoted to {}", self.timeline)
+        } else if restarted && self.host != earlier.host {
+            // A restart wipes the signs of a promotion, and a copy started as a primary has none.
+            format!("a second server is the primary of {}", self.timeline)
         } else if kept < earlier.flushed {
             format!("the primary had flushed {}, but kept WAL only to {kept}", earlier.flushed)
         } else {

@@ -31,8 +31,8 @@ impl Connector {
         let (endpoints, tls) = loading.await.map_err(|_| Error::stopped())??;
 
         let mut errors = Vec::new();
-        for endpoint in endpoints {
-            let found = self.try_host(&endpoint, &tls).await;
+        for (host, endpoint) in endpoints.iter().enumerate() {
+            let found = self.try_host(host, endpoint, &tls).await;
             match found.and_then(|found| check(found.1.primary.timeline).map(|()| found)) {
                 Ok(found) => {
                     tracing::debug!(server = endpoint.name, "found the primary");
@@ -46,11 +46,12 @@ impl Connector {
 
     async fn try_host(
         &self,
+        host: usize,
         endpoint: &Endpoint,
         tls: &MakeRustlsConnect,
     ) -> Result<(Session, Snapshot), Error> {
         let limit = endpoint.config.get_connect_timeout().unwrap_or(&self.response_timeout);
-        let open = |config| within(*limit, Session::open(config, tls, self.response_timeout));
+        let open = |config| within(*limit, Session::open(host, config, tls, self.response_timeout));
         let session = match (open(&endpoint.config).await, &endpoint.fallback) {
             (Err(first), Some(fallback)) if first.kind() == ErrorKind::Rejected => {
                 open(fallback).await.map_err(|_| first)
@@ -63,6 +64,8 @@ impl Connector {
 }
 
 pub(super) struct Session {
+    /// Its place among the hosts of the connection string.
+    host: usize,
     client: Client,
     query: Statement,
     response_timeout: Duration,
@@ -72,6 +75,7 @@ pub(super) struct Session {
 
 impl Session {
     async fn open(
+        host: usize,
         config: &Config,
         tls: &MakeRustlsConnect,
         response_timeout: Duration,
@@ -80,12 +84,12 @@ impl Session {
         let mut task = JoinSet::new();
         task.spawn(connection);
         let query = client.prepare(QUERY).await?;
-        Ok(Session { client, query, response_timeout, _connection: task })
+        Ok(Session { host, client, query, response_timeout, _connection: task })
     }
 
     pub(super) async fn poll(&self) -> Result<Snapshot, Error> {
         let rows = within(self.response_timeout, self.client.query(&self.query, &[])).await?;
-        Snapshot::from_rows(&rows)
+        Snapshot::from_rows(&rows, self.host)
     }
 }
 

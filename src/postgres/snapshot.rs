@@ -33,8 +33,8 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn from_rows(rows: &[Row]) -> Result<Snapshot, Error> {
-        let primary = primary(rows.first().ok_or_else(malformed)?)?;
+    pub(super) fn from_rows(rows: &[Row], host: usize) -> Result<Snapshot, Error> {
+        let primary = primary(rows.first().ok_or_else(malformed)?, host)?;
         let standbys = rows.iter().filter_map(|row| standby(row).transpose());
         Ok(Snapshot::new(primary, standbys.collect::<Result<_, _>>()?))
     }
@@ -50,7 +50,7 @@ impl Snapshot {
     }
 }
 
-fn primary(row: &Row) -> Result<Primary, Error> {
+fn primary(row: &Row, host: usize) -> Result<Primary, Error> {
     let Some(flushed) = lsn(row, "flushed")? else {
         let message = "the server is a standby; connect to the primary, or list every host";
         return Err(Error::new(ErrorKind::NotPrimary, message));
@@ -69,7 +69,7 @@ fn primary(row: &Row) -> Result<Primary, Error> {
         recovered: lsn(row, "recovered")?,
         promoted: get(row, "promoted")?,
     };
-    Ok(Primary { timeline: timeline.ok_or_else(malformed)?, run, flushed })
+    Ok(Primary { timeline: timeline.ok_or_else(malformed)?, host, run, flushed })
 }
 
 fn standby(row: &Row) -> Result<Option<Standby>, Error> {

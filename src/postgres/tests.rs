@@ -15,7 +15,7 @@ const TIMELINE: Timeline = Timeline { system: 7, id: 2 };
 
 fn primary(flushed: u64) -> Primary {
     let run = Run { started: SystemTime::UNIX_EPOCH, recovered: None, promoted: false };
-    Primary { timeline: TIMELINE, run, flushed: flushed.into() }
+    Primary { timeline: TIMELINE, host: 0, run, flushed: flushed.into() }
 }
 
 fn restarted(recovered: Option<u64>, flushed: u64, promoted: bool) -> Primary {
@@ -95,6 +95,8 @@ fn a_wait_goes_on_only_if_the_primary_has_kept_its_wal() {
         ("an older cold copy", restarted(None, 99, false), false),
         ("an older memory image", primary(99), false),
         ("a second promotion", restarted(Some(150), 200, true), false),
+        ("another way to the same run", Primary { host: 1, ..primary(200) }, true),
+        ("another server", Primary { host: 1, ..restarted(None, 200, false) }, false),
         ("a failover", on(7, 3), false),
         ("another cluster", on(8, 2), false),
     ] {

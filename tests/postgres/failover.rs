@@ -192,3 +192,28 @@ fn real_postgres_a_primary_that_comes_back_as_a_standby_ends_the_waits() {
         assert_eq!(monitor.current_token().await.unwrap().timeline(), 2);
     });
 }
+
+#[test]
+fn real_postgres_another_host_on_the_same_timeline_is_another_history() {
+    each_version(async |programs| {
+        let Cluster { mut primary, mut a, mut b, links: _links, .. } =
+            Cluster::start(programs).await;
+        primary.crash();
+        a.promote();
+        let monitor = Monitor::connect(&url_of(&[&a, &b])).await.unwrap();
+        let lost = commit(&a, 1).await;
+        let pending = wait(&monitor, "*", lost, Flush);
+        stays_pending(&monitor, &pending).await;
+
+        // After a restart, nothing on `b` shows that it was promoted.
+        b.promote();
+        b.stop();
+        b.start();
+        write_wal(&b, 3000);
+        let c = b.standby("c", b.port());
+        a.crash();
+        assert!(!has_row(&c, 1));
+        assert_eq!(fails(pending).await, OtherHistory);
+        overwrite(&b, &monitor, "c", lost).await;
+    });
+}
