@@ -36,12 +36,10 @@ impl Driver {
     pub(super) async fn run(mut self, mut searches: Runner) {
         let (shared, connector) = (Arc::clone(&self.shared), self.connector.clone());
         loop {
-            let (session, snapshot) = tokio::select! {
+            self.session = Some(tokio::select! {
                 never = self.poll_on_demand() => match never {},
                 found = search_on_demand(&mut searches, &shared, &connector) => found,
-            };
-            self.session = Some(session);
-            self.publish(Ok(snapshot));
+            });
             searches.finish();
         }
     }
@@ -139,11 +137,12 @@ impl Driver {
 ///
 /// A replaced primary may go on answering polls, and then only a token tells of the failover.
 /// This runs beside the polls, so that a host which is slow to answer holds up no other wait.
+/// What it sees is not published: it may be older than a poll that a wait is relying on.
 async fn search_on_demand(
     searches: &mut Runner,
     shared: &Shared,
     connector: &Connector,
-) -> (Session, Snapshot) {
+) -> Session {
     let is_later = |timeline: Timeline| {
         let later = timeline.is_after(shared.view.load_full().history.timeline);
         later.then_some(()).ok_or_else(|| Error::other_history(format!("it is on {timeline}")))
@@ -152,7 +151,7 @@ async fn search_on_demand(
         let _ = searches.demand().await;
         searches.start();
         match connector.find_primary(is_later).await {
-            Ok(found) => return found,
+            Ok((session, _)) => return session,
             Err(error) => tracing::debug!(%error, "no primary on a later timeline"),
         }
         searches.finish();

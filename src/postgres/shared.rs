@@ -53,7 +53,16 @@ impl View {
 impl Shared {
     /// A view that is newer than this call.
     pub(super) async fn fresh_view(&self) -> Result<Arc<View>, Error> {
-        self.view_after(&self.polls).await
+        loop {
+            self.polls.next().await?;
+            let view = self.view.load_full();
+            match &view.error {
+                None => return Ok(view),
+                // Its snapshot may be from before this call.
+                Some(error) if error.kind() == ErrorKind::Unavailable => {}
+                Some(error) => return Err(error.clone()),
+            }
+        }
     }
 
     /// A view that is newer than this call, and whose history holds `token`.
@@ -65,25 +74,13 @@ impl Shared {
         }
         let mut view = self.fresh_view().await?;
         if token.timeline.is_after(view.history.timeline) {
-            view = self.view_after(&self.searches).await?;
+            self.searches.next().await?;
+            view = self.fresh_view().await?;
         }
         // If this timeline has been reused meanwhile, the token could be from either side.
         if let Some(ending) = before.ending.get().filter(|_| before.timeline == token.timeline) {
             return Err(ending.clone());
         }
         view.check_holds(token).map(|()| view)
-    }
-
-    async fn view_after(&self, rounds: &Rounds) -> Result<Arc<View>, Error> {
-        loop {
-            rounds.next().await?;
-            let view = self.view.load_full();
-            match &view.error {
-                None => return Ok(view),
-                // Its snapshot may be from before this call.
-                Some(error) if error.kind() == ErrorKind::Unavailable => {}
-                Some(error) => return Err(error.clone()),
-            }
-        }
     }
 }

@@ -1,12 +1,14 @@
 //! Promotions, crashes, and other ways for a position to change its meaning.
 
+use std::time::Duration;
+
 use commitwait::Mode::{Apply, Flush};
 use commitwait::postgres::ErrorKind::{NotPrimary, OtherHistory, Unavailable};
 use commitwait::postgres::{Monitor, Token};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::*;
-use crate::support::Server;
+use crate::support::{Link, Server};
 
 async fn until_unreachable(monitor: &Monitor) {
     until(|| monitor.status().error.is_some_and(|error| error.kind() == Unavailable)).await;
@@ -215,5 +217,35 @@ fn real_postgres_another_host_on_the_same_timeline_is_another_history() {
         assert!(!has_row(&c, 1));
         assert_eq!(fails(pending).await, OtherHistory);
         overwrite(&b, &monitor, "c", lost).await;
+    });
+}
+
+#[test]
+fn real_postgres_commits_made_during_a_search_are_found_on_the_new_primary() {
+    each_version(async |programs| {
+        let Cluster { primary, a, b, links: _links, .. } = Cluster::start(programs).await;
+        let far = Link::to(a.port());
+        let hosts = format!("host=127.0.0.1,127.0.0.1 port={},{}", primary.port(), far.port());
+        let monitor = Monitor::connect(&format!("{hosts} user=postgres")).await.unwrap();
+        a.promote();
+        b.follow("b", a.port());
+        let first = commit(&a, 0).await;
+        a.wait_for(&format!("bool_or(flush_lsn >= '{}') FROM pg_stat_replication", first.lsn()));
+
+        // Some of these commit while the answer that ends the search is on its way.
+        far.set_round_trip(Duration::from_millis(300));
+        let mut waits = vec![wait(&monitor, "b", first, Flush)];
+        for id in 1.. {
+            let token = commit(&a, id).await;
+            if waits[0].is_finished() {
+                break;
+            }
+            waits.push(wait(&monitor, "b", token, Flush));
+            tokio::time::sleep(Duration::from_millis(30)).await;
+        }
+        far.set_round_trip(Duration::ZERO);
+        for wait in waits {
+            succeeds(wait).await;
+        }
     });
 }
