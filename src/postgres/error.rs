@@ -109,6 +109,14 @@ impl Error {
         Error { message, ..if weight(&other) > weight(&self) { other } else { self } }
     }
 
+    /// The errors of two tries at one host. The first may only mean that TLS was the wrong way.
+    pub(super) fn then(self, second: Error) -> Error {
+        if self.message == second.message {
+            return second;
+        }
+        Error { message: format!("{self}; on a second try: {second}").into(), ..second }
+    }
+
     /// How a wait for `target` ends when this keeps it from starting.
     pub(super) fn ends_wait(self, target: Lsn) -> WaitError {
         Ending::because(self).error(target, Lsn::ZERO)

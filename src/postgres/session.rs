@@ -54,7 +54,7 @@ impl Connector {
         let open = |config| within(*limit, Session::open(host, config, tls, self.response_timeout));
         let session = match (open(&endpoint.config).await, &endpoint.fallback) {
             (Err(first), Some(fallback)) if first.kind() == ErrorKind::Rejected => {
-                open(fallback).await.map_err(|_| first)
+                open(fallback).await.map_err(|second| first.then(second))
             }
             (opened, _) => opened,
         }?;

@@ -71,6 +71,7 @@ fn real_postgres_tls_checks_what_sslmode_asks_for() {
             ("", Ok(())),
             ("user=clear", Ok(())),
             ("user=clear sslmode=require", rejected),
+            ("user=clear sslnegotiation=direct", Err(ErrorKind::Config)),
             ("sslmode=disable", rejected),
             ("sslmode=allow", Ok(())),
             ("sslmode=require", Ok(())),
@@ -111,5 +112,31 @@ fn real_postgres_tls_checks_what_sslmode_asks_for() {
             assert_eq!(outcome("sslmode=verify-full sslrootcert=DIR/server.crt").await, expected);
             assert_eq!(outcome("sslmode=verify-full sslrootcert=DIR/root.crt").await, rejected);
         }
+    });
+}
+
+#[test]
+fn real_postgres_the_second_try_of_a_weak_sslmode_is_heard_too() {
+    each_version(async |programs| {
+        let mut server = primary(programs);
+        server.sql(
+            "CREATE ROLE secret LOGIN PASSWORD 'hunter2' IN ROLE pg_monitor;
+             CREATE ROLE crowded LOGIN CONNECTION LIMIT 0 IN ROLE pg_monitor",
+        );
+        issue(&server, "server", "db.test", &authority(params("root")));
+        server.write(
+            "pg_hba.conf",
+            "hostnossl all secret 127.0.0.1/32 scram-sha-256
+             hostnossl all all 127.0.0.1/32 trust",
+        );
+        server.configure("ssl = on");
+        restart(&mut server);
+        let url = server.url();
+        let error = async |login| Monitor::connect(&format!("{url}?{login}")).await.unwrap_err();
+
+        // A shortage of connections passes, so it must not end the waits.
+        assert_eq!(error("user=crowded").await.kind(), ErrorKind::Unavailable);
+        let message = error("user=secret&password=hunter3").await.to_string();
+        assert!(message.contains("password authentication failed"), "{message}");
     });
 }

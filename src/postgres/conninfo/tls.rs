@@ -30,7 +30,7 @@ pub(super) enum Level {
 impl Level {
     pub(super) fn of(conninfo: &Conninfo) -> Result<Level, Error> {
         let system_roots = conninfo.get("sslrootcert") == Some("system");
-        match conninfo.get("sslmode") {
+        let level = match conninfo.get("sslmode") {
             Some("verify-full") => Ok(Level::VerifyFull),
             None if system_roots => Ok(Level::VerifyFull),
             _ if system_roots => Err(Error::config(
@@ -45,7 +45,14 @@ impl Level {
             Some(_) => Err(Error::config(
                 "sslmode is disable, allow, prefer, require, verify-ca or verify-full",
             )),
+        }?;
+        if level < Level::Require && conninfo.get("sslnegotiation") == Some("direct") {
+            return Err(Error::config(
+                "sslnegotiation=direct must not fall back to plain text, so it needs sslmode=require \
+                 or stronger",
+            ));
         }
+        Ok(level)
     }
 
     /// How to connect, and how to try again if that is rejected.
