@@ -43,6 +43,27 @@ fn wrong_usage_and_a_silent_server_have_their_own_exit_codes() {
 }
 
 #[test]
+fn a_connection_string_that_lacks_its_quotes_is_not_echoed() {
+    assert_fails(&["host=127.0.0.1", "password=hunter2", "--policy=a"], 2, "quotes");
+}
+
+#[test]
+fn real_postgres_a_misplaced_password_is_not_echoed() {
+    each_version(async |programs| {
+        let primary = primary(programs);
+        let (url, at) = (primary.url(), format!("host=127.0.0.1 port={}", primary.port()));
+        for text in [
+            format!("{at} user= password=hunter2"),
+            format!("{at} user=postgres;Password=hunter2"),
+            format!("{at} user=postgres dbname=postgres://me:hunter2@db"),
+            format!("{url}&password=hunter2"),
+        ] {
+            assert_fails(&[&text, "--policy=a"], 2, "seems to hold a password");
+        }
+    });
+}
+
+#[test]
 fn real_postgres_the_command_waits_for_a_position() {
     each_version(async |programs| {
         let Cluster { primary, a, mut b, links: _links, .. } = Cluster::start(programs).await;

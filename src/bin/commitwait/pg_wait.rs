@@ -1,5 +1,6 @@
 //! `commitwait pg-wait`.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -13,6 +14,10 @@ use crate::failure::{Failure, print};
 pub struct Args {
     /// The primary, as a postgres:// URL or key=value pairs; PGPASSWORD and ~/.pgpass are read
     url: String,
+
+    /// The rest of a connection string that lacks its quotes, which clap's own error would show
+    #[arg(hide = true)]
+    stray: Vec<OsString>,
 
     /// Who must have it, as in synchronous_standby_names
     #[arg(long, value_parser = policy)]
@@ -40,6 +45,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    if !args.stray.is_empty() {
+        let advice = "too many arguments; put quotes around the connection string and the policy";
+        return Err(Failure::Usage(advice.to_owned()));
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(wait(&args));
     // A name lookup that hangs must not outlast the timeout.

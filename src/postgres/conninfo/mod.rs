@@ -57,6 +57,12 @@ impl Conninfo {
             after_password = key.ends_with("password");
             settings.insert(key, value);
         }
+        if let Some((key, _)) = settings.iter().find(|(key, text)| misplaces_password(key, text)) {
+            return Err(Error::config(format!(
+                "the setting {key} seems to hold a password; check for an empty value or a wrong \
+                 separator before the password, or a URL given in place of a name"
+            )));
+        }
         let (home, login) = (env("HOME").map(PathBuf::from), env("USER"));
         Ok(Conninfo { settings, home, login })
     }
@@ -152,6 +158,14 @@ impl Conninfo {
         let host = if host.starts_with('/') && host == default_host() { "localhost" } else { host };
         passfile::find(file, [host, &port.to_string(), self.get("dbname").unwrap_or(user), user])
     }
+}
+
+/// Whether the value of a setting that errors quote has swallowed a password, as in
+/// `user= password=secret`, or is a URL with a login.
+fn misplaces_password(key: &str, value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    let is_url = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    !key.ends_with("password") && (is_url || value.contains("password="))
 }
 
 /// Where libpq is usually built to look.
