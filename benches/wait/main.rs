@@ -1,8 +1,9 @@
 //! Compares the watermark with the other ways to wait for a position.
 //!
 //! `cargo bench --bench wait [-- PART_OF_A_NAME...]` prints a table of nanoseconds for each wait:
-//! the median of interleaved samples, and half their interquartile range as a share of it. For
-//! profiling, `CONTENDER=commitwait` in the environment runs that one alone.
+//! the median of interleaved samples. Ours comes with half its interquartile range, and each of the
+//! others with its median ratio to ours. For profiling,
+//! `CONTENDER=commitwait` in the environment runs that one alone.
 
 mod contenders;
 mod list;
@@ -58,11 +59,11 @@ fn list<L: list::Lock>(workload: Workload) -> Option<f64> {
 
 fn main() {
     let filters: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    println!("| workload | {} | best list ÷ commitwait |", CONTENDERS.map(|c| c.0).join(" | "));
-    println!("|---|{}", "--:|".repeat(CONTENDERS.len() + 1));
+    println!("| workload | {} |", CONTENDERS.map(|contender| contender.0).join(" | "));
+    println!("|---|{}", "--:|".repeat(CONTENDERS.len()));
     for (name, workload) in WORKLOADS {
         if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-            let rounds = if name.contains("1M") { 3 } else { 11 };
+            let rounds = if name.contains("1M") { 3 } else { 15 };
             println!("| {name} | {} |", compare(workload, rounds).join(" | "));
         }
     }
@@ -80,22 +81,20 @@ fn compare(workload: Workload, rounds: usize) -> Vec<String> {
             }
         }
     }
-    let summaries = samples.map(summarise);
-    let mut cells = Vec::from(summaries.map(|summary| match summary {
-        Some((median, spread)) => format!("{median:.0} ±{:.0}%", 100.0 * spread),
-        None => String::new(),
-    }));
-    cells.push(match summaries {
-        [Some((ours, _)), Some((a, _)), Some((b, _)), ..] => format!("{:.2}", a.min(b) / ours),
-        _ => String::new(),
-    });
-    cells
+    let cell = |(contender, times): (usize, &Vec<f64>)| {
+        let Some([low, median, high]) = quartiles(times.clone()) else { return String::new() };
+        // A machine's speed drifts, so each sample is set against ours from the same round.
+        match quartiles(times.iter().zip(&samples[0]).map(|(theirs, ours)| theirs / ours).collect())
+        {
+            Some([_, ratio, _]) if contender > 0 => format!("{median:.0} ({ratio:.2}x)"),
+            _ => format!("{median:.0} ±{:.0}%", 50.0 * (high - low) / median),
+        }
+    };
+    samples.iter().enumerate().map(cell).collect()
 }
 
-/// The median, and the spread around it.
-fn summarise(mut samples: Vec<f64>) -> Option<(f64, f64)> {
-    samples.sort_by(f64::total_cmp);
-    let median = *samples.get(samples.len() / 2)?;
-    let quarter = samples.len() / 4;
-    Some((median, (samples[samples.len() - 1 - quarter] - samples[quarter]) / 2.0 / median))
+fn quartiles(mut values: Vec<f64>) -> Option<[f64; 3]> {
+    values.sort_by(f64::total_cmp);
+    let (last, quarter) = (values.len().checked_sub(1)?, values.len() / 4);
+    Some([values[quarter], values[values.len() / 2], values[last - quarter]])
 }

@@ -27,18 +27,33 @@ pub(crate) use {
     arc_swap::ArcSwap,
     once_cell::race::OnceBox,
     std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize},
-    try_lock::TryLock,
 };
 #[cfg(test)]
 pub(crate) use {
     atomics::{AtomicBool, AtomicU64, AtomicUsize},
-    stand_ins::{ArcSwap, OnceBox, TryLock},
+    stand_ins::{ArcSwap, OnceBox},
 };
 
 #[cfg(all(test, commitwait_loom))]
 pub(crate) use loom::sync::{Mutex, MutexGuard, atomic::fence};
 #[cfg(not(all(test, commitwait_loom)))]
 pub(crate) use std::sync::{Mutex, MutexGuard, atomic::fence};
+
+#[cfg(all(test, commitwait_loom))]
+pub(crate) use loom::cell::UnsafeCell;
+
+/// `std`'s cell, with the interface of loom's, which checks that accesses do not race.
+#[cfg(not(all(test, commitwait_loom)))]
+#[derive(Default)]
+pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+#[cfg(not(all(test, commitwait_loom)))]
+impl<T> UnsafeCell<T> {
+    #[inline]
+    pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}
 
 /// Locks `mutex`, poisoned or not: no code of a user's runs under our locks.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

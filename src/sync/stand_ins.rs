@@ -4,53 +4,10 @@
 //! A thread is only ever stopped *before* an atomic access. So the plain cells here, each touched
 //! straight after one, change in the same step as it, and their locks order nothing.
 
-use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Ordering::{Acquire, Release};
 use super::{AtomicBool, AtomicUsize};
-
-/// `try_lock::TryLock`.
-pub(crate) struct TryLock<T> {
-    held: AtomicBool,
-    value: Mutex<T>,
-}
-
-pub(crate) struct Locked<'a, T> {
-    held: &'a AtomicBool,
-    value: MutexGuard<'a, T>,
-}
-
-impl<T> TryLock<T> {
-    pub(crate) fn new(value: T) -> TryLock<T> {
-        TryLock { held: AtomicBool::new(false), value: Mutex::new(value) }
-    }
-
-    pub(crate) fn try_lock(&self) -> Option<Locked<'_, T>> {
-        let free = self.held.compare_exchange(false, true, Acquire, Acquire).is_ok();
-        free.then(|| Locked { held: &self.held, value: self.value.lock().unwrap() })
-    }
-}
-
-impl<T> Deref for Locked<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
-    }
-}
-
-impl<T> DerefMut for Locked<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.value
-    }
-}
-
-impl<T> Drop for Locked<'_, T> {
-    fn drop(&mut self) {
-        self.held.store(false, Release);
-    }
-}
 
 /// `once_cell::race::OnceBox`.
 pub(crate) struct OnceBox<T> {

@@ -124,7 +124,7 @@ impl Shared {
     }
 
     /// Returns what `check` finds, or else parks until `target` is covered or all are woken.
-    /// `check` must find something whenever [`Shared::outcome`] does.
+    /// `check` must find something whenever [`Shared::outcome`] does, and only what a sweep follows.
     #[inline]
     pub(crate) fn check_or_park<T>(
         &self,
@@ -133,13 +133,20 @@ impl Shared {
         waker: &Waker,
         check: impl Fn() -> Option<T>,
     ) -> Option<T> {
-        // The key is asked for only if the target is not covered, and so above zero.
-        let outcome = self.waiters.check_or_park(ticket, || target.get() - 1, waker, check);
-        if outcome.is_none() {
-            // To those who await demand, parking is the condition and this is the sweep.
-            self.await_demand.wake_below(1, &mut Wakeups::default());
+        if let Some(outcome) = check() {
+            // If we parked, our recheck missed this, so its sweep cannot miss us.
+            ticket.leave_to_sweep();
+            return Some(outcome);
         }
-        outcome
+        // The target is not covered, so it is above zero.
+        let outcome = self.waiters.park_and_check(ticket, target.get() - 1, waker, check);
+        if outcome.is_some() {
+            self.waiters.leave(ticket);
+            return outcome;
+        }
+        // To those who await demand, parking is the condition and this is the sweep.
+        self.await_demand.wake_below(1, &mut Wakeups::default());
+        None
     }
 
     #[inline]

@@ -46,7 +46,8 @@ impl<T> Attempt for Watcher<'_, T> {
     type Output = T;
 
     fn attempt(&mut self, waker: &Waker) -> Option<T> {
-        self.list.check_or_park(&mut self.ticket, || 0, waker, || (self.check)(self.shared))
+        let check = || (self.check)(self.shared);
+        check().or_else(|| self.list.park_and_check(&mut self.ticket, 0, waker, check))
     }
 }
 

@@ -10,6 +10,7 @@
 //! ORDERING: all of this is hints. Any page number is a correct place to look.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::Waker;
 
 use super::Slot;
 use super::page::{Page, SLOTS};
@@ -25,15 +26,14 @@ impl Cursors {
         Cursors { pages: [const { AtomicU32::new(0) }; LANES], window: AtomicU32::new(1) }
     }
 
-    /// Claims a slot. `pages` gives the page with a number, making it if need be.
+    /// Parks `waker` in a free slot. `pages` gives the page with a number, making it if need be.
     #[inline]
-    pub(super) fn claim<'a>(&self, pages: impl Fn(u32) -> &'a Page) -> (Slot, &'a Page) {
+    pub(super) fn park<'a>(&self, key: u64, waker: Waker, pages: impl Fn(u32) -> &'a Page) -> Slot {
         let cursor = &self.pages[lane()];
-        let mut number = cursor.load(Relaxed);
+        let (mut number, mut waker) = (cursor.load(Relaxed), Some(waker));
         loop {
-            let page = pages(number);
-            if let Some(index) = page.claim() {
-                return (Slot::new(number, index), page);
+            if let Some((index, stamp)) = pages(number).park(key, &mut waker) {
+                return Slot::new(number, index, stamp);
             }
             number = self.after(number, &pages);
             cursor.store(number, Relaxed);

@@ -11,7 +11,7 @@
 //!
 //! ```text
 //! waiter                                   sweeper
-//! 1. register the waker, arm the slot      1. make the condition true
+//! 1. put the waker in a slot, arm it       1. make the condition true
 //! 2. lower each bound, page to root        2. read `reach`
 //! 3. raise `reach`                         3. read each bound, root to page
 //! 4. check the condition again             4. read which slots are armed, and wake
@@ -24,6 +24,7 @@
 mod bound;
 mod cursor;
 mod page;
+mod sweep;
 mod tree;
 mod wakeups;
 
@@ -34,7 +35,8 @@ use std::task::Waker;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicUsize, OnceBox};
 use cursor::Cursors;
-use page::{Page, Sweep};
+use page::Page;
+use sweep::Sweep;
 use tree::Tree;
 
 pub(crate) use wakeups::Wakeups;
@@ -54,28 +56,40 @@ struct Pages {
     cursors: Cursors,
 }
 
-/// A waiter's place in one list, if it has one. Its owner must [`leave`](WaitList::leave).
+/// The slot in which a waiter last parked, which a sweep may have evicted since.
 #[derive(Debug, Default)]
 pub(crate) struct Ticket(Option<Slot>);
 
-/// A page number and an index in that page. It is one word, so that a future is cheap to move.
+impl Ticket {
+    /// In place of [`WaitList::leave`], when a sweep is sure to evict the slot if none has yet.
+    #[inline]
+    pub(crate) fn leave_to_sweep(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// Two whole words, so that a future is cheap to move.
 #[derive(Clone, Copy, Debug)]
-struct Slot(NonZeroU64);
+struct Slot {
+    /// The page's number and the index in that page.
+    place: NonZeroU64,
+    stamp: u64,
+}
 
 impl Slot {
     #[inline]
-    fn new(page: u32, index: u8) -> Slot {
-        Slot(NonZeroU64::MIN | u64::from(page) << 32 | u64::from(index) << 8)
+    fn new(page: u32, index: u8, stamp: u64) -> Slot {
+        Slot { place: NonZeroU64::MIN | u64::from(page) << 32 | u64::from(index) << 8, stamp }
     }
 
     #[inline]
     fn page(self) -> u32 {
-        (self.0.get() >> 32) as u32
+        (self.place.get() >> 32) as u32
     }
 
     #[inline]
     fn index(self) -> u8 {
-        (self.0.get() >> 8) as u8
+        (self.place.get() >> 8) as u8
     }
 }
 
@@ -84,58 +98,46 @@ impl WaitList {
         WaitList { reach: AtomicUsize::new(0), pages: OnceBox::new() }
     }
 
-    /// Returns what `check` finds, or else leaves `waker` to be woken by a sweep above `key`.
+    /// Leaves `waker` to be woken by a sweep above `key`, in place of the ticket's last one, and
+    /// then returns what `check` finds.
     ///
     /// `check` must read with `SeqCst` what the sweeper wrote with `SeqCst`. `key` must be below
-    /// `u64::MAX`, and the same each time for one ticket; it is asked for only if `check` fails.
+    /// `u64::MAX`.
     #[inline]
-    pub(crate) fn check_or_park<T>(
+    pub(crate) fn park_and_check<T>(
         &self,
         ticket: &mut Ticket,
-        key: impl FnOnce() -> u64,
+        key: u64,
         waker: &Waker,
         check: impl Fn() -> Option<T>,
     ) -> Option<T> {
-        if let Some(outcome) = check() {
-            return Some(outcome);
-        }
-        self.park(ticket, key(), waker);
-        check() // RECHECK: a sweep may have passed since the first check.
+        self.leave(ticket);
+        ticket.0 = Some(self.park(key, waker.clone()));
+        check() // RECHECK: a sweep may have passed since the caller's check.
     }
 
-    fn park(&self, ticket: &mut Ticket, key: u64, waker: &Waker) {
+    fn park(&self, key: u64, waker: Waker) -> Slot {
         let pages = self.pages.get_or_init(Pages::new);
-        // Afterwards this holds the waker that was replaced, to be dropped when all is in order.
-        let mut waker = Some(waker.clone());
-        let held = ticket.0.map(|slot| (slot, pages.get(slot.page())));
-        let (slot, page) = match held {
-            Some((slot, page)) if page.exchange(slot.index(), &mut waker) => (slot, page),
-            _ => {
-                self.leave(ticket);
-                pages.occupy(key, &mut waker)
-            }
-        };
-        ticket.0 = Some(slot);
-        // Still armed, the slot still has its trail. But a sweep may have disarmed it, judging it
-        // by its last owner's key.
-        if page.arm(slot.index()) {
-            return;
-        }
-
+        let slot = pages.cursors.park(key, waker, |page| pages.get(page));
         let tiers = slot.page().checked_sub(1).map_or(0, |page| pages.rest.lower(page, key));
         // ORDERING: the waiter's step 3.
         if self.reach.load(SeqCst) <= tiers {
             self.reach.fetch_max(tiers + 1, SeqCst);
         }
+        slot
     }
 
     /// Gives up the ticket's slot, if it has one, and drops the waker in it.
     #[inline]
     pub(crate) fn leave(&self, ticket: &mut Ticket) {
-        if let Some(slot) = ticket.0.take()
-            && let Some(pages) = self.pages.get()
-        {
-            drop(pages.get(slot.page()).free(slot.index()));
+        if let Some(slot) = ticket.0.take() {
+            self.vacate(slot);
+        }
+    }
+
+    fn vacate(&self, slot: Slot) {
+        if let Some(pages) = self.pages.get() {
+            pages.get(slot.page()).leave(slot.index(), slot.stamp);
         }
     }
 
@@ -144,7 +146,7 @@ impl WaitList {
     pub(crate) fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) {
         if let Some((pages, tiers)) = self.in_reach() {
             let mut sweep = Sweep::below(limit, wakeups);
-            pages.first.sweep(&mut sweep);
+            sweep.visit(&pages.first);
             if tiers > 0 {
                 pages.rest.sweep(tiers, &mut sweep);
             }
@@ -193,26 +195,6 @@ impl Pages {
     #[cold]
     fn new() -> Box<Pages> {
         Box::new(Pages { first: Page::new(), rest: Tree::new(), cursors: Cursors::new() })
-    }
-
-    /// Claims a slot, and puts `key` and `waker` in it.
-    #[inline]
-    fn occupy(&self, key: u64, waker: &mut Option<Waker>) -> (Slot, &Page) {
-        let (slot, page) = self.cursors.claim(|page| self.get(page));
-        if page.exchange(slot.index(), waker) {
-            page.set_key(slot.index(), key);
-            return (slot, page);
-        }
-        self.occupy_another(slot, key, waker)
-    }
-
-    /// A sweep is still in the cell of `busy`, and may be stalled. Holding it forces another slot.
-    #[cold]
-    #[inline(never)]
-    fn occupy_another(&self, busy: Slot, key: u64, waker: &mut Option<Waker>) -> (Slot, &Page) {
-        let other = self.occupy(key, waker);
-        self.get(busy.page()).free(busy.index());
-        other
     }
 
     /// The page with this number, which is made if it is new.

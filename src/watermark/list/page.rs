@@ -1,27 +1,26 @@
-//! A page of slots.
+//! A page of slots. This is the crate's only `unsafe` code.
 //!
-//! | slot  | `used` | `armed` | who moves it on |
-//! |-------|--------|---------|-----------------|
-//! | free  | 0      | 0       | a waiter claims it, and owns it until it frees it |
-//! | held  | 1      | 0       | the owner arms it or frees it |
-//! | armed | 1      | 1       | a sweep disarms it and then wakes it, or the owner frees it |
+//! | slot    | `used` | `armed` | who may touch its waker |
+//! |---------|--------|---------|-------------------------|
+//! | free    | 0      | 0       | nobody |
+//! | claimed | 1      | 0       | the waiter that set `used`, until it arms the slot |
+//! | armed   | 1      | 1       | nobody |
+//! | evicted | 1      | 0       | whoever cleared `armed`, until it frees the slot |
 //!
-//! Sweeps own nothing, so a slot can change hands between a sweep's reading its key and disarming
-//! it. The new owner is then woken early, finds itself disarmed, and arms again.
+//! Each step is one atomic operation on a bitmap, and hands the waker on with release and acquire.
+//! So the wakers need no flags of their own, and a sweep evicts and frees a page's worth at once.
 //!
-//! Each waker is in a cell that can only be tried, and nobody waits for it or runs a waker's code
-//! in it. An owner that finds it busy moves to another slot. A sweep that finds it busy moves on:
-//! either the holder is taking the waker out, or it is the owner, who will then call `arm` and
-//! learn that it was disarmed.
+//! An armed slot can change hands between someone's looking at it and evicting it. Whoever evicts a
+//! slot that is not its own therefore always wakes it, and a waiter that is woken early parks anew.
+
+#![allow(unsafe_code)]
 
 use std::array;
 use std::iter;
-use std::mem;
 use std::task::Waker;
 
-use super::Wakeups;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::{AtomicU64, Padded, TryLock};
+use crate::sync::{AtomicU64, Padded, UnsafeCell};
 
 /// Models use tiny pages, to reach every level of the tree with a handful of waiters.
 pub(super) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
@@ -31,7 +30,7 @@ const ALL: u64 = u64::MAX >> (64 - SLOTS);
 pub(super) struct Page {
     bits: Padded<Bitmaps>,
     keys: [AtomicU64; SLOTS],
-    wakers: [TryLock<Option<Waker>>; SLOTS],
+    tenants: [Tenant; SLOTS],
 }
 
 #[derive(Default)]
@@ -40,19 +39,48 @@ struct Bitmaps {
     armed: AtomicU64,
 }
 
+#[derive(Default)]
+struct Tenant {
+    /// Counts the slot's claims, so that a waiter can tell whether the slot is still its own.
+    stamp: AtomicU64,
+    waker: UnsafeCell<Option<Waker>>,
+}
+
+// SAFETY: wakers are `Send`, and the bitmaps give each to one thread at a time; see the table.
+unsafe impl Sync for Page {}
+
+/// A panic cannot leave a slot half changed, since no waker's code runs in mid-step.
+impl std::panic::RefUnwindSafe for Page {}
+
 impl Page {
     pub(super) fn new() -> Page {
         Page {
             bits: Padded::default(),
             keys: array::from_fn(|_| AtomicU64::new(0)),
-            wakers: array::from_fn(|_| TryLock::new(None)),
+            tenants: array::from_fn(|_| Tenant::default()),
         }
     }
 
-    /// Takes the lowest free slot.
+    /// Moves `waker` into the lowest free slot, if there is one, and arms it. Returns the slot and
+    /// its stamp.
     #[inline]
-    pub(super) fn claim(&self) -> Option<u8> {
-        // ORDERING: only a guess for the exchange, which acquires what `free` released.
+    pub(super) fn park(&self, key: u64, waker: &mut Option<Waker>) -> Option<(u8, u64)> {
+        let slot = self.claim()?;
+        let tenant = &self.tenants[index(slot)];
+        // ORDERING: the slot is ours, and arming it publishes all three.
+        let stamp = tenant.stamp.load(Relaxed) + 1;
+        tenant.stamp.store(stamp, Relaxed);
+        self.keys[index(slot)].store(key, Relaxed);
+        // SAFETY: the slot is claimed, by us. Its last tenant's waker was taken out.
+        tenant.waker.with_mut(|cell| unsafe { cell.write(waker.take()) });
+        // ORDERING: the waiter's step 1.
+        self.bits.armed.fetch_or(1 << slot, SeqCst);
+        Some((slot, stamp))
+    }
+
+    #[inline]
+    fn claim(&self) -> Option<u8> {
+        // ORDERING: only a guess for the exchange, which acquires the slot from whoever freed it.
         let mut used = self.bits.used.load(Relaxed);
         while used != ALL {
             let slot = used.trailing_ones() as u8;
@@ -64,51 +92,27 @@ impl Page {
         None
     }
 
+    /// Gives up the slot that `park` returned with `stamp`, unless it has been evicted already.
     #[inline]
-    pub(super) fn set_key(&self, slot: u8, key: u64) {
-        // ORDERING: `arm` publishes it.
-        self.keys[index(slot)].store(key, Relaxed);
-    }
-
-    /// Puts `waker` in the slot's cell, in exchange for what was there, unless the cell is busy.
-    #[inline]
-    pub(super) fn exchange(&self, slot: u8, waker: &mut Option<Waker>) -> bool {
-        self.wakers[index(slot)].try_lock().map(|mut cell| mem::swap(&mut *cell, waker)).is_some()
-    }
-
-    #[inline]
-    fn take(&self, slot: u8) -> Option<Waker> {
-        self.wakers[index(slot)].try_lock()?.take()
-    }
-
-    /// Returns whether the slot was armed already.
-    #[inline]
-    pub(super) fn arm(&self, slot: u8) -> bool {
-        // ORDERING: the waiter's step 1. It releases the key and the cell.
-        self.bits.armed.fetch_or(1 << slot, SeqCst) & 1 << slot != 0
-    }
-
-    /// Returns the waker if it was not woken. Dropping that may run any code.
-    #[inline]
-    pub(super) fn free(&self, slot: u8) -> Option<Waker> {
-        let mut waker = None;
-        // ORDERING: only the owner arms, so a clear bit is certain. Clearing publishes nothing.
-        if self.bits.armed.load(Relaxed) & 1 << slot != 0 {
-            self.bits.armed.fetch_and(!(1 << slot), Relaxed);
-            waker = self.take(slot);
+    pub(super) fn leave(&self, slot: u8, stamp: u64) {
+        // ORDERING: the first look only saves work. The second follows the eviction, which acquires
+        // the stamp of whoever armed the slot.
+        let is_ours = || self.tenants[index(slot)].stamp.load(Relaxed) == stamp;
+        if !is_ours() {
+            return;
         }
-        // ORDERING: hands the slot to the next `claim`.
-        self.bits.used.fetch_and(!(1 << slot), Release);
-        waker
+        let mut evicted = self.evict(1 << slot);
+        let (waker, was_ours) = (evicted.next(), is_ours());
+        drop(evicted);
+        if let Some(waker) = waker.filter(|_| !was_ours) {
+            waker.wake(); // RECHECK: the slot had changed hands.
+        }
     }
 
-    /// Hands the slots with keys below `limit` to `sweep`. Returns the least key left, or
-    /// `u64::MAX`.
+    /// The armed slots with keys below `limit`, and the least key of the others, or `u64::MAX`.
     #[inline]
-    pub(super) fn sweep<'a>(&'a self, sweep: &mut Sweep<'a>) -> u64 {
-        let limit = sweep.limit;
-        let mut due = 0;
-        let mut least = u64::MAX;
+    pub(super) fn due(&self, limit: u64) -> (u64, u64) {
+        let (mut due, mut least) = (0, u64::MAX);
         for (slot, key) in self.armed_keys() {
             if key < limit {
                 due |= 1 << slot;
@@ -116,12 +120,15 @@ impl Page {
                 least = least.min(key);
             }
         }
-        if due != 0 {
-            sweep.finish();
-            // ORDERING: acquires the cells from the owners' latest `arm`.
-            sweep.disarmed = Some((self, self.bits.armed.fetch_and(!due, Acquire) & due));
-        }
-        least
+        (due, least)
+    }
+
+    /// Takes over those of `slots` that are armed.
+    #[inline]
+    pub(super) fn evict(&self, slots: u64) -> Evicted<'_> {
+        // ORDERING: acquires the slots from those who armed them.
+        let slots = self.bits.armed.fetch_and(!slots, Acquire) & slots;
+        Evicted { page: self, slots, left: slots }
     }
 
     pub(super) fn any_from(&self, limit: u64) -> bool {
@@ -141,32 +148,36 @@ impl Page {
     #[inline]
     fn armed_keys(&self) -> impl Iterator<Item = (u8, u64)> {
         // ORDERING: the sweeper's step 4. It acquires the keys of the slots that it shows.
-        let armed = self.bits.armed.load(SeqCst);
-        ones(armed).map(|slot| (slot, self.keys[index(slot)].load(Relaxed)))
+        let mut armed = self.bits.armed.load(SeqCst);
+        iter::from_fn(move || pop(&mut armed))
+            .map(|slot| (slot, self.keys[index(slot)].load(Relaxed)))
     }
 }
 
-/// One pass over a list.
-///
-/// It wakes a page's slots only when it comes to the next page with any due, or ends. Wakers are
-/// slow, and this way few of them run while a bound holds a token.
-pub(super) struct Sweep<'a> {
-    pub(super) limit: u64,
-    disarmed: Option<(&'a Page, u64)>,
-    wakeups: &'a mut Wakeups,
+/// The wakers of evicted slots, all of which must be taken. Dropping this frees the slots.
+pub(super) struct Evicted<'a> {
+    page: &'a Page,
+    slots: u64,
+    left: u64,
 }
 
-impl<'a> Sweep<'a> {
-    #[inline]
-    pub(super) fn below(limit: u64, wakeups: &'a mut Wakeups) -> Sweep<'a> {
-        Sweep { limit, disarmed: None, wakeups }
-    }
+impl Iterator for Evicted<'_> {
+    type Item = Waker;
 
-    /// Wakes the slots that have been disarmed.
     #[inline]
-    pub(super) fn finish(&mut self) {
-        if let Some((page, slots)) = self.disarmed.take() {
-            ones(slots).filter_map(|slot| page.take(slot)).for_each(|w| self.wakeups.wake(w));
+    fn next(&mut self) -> Option<Waker> {
+        let tenant = &self.page.tenants[index(pop(&mut self.left)?)];
+        // SAFETY: the slot is evicted, by us.
+        tenant.waker.with_mut(|cell| unsafe { (*cell).take() })
+    }
+}
+
+impl Drop for Evicted<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.slots != 0 {
+            // ORDERING: hands the slots to the next `claim`.
+            self.page.bits.used.fetch_and(!self.slots, Release);
         }
     }
 }
@@ -177,14 +188,10 @@ fn index(slot: u8) -> usize {
     usize::from(slot) % SLOTS
 }
 
-/// The positions of the set bits, lowest first.
+/// Clears the lowest set bit, and returns its position.
 #[inline]
-fn ones(mut bits: u64) -> impl Iterator<Item = u8> {
-    iter::from_fn(move || {
-        (bits != 0).then(|| {
-            let lowest = bits.trailing_zeros() as u8;
-            bits &= bits - 1;
-            lowest
-        })
-    })
+fn pop(bits: &mut u64) -> Option<u8> {
+    let lowest = (*bits != 0).then(|| bits.trailing_zeros() as u8)?;
+    *bits &= *bits - 1;
+    Some(lowest)
 }

@@ -8,7 +8,8 @@ use std::array;
 use std::ops::ControlFlow;
 
 use super::bound::Bound;
-use super::page::{Page, Sweep};
+use super::page::Page;
+use super::sweep::Sweep;
 use crate::sync::{OnceBox, Padded};
 
 const FANOUT_BITS: u32 = if cfg!(all(test, commitwait_loom)) { 1 } else { 4 };
@@ -121,8 +122,8 @@ impl Node {
     #[inline(never)]
     fn sweep_child<'a>(&'a self, child: usize, sweep: &mut Sweep<'a>) -> u64 {
         let left = match &self.children {
-            Children::Pages(pages) => pages[child].get().map(|p| p.sweep(sweep)),
-            Children::Nodes(nodes) => nodes[child].get().map(|n| n.sweep(sweep)),
+            Children::Pages(pages) => pages[child].get().map(|page| sweep.visit(page)),
+            Children::Nodes(nodes) => nodes[child].get().map(|node| node.sweep(sweep)),
         };
         left.unwrap_or(0)
     }

@@ -1,0 +1,38 @@
+//! One pass over a list.
+
+use super::Wakeups;
+use super::page::{Evicted, Page};
+
+/// It wakes a page's slots only when it comes to the next page with any due, or ends. Wakers are
+/// slow, and this way few of them run while a bound holds a token.
+pub(super) struct Sweep<'a> {
+    pub(super) limit: u64,
+    evicted: Option<Evicted<'a>>,
+    wakeups: &'a mut Wakeups,
+}
+
+impl<'a> Sweep<'a> {
+    #[inline]
+    pub(super) fn below(limit: u64, wakeups: &'a mut Wakeups) -> Sweep<'a> {
+        Sweep { limit, evicted: None, wakeups }
+    }
+
+    /// Evicts the slots that are due. Returns the least key left, or `u64::MAX`.
+    #[inline]
+    pub(super) fn visit(&mut self, page: &'a Page) -> u64 {
+        let (due, least) = page.due(self.limit);
+        if due != 0 {
+            self.finish();
+            self.evicted = Some(page.evict(due));
+        }
+        least
+    }
+
+    /// Wakes the slots that have been evicted.
+    #[inline]
+    pub(super) fn finish(&mut self) {
+        if let Some(evicted) = self.evicted.take() {
+            evicted.for_each(|waker| self.wakeups.wake(waker));
+        }
+    }
+}
