@@ -20,6 +20,8 @@
 //!
 //! - [`watermark()`] makes one position that only rises, and needs no runtime, clock or thread.
 //! - [`Quorum`] turns standbys' acknowledgements into watermarks, under a [`Policy`].
+//! - `wal`, `replication` and `postgres`, each behind the cargo feature of that name, are a
+//!   write-ahead log, primaries and standbys for it, and waits on a real PostgreSQL cluster.
 //!
 //! A position is an exclusive end: wait for the end of a record, and if you count entries from 0,
 //! publish "index + 1". `Ok` means that the position is covered. A [`WaitError`] means that the

@@ -151,6 +151,7 @@ fn wrong_flags_are_refused_with_the_reason() {
             2,
             "power of two",
         ),
+        ("policy postgres://u:x@h postgres://u:x@h", 2, "value '(a connection string)'"),
         ("rewind p --to 0/0", 1, "there is no log"),
     ] {
         let said = stderr(&mut command(&dir, line), code);

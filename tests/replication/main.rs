@@ -6,5 +6,7 @@ mod clients;
 mod command;
 mod node;
 mod security;
+#[cfg(target_os = "linux")]
+mod soak;
 #[path = "../support/mod.rs"]
 mod support;

@@ -84,6 +84,20 @@ impl Node {
         })
     }
 
+    /// The lines that have come so far.
+    pub(crate) fn printed(&self) -> impl Iterator<Item = String> {
+        self.stdout.try_iter()
+    }
+
+    /// Kills it. All that it printed has then come.
+    pub(crate) fn kill(&mut self) {
+        self.signal(Signal::KILL);
+        assert_eq!(self.exit_code(), None, "{:#?}", self.stderr.iter().collect::<Vec<_>>());
+        let (sender, all) = mpsc::channel();
+        self.stdout.iter().for_each(|line| sender.send(line).unwrap());
+        self.stdout = all;
+    }
+
     pub(crate) fn has_printed(&self) -> bool {
         self.stdout.try_recv().is_ok()
     }

@@ -53,3 +53,15 @@ pub fn print(result: impl std::fmt::Display) -> Result<(), Failure> {
         _ => Ok(()),
     }
 }
+
+/// Prints one of clap's errors, or its help. An error quotes the argument at fault, which may be a
+/// connection string that landed in the wrong place.
+pub fn report_usage(error: &clap::Error) -> ExitCode {
+    let may_be_secret =
+        |arg: &str| arg.contains("://") && arg.contains('@') || arg.contains("password=");
+    let quoted = error.context().map(|(_, value)| value.to_string()).find(|arg| may_be_secret(arg));
+    let Some(secret) = quoted else { error.exit() };
+    let message = error.to_string().replace(&secret, "(a connection string)");
+    let _ = write!(io::stderr(), "{message}");
+    ExitCode::from(2)
+}

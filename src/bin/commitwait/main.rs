@@ -50,7 +50,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) => return failure::report_usage(&error),
+    };
     log_to_stderr(if matches!(command, Command::Load(_)) { Level::ERROR } else { Level::INFO });
     let result = match command {
         Command::Load(args) => load::run(args),
