@@ -50,6 +50,8 @@ pub(crate) mod write;
 
 pub use self::error::{AppendError, CommitError, Damage, Error};
 pub use self::history::{Epoch, EpochKind, LogId, Role};
+#[cfg(all(test, feature = "replication", not(commitwait_loom)))]
+pub(crate) use self::inspect::inspect_in;
 pub use self::inspect::{Report, Segment, inspect};
 pub use self::log::{Stats, Wal};
 pub use self::options::Options;

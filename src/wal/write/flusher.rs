@@ -47,6 +47,10 @@ impl Flusher {
         self.written
     }
 
+    pub(super) fn synced(&self) -> u64 {
+        self.synced
+    }
+
     /// Writes up to `target`, and syncs on the way only to leave a segment or keep the window.
     pub(super) fn write(&mut self, ring: &Ring, preparer: &Preparer, target: u64) -> Result<()> {
         while self.written < target {

@@ -173,29 +173,46 @@ impl Writer {
         }
     }
 
+    /// The first half of a flush, so that a simulation can let time pass before the second.
+    #[cfg(all(test, feature = "replication", not(commitwait_loom)))]
+    pub(crate) fn write_step(&self) {
+        self.write(&mut lock(&self.flusher));
+    }
+
+    #[cfg(all(test, feature = "replication", not(commitwait_loom)))]
+    pub(crate) fn sync_step(&self) {
+        self.sync(lock(&self.flusher));
+    }
+
     fn flush(&self, mut flusher: MutexGuard<'_, Flusher>) -> bool {
-        if self.failure.get().is_some() {
+        self.write(&mut flusher);
+        self.sync(flusher)
+    }
+
+    fn write(&self, flusher: &mut Flusher) {
+        let (from, target) = (flusher.written(), self.appended.get());
+        if from < target && self.attempt(|| flusher.write(&self.ring, &self.preparer, target)) {
+            self.space.release(target - from);
+            self.written.advance(target);
+        }
+    }
+
+    fn sync(&self, mut flusher: MutexGuard<'_, Flusher>) -> bool {
+        let (from, target) = (flusher.synced(), flusher.written());
+        if !self.attempt(|| flusher.sync()) {
             return false;
         }
-        let (from, target) = (flusher.written(), self.appended.get());
-        if from < target {
-            let result = flusher.write(&self.ring, &self.preparer, target).and_then(|()| {
-                self.space.release(target - from);
-                self.written.advance(target);
-                flusher.sync()
-            });
-            if let Err(error) = result {
-                // Under the lock, so that the next holder sees the failure and does not retry.
-                self.fail(error);
-                return false;
-            }
-            self.flushes.fetch_add(1, Relaxed);
-        }
+        self.flushes.fetch_add(u64::from(from < target), Relaxed);
         // The next flush may start while these waiters are being woken.
         drop(flusher);
         self.flushed.advance(target);
         self.confirm(|confirmed| confirmed);
         from < target
+    }
+
+    /// Runs under the flusher's lock, so that its next holder sees a failure and does not retry.
+    fn attempt(&self, work: impl FnOnce() -> Result<()>) -> bool {
+        self.failure.get().is_none() && work().map_err(|error| self.fail(error)).is_ok()
     }
 
     /// Does one piece of the work that keeps off the commit path. Says if any was due.

@@ -12,7 +12,7 @@ pub(super) type Shared = Arc<Mutex<Inode>>;
 #[derive(Default)]
 pub(super) struct Inode {
     pub(super) cache: Vec<u8>,
-    disk: Vec<u8>,
+    pub(super) disk: Vec<u8>,
     /// For each dirty sector, the versions that it has had since the last sync.
     dirty: BTreeMap<usize, Vec<[u8; SECTOR]>>,
 }

@@ -31,7 +31,7 @@ impl Change {
 pub(super) struct Machine {
     pub(super) rng: Rng,
     pub(super) names: Names,
-    durable_names: Names,
+    pub(super) durable_names: Names,
     unsynced: Vec<Change>,
     /// Handles from an earlier life fail.
     pub(super) life: u64,

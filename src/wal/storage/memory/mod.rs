@@ -110,6 +110,14 @@ impl Memory {
             .collect()
     }
 
+    /// Whether `bytes` are on the disk itself, at `offset` in a file whose name is too.
+    #[cfg(feature = "replication")]
+    pub(crate) fn has_synced(&self, name: &str, offset: usize, bytes: &[u8]) -> bool {
+        let inode = self.machine().durable_names.get(name).cloned();
+        inode
+            .is_some_and(|inode| lock(&inode).disk.get(offset..offset + bytes.len()) == Some(bytes))
+    }
+
     /// Changes a file behind the log's back, durably.
     pub(crate) fn corrupt(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
         lock(&self.machine().names[name]).corrupt(change);
