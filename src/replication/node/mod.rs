@@ -33,8 +33,11 @@ pub(super) struct Node {
     /// Follows the log's start.
     pub(super) trimmed: Watermark,
     trimmer: Publisher,
-    /// Becomes true when streams are to send what is left and end. Each holds a receiver.
-    pub(super) finishing: watch::Sender<bool>,
+    /// Closes when streams are to send what is left and end.
+    pub(super) finishing: Watermark,
+    finisher: Publisher,
+    /// Each stream holds a receiver until it has ended.
+    pub(super) streaming: watch::Sender<()>,
     /// Held while trimming, storing, or choosing a position that a trim must then respect. The pin
     /// keeps anyone from trimming through the `Wal` itself.
     files: Mutex<Pin>,
@@ -49,16 +52,19 @@ impl Node {
     /// This blocks.
     pub(super) fn new(wal: Wal, limits: Limits, duty: Duty) -> Result<Arc<Node>> {
         let (trimmer, trimmed) = crate::watermark(wal.start());
+        let (finisher, finishing) = crate::watermark(Lsn::ZERO);
         Ok(Arc::new(Node {
             slots: Slots::load(&wal)?,
             files: Mutex::new(wal.writer().pin(wal.start())?),
             peers: Peers::default(),
-            finishing: watch::Sender::new(false),
+            streaming: watch::Sender::new(()),
             wal,
             limits,
             duty,
             trimmed,
             trimmer,
+            finishing,
+            finisher,
         }))
     }
 
@@ -167,8 +173,8 @@ impl Node {
         let _ = self.wal.flushed().wait(end).await;
         let finish = async {
             first.await;
-            self.finishing.send_replace(true);
-            self.finishing.closed().await;
+            self.finisher.close(crate::wal::Error::Closed);
+            self.streaming.closed().await;
         };
         if tokio::time::timeout(self.limits.shutdown_timeout, finish).await.is_err() {
             tracing::warn!("shutting down before every standby has caught up");

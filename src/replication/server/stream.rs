@@ -97,8 +97,8 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
     // A primary's history cannot change while it is open.
     let epoch = epoch.filter(|_| node.quorum().is_none());
     let released = node.quorum().map(|quorum| quorum.watermark(Mode::Flush));
-    let mut finishing = node.finishing.subscribe();
-    let mut shutdown = std::pin::pin!(finishing.wait_for(|&finishing| finishing));
+    let _streaming = node.streaming.subscribe();
+    let mut shutdown = std::pin::pin!(node.finishing.closed());
     let (mut is_finishing, mut has_asked) = (false, false);
     let mut liveness = Liveness::new(node.limits.peer_timeout, Instant::now());
     let mut alarm = Alarm::default();
@@ -152,7 +152,7 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
             }
             () = success(all_released) => {}
             () = success(all_trimmed) => {}
-            () = async { _ = shutdown.as_mut().await }, if !is_finishing => is_finishing = true,
+            () = &mut shutdown, if !is_finishing => is_finishing = true,
             () = alarm.ring(liveness.deadline()) => {
                 if liveness.needs_ping(Instant::now())? {
                     feed.put_keepalive(&mut link.output, true);
