@@ -6,6 +6,7 @@ use crate::replication::status::{StreamKind, StreamStatus};
 use crate::sync::lock;
 use crate::{Lsn, SyncState};
 
+/// In the order in which they got in.
 #[derive(Default)]
 pub(crate) struct Peers(Mutex<Vec<Weak<Peer>>>);
 
@@ -20,15 +21,17 @@ pub(crate) struct Seen {
     /// The position from which it may yet ask for the log.
     pub(crate) needs: Option<Lsn>,
     pub(crate) stream: Option<StreamStatus>,
-    /// That of its claim, if it is one of our standbys.
-    instance: Option<u64>,
-    /// Whether a stream with its name has started since, from some other process.
-    pub(crate) has_rival: bool,
+    /// Whether another stream with its name has started since.
+    has_rival: bool,
 }
 
 impl Peer {
     pub(crate) fn seen(&self) -> MutexGuard<'_, Seen> {
         lock(&self.seen)
+    }
+
+    fn is_namesake(&self, other: &Peer) -> bool {
+        self.name.eq_ignore_ascii_case(&other.name)
     }
 }
 
@@ -45,14 +48,20 @@ impl Peers {
         lock(&self.0).iter().filter_map(Weak::upgrade).collect()
     }
 
+    /// Whether a connection that got in after `peer` is streaming bytes under its name.
+    pub(crate) fn has_overtaken(&self, peer: &Arc<Peer>) -> bool {
+        let all = self.all();
+        let later = all.iter().rev().take_while(|other| !Arc::ptr_eq(other, peer));
+        later.filter(|other| other.is_namesake(peer)).any(|other| {
+            other.seen().stream.as_ref().is_some_and(|stream| stream.kind == StreamKind::Physical)
+        })
+    }
+
     /// Notes that `peer` is about to stream, and so to take over from any namesake.
-    pub(crate) fn introduce(&self, peer: &Peer, instance: Option<u64>) {
-        for other in self.all().iter().filter(|other| other.name.eq_ignore_ascii_case(&peer.name)) {
-            let mut seen = other.seen();
-            seen.has_rival |= instance.is_none() || seen.instance != instance;
+    pub(crate) fn introduce(&self, peer: &Arc<Peer>) {
+        for other in self.all().iter().filter(|other| other.is_namesake(peer)) {
+            other.seen().has_rival = !Arc::ptr_eq(other, peer);
         }
-        let mut seen = peer.seen();
-        (seen.instance, seen.has_rival) = (instance, false);
     }
 
     pub(super) fn lowest(&self) -> Lsn {

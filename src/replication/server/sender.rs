@@ -77,7 +77,7 @@ impl Sender {
             // A reply that does not count still finds out whether the name has been taken.
             let vote = |batch: &mut Batch<'_>| batch.ack(if counts { ack } else { Ack::default() });
             batch.as_mut().map_or(Ok(()), vote).map_err(|error| match error {
-                AckError::Replaced => replaced(&self.peer),
+                AckError::Replaced => replaced(),
                 error => ErrorKind::Unavailable.error(error),
             })
         };
@@ -97,7 +97,7 @@ impl Sender {
         drop(seen);
         let holds_slot =
             self.lease.as_ref().is_none_or(|lease| lease.advance(self.heard.ack.flush));
-        if holds_slot { end } else { Err(replaced(&self.peer)) }
+        if holds_slot { end } else { Err(replaced()) }
     }
 
     pub(super) fn take_request_for_answer(&mut self) -> bool {
@@ -150,9 +150,6 @@ impl Drop for Sender {
     }
 }
 
-/// A standby stops for good when it loses its name, so it must not lose it to a connection of its
-/// own that it gave up on, and that the network delivered late.
-fn replaced(peer: &Peer) -> Error {
-    let kind = if peer.seen().has_rival { ErrorKind::Replaced } else { ErrorKind::Unavailable };
-    kind.error(AckError::Replaced)
+fn replaced() -> Error {
+    ErrorKind::Replaced.error(AckError::Replaced)
 }

@@ -32,6 +32,10 @@ impl Stream {
         if epoch.is_some_and(|epoch| epoch != node.epoch()) {
             return Err(new_history());
         }
+        // The network may deliver a request long after its standby gave up and connected again.
+        if start.claim.is_some() && node.peers.has_overtaken(&peer) {
+            return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
+        }
         let early = start.claim.is_some() && node.sends_early();
         let end = if early { node.wal.end() } else { node.durable().get() };
         if start.lsn > end {
@@ -45,7 +49,7 @@ impl Stream {
         // A request that cannot be served must not take a name or a slot from one that is.
         if start.kind == StreamKind::Physical {
             Feed::new(node, start.lsn, audience)?;
-            node.peers.introduce(&peer, start.claim.map(|claim| claim.instance));
+            node.peers.introduce(&peer);
         }
         let lease =
             start.slot.as_ref().map(|slot| node.slots.lease(&node.wal, slot, &peer.name, start));

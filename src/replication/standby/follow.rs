@@ -30,7 +30,6 @@ pub(super) struct Follow {
     pub(super) upstream: Url,
     pub(super) name: String,
     pub(super) slot: Option<String>,
-    pub(super) instance: u64,
     pub(super) applied: Applied,
     pub(super) current: watch::Sender<Option<Arc<Node>>>,
     /// The upkeep of the current node.
@@ -175,7 +174,7 @@ impl Follow {
             slot: self.slot.clone(),
             kind: StreamKind::Physical,
             lsn: follower.received(),
-            claim: Some(Claim { epoch, first, instance: self.instance }),
+            claim: Some(Claim { epoch, first }),
         };
         let link = client.start(&start).await.map_err(|error| match error.kind() {
             ErrorKind::Trimmed => ErrorKind::Trimmed

@@ -215,7 +215,6 @@ impl StandbyBuilder {
         let (address, mark) = (server.as_ref().map(|server| server.address), applied.mark.clone());
         let (publish, current) = watch::channel(None);
         let mut follow = Follow {
-            instance: self.settings.dir.random()?,
             settings: self.settings,
             upstream: self.upstream,
             name: self.name,

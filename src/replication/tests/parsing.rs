@@ -26,7 +26,7 @@ fn commands_parse_as_postgresqls_clients_send_them() {
     ] {
         assert_eq!(Command::parse(text).unwrap(), command, "{text}");
     }
-    let claim = Some(Claim { epoch: u64::MAX, first: Lsn::new(8), instance: 3 });
+    let claim = Some(Claim { epoch: u64::MAX, first: Lsn::new(8) });
     let ours = Start { slot: Some("s".into()), kind: StreamKind::Physical, lsn: Lsn::MAX, claim };
     assert_eq!(Command::parse(&ours.to_string()).unwrap(), Command::Start(ours));
 }
@@ -40,7 +40,7 @@ fn a_wrong_command_says_what_was_expected() {
         ("IDENTIFY_SYSTEM now", "nothing more"),
         ("START_REPLICATION 12", "a position"),
         ("START_REPLICATION 0/0 TIMELINE 2", "timeline 1"),
-        ("START_REPLICATION 0/0 (epoch '1')", "epoch, first and instance"),
+        ("START_REPLICATION 0/0 (epoch '1')", "epoch and first"),
         ("CREATE_REPLICATION_SLOT s TEMPORARY PHYSICAL", "PHYSICAL or LOGICAL"),
         ("SET synchronous_standby_names = a", "single quotes"),
     ] {

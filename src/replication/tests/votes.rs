@@ -114,16 +114,24 @@ async fn a_standby_that_loses_its_name_stops() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_standby_does_not_lose_its_name_to_a_late_connection_of_its_own() {
-    let p = Host::new(1);
-    let primary = p.lead(p.primary("a")).await;
+async fn a_standby_loses_neither_name_nor_vote_nor_slot_to_a_request_that_it_gave_up_on() {
+    let (p, a, b) = (Host::new(1), Host::new(2), Host::new(3));
+    let primary = p.lead(p.primary("ANY 2 (a, b)")).await;
+    let mut abandoned = Scripted::connect(&p, "a").await;
+    let standby = a.follow(a.standby(&p, "a").slot("s")).await;
+    let end = commit(&primary, "x", Local).await.lsn();
+    settle().await;
+
     let epoch = p.disk.dir().require_control().unwrap().epochs[0].id;
-    let start = format!("{FIRST} (epoch '{epoch}', first '{FIRST}', instance '7')");
-    let (mut live, _late) =
-        (Scripted::stream(&p, "a", &start).await, Scripted::stream(&p, "a", &start).await);
-    live.reply(Ack::flushed(FIRST)).await;
-    assert!(live.error().await.may_pass());
-    assert_eq!(primary.status().released, Ack::default());
+    let start = format!("START_REPLICATION SLOT s {FIRST} (epoch '{epoch}', first '{FIRST}')");
+    assert!(abandoned.query(&start).await.unwrap_err().may_pass());
+    drop(abandoned);
+
+    let _b = b.follow(b.standby(&p, "b")).await;
+    assert!(soon(primary.wait(end, On)).await.unwrap());
+    assert_eq!(primary.status().slots[0].restart, end);
+    commit(&primary, "y", On).await;
+    assert!(is_blocked(standby.stopped()).await);
 }
 
 #[tokio::test(start_paused = true)]

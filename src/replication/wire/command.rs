@@ -40,8 +40,6 @@ pub(crate) struct Claim {
     pub(crate) epoch: u64,
     /// The first position that it ever stored.
     pub(crate) first: Lsn,
-    /// A random number that lasts until it is opened again.
-    pub(crate) instance: u64,
 }
 
 impl fmt::Display for Start {
@@ -49,9 +47,9 @@ impl fmt::Display for Start {
         f.write_str("START_REPLICATION ")?;
         self.slot.iter().try_for_each(|slot| write!(f, "SLOT {} ", quote(slot, '"')))?;
         write!(f, "{} {}", self.kind, self.lsn)?;
-        self.claim.iter().try_for_each(|Claim { epoch, first, instance }| {
-            write!(f, " (epoch '{epoch}', first '{first}', instance '{instance}')")
-        })
+        self.claim
+            .iter()
+            .try_for_each(|Claim { epoch, first }| write!(f, " (epoch '{epoch}', first '{first}')"))
     }
 }
 
@@ -157,9 +155,7 @@ impl<'a> Words<'a> {
         let at_options = *self;
         let options = self.options()?;
         let claim = (kind == StreamKind::Physical && !options.is_empty())
-            .then(|| {
-                claim(&options).ok_or_else(|| at_options.expected("epoch, first and instance"))
-            })
+            .then(|| claim(&options).ok_or_else(|| at_options.expected("epoch and first")))
             .transpose()?;
         Ok(Start { slot, kind, lsn, claim })
     }
@@ -188,6 +184,5 @@ fn claim(options: &BTreeMap<String, String>) -> Option<Claim> {
     Some(Claim {
         epoch: options.get("epoch")?.parse().ok()?,
         first: options.get("first")?.parse().ok()?,
-        instance: options.get("instance")?.parse().ok()?,
     })
 }
