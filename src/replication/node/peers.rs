@@ -57,7 +57,7 @@ impl Peers {
         })
     }
 
-    /// Notes that `peer` is about to stream, and so to take over from any namesake.
+    /// Notes that `peer` has been granted a stream, and so takes over from any namesake.
     pub(crate) fn introduce(&self, peer: &Arc<Peer>) {
         for other in self.all().iter().filter(|other| other.is_namesake(peer)) {
             other.seen().has_rival = !Arc::ptr_eq(other, peer);

@@ -49,7 +49,6 @@ impl Stream {
         // A request that cannot be served must not take a name or a slot from one that is.
         if start.kind == StreamKind::Physical {
             Feed::new(node, start.lsn, audience)?;
-            node.peers.introduce(&peer);
         }
         let lease =
             start.slot.as_ref().map(|slot| node.slots.lease(&node.wal, slot, &peer.name, start));
@@ -64,6 +63,9 @@ impl Stream {
             }
             None => None,
         };
+        if start.kind == StreamKind::Physical {
+            node.peers.introduce(&peer);
+        }
         let mut seen = peer.seen();
         seen.needs = Some(feed.sent());
         seen.stream = Some(StreamStatus {

@@ -169,3 +169,14 @@ async fn a_blocked_commit_can_be_explained() {
         )
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_refused_does_not_show_as_having_taken_a_name() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let _standby = a.follow(a.standby(&p, "a")).await;
+    commit(&primary, "x", On).await;
+    let start = format!("START_REPLICATION SLOT missing {FIRST}");
+    Scripted::connect(&p, "a").await.query(&start).await.unwrap_err();
+    assert_eq!(stream(&primary, "a").unwrap().no_vote, None);
+}
