@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Node;
-use crate::replication::error::Result;
+use crate::replication::error::{Error, Result};
 use crate::{Lsn, Mode, Quorum};
 
 /// How stale the stored positions of slots may be.
@@ -14,19 +14,12 @@ const SLOT_DELAY: Duration = Duration::from_millis(200);
 /// How long commits stand still before that is reported, and how often it is repeated.
 const BLOCKED_AFTER: Duration = Duration::from_secs(1);
 const BLOCKED_REPEAT: Duration = Duration::from_secs(10);
-/// How soon a trim that was held back is tried again, at first and at the latest.
+/// How soon a trim that failed or was held back is tried again, at first and at the latest.
 const TRIM_RETRY: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(30)];
 
 impl Node {
     /// Runs until the log stops.
     pub(in crate::replication) async fn keep_up(self: Arc<Self>) {
-        let chores = async {
-            if let Err(error) = tokio::try_join!(biased; self.store_slots(), self.retain())
-                && !self.wal.flushed().is_closed()
-            {
-                tracing::error!(%error, "slots are no longer stored, and the log is no longer trimmed");
-            }
-        };
         let reports = async {
             if let Some(quorum) = self.quorum() {
                 let [a, b, c] = Mode::ALL.map(|mode| self.report_blocked(quorum, mode));
@@ -36,7 +29,7 @@ impl Node {
         tokio::select! {
             biased;
             () = self.wal.flushed().closed() => {}
-            () = async { tokio::join!(biased; chores, reports); std::future::pending().await } => {}
+            () = async { _ = tokio::join!(biased; self.store_slots(), self.retain(), reports) } => {}
         }
         // What the log has not flushed by now, no standby will be sent.
         if let (Some(quorum), Err(stop)) = (self.quorum(), self.wal.wait(Lsn::MAX).await) {
@@ -49,28 +42,39 @@ impl Node {
         }
     }
 
-    async fn store_slots(self: &Arc<Self>) -> Result<()> {
+    async fn store_slots(self: &Arc<Self>) {
         loop {
             self.slots.changed().await;
             sleep(SLOT_DELAY).await;
-            self.with_files(|node, _| node.slots.store(&node.wal)).await?;
+            if let Err(error) = self.with_files(|node, _| node.slots.store(&node.wal)).await {
+                self.complain("cannot store the slots", &error);
+            }
         }
     }
 
-    async fn retain(self: &Arc<Self>) -> Result<()> {
+    async fn retain(self: &Arc<Self>) {
         let mut retry = TRIM_RETRY[0];
         while self.limits.retain_bytes.is_some() {
             let grown =
                 self.wal.writer().written().wait(self.wal.end().get() + self.wal.segment_bytes());
-            let held_back = self.trim_to_retention().await?;
+            let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
+                self.complain("cannot trim the log", &error);
+                true
+            });
             retry = if held_back { TRIM_RETRY[1].min(2 * retry) } else { TRIM_RETRY[0] };
             tokio::select! {
                 biased;
-                grown = grown => if grown.is_err() { return Ok(()) },
+                grown = grown => if grown.is_err() { return },
                 () = sleep(retry), if held_back => {}
             }
         }
-        Ok(())
+    }
+
+    /// A log that has stopped has said why already.
+    fn complain(&self, what: &str, error: &Error) {
+        if !self.wal.flushed().is_closed() {
+            tracing::error!(%error, "{what}");
+        }
     }
 
     /// Returns whether something held the trim back.

@@ -137,3 +137,23 @@ async fn slot_commands_fail_with_the_codes_of_postgresql() {
     client.query("DROP_REPLICATION_SLOT s").await.unwrap();
     assert_eq!(client.query("READ_REPLICATION_SLOT s").await.unwrap(), ["-"; 3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retention_goes_on_after_a_file_could_not_be_removed() {
+    use crate::wal::storage::memory::{Fault, Op};
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("").retain_bytes(SEGMENT_BYTES)).await;
+    let disk = p.disk.clone();
+    p.disk.before_each(move |op, _| {
+        if op == Op::Remove {
+            disk.inject(0, Fault::Error);
+            disk.clear_hook();
+        }
+    });
+    for _ in 0..10 {
+        fill(&primary, 1).await;
+        settle().await;
+    }
+    assert!(primary.wal().end().get() - primary.wal().start().get() < 4 * SEGMENT_BYTES);
+    assert!(!p.disk.files().contains_key(&format!("{:016X}.wal", FIRST.get())));
+}
