@@ -106,6 +106,9 @@ impl Follow {
             if !error.may_pass() {
                 return error;
             }
+            if let Err(error) = self.finish_storing().await {
+                return error;
+            }
             if self.follower.as_ref().map(Follower::received) != before {
                 (pause, last_complaint) = (BACK_OFF[0], String::new());
             }
@@ -115,6 +118,14 @@ impl Follow {
             tokio::time::sleep(pause).await;
             pause = BACK_OFF[1].min(2 * pause);
         }
+    }
+
+    /// Sees what a connection has left to the disk, since there may not be another.
+    async fn finish_storing(&self) -> Result<()> {
+        let Some(node) = self.current.borrow().clone() else { return Ok(()) };
+        node.wal.wait(node.wal.end()).await.map_err(log_stopped)?;
+        self.applied.catch_up(&node.wal);
+        Ok(())
     }
 
     async fn follow(&mut self) -> Result<Infallible> {

@@ -210,3 +210,18 @@ async fn a_standby_whose_disk_fails_acknowledges_nothing_and_stops() {
     refusal(&standby, ErrorKind::Log).await;
     assert_eq!(primary.released(Mode::Flush).get(), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_standby_flushes_after_losing_its_primary_counts_as_applied() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    a.flushing.send_replace(false);
+    let standby = a.follow(a.standby(&p, "a")).await;
+    let end = commit(&primary, "x", Durability::Local).await.lsn();
+    settle().await;
+    p.crash(primary);
+    settle().await;
+    a.flushing.send_replace(true);
+    soon(standby.wal().unwrap().wait(end)).await.unwrap();
+    soon(standby.applied().wait(end)).await.unwrap();
+}
