@@ -1,7 +1,7 @@
 //! Keeps a standby connected: it checks histories, streams, and tries again.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -18,9 +18,10 @@ use crate::replication::server::Server;
 use crate::replication::settings::Settings;
 use crate::replication::wire::command::{Claim, Start};
 use crate::replication::{StreamKind, Url};
+use crate::sync::lock;
 use crate::wal::cut::{Tail, cut};
 use crate::wal::follower::Follower;
-use crate::wal::{self, Role};
+use crate::wal::{self, Role, Wal};
 
 /// The pause before connecting again, at first and at the longest.
 const BACK_OFF: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
@@ -36,6 +37,8 @@ pub(super) struct Follow {
     pub(super) upkeep: JoinSet<()>,
     /// `None` until there is a log.
     pub(super) follower: Option<Follower>,
+    /// The latest opening of the log, published or not, for whoever has to close it.
+    pub(super) opened: Arc<Mutex<Option<Wal>>>,
     /// Held while another thread has the follower.
     pub(super) changing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -58,6 +61,7 @@ impl Follow {
         let Some(wal) = self.follower.as_ref().map(|follower| follower.wal().clone()) else {
             return Ok(());
         };
+        *lock(&self.opened) = Some(wal.clone());
         let is_fit = wal.writer().control(|c| c.role == Role::Standby && !c.epochs.is_empty());
         if is_fit && self.current.borrow().is_none() {
             self.applied.catch_up(&wal);
@@ -87,9 +91,11 @@ impl Follow {
         // A change to the files that was cut short above is still running, and holds the log.
         drop(self.changing.lock().await);
         let node = self.current.borrow().clone();
-        let closed = match (node, &self.follower) {
+        let log = self.follower.as_ref().map(|follower| follower.wal().clone());
+        let log = log.or_else(|| lock(&self.opened).clone());
+        let closed = match (node, log) {
             (Some(node), _) => node.shut_down(async {}).await,
-            (None, Some(follower)) => follower.wal().close().await.map_err(Error::from),
+            (None, Some(log)) => log.close().await.map_err(Error::from),
             (None, None) => Ok(()),
         };
         serving.shutdown().await;

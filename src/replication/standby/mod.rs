@@ -7,7 +7,7 @@ mod receiver;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,6 +17,7 @@ use super::node::{Node, check_slot_name};
 use super::server::{Current, Server};
 use super::settings::{Settings, setters};
 use super::{Status, Url};
+use crate::sync::lock;
 use crate::wal::Wal;
 use crate::{ConnectError, Lsn, Policy, Publisher, Watermark};
 use follow::Follow;
@@ -33,6 +34,7 @@ pub struct Standby(Arc<Running>);
 
 struct Running {
     current: Current,
+    opened: Arc<Mutex<Option<Wal>>>,
     applied: Watermark,
     address: Option<SocketAddr>,
     stop: watch::Sender<bool>,
@@ -141,8 +143,8 @@ impl Standby {
 impl Drop for Running {
     fn drop(&mut self) {
         // The task holds the log until the runtime gets to it, and it must be free to reopen now.
-        let node = self.current.borrow().clone();
-        node.iter().for_each(|node| _ = node.wal.close_blocking());
+        let log = lock(&self.opened).clone();
+        log.iter().for_each(|log| _ = log.close_blocking());
     }
 }
 
@@ -214,6 +216,7 @@ impl StandbyBuilder {
         };
         let (address, mark) = (server.as_ref().map(|server| server.address), applied.mark.clone());
         let (publish, current) = watch::channel(None);
+        let opened = Arc::default();
         let mut follow = Follow {
             settings: self.settings,
             upstream: self.upstream,
@@ -223,6 +226,7 @@ impl StandbyBuilder {
             current: publish,
             upkeep: JoinSet::new(),
             follower: None,
+            opened: Arc::clone(&opened),
             changing: Arc::default(),
         };
         follow.open().await?;
@@ -232,6 +236,7 @@ impl StandbyBuilder {
         task.spawn(async move { _ = report.send(Some(follow.serve(server, asked).await)) });
         Ok(Standby(Arc::new(Running {
             current,
+            opened,
             applied: mark,
             address,
             stop,

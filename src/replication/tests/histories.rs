@@ -197,3 +197,11 @@ async fn the_policy_is_kept_and_neither_listening_nor_promoting_goes_without_one
     assert_eq!(unconfigured(&a).promote(true).open().await.unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(a.disk.dir().require_control().unwrap().role, crate::wal::Role::Standby);
 }
+
+#[tokio::test(start_paused = true)]
+async fn dropping_a_standby_frees_a_log_that_has_not_been_checked_yet() {
+    let (p, unreachable) = (Host::new(1), Host::new(2));
+    drop(p.lead(p.primary("")).await);
+    drop(p.follow(p.standby(&unreachable, "p")).await);
+    p.primary("").open().await.unwrap();
+}
