@@ -17,7 +17,7 @@ pub(super) async fn offload<T: Send + 'static>(
     if tokio::runtime::Handle::current().runtime_flavor()
         == tokio::runtime::RuntimeFlavor::CurrentThread
     {
-        return work();
+        return super::tests::offload(work).await;
     }
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| {
         Err(ErrorKind::Unavailable.error("file work was interrupted").caused_by(error))

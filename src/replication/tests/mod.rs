@@ -9,6 +9,7 @@ mod net;
 mod parsing;
 mod replies;
 mod scripted;
+mod simulation;
 mod slots;
 mod stalls;
 mod streams;
@@ -26,6 +27,7 @@ use crate::wal::{Options, Wal};
 
 use net::Port;
 pub(super) use net::{Dial, Incoming};
+pub(super) use simulation::offload;
 
 const SEGMENT_BYTES: u64 = 4096;
 const FIRST: Lsn = Lsn::new(crate::wal::format::FIRST_LSN);

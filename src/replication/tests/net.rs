@@ -66,10 +66,7 @@ impl Port {
 
     pub(super) fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let ((client, mut near), (server, mut far)) = (duplex(SOCKET_BYTES), duplex(SOCKET_BYTES));
-        let listener = self.listener.lock().unwrap().clone();
-        listener
-            .and_then(|l| l.send(Box::new(server)).ok())
-            .ok_or(io::ErrorKind::ConnectionRefused)?;
+        self.offer(Box::new(server))?;
         let mut fate = self.fate.subscribe();
         tokio::spawn(async move {
             tokio::select! {
@@ -82,6 +79,12 @@ impl Port {
             }
         });
         Ok(Box::new(client))
+    }
+
+    /// Gives the listener its end of a new connection.
+    pub(super) fn offer(&self, socket: Box<dyn Stream>) -> io::Result<()> {
+        let listener = self.listener.lock().unwrap().clone();
+        listener.and_then(|l| l.send(socket).ok()).ok_or(io::ErrorKind::ConnectionRefused.into())
     }
 
     pub(super) fn reset(&self) {

@@ -1,0 +1,246 @@
+//! What the cluster has promised, and the checks that it keeps its word.
+//!
+//! It believes no acknowledgement: it looks at what each disk would hold after a power cut.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use super::network::Name;
+use super::world::{count, digest};
+use crate::replication::Durability;
+use crate::wal::format::record::HEADER_BYTES;
+use crate::wal::storage::memory::Memory;
+use crate::wal::{Epoch, Record, Wal};
+use crate::{Lsn, Policy, Watermark};
+
+pub(super) type Shared = Arc<Mutex<Ledger>>;
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    nodes: BTreeMap<Name, Witness>,
+    /// By the id of an epoch, how far its primary flushed, and how far a later epoch kept it.
+    flushed: BTreeMap<u64, Watermark>,
+    kept: BTreeMap<u64, Lsn>,
+    /// The record that has been seen at each position of each epoch.
+    records: BTreeMap<(u64, Lsn), Vec<u8>>,
+    /// The commits that every primary from now on must have.
+    promises: Vec<Promise>,
+    /// Each policy that was asked for. Those from `settled` on may be in force.
+    policies: Vec<Policy>,
+    settled: usize,
+    /// The end of the last commit that the present policy acknowledged. A failover keeps this much.
+    secured: Lsn,
+    serial: u64,
+}
+
+/// One machine, as last seen.
+struct Witness {
+    disk: Memory,
+    log: Option<Wal>,
+    /// How far its earlier processes applied the log, and how far the latest has.
+    applied: (Lsn, Option<Watermark>),
+}
+
+/// A commit that has begun.
+pub(super) struct Attempt {
+    pub(super) payload: Vec<u8>,
+    pub(super) durability: Durability,
+    /// The earliest policy that may release it.
+    policy: usize,
+}
+
+struct Promise {
+    range: Range<Lsn>,
+    payload: Vec<u8>,
+}
+
+pub(super) fn epochs(wal: &Wal) -> Vec<Epoch> {
+    wal.writer().control(|control| control.epochs.clone())
+}
+
+pub(super) fn origin(wal: &Wal) -> Lsn {
+    wal.writer().control(|control| control.origin).into()
+}
+
+/// The id of the epoch that wrote the record at `lsn`, going by the log's history.
+fn epoch_at(wal: &Wal, lsn: Lsn) -> u64 {
+    wal.writer().control(|control| control.epochs.iter().rfind(|e| e.start <= lsn).unwrap().id)
+}
+
+/// The same, going by the record.
+fn author(payload: &[u8]) -> u64 {
+    u64::from_le_bytes(payload[..8].try_into().unwrap())
+}
+
+impl Witness {
+    /// Whether a power cut now would leave it with the record, or it had that and trimmed it.
+    fn holds(&self, Promise { range, payload }: &Promise) -> bool {
+        let Some(log) = self.log.as_ref().filter(|log| origin(log) <= range.start) else {
+            return false;
+        };
+        let (mut at, mut rest) = (range.start.get() + HEADER_BYTES as u64, &payload[..]);
+        while !rest.is_empty() && range.start >= log.start() {
+            let offset = at % log.segment_bytes();
+            let part;
+            (part, rest) = rest.split_at(rest.len().min((log.segment_bytes() - offset) as usize));
+            if !self.disk.has_synced(&format!("{:016X}.wal", at - offset), offset as usize, part) {
+                return false;
+            }
+            at += part.len() as u64;
+        }
+        true
+    }
+
+    fn applied(&self) -> Lsn {
+        self.applied.1.as_ref().map_or(Lsn::ZERO, Watermark::get).max(self.applied.0)
+    }
+}
+
+impl Ledger {
+    /// Starts afresh with a machine that is new, wiped or rewound.
+    pub(super) fn enrol(&mut self, name: Name, disk: &Memory) {
+        let witness = Witness { disk: disk.clone(), log: None, applied: (Lsn::ZERO, None) };
+        self.nodes.insert(name, witness);
+    }
+
+    /// No opening of a log may lack what an earlier one showed.
+    pub(super) fn opened(&mut self, name: Name, log: &Wal) {
+        if let Some(last) = self.nodes.get_mut(name).unwrap().log.replace(log.clone()) {
+            let (shown, now) = (last.writer().visible().get(), log.flushed().get());
+            assert!(now >= shown, "{name} fell from {shown} to {now}");
+            assert!(log.start() <= last.start(), "{name} lost the start of its log");
+        }
+    }
+
+    pub(super) fn applies(&mut self, name: Name, applied: &Watermark) {
+        let witness = self.nodes.get_mut(name).unwrap();
+        witness.applied = (witness.applied(), Some(applied.clone()));
+    }
+
+    /// A primary has opened its log.
+    pub(super) fn leads(&mut self, name: Name, log: &Wal) {
+        self.opened(name, log);
+        let epochs = epochs(log);
+        for pair in epochs.windows(2) {
+            let kept = self.kept.entry(pair[0].id).or_default();
+            *kept = pair[1].start.max(*kept);
+        }
+        self.flushed.insert(epochs.last().unwrap().id, log.flushed().clone());
+    }
+
+    /// The primary must have every commit. After a failover, that is every one that was secured.
+    pub(super) fn audit(&mut self, name: Name, is_failover: bool) {
+        let (primary, secured) = (&self.nodes[name], self.secured);
+        let log = primary.log.as_ref().unwrap();
+        self.promises.retain(|promise @ Promise { range, payload }| {
+            let is_kept = range.end <= log.end()
+                && epoch_at(log, range.start) == author(payload)
+                && (range.start < origin(log) || primary.holds(promise));
+            let is_owed = !is_failover || range.end <= secured;
+            assert!(is_kept || !is_owed, "{name} has lost the commit at {range:?}");
+            if is_failover && is_owed {
+                count("kept through a failover");
+            }
+            is_kept
+        });
+    }
+
+    pub(super) fn propose(&mut self, policy: &Policy) {
+        self.policies.push(policy.clone());
+        self.forget_secured();
+    }
+
+    /// The primary has this policy, and has no other coming.
+    pub(super) fn settle(&mut self, policy: &Policy) {
+        let possible = &self.policies[self.settled..];
+        assert!(possible.contains(policy), "the policy is {policy}, and not one of {possible:?}");
+        if possible.len() > 1 {
+            self.settled = self.policies.len();
+            self.policies.push(policy.clone());
+        }
+    }
+
+    /// The policy in force, unless a change has left that in doubt.
+    pub(super) fn policy(&self) -> Option<Policy> {
+        (self.settled + 1 == self.policies.len()).then(|| self.policies[self.settled].clone())
+    }
+
+    pub(super) fn forget_secured(&mut self) {
+        self.secured = Lsn::ZERO;
+    }
+
+    /// Makes a record like no other, which names the epoch that it is written in.
+    pub(super) fn begin(&mut self, log: &Wal, durability: Durability, bytes: usize) -> Attempt {
+        self.serial += 1;
+        let mut payload = vec![self.serial as u8 | 1; 16 + bytes];
+        payload[..8].copy_from_slice(&epoch_at(log, Lsn::MAX).to_le_bytes());
+        payload[8..16].copy_from_slice(&self.serial.to_le_bytes());
+        Attempt { payload, durability, policy: self.settled }
+    }
+
+    /// `primary` has told a client that its commit is done.
+    pub(super) fn acknowledged(
+        &mut self,
+        primary: Name,
+        Attempt { payload, durability, policy }: Attempt,
+        range: Range<Lsn>,
+        is_replicated: bool,
+    ) {
+        self.sighted(primary, range.start, &payload);
+        if durability == Durability::Off {
+            return;
+        }
+        let promise = Promise { range: range.clone(), payload };
+        assert!(self.nodes[primary].holds(&promise), "{range:?} is not on the primary's disk");
+
+        let policies = &self.policies[policy..];
+        if durability > Durability::Local && !is_replicated {
+            assert!(
+                policies.iter().any(Policy::is_none),
+                "{range:?} did not wait for {policies:?}"
+            );
+        } else if durability >= Durability::On {
+            let has_done = |node: &Witness| {
+                node.holds(&promise)
+                    && (durability == Durability::On || node.applied() >= range.end)
+            };
+            let standbys = self.nodes.iter().filter(|(name, _)| **name != primary);
+            let done: Vec<_> =
+                standbys.filter(|(_, n)| has_done(n)).map(|(name, _)| name).collect();
+            let is_met = |policy: &Policy| {
+                let votes = done.iter().filter(|name| policy.priority(name) > 0).count();
+                !policy.is_none() && votes >= policy.count()
+            };
+            // A standby that joins a trimmed log speaks for what was trimmed.
+            let is_trimmed = self.nodes[primary].log.as_ref().unwrap().start() >= range.end;
+            assert!(
+                is_trimmed || policies.iter().any(is_met),
+                "{range:?} was acknowledged at {durability} under {policies:?} by only {done:?}"
+            );
+            if policies.len() == 1 {
+                self.secured = self.secured.max(range.end);
+            }
+        }
+        self.promises.push(promise);
+    }
+
+    /// `name` has shown a record to a reader.
+    pub(super) fn shown(&mut self, name: Name, record: Record<'_>) {
+        let (range, epoch) = (record.start()..record.end(), author(record.data()));
+        self.sighted(name, range.start, record.data());
+        let flushed = self.flushed[&epoch].get().max(*self.kept.get(&epoch).unwrap_or(&Lsn::ZERO));
+        assert!(range.end <= flushed, "{name} shows {range:?}, flushed only up to {flushed}");
+        let promise = Promise { range, payload: record.data().to_vec() };
+        assert!(self.nodes[name].holds(&promise), "{name} shows {:?} unsynced", promise.range);
+    }
+
+    /// The record must belong to the node's history, and be the one that all others have there.
+    fn sighted(&mut self, name: Name, lsn: Lsn, payload: &[u8]) {
+        digest((name, lsn, payload.len()));
+        let epoch = epoch_at(self.nodes[name].log.as_ref().unwrap(), lsn);
+        assert_eq!(author(payload), epoch, "{name} has another history's record at {lsn}");
+        let first = self.records.entry((epoch, lsn)).or_insert_with(|| payload.to_vec());
+        assert!(first == payload, "{name} differs from another node at {lsn}");
+    }
+}
