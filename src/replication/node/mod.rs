@@ -17,7 +17,7 @@ use super::status::Status;
 use crate::sync::lock;
 use crate::wal::write::Pin;
 use crate::wal::{Role, Wal, history};
-use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, Watermark};
+use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 
 pub(super) use peers::{Peer, Peers};
 pub(super) use slots::{Lease, Slots, check_name as check_slot_name};
@@ -98,6 +98,22 @@ impl Node {
         let durable = self.durable().get();
         let released = self.quorum().map_or(durable, |quorum| quorum.released(Mode::Flush));
         released.min(durable).max(self.wal.start())
+    }
+
+    /// Waits until the log below `lsn` is trimmed, or is released while some commit waits.
+    pub(super) async fn wait_until_unneeded(&self, lsn: Lsn) -> Result<Lsn, WaitError> {
+        let Some(quorum) = self.quorum() else { return self.trimmed.wait(lsn).await };
+        let released = async {
+            // With no commit there, this wait would pass for one, and hold up a shutdown.
+            let [write, flush, apply] = Mode::ALL.map(|mode| quorum.demand(mode));
+            tokio::select! { biased; d = write => d?, d = flush => d?, d = apply => d? }
+            quorum.watermark(Mode::Flush).wait(lsn).await
+        };
+        tokio::select! {
+            biased;
+            trimmed = self.trimmed.wait(lsn) => trimmed,
+            released = released => released,
+        }
     }
 
     pub(super) fn policy(&self) -> Policy {

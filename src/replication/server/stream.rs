@@ -16,7 +16,7 @@ use crate::replication::status::{StreamKind, StreamStatus};
 use crate::replication::wire::backend;
 use crate::replication::wire::command::Start;
 use crate::wal::TryRead;
-use crate::{Ack, Mode, SyncState};
+use crate::{Ack, SyncState};
 
 pub(super) struct Stream {
     feed: Feed,
@@ -102,7 +102,6 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
     let Stream { mut feed, mut sender, epoch } = stream;
     // A primary's history cannot change while it is open.
     let epoch = epoch.filter(|_| node.quorum().is_none());
-    let released = node.quorum().map(|quorum| quorum.watermark(Mode::Flush));
     let _streaming = node.streaming.subscribe();
     let mut shutdown = std::pin::pin!(node.finishing.closed());
     let (mut is_finishing, mut has_asked) = (false, false);
@@ -147,17 +146,14 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
 
         // Each of these registers and then checks again, so nothing since the fill is missed.
         let may_fill = link.output.is_empty();
-        let all_released =
-            sender.starts_late.zip(released.as_ref()).map(|(at, mark)| mark.wait(at));
-        let all_trimmed = sender.starts_late.map(|at| node.trimmed.wait(at));
+        let may_vote = sender.starts_late.map(|first| node.wait_until_unneeded(first));
         tokio::select! {
             biased;
             exchanged = link.exchange() => exchanged?,
             more = feed.wait(), if may_fill => {
                 more.map_err(|_| ErrorKind::Unavailable.error("the log has been closed"))?;
             }
-            () = success(all_released) => {}
-            () = success(all_trimmed) => {}
+            () = success(may_vote) => {}
             () = &mut shutdown, if !is_finishing => is_finishing = true,
             () = alarm.ring(liveness.deadline()) => {
                 if liveness.needs_ping(Instant::now())? {

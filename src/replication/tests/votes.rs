@@ -30,6 +30,25 @@ async fn a_client_that_starts_late_votes_only_once_all_before_it_is_released() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_late_starter_votes_in_every_mode_with_no_further_word() {
+    for mode in Mode::ALL {
+        let p = Host::new(1);
+        let primary = p.lead(p.primary("ANY 1 (late, a)")).await;
+        let skipped = commit(&primary, "skipped", Local).await.lsn();
+        let end = commit(&primary, "held", Local).await.lsn();
+        let mut voters = Vec::new();
+        for (name, from, ack) in [("late", skipped, end), ("a", FIRST, skipped)] {
+            let mut voter = Scripted::stream(&p, name, from).await;
+            voter.read_to(end).await;
+            voter.reply(Ack::applied(ack)).await;
+            voters.push(voter);
+            settle().await;
+        }
+        assert!(soon(primary.wait(end, mode.into())).await.unwrap(), "{mode}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fresh_client_is_given_a_start_from_which_it_may_vote() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("ANY 2 (x, y)")).await;
@@ -179,4 +198,19 @@ async fn a_request_that_is_refused_does_not_show_as_having_taken_a_name() {
     let start = format!("START_REPLICATION SLOT missing {FIRST}");
     Scripted::connect(&p, "a").await.query(&start).await.unwrap_err();
     assert_eq!(stream(&primary, "a").unwrap().no_vote, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_starts_late_is_not_taken_for_a_waiting_commit() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("")).await;
+    let end = commit(&primary, "x", On).await.lsn();
+    let mut late = Scripted::stream(&p, "archive", end).await;
+    late.reply(Ack::flushed(end)).await;
+    settle().await;
+    assert_eq!(primary.released(Mode::Flush).waiting(), 0);
+
+    let began = tokio::time::Instant::now();
+    primary.shutdown().await.unwrap();
+    assert_eq!(began.elapsed(), Duration::ZERO);
 }
