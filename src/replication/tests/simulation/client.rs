@@ -2,8 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
+use tokio::time::timeout;
+
 use super::ledger::Shared;
 use super::network::Name;
+use super::operator::CASCADING;
 use super::world::{count, dawdle, millis, note, number, one_in, pick};
 use crate::Lsn;
 use crate::replication::Durability::{Local, Off, On, RemoteApply, RemoteWrite};
@@ -19,7 +22,7 @@ pub(super) async fn commit(name: Name, primary: Primary, ledger: Shared) {
     let attempt = lock(&ledger).begin(primary.wal(), durability, bytes);
     let commit = primary.commit(&attempt.payload, durability);
     let outcome = match one_in(6) {
-        true => tokio::time::timeout(millis(0..=20), commit).await,
+        true => timeout(millis(0..=20), commit).await,
         false => Ok(commit.await),
     };
     match outcome {
@@ -46,7 +49,12 @@ pub(super) async fn apply(
     ledger: Shared,
 ) {
     loop {
-        let record = match applier.next().await {
+        let next = match one_in(8) {
+            true => timeout(millis(0..=2), applier.next()).await,
+            false => Ok(applier.next().await),
+        };
+        let Ok(next) = next else { continue };
+        let record = match next {
             Ok(Some(record)) => record,
             Ok(None) => return,
             Err(error) if error.kind() == ErrorKind::Log => {
@@ -57,11 +65,7 @@ pub(super) async fn apply(
         let (last, end) = (*lock(&position), record.end());
         assert!(last == Lsn::ZERO || last == record.start(), "{name} left a gap after {last}");
         lock(&ledger).shown(name, record);
-        count(if name == super::operator::CASCADING {
-            "applied by a cascading standby"
-        } else {
-            "applied"
-        });
+        count(if name == CASCADING { "applied by a cascading standby" } else { "applied" });
         if one_in(4) {
             dawdle(3).await;
         }

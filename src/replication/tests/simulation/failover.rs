@@ -2,7 +2,7 @@
 
 use super::ledger::epochs;
 use super::operator::Cluster;
-use super::world::{dawdle, note, one_in, shuffled};
+use super::world::{dawdle, note, number, one_in, shuffled};
 use crate::sync::lock;
 use crate::wal::{self, EpochKind};
 
@@ -31,8 +31,10 @@ impl Cluster {
         let policy = self.invent_policy(heir);
         let cascading = self.machines.last_mut().unwrap();
         cascading.end(true);
-        if one_in(4) {
-            self.machines[heir].spoil_disk();
+        match number(0..=3) {
+            0 => self.machines[heir].spoil_disk(),
+            1 => self.machines[heir].crash(),
+            _ => {}
         }
         while !self.machines[heir].lead(Some(policy.clone()), true).await {}
         let epochs = epochs(self.machines[heir].primary().unwrap().wal());

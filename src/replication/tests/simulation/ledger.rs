@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::network::Name;
+use super::operator::CASCADING;
 use super::world::{count, digest};
 use crate::replication::Durability;
 use crate::wal::format::record::HEADER_BYTES;
@@ -205,15 +206,17 @@ impl Ledger {
                 node.holds(&promise)
                     && (durability == Durability::On || node.applied() >= range.end)
             };
-            let standbys = self.nodes.iter().filter(|(name, _)| **name != primary);
+            let standbys =
+                self.nodes.iter().filter(|(name, _)| ![primary, CASCADING].contains(name));
             let done: Vec<_> =
                 standbys.filter(|(_, n)| has_done(n)).map(|(name, _)| name).collect();
             let is_met = |policy: &Policy| {
                 let votes = done.iter().filter(|name| policy.priority(name) > 0).count();
                 !policy.is_none() && votes >= policy.count()
             };
-            // A standby that joins a trimmed log speaks for what was trimmed.
-            let is_trimmed = self.nodes[primary].log.as_ref().unwrap().start() >= range.end;
+            // A standby speaks for what was trimmed before it came, while there was no policy.
+            let is_trimmed = self.nodes[primary].log.as_ref().unwrap().start() >= range.end
+                && policies.iter().any(Policy::is_none);
             assert!(
                 is_trimmed || policies.iter().any(is_met),
                 "{range:?} was acknowledged at {durability} under {policies:?} by only {done:?}"

@@ -101,6 +101,9 @@ impl Cluster {
             names.truncate(number(1..=names.len() as u64) as usize);
         }
         let count = number(1..=names.len() as u64) as usize;
+        if one_in(6) {
+            names = vec!["*"];
+        }
         match number(0..=11) {
             0 => Policy::none(),
             1..=3 => Policy::first(count, names).unwrap(),
