@@ -25,7 +25,8 @@ impl Lineage {
 
     /// Whether a server could have this, so that it is fit to be stored.
     pub(super) fn is_possible(&self) -> bool {
-        let is_position = |lsn: Lsn| (1..NUMBER_MAX).contains(&lsn.get()) && lsn.get() % ALIGN == 0;
+        let is_position =
+            |lsn: Lsn| (1..NUMBER_MAX).contains(&lsn.get()) && lsn.get().is_multiple_of(ALIGN);
         (1..=EPOCHS_MAX).contains(&self.epochs.len())
             && is_ordered(&self.epochs)
             && self

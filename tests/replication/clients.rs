@@ -68,7 +68,7 @@ fn real_postgres_pg_receivewal_is_a_synchronous_standby_with_the_same_bytes() {
     for_each_version("--policy pg_receivewal --send-early", |scene| {
         let receiver = scene.receive_wal("");
         let commit = |number: usize| scene.primary.commit(&number.to_string().repeat(100_000));
-        scene.assert_same_bytes((0..20).map(commit).last().unwrap());
+        scene.assert_same_bytes((0..20).map(commit).max().unwrap());
         assert_eq!(scene.primary.status()["standbys"][0]["sync_state"], "sync");
 
         receiver.stop();
@@ -118,7 +118,7 @@ fn real_postgres_pg_recvlogical_prints_the_records_and_resumes() {
     for_each_version("--policy a --durability local", |scene| {
         stdout(&mut scene.client("pg_recvlogical", "-d log --create-slot --slot s"));
         for records in [&["one", "", "", "", "two"][..], &["three"]] {
-            let end = records.iter().map(|record| scene.primary.commit(record)).last().unwrap();
+            let end = records.iter().map(|record| scene.primary.commit(record)).max().unwrap();
             let flags = format!("-d log --start --slot s -n -f - -o any=thing --endpos {end}");
             assert_eq!(
                 stdout(&mut scene.client("pg_recvlogical", &flags)),

@@ -12,6 +12,8 @@ use crate::replication::{Listen, Url};
 /// Small, so that writes block often.
 const SOCKET_BYTES: usize = 4096;
 
+type Backlog = mpsc::UnboundedSender<Box<dyn Stream>>;
+
 pub(crate) type Dial = Arc<dyn Fn() -> io::Result<Box<dyn Stream>> + Send + Sync>;
 
 #[derive(Clone)]
@@ -37,7 +39,7 @@ enum Fate {
 
 #[derive(Clone)]
 pub(super) struct Port {
-    listener: Arc<Mutex<Option<mpsc::UnboundedSender<Box<dyn Stream>>>>>,
+    listener: Arc<Mutex<Option<Backlog>>>,
     fate: watch::Sender<Fate>,
 }
 

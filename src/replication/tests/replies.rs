@@ -21,7 +21,8 @@ async fn sent_one(host: &Host) -> (Primary, Scripted, Lsn) {
 
 #[tokio::test(start_paused = true)]
 async fn the_last_reply_releases_whatever_comes_with_it() {
-    let endings: [(&str, fn(&mut BytesMut)); 8] = [
+    type Ending = fn(&mut BytesMut);
+    let endings: [(&str, Ending); 8] = [
         ("nothing but EOF", |_| {}),
         ("a goodbye", |out| wire::put(out, b'X', |_| {})),
         ("the end of the copy", |out| wire::put(out, b'c', |_| {})),
