@@ -71,7 +71,7 @@ impl Watermark {
     /// Waits until the position is `lsn` or higher, and returns the position reached.
     ///
     /// What the publisher did before that advance is visible afterwards. Waiting takes no lock
-    /// and, once the watermark has held this many waiters, allocates nothing.
+    /// and, once the watermark has grown to fit its load, allocates nothing.
     ///
     /// # Errors
     ///
@@ -196,6 +196,8 @@ impl Publisher {
 
     /// Waits until someone is waiting above the position, so that a publisher can flush or poll
     /// only when there is a need. It is ready again at once for as long as that holds.
+    ///
+    /// The first waiter to come wakes it. If that thread stalls in the act, so does this.
     ///
     /// # Errors
     ///

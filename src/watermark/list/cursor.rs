@@ -7,9 +7,11 @@
 //! sizes the window to keep an eighth of it free. A lap thus yields at least eight slots for each
 //! page that it visits, however waiters leave, and memory follows the most waiters alive at once.
 //!
-//! ORDERING: all of this is hints. Any page number is a correct place to look.
+//! ORDERING: the window is a hint. A cursor is stored with release and loaded with acquire, so that
+//! whoever parks on a page has seen every tier before it, as raising `reach` vouches.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Waker;
 
 use super::Slot;
@@ -30,13 +32,13 @@ impl Cursors {
     #[inline]
     pub(super) fn park<'a>(&self, key: u64, waker: Waker, pages: impl Fn(u32) -> &'a Page) -> Slot {
         let cursor = &self.pages[lane()];
-        let (mut number, mut waker) = (cursor.load(Relaxed), Some(waker));
+        let (mut number, mut waker) = (cursor.load(Acquire), Some(waker));
         loop {
             if let Some((index, stamp)) = pages(number).park(key, &mut waker) {
                 return Slot::new(number, index, stamp);
             }
             number = self.after(number, &pages);
-            cursor.store(number, Relaxed);
+            cursor.store(number, Release);
         }
     }
 

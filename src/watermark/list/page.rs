@@ -19,6 +19,7 @@ use std::array;
 use std::iter;
 use std::task::Waker;
 
+use super::Wakeups;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::{AtomicU64, Padded, UnsafeCell};
 
@@ -105,7 +106,7 @@ impl Page {
         let (waker, was_ours) = (evicted.next(), is_ours());
         drop(evicted);
         if let Some(waker) = waker.filter(|_| !was_ours) {
-            waker.wake(); // RECHECK: the slot had changed hands.
+            Wakeups::default().wake(waker); // RECHECK: the slot had changed hands.
         }
     }
 

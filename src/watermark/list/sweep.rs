@@ -3,8 +3,8 @@
 use super::Wakeups;
 use super::page::{Evicted, Page};
 
-/// It wakes a page's slots only when it comes to the next page with any due, or ends. Wakers are
-/// slow, and this way few of them run while a bound holds a token.
+/// It wakes a page's slots only when it comes to the next page, or ends. Wakers are slow, and this
+/// way that page's bound has its value back first, so waiters that land there do not spoil it.
 pub(super) struct Sweep<'a> {
     pub(super) limit: u64,
     evicted: Option<Evicted<'a>>,
@@ -20,9 +20,10 @@ impl<'a> Sweep<'a> {
     /// Evicts the slots that are due. Returns the least key left, or `u64::MAX`.
     #[inline]
     pub(super) fn visit(&mut self, page: &'a Page) -> u64 {
+        // First, so that no waker runs between reading the keys and acting on them.
+        self.finish();
         let (due, least) = page.due(self.limit);
         if due != 0 {
-            self.finish();
             self.evicted = Some(page.evict(due));
         }
         least

@@ -18,7 +18,11 @@ impl Wakeups {
     pub(super) fn wake(&mut self, waker: Waker) {
         self.count += 1;
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| waker.wake())) {
-            self.panic.get_or_insert(payload);
+            // Dropping a payload could panic too, and strand the waiters that are left.
+            match self.panic {
+                None => self.panic = Some(payload),
+                Some(_) => std::mem::forget(payload),
+            }
         }
     }
 

@@ -150,6 +150,35 @@ fn a_waiter_that_was_woken_early_climbs_again() {
 }
 
 #[test]
+fn a_cancel_that_evicts_the_next_tenant_wakes_it() {
+    check_after(LEVELS, |publisher, mark| {
+        let cancelled = Task::start(mark.wait(5));
+        let (other, wait) = (publisher.clone(), mark.wait_owned(10));
+        let wait = spawn(move || {
+            other.advance(5);
+            Task::start(wait)
+        });
+        drop(cancelled);
+        let mut wait = wait.join().unwrap();
+        assert!(wait.output().is_none());
+        publisher.advance(10);
+        assert!(wait.succeeded());
+    });
+}
+
+#[test]
+fn a_slot_that_is_left_to_a_close_is_evicted() {
+    check_after(LEVELS, |publisher, mark| {
+        let (mut wait, closer) = (Task::start(mark.wait(5)), publisher.clone());
+        let close = spawn(move || closer.close("stop"));
+        wait.migrate();
+        close.join().unwrap();
+        assert!(matches!(wait.output(), Some(Err(_))));
+        assert_eq!(mark.waiting(), 0);
+    });
+}
+
+#[test]
 fn a_wait_that_moves_during_a_sweep_has_its_new_waker_woken() {
     check_after(LEVELS, |publisher, mark| {
         let crowd = mark.waiting();
@@ -198,8 +227,8 @@ fn a_position_that_was_read_is_never_above_the_final_one() {
 
 #[test]
 fn a_waiter_that_parks_as_demand_is_awaited_is_noticed() {
-    check_after(LEVELS, |publisher, mark| {
-        // Leaves the crowd in its slots, but no longer waiting.
+    check_after([0, 3, 7], |publisher, mark| {
+        // The crowd goes, and leaves the cursor on a page at each level.
         publisher.advance(1000);
         let wait = park_elsewhere(mark, 2000);
         let mut demand = Task::start(publisher.demand());
@@ -211,11 +240,12 @@ fn a_waiter_that_parks_as_demand_is_awaited_is_noticed() {
 #[test]
 fn a_close_as_it_is_awaited_is_noticed() {
     check_after([0], |publisher, mark| {
-        let publisher = publisher.clone();
-        let close = spawn(move || publisher.close("stop"));
-        let mut closed = Task::start(mark.closed());
+        let closer = publisher.clone();
+        let close = spawn(move || closer.close("stop"));
+        let (mut closed, mut demand) =
+            (Task::start(mark.closed()), Task::start(publisher.demand()));
         close.join().unwrap();
-        assert!(closed.output().is_some());
+        assert!(closed.output().is_some() && matches!(demand.output(), Some(Err(_))));
     });
 }
 
