@@ -1,5 +1,6 @@
 //! A disk, and the process that runs on it now.
 
+use std::io::ErrorKind::StorageFull;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -122,7 +123,14 @@ impl Machine {
     /// Ends the process after an error, which must be one that was planted.
     pub(super) fn blame_disk(&mut self, error: &Error) {
         assert!(self.is_faulty && error.kind() == ErrorKind::Log, "{} failed: {error}", self.name);
-        note(self.name, "stopped by its disk", error);
+        let what = match error.to_string() {
+            text if text.contains(&StorageFull.to_string()) => "stopped by a full disk",
+            text if text.contains("injected") && text.contains("sync") => {
+                "stopped by a failed sync"
+            }
+            _ => "stopped by its disk",
+        };
+        note(self.name, what, error);
         self.crash();
     }
 

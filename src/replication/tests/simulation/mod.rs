@@ -28,7 +28,7 @@ const SEEDS: Range<u64> = 0..200;
 const FAILURES_MAX: usize = 10;
 
 /// What the usual seeds must come across, or they would pass without showing much.
-const MUST_HAPPEN: [&str; 21] = [
+const MUST_HAPPEN: [&str; 22] = [
     "acknowledged at on",
     "acknowledged at remote_apply",
     "cancelled",
@@ -38,7 +38,8 @@ const MUST_HAPPEN: [&str; 21] = [
     "power cut",
     "killed",
     "shut down",
-    "stopped by its disk",
+    "stopped by a failed sync",
+    "stopped by a full disk",
     "partition",
     "reset",
     "half-open",
