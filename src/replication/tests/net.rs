@@ -12,9 +12,9 @@ use crate::replication::{Listen, Url};
 /// Small, so that writes block often.
 const SOCKET_BYTES: usize = 4096;
 
-type Backlog = mpsc::UnboundedSender<Box<dyn Stream>>;
-
 pub(crate) type Dial = Arc<dyn Fn() -> io::Result<Box<dyn Stream>> + Send + Sync>;
+
+type Listener = mpsc::UnboundedSender<Box<dyn Stream>>;
 
 #[derive(Clone)]
 pub(crate) struct Incoming(Arc<tokio::sync::Mutex<mpsc::UnboundedReceiver<Box<dyn Stream>>>>);
@@ -39,7 +39,7 @@ enum Fate {
 
 #[derive(Clone)]
 pub(super) struct Port {
-    listener: Arc<Mutex<Option<Backlog>>>,
+    listener: Arc<Mutex<Option<Listener>>>,
     fate: watch::Sender<Fate>,
 }
 
