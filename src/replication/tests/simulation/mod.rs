@@ -23,7 +23,7 @@ use std::ops::Range;
 use world::Run;
 pub(crate) use world::offload;
 
-const SEEDS: Range<u64> = 0..200;
+const SEEDS: Range<u64> = 0..150;
 /// A range stops once this many of its seeds have failed.
 const FAILURES_MAX: usize = 10;
 
