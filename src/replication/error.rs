@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::wal;
+use crate::{Lsn, wal};
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -13,6 +13,7 @@ pub struct Error {
     kind: ErrorKind,
     code: Code,
     message: Arc<str>,
+    fork: Option<Lsn>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -74,7 +75,7 @@ const CODES: [(ErrorKind, Code); 13] = [
 impl ErrorKind {
     pub(super) fn error(self, message: impl fmt::Display) -> Error {
         let code = CODES.iter().find(|(kind, _)| *kind == self).map_or("XX000", |(_, code)| code);
-        Error { kind: self, code, message: message.to_string().into(), source: None }
+        Error { kind: self, code, message: message.to_string().into(), fork: None, source: None }
     }
 }
 
@@ -82,6 +83,16 @@ impl Error {
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Where the two histories part, if a [`rewind`](super::rewind()) to there would let the
+    /// standby join.
+    pub fn fork(&self) -> Option<Lsn> {
+        self.fork
+    }
+
+    pub(super) fn with_fork(self, fork: Lsn) -> Error {
+        Error { fork: Some(fork), ..self }
     }
 
     pub(super) fn code(&self) -> Code {

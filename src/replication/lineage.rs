@@ -87,7 +87,8 @@ impl Lineage {
                 "this standby ends at {end}, but the server's history left ours at {fork}; nothing \
                  was changed. To move the difference aside and rejoin, run: commitwait rewind DIR \
                  --to {fork}"
-            )),
+            ))
+            .map_err(|error| error.with_fork(fork)),
         }
     }
 

@@ -75,6 +75,7 @@ pub struct SlotStatus {
 
 /// What a stream carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StreamKind {
     /// The log's bytes, as its files hold them.
     Physical,

@@ -194,13 +194,13 @@ impl Cluster {
             };
             note(machine.name, "stopped", &error);
             let is_misdirected = machine.name != CASCADING && machine.upstream != Some(leader);
-            match (error.kind(), error.to_string().split_once("--to ")) {
+            match (error.kind(), error.fork()) {
                 (ErrorKind::Diverged | ErrorKind::Trimmed, _) if is_misdirected => {
                     machine.end(true)
                 }
-                (ErrorKind::Diverged, Some((_, fork))) if self.promotion.is_some() => {
+                (ErrorKind::Diverged, Some(fork)) if self.promotion.is_some() => {
                     machine.end(true);
-                    machine.rewind(fork.parse().unwrap());
+                    machine.rewind(fork);
                 }
                 (ErrorKind::Trimmed, _) => machine.wipe(),
                 _ => machine.blame_disk(&error),
