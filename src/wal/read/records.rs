@@ -35,9 +35,11 @@ const READ_AHEAD_BYTES: usize = 128 << 10;
 ///     loop {
 ///         match reader.try_read()? {
 ///             TryRead::Ready(record) => println!("{} bytes", record.data().len()),
-///             TryRead::CaughtUp if reader.wait().await.is_ok() => {}
-///             // The log has stopped, and `close` tells its owner why.
-///             TryRead::CaughtUp => return Ok(()),
+///             TryRead::CaughtUp => {
+///                 if reader.wait().await.is_err() {
+///                     return Ok(()); // The log has stopped, and `close` tells its owner why.
+///                 }
+///             }
 ///             TryRead::NeedsFiles => {
 ///                 let fetch = move || reader.fetch_blocking().map(|()| reader);
 ///                 reader = tokio::task::spawn_blocking(fetch).await??;
