@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, SeqCst};
 use loom::sync::atomic::{AtomicU8, fence};
 
 /// Explores every run of `model` with at most two preemptions, or `LOOM_MAX_PREEMPTIONS`. Two are
-/// enough to catch all that `scripts/mutate` plants, and a third takes some twenty times as long.
+/// enough to catch each recheck that `scripts/mutate` removes, and a third takes ten times as long.
 pub(crate) fn check(model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(2);
