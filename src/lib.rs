@@ -33,6 +33,8 @@
 //! Whatever ends waits (an advance, an acknowledgement, a new policy, a close) runs their wakers. If
 //! one panics, the others are woken first, and the panic then goes on in that call.
 
+#[cfg(any(feature = "postgres", feature = "replication"))]
+mod crypto;
 mod lsn;
 #[cfg(feature = "postgres")]
 pub mod postgres;

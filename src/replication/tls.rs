@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::error::{Error, ErrorKind, Result};
+use crate::crypto::provider;
 
 pub(super) fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let chain = certificates(chain)?;
@@ -31,15 +31,6 @@ pub(super) fn connector(roots: Option<&Path>) -> Result<TlsConnector> {
         .with_safe_default_protocol_versions()
         .map_err(unusable)?;
     Ok(Arc::new(config.with_root_certificates(store).with_no_client_auth()).into())
-}
-
-/// The provider that the process has installed, or else ring's.
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds anywhere in seconds"
-)]
-fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring::default_provider()))
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

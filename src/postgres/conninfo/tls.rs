@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -14,6 +14,7 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStor
 use tokio_postgres::config::SslMode;
 
 use super::Conninfo;
+use crate::crypto::provider;
 use crate::postgres::Error;
 
 /// The values of `sslmode`, weakest first.
@@ -96,14 +97,6 @@ pub(super) fn config(conninfo: &Conninfo, level: Level) -> Result<ClientConfig, 
     };
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(config)
-}
-
-/// The one that the program has installed, if it has.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange; a program can install one")]
-fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default()
-        .cloned()
-        .unwrap_or_else(|| crypto::ring::default_provider().into())
 }
 
 /// The file that `key` names, or else the one in `~/.postgresql`, if that exists.

@@ -131,7 +131,7 @@ fn a_slot_reused_during_a_sweep_keeps_its_new_waiter() {
     });
 }
 
-/// The second advance finds the slot disarmed, and raises the bounds above it.
+/// The second advance finds the slot evicted, and raises the bounds above it.
 #[test]
 fn a_waiter_that_was_woken_early_climbs_again() {
     check_after([2], |publisher, mark| {
