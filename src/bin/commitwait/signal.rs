@@ -2,7 +2,7 @@
 
 use std::io;
 
-/// Starts catching Ctrl-C and, where there is one, SIGTERM. The future ends at the first.
+/// Starts catching Ctrl-C and SIGTERM. The future ends at the first.
 #[cfg(unix)]
 pub fn listen() -> io::Result<impl Future<Output = ()> + use<>> {
     use tokio::signal::unix::{SignalKind, signal};
@@ -17,8 +17,16 @@ pub fn listen() -> io::Result<impl Future<Output = ()> + use<>> {
     })
 }
 
-#[cfg(not(unix))]
+/// Starts catching Ctrl-C and Ctrl-Break, which alone can be sent to a chosen group of processes.
+#[cfg(windows)]
 pub fn listen() -> io::Result<impl Future<Output = ()> + use<>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { _ = interrupt.recv().await })
+    use tokio::signal::windows::{ctrl_break, ctrl_c};
+
+    let (mut interrupt, mut terminate) = (ctrl_c()?, ctrl_break()?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }

@@ -43,7 +43,9 @@ impl Storage for Disk {
     }
 
     fn try_lock(&self) -> io::Result<Option<Lock>> {
-        let file = OpenOptions::new().append(true).create(true).open(self.path.join(LOCK_FILE))?;
+        // Windows cannot lock a file that is open only for appending.
+        let path = self.path.join(LOCK_FILE);
+        let file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Box::new(Locked(file)))),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -74,7 +76,13 @@ impl Storage for Disk {
         if direct {
             bypass_cache(&mut options)?;
         }
-        let file = options.open(self.path.join(name))?;
+        let path = self.path.join(name);
+        let file = if cfg!(windows) && access == Access::Read {
+            // Windows syncs only what is open for writing, and a reader syncs what it will show.
+            options.clone().write(true).open(&path).or_else(|_| options.open(&path))
+        } else {
+            options.open(&path)
+        }?;
         Ok(Box::new(DiskFile { file, access, direct, bounce: None }))
     }
 
@@ -157,6 +165,7 @@ impl File for DiskFile {
     }
 
     fn sync(&mut self) -> io::Result<()> {
+        // On macOS this is `F_FULLFSYNC`, which unlike `fsync` empties the drive's cache.
         match self.file.sync_data() {
             // Read-only media have nothing to sync, and some systems let only writers do it.
             Err(error) if self.access == Access::Read && is_unsyncable(&error) => Ok(()),
@@ -171,9 +180,18 @@ pub(crate) fn is_unsyncable(error: &io::Error) -> bool {
     matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem)
 }
 
+#[cfg(not(windows))]
 fn sync_dir(path: &Path) -> io::Result<()> {
-    // Elsewhere, the standard library cannot open a directory.
-    if cfg!(unix) { fs::File::open(path)?.sync_all() } else { Ok(()) }
+    fs::File::open(path)?.sync_all()
+}
+
+#[cfg(windows)]
+fn sync_dir(path: &Path) -> io::Result<()> {
+    use std::os::windows::fs::OpenOptionsExt;
+
+    /// Without this, a directory cannot be opened.
+    const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+    OpenOptions::new().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?.sync_all()
 }
 
 #[cfg(target_os = "linux")]
@@ -201,6 +219,7 @@ mod positioned {
     }
 }
 
+/// A [`DiskFile`] has one user at a time, so nothing comes between a seek and its read or write.
 #[cfg(not(unix))]
 mod positioned {
     use std::fs;
