@@ -15,30 +15,30 @@ use arrayvec::ArrayVec;
 use crate::contenders::Contender;
 
 /// Which mutex is faster depends on the workload, so the list runs with both.
-pub(crate) trait Lock: Default + Send + Sync + 'static {
-    fn lock(&self) -> impl DerefMut<Target = Queue>;
+pub(crate) trait Lock<T>: From<T> + Send + Sync + 'static {
+    fn lock(&self) -> impl DerefMut<Target = T>;
 }
 
-pub(crate) type Std = std::sync::Mutex<Queue>;
-pub(crate) type ParkingLot = parking_lot::Mutex<Queue>;
+pub(crate) type Std<const N: usize> = std::sync::Mutex<[Queue; N]>;
+pub(crate) type ParkingLot<const N: usize> = parking_lot::Mutex<[Queue; N]>;
 
-impl Lock for Std {
-    fn lock(&self) -> impl DerefMut<Target = Queue> {
+impl<const N: usize> Lock<[Queue; N]> for Std<N> {
+    fn lock(&self) -> impl DerefMut<Target = [Queue; N]> {
         self.lock().unwrap()
     }
 }
 
-impl Lock for ParkingLot {
-    fn lock(&self) -> impl DerefMut<Target = Queue> {
+impl<const N: usize> Lock<[Queue; N]> for ParkingLot<N> {
+    fn lock(&self) -> impl DerefMut<Target = [Queue; N]> {
         self.lock()
     }
 }
 
-#[derive(Default)]
-pub(crate) struct List<L> {
+/// `N` queues under one lock, so that a release of all of them takes it once.
+pub(crate) struct List<L, const N: usize> {
     /// Written under the lock.
-    position: AtomicU64,
-    queue: L,
+    positions: [AtomicU64; N],
+    queues: L,
 }
 
 /// Node 0 is the sentinel of the ring, and stands for "none" in `free`.
@@ -98,58 +98,109 @@ impl Queue {
     }
 }
 
-impl<L: Lock> Contender for List<L> {
-    fn new(_: usize) -> Self {
-        List::default()
+impl<L: Lock<[Queue; N]>, const N: usize> List<L, N> {
+    pub(crate) fn new() -> Self {
+        let queues = L::from(std::array::from_fn(|_| Queue::default()));
+        List { positions: std::array::from_fn(|_| AtomicU64::new(0)), queues }
     }
 
-    fn wait(&self, lsn: u64) -> impl Future<Output: Sized> + Send {
-        Wait { list: self, lsn, node: 0 }
+    /// Without `FAST_PATH`, a wait takes the lock even if it is covered already.
+    pub(crate) fn wait_in<const FAST_PATH: bool>(
+        &self,
+        queue: usize,
+        lsn: u64,
+    ) -> impl Future<Output = ()> + Send {
+        Wait::<L, N, FAST_PATH> { list: self, queue, lsn, node: 0 }
     }
 
-    fn advance(&self, lsn: u64) {
-        if self.position.load(Acquire) >= lsn {
-            return;
-        }
+    pub(crate) fn would_advance(&self, positions: [u64; N]) -> bool {
+        self.positions.iter().zip(positions).any(|(old, new)| old.load(Acquire) < new)
+    }
+
+    /// Advances to `positions`, which runs under the lock, and wakes after the unlock.
+    pub(crate) fn release(&self, positions: impl FnOnce() -> [u64; N]) {
         let mut wakers = ArrayVec::<Waker, 128>::new();
+        let mut queues = self.queues.lock();
+        let positions = self.store(positions());
         loop {
-            let mut queue = self.queue.lock();
-            self.position.store(lsn.max(self.position.load(Relaxed)), Release);
-            while !wakers.is_full()
-                && let Some(waker) = queue.pop_covered(lsn)
-            {
-                wakers.push(waker);
+            for (queue, position) in queues.iter_mut().zip(positions) {
+                while !wakers.is_full()
+                    && let Some(waker) = queue.pop_covered(position)
+                {
+                    wakers.push(waker);
+                }
             }
-            drop(queue);
+            drop(queues);
             let more = wakers.is_full();
             wakers.drain(..).for_each(Waker::wake);
             if !more {
                 return;
             }
+            queues = self.queues.lock();
+        }
+    }
+
+    /// As [`List::release`], but wakes before the unlock.
+    pub(crate) fn release_under_lock(&self, positions: impl FnOnce() -> [u64; N]) {
+        let mut queues = self.queues.lock();
+        for (queue, position) in queues.iter_mut().zip(self.store(positions())) {
+            std::iter::from_fn(|| queue.pop_covered(position)).for_each(Waker::wake);
+        }
+    }
+
+    /// The caller holds the lock.
+    fn store(&self, positions: [u64; N]) -> [u64; N] {
+        for (old, new) in self.positions.iter().zip(positions) {
+            old.store(new.max(old.load(Relaxed)), Release);
+        }
+        positions
+    }
+}
+
+impl<L: Lock<[Queue; 1]>> Contender for List<L, 1> {
+    fn new(_: usize) -> Self {
+        List::new()
+    }
+
+    fn wait(&self, lsn: u64) -> impl Future<Output: Sized> + Send {
+        self.wait_in::<true>(0, lsn)
+    }
+
+    fn advance(&self, lsn: u64) {
+        if self.would_advance([lsn]) {
+            self.release(|| [lsn]);
         }
     }
 }
 
-struct Wait<'a, L: Lock> {
-    list: &'a List<L>,
+struct Wait<'a, L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> {
+    list: &'a List<L, N>,
+    queue: usize,
     lsn: u64,
     /// Ours only while the position is below `lsn`.
     node: u32,
 }
 
-impl<L: Lock> Wait<'_, L> {
+impl<L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> Wait<'_, L, N, FAST_PATH> {
+    /// A constant where there is one queue, which so pays nothing for the choice.
+    fn queue(&self) -> usize {
+        if N == 1 { 0 } else { self.queue }
+    }
+
     fn is_covered(&self) -> bool {
-        self.list.position.load(Acquire) >= self.lsn
+        self.list.positions[self.queue()].load(Acquire) >= self.lsn
     }
 }
 
-impl<L: Lock> Future for Wait<'_, L> {
+impl<L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> Future
+    for Wait<'_, L, N, FAST_PATH>
+{
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.is_covered() {
+        if !FAST_PATH && self.node == 0 || !self.is_covered() {
             let waker = cx.waker().clone();
-            let mut queue = self.list.queue.lock();
+            let queue = &mut self.list.queues.lock()[self.queue()];
             if !self.is_covered() {
                 match self.node {
                     0 => self.node = queue.insert(self.lsn, waker),
@@ -163,10 +214,12 @@ impl<L: Lock> Future for Wait<'_, L> {
     }
 }
 
-impl<L: Lock> Drop for Wait<'_, L> {
+impl<L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> Drop
+    for Wait<'_, L, N, FAST_PATH>
+{
     fn drop(&mut self) {
         if self.node != 0 && !self.is_covered() {
-            let mut queue = self.list.queue.lock();
+            let queue = &mut self.list.queues.lock()[self.queue()];
             if !self.is_covered() {
                 queue.remove(self.node);
             }

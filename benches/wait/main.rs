@@ -1,16 +1,21 @@
-//! Compares the watermark with the other ways to wait for a position.
+//! Compares the watermark and the quorum with the other ways to wait for a position.
 //!
-//! `cargo bench --bench wait [-- PART_OF_A_NAME...]` prints a table of nanoseconds for each wait:
-//! the median of interleaved samples. Ours comes with half its interquartile range, and each of the
-//! others with its median ratio to ours. For profiling,
-//! `CONTENDER=commitwait` in the environment runs that one alone.
+//! For profiling, `CONTENDER=commitwait` in the environment runs that one alone.
 
 mod contenders;
+#[path = "../harness/mod.rs"]
+mod harness;
 mod list;
+mod quorums;
+mod standbys;
 mod workloads;
 
+use commitwait::Quorum;
 use contenders::{Commitwait, Map, Ring, Watch};
-use list::{List, ParkingLot, Std};
+use harness::{Base, Samples, Table, interleave};
+use list::{List, Lock, ParkingLot, Queue, Std};
+use quorums::Patched;
+use standbys::Commits;
 use workloads::Workload::{self, Cancel, Drain, Tasks, Threads};
 
 const MILLION: u64 = 1_000_000;
@@ -36,12 +41,12 @@ const WORKLOADS: [(&str, Workload); 17] = [
 ];
 
 /// Takes one sample, unless the workload is beyond the contender or would take it hours.
-type Sampler = fn(Workload) -> Option<f64>;
+type Sampler<W> = fn(W) -> Option<f64>;
 
-const CONTENDERS: [(&str, Sampler); 6] = [
+const CONTENDERS: [(&str, Sampler<Workload>); 6] = [
     ("commitwait", |workload| Some(workload.run::<Commitwait>())),
-    ("list, std", list::<Std>),
-    ("list, parking_lot", list::<ParkingLot>),
+    ("list, std", list::<Std<1>>),
+    ("list, parking_lot", list::<ParkingLot<1>>),
     ("BTreeMap", |workload| Some(workload.run::<Map>())),
     ("watch", |workload| {
         matches!(workload, Tasks { waiters: ..MILLION, .. } | Threads { .. })
@@ -52,49 +57,47 @@ const CONTENDERS: [(&str, Sampler); 6] = [
     }),
 ];
 
-fn list<L: list::Lock>(workload: Workload) -> Option<f64> {
+fn list<L: Lock<[Queue; 1]>>(workload: Workload) -> Option<f64> {
     let quadratic = matches!(workload, Drain { waiters: MILLION, shuffled: true });
-    (!quadratic).then(|| workload.run::<List<L>>())
+    (!quadratic).then(|| workload.run::<List<L, 1>>())
 }
+
+const QUORUM_WORKLOADS: [(&str, Commits); 4] = [
+    ("ANY 2, 1/1", Commits::new(1, 1)),
+    ("ANY 2, 128/2", Commits::new(128, 2)),
+    ("ANY 2, 750/16", Commits::new(750, 16)),
+    ("ANY 2, 10k/64", Commits::new(10_000, 64)),
+];
+
+const QUORUMS: [(&str, Sampler<Commits>); 3] = [
+    ("commitwait", |commits| Some(commits.run::<Quorum>())),
+    ("list, std", |commits| Some(commits.run::<Patched<Std<3>>>())),
+    ("list, parking_lot", |commits| Some(commits.run::<Patched<ParkingLot<3>>>())),
+];
 
 fn main() {
-    let filters: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    println!("| workload | {} |", CONTENDERS.map(|contender| contender.0).join(" | "));
-    println!("|---|{}", "--:|".repeat(CONTENDERS.len()));
+    let names = CONTENDERS.map(|(name, _)| name);
+    let mut table = Table::new("watermark", "ns a wait", Base::FirstColumn, names);
     for (name, workload) in WORKLOADS {
-        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
-            let rounds = if name.contains("1M") { 3 } else { 15 };
-            println!("| {name} | {} |", compare(workload, rounds).join(" | "));
+        match name.contains("1M") {
+            true if harness::is_quick() => {}
+            true => table.measure(name, || compare(3, &CONTENDERS, workload)),
+            false => table.measure(name, || compare(11, &CONTENDERS, workload)),
         }
     }
+    table.finish();
+
+    let names = QUORUMS.map(|(name, _)| name);
+    let mut table = Table::new("quorum", "ns a commit", Base::FirstColumn, names);
+    for (name, commits) in QUORUM_WORKLOADS {
+        table.measure(name, || compare(15, &QUORUMS, commits));
+    }
+    table.finish();
 }
 
-fn compare(workload: Workload, rounds: usize) -> Vec<String> {
+fn compare<W: Copy>(rounds: usize, contenders: &[(&str, Sampler<W>)], workload: W) -> Vec<Samples> {
     let only = std::env::var("CONTENDER").unwrap_or_default();
-    let mut samples = CONTENDERS.map(|_| Vec::new());
-    for round in 0..rounds {
-        for turn in 0..CONTENDERS.len() {
-            let contender = (round + turn) % CONTENDERS.len();
-            let (name, sample) = CONTENDERS[contender];
-            if name.contains(&only) {
-                samples[contender].extend(sample(workload));
-            }
-        }
-    }
-    let cell = |(contender, times): (usize, &Vec<f64>)| {
-        let Some([low, median, high]) = quartiles(times.clone()) else { return String::new() };
-        // A machine's speed drifts, so each sample is set against ours from the same round.
-        match quartiles(times.iter().zip(&samples[0]).map(|(theirs, ours)| theirs / ours).collect())
-        {
-            Some([_, ratio, _]) if contender > 0 => format!("{median:.0} ({ratio:.2}x)"),
-            _ => format!("{median:.0} ±{:.0}%", 50.0 * (high - low) / median),
-        }
-    };
-    samples.iter().enumerate().map(cell).collect()
-}
-
-fn quartiles(mut values: Vec<f64>) -> Option<[f64; 3]> {
-    values.sort_by(f64::total_cmp);
-    let (last, quarter) = (values.len().checked_sub(1)?, values.len() / 4);
-    Some([values[quarter], values[values.len() / 2], values[last - quarter]])
+    interleave(rounds, contenders, |(name, sample)| {
+        name.contains(&only).then(|| sample(workload))?
+    })
 }

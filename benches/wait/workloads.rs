@@ -8,9 +8,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::contenders::Contender;
+use crate::harness::sample_time;
 
 /// How long one sample is measured for, where the workload has no end of its own.
-const SAMPLE: Duration = Duration::from_millis(40);
+pub(crate) fn sample() -> Duration {
+    sample_time(40)
+}
+
+/// It has no I/O driver and no timers, which a worker would poll at every yield.
+pub(crate) fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap()
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Workload {
@@ -46,7 +54,7 @@ struct Arena<C> {
 }
 
 #[repr(align(128))]
-struct Line<T>(T);
+pub(crate) struct Line<T>(pub(crate) T);
 
 impl<C: Contender> Arena<C> {
     fn new(waiters: u64) -> Arena<C> {
@@ -68,7 +76,7 @@ impl<C: Contender> Arena<C> {
 }
 
 fn tasks<C: Contender>(waiters: u64, step: u64) -> (Duration, u64) {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+    let runtime = runtime();
     let arena = Arc::new(Arena::<C>::new(waiters));
     for _ in 0..waiters {
         let arena = Arc::clone(&arena);
@@ -94,8 +102,8 @@ fn tasks<C: Contender>(waiters: u64, step: u64) -> (Duration, u64) {
             }
             (start.elapsed(), position - from)
         };
-        round(SAMPLE / 4).await;
-        round(SAMPLE).await
+        round(sample() / 4).await;
+        round(sample()).await
     });
     runtime.block_on(publisher).unwrap()
 }
@@ -118,9 +126,9 @@ fn threads<C: Contender>(threads: u64, batch: u64) -> (Duration, u64) {
             });
         }
         ready.wait();
-        thread::sleep(SAMPLE / 4);
+        thread::sleep(sample() / 4);
         let (start, from) = (Instant::now(), arena.taken.0.load(Relaxed));
-        thread::sleep(SAMPLE);
+        thread::sleep(sample());
         let (elapsed, to) = (start.elapsed(), arena.taken.0.load(Relaxed));
         arena.last.0.store(to, Relaxed);
         (elapsed, to - from)
@@ -164,7 +172,7 @@ fn cancel<C: Contender>(waiters: u64, random: bool) -> (Duration, u64) {
 fn repeat(waits: u64, mut round: impl FnMut()) -> (Duration, u64) {
     round();
     let (start, mut total) = (Instant::now(), 0);
-    while start.elapsed() < SAMPLE {
+    while start.elapsed() < sample() {
         round();
         total += waits;
     }

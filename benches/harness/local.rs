@@ -1,0 +1,33 @@
+//! A log with no standbys, in a temporary directory.
+
+use std::time::Duration;
+
+use commitwait::wal::{Options, Wal};
+use tempfile::TempDir;
+
+use super::clients::{Log, RECORD, tasks};
+
+pub(crate) struct Local {
+    pub(crate) wal: Wal,
+    pub(crate) dir: TempDir,
+}
+
+impl Local {
+    pub(crate) fn open(options: Options) -> Local {
+        let dir = tempfile::tempdir().unwrap();
+        Local { wal: options.open(&dir).unwrap(), dir }
+    }
+
+    /// Commits a second. What they wrote is trimmed afterwards.
+    pub(crate) async fn sample(&self, clients: usize, time: Duration) -> f64 {
+        let rate = tasks(&self.wal, clients, time).await;
+        self.wal.trim_blocking(self.wal.end()).unwrap();
+        rate
+    }
+}
+
+impl Log for Wal {
+    async fn commit_record(&self) {
+        self.commit(&*RECORD).await.unwrap();
+    }
+}

@@ -1,0 +1,32 @@
+//! What the figures were measured on.
+
+use std::env::{consts, temp_dir};
+use std::{fs, thread};
+
+/// What Linux's `/proc` does not tell is left out.
+pub(super) fn describe() -> String {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let (cpus, mounts) = (read("/proc/cpuinfo"), read("/proc/mounts"));
+    let field = |name| cpus.lines().find_map(|line| line.strip_prefix(name)?.split_once(": "));
+
+    let mut text = format!("{} cores", thread::available_parallelism().unwrap());
+    if let Some((_, model)) = field("model name") {
+        text += &format!(" ({model})");
+    }
+    if field("flags").is_some_and(|(_, flags)| flags.contains("hypervisor")) {
+        text += ", in a virtual machine";
+    }
+    text += &format!("; {} on {}", consts::OS, consts::ARCH);
+
+    let mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    let mounts = mounts.filter(|mount| temp_dir().starts_with(mount[1]));
+    if let Some(mount) = mounts.max_by_key(|mount| mount[1].len()) {
+        text += &format!("; logs on {}", mount[2]);
+    }
+    text
+}
+
+/// Such as "PostgreSQL 18.1", from what `postgres --version` prints.
+pub(crate) fn postgres_name(version: &str) -> String {
+    format!("PostgreSQL {}", version.split(' ').nth(2).unwrap())
+}

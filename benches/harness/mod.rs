@@ -1,0 +1,27 @@
+//! What all the benchmarks share: their arguments, interleaving, statistics and output.
+//!
+//! Each takes `[--quick] [--save DIR] [FILTER...]`. A filter chooses the tables whose names start
+//! with it, and the rows whose names contain it. `--quick` only shows that the benchmark runs.
+
+#![allow(dead_code, unused_imports, reason = "each benchmark uses a part")]
+
+pub(crate) mod clients;
+#[cfg(feature = "wal")]
+pub(crate) mod local;
+mod machine;
+mod options;
+mod samples;
+mod table;
+
+pub(crate) use machine::postgres_name;
+pub(crate) use options::{chosen, chosen_part, is_quick, sample_time};
+pub(crate) use samples::{Samples, interleave, interleave_figures};
+pub(crate) use table::{Base, Row, Table, number};
+
+/// Measures the table of the name that it is given.
+type Measure = fn(&str);
+
+/// For tables that are measured whole or not at all.
+pub(crate) fn run_chosen(tables: &[(&str, Measure)]) {
+    tables.iter().filter(|(name, _)| chosen(name)).for_each(|(name, measure)| measure(name));
+}
