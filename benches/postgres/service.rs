@@ -7,6 +7,8 @@ use commitwait::postgres::{Monitor, Requirement, Token};
 use deadpool_postgres::{Manager, Pool};
 use tokio_postgres::{Config, NoTls};
 
+use crate::harness::Samples;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Commit {
     Synchronous,
@@ -34,29 +36,11 @@ pub(crate) struct Load {
     pub(crate) time: Duration,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Sample {
-    pub(crate) commits_per_second: f64,
-    pub(crate) p50_ms: f64,
-    pub(crate) p99_ms: f64,
-    pub(crate) polls_per_second: f64,
-}
+pub(crate) const FIGURES: [&str; 4] = ["commits/s", "p50, ms", "p99, ms", "polls/s"];
 
-impl Sample {
-    pub(crate) fn median(samples: &[Sample]) -> Sample {
-        let of = |figure: fn(&Sample) -> f64| quantile(samples.iter().map(figure).collect(), 0.5);
-        Sample {
-            commits_per_second: of(|sample| sample.commits_per_second),
-            p50_ms: of(|sample| sample.p50_ms),
-            p99_ms: of(|sample| sample.p99_ms),
-            polls_per_second: of(|sample| sample.polls_per_second),
-        }
-    }
-}
-
-/// Counts the commits that are reported within `load.time`, after a warm-up.
+/// Gives the [`FIGURES`] of the commits that are reported within `load.time`, after a warm-up.
 #[tokio::main]
-pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> Sample {
+pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> [f64; 4] {
     let mut config: Config = url.parse().unwrap();
     let level = if way == Commit::Synchronous { "on" } else { "local" };
     config.options(format!("-c synchronous_commit={level}"));
@@ -90,13 +74,10 @@ pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> Sam
     let polls = monitor.status().polls - polls_before;
     // Those still queued for a connection would not be counted.
     pool.close();
-    let latencies_ms = futures::future::try_join_all(tasks).await.unwrap().concat();
-    Sample {
-        commits_per_second: latencies_ms.len() as f64 / load.time.as_secs_f64(),
-        p50_ms: quantile(latencies_ms.clone(), 0.5),
-        p99_ms: quantile(latencies_ms, 0.99),
-        polls_per_second: polls as f64 / load.time.as_secs_f64(),
-    }
+    let latencies_ms = Samples(futures::future::try_join_all(tasks).await.unwrap().concat());
+    let seconds = load.time.as_secs_f64();
+    let [p50, p99] = [0.5, 0.99].map(|share| latencies_ms.quantile(share));
+    [latencies_ms.0.len() as f64 / seconds, p50, p99, polls as f64 / seconds]
 }
 
 async fn commit(pool: &Pool, requirement: Option<&Requirement>) {
@@ -111,9 +92,4 @@ async fn commit(pool: &Pool, requirement: Option<&Requirement>) {
         drop(client);
         requirement.wait(token, Mode::Flush).await.unwrap();
     }
-}
-
-fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() as f64 * share) as usize]
 }

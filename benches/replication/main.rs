@@ -1,26 +1,21 @@
-//! Commits with one synchronous standby, here and on a real PostgreSQL pair, in one run.
+//! Commits with one synchronous standby, against our own local log and a real PostgreSQL pair.
 //!
-//! `cargo bench --features replication --bench replication` prints the medians of interleaved
-//! samples. Each standby is a process of its own, and every node syncs to the same file system.
+//! Each standby is a process of its own, and every node syncs to the same file system.
 
+mod cluster;
+#[path = "../harness/mod.rs"]
+mod harness;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use commitwait::replication::{Durability, Listen, Primary, Standby};
+use cluster::{Cluster, Setup};
+use commitwait::replication::Durability;
 use commitwait::wal::Options;
-use support::{Process, Programs, Server};
-use tokio::runtime::Runtime;
-use tokio::task::JoinSet;
-
-const CLIENTS: [usize; 3] = [1, 32, 750];
-const ROUNDS: usize = 3;
-const SAMPLE: Duration = Duration::from_secs(2);
-const RECORD: [u8; 400] = [b'x'; 400];
-const RETAIN_BYTES: u64 = 64 << 20;
+use harness::local::Local;
+use harness::{Base, Table, interleave, sample_time};
+use support::{Programs, Server};
 
 /// Room for the clients, and no checkpoint during the run.
 const POSTGRES: &str = "
@@ -32,68 +27,29 @@ max_wal_size = 4GB
 fsync = on
 ";
 
-#[derive(Clone, Copy)]
-struct Variant {
-    send_early: bool,
-    direct_io: bool,
-}
-
-const PLAIN: Variant = Variant { send_early: false, direct_io: false };
-
 fn main() {
-    let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    let runtime = Runtime::new().unwrap();
-    if let [role, dir, url, direct_io] = &*args
-        && role == "standby"
-    {
-        return runtime.block_on(standby(dir, url, direct_io == "true"));
-    }
-    let counts: Vec<usize> = args.iter().map(|clients| clients.parse().unwrap()).collect();
-
+    cluster::serve_if_child();
+    let runtime = harness::clients::runtime();
     let programs = Programs::all().pop().unwrap();
     let postgres = postgres_pair(&programs);
-    println!("{}\n", programs.version());
-    println!("| clients | PostgreSQL | commitwait | ratio | sending early | gain |");
-    println!("|--:|--:|--:|--:|--:|--:|");
-    for &clients in if counts.is_empty() { &CLIENTS[..] } else { &counts } {
-        let ours = |variant| runtime.block_on(sample(variant, clients)).0;
-        let rounds: Vec<_> = (0..ROUNDS)
-            .map(|_| {
-                [
-                    pgbench(&postgres.0, clients),
-                    ours(PLAIN),
-                    ours(Variant { send_early: true, ..PLAIN }),
-                ]
-            })
-            .collect();
-        let [theirs, plain, early] =
-            [0, 1, 2].map(|i| Summary::of(rounds.iter().map(|round| round[i])));
-        let (ratio, gain) = (plain.median / theirs.median, early.median / plain.median);
-        println!("| {clients} | {theirs} | {plain} | {ratio:.1}x | {early} | {gain:.2}x |");
-    }
-    let (rate, hits) = runtime.block_on(sample(Variant { direct_io: true, ..PLAIN }, 750));
-    println!("\ndirect I/O, 750 clients: {rate:.0} a second, {:.3}% from buffers", 100.0 * hits);
-}
+    let pair = runtime.block_on(Cluster::start(Setup::PAIR));
+    let local = Local::open(Options::new());
 
-struct Summary {
-    median: f64,
-    /// Half the range, as a share of the median.
-    spread: f64,
-}
-
-impl Summary {
-    fn of(samples: impl Iterator<Item = f64>) -> Summary {
-        let mut samples: Vec<_> = samples.collect();
-        samples.sort_by(f64::total_cmp);
-        let median = samples[samples.len() / 2];
-        Summary { median, spread: (samples[samples.len() - 1] - samples[0]) / 2.0 / median }
+    let time = sample_time(1000);
+    let contenders: [&dyn Fn(usize) -> f64; 3] = [
+        &|clients| pgbench(&postgres.0, clients, time),
+        &|clients| runtime.block_on(pair.sample(clients, Durability::On, time)),
+        &|clients| runtime.block_on(local.sample(clients, time)),
+    ];
+    let theirs = format!("{}, one standby", harness::postgres_name(&programs.version()));
+    let columns = [&theirs, "commitwait, one standby", "commitwait, local log"];
+    let mut table = Table::new("replication", "commits/s", Base::FirstColumn, columns);
+    for (row, clients, rounds) in
+        [("1 client", 1, 3), ("32 clients", 32, 3), ("750 clients", 750, 5)]
+    {
+        table.measure(row, || interleave(rounds, &contenders, |sample| sample(clients)));
     }
-}
-
-impl std::fmt::Display for Summary {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:.0} ±{:.0}%", self.median, 100.0 * self.spread)
-    }
+    table.finish();
 }
 
 fn postgres_pair(programs: &Programs) -> (Server, Server) {
@@ -106,59 +62,15 @@ fn postgres_pair(programs: &Programs) -> (Server, Server) {
     (primary, standby)
 }
 
-fn pgbench(server: &Server, clients: usize) -> f64 {
+fn pgbench(server: &Server, clients: usize, time: Duration) -> f64 {
     // It opens its connections inside the time that it is given, but leaves them out of the rate.
-    let seconds = (SAMPLE.as_secs() + clients as u64 / 300).to_string();
+    let seconds = (time.as_secs().max(1) + clients as u64 / 300).to_string();
     let (clients, threads) = (clients.to_string(), clients.min(2).to_string());
     let mut command = server.client("pgbench");
     command.args(["-n", "-M", "prepared", "-c", &clients, "-j", &threads, "-T", &seconds, "-f"]);
     let report = Programs::output(command.arg(server.data().join("commit.sql")).arg("postgres"));
+    // The next sample does not share the cores with this one's replay.
+    server.wait_for("replay_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication");
     let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")).unwrap();
     rate.split(' ').next().unwrap().parse().unwrap()
-}
-
-/// Commits a second, and the share of the standby's bytes that came from the buffers.
-async fn sample(variant: Variant, clients: usize) -> (f64, f64) {
-    let dir = tempfile::tempdir().unwrap();
-    let primary = Primary::builder(dir.path().join("primary"))
-        .log_options(Options::new().direct_io(variant.direct_io))
-        .retain_bytes(RETAIN_BYTES)
-        .policy("a".parse().unwrap())
-        .send_early(variant.send_early)
-        .listen(Listen::on("127.0.0.1:0"))
-        .open()
-        .await
-        .unwrap();
-    let url = format!("postgres://{}", primary.local_addr().unwrap());
-    let _standby = start_standby(&dir.path().join("standby"), &url, variant.direct_io);
-    primary.commit(RECORD, Durability::On).await.unwrap();
-    commit_for(&primary, clients, SAMPLE / 8).await;
-    let rate = commit_for(&primary, clients, SAMPLE).await;
-    (rate, primary.status().streams[0].reads.buffer_hit_rate().unwrap())
-}
-
-async fn commit_for(primary: &Primary, clients: usize, time: Duration) -> f64 {
-    let start = Instant::now();
-    let client = |primary: Primary| async move {
-        let mut commits = 0;
-        while start.elapsed() < time {
-            assert!(primary.commit(RECORD, Durability::On).await.unwrap().is_replicated());
-            commits += 1_u64;
-        }
-        commits
-    };
-    let clients: JoinSet<_> = std::iter::repeat_n(primary.clone(), clients).map(client).collect();
-    clients.join_all().await.iter().sum::<u64>() as f64 / start.elapsed().as_secs_f64()
-}
-
-fn start_standby(dir: &Path, url: &str, direct_io: bool) -> Process {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.arg("standby").arg(dir).args([url, &direct_io.to_string()]).stdin(Stdio::null());
-    Process::spawn(&mut command)
-}
-
-async fn standby(dir: &str, url: &str, direct_io: bool) {
-    let builder = Standby::builder(dir, url.parse().unwrap(), "a").retain_bytes(RETAIN_BYTES);
-    let standby = builder.log_options(Options::new().direct_io(direct_io)).open().await.unwrap();
-    standby.stopped().await.unwrap();
 }
