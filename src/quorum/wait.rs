@@ -104,6 +104,11 @@ impl<S: Deref<Target = State>> Attempt for Committer<S> {
         }
         outcome
     }
+
+    #[inline]
+    fn is_asleep(&self) -> bool {
+        self.asleep
+    }
 }
 
 impl<S: Deref<Target = State>> Drop for Committer<S> {

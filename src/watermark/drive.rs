@@ -11,6 +11,11 @@ pub(crate) trait Attempt {
 
     /// The outcome, or else `None` once `waker` is sure to be woken when there may be one.
     fn attempt(&mut self, waker: &Waker) -> Option<Self::Output>;
+
+    /// Whether the last attempt is known to have found nothing.
+    fn is_asleep(&self) -> bool {
+        false
+    }
 }
 
 /// The body of every public future's `poll`. The wait is dropped as soon as it ends.
@@ -19,10 +24,12 @@ pub(crate) fn poll_fused<A: Attempt>(
     wait: &mut Option<A>,
     cx: &mut Context<'_>,
 ) -> Poll<A::Output> {
-    let Some(output) = wait.as_mut().and_then(|wait| wait.attempt(cx.waker())) else {
-        return Poll::Pending;
-    };
-    ready!(spend_budget(cx));
+    let Some(attempt) = wait else { return Poll::Pending };
+    let has_yielded = attempt.is_asleep();
+    let Some(output) = attempt.attempt(cx.waker()) else { return Poll::Pending };
+    if !has_yielded {
+        ready!(spend_budget(cx));
+    }
     *wait = None;
     Poll::Ready(output)
 }

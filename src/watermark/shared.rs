@@ -145,7 +145,7 @@ impl Shared {
             return outcome;
         }
         // To those who await demand, parking is the condition and this is the sweep.
-        self.await_demand.wake_below(1, &mut Wakeups::default());
+        self.await_demand.wake_all();
         None
     }
 

@@ -53,6 +53,11 @@ impl<S: Deref<Target = Shared>> Attempt for Waiter<S> {
         let (shared, target) = (&*self.shared, self.target);
         shared.check_or_park(&mut self.ticket, target, waker, || shared.outcome(target))
     }
+
+    #[inline]
+    fn is_asleep(&self) -> bool {
+        self.ticket.is_parked()
+    }
 }
 
 impl<S: Deref<Target = Shared>> Drop for Waiter<S> {

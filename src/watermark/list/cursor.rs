@@ -1,64 +1,74 @@
 //! Finds a free slot.
 //!
-//! A thread stays on one page until it finds it full, then tries the next. So threads drift onto
-//! pages of their own, and keys that arrive together share a page, which one sweep empties.
+//! A thread stays on one page until it finds it full, and then takes the next that nobody has
+//! taken. So threads have pages of their own, and keys that arrive together share a page, which one
+//! sweep empties.
 //!
-//! The walk wraps at the end of a window of pages. Whoever gets there counts the slots in use and
-//! sizes the window to keep an eighth of it free. A lap thus yields at least eight slots for each
-//! page that it visits, however waiters leave, and memory follows the most waiters alive at once.
+//! The walk wraps at the end of a window of pages. Whoever gets there counts the waiters and sizes
+//! the window to keep an eighth of it free. A lap thus yields at least eight slots for each page
+//! that it visits, however waiters leave, and memory follows the most waiters alive at once. Page 0
+//! has no bound, so once it is too small it is left out, and costs the sweeps nothing.
 //!
-//! ORDERING: the window is a hint. A cursor is stored with release and loaded with acquire, so that
-//! whoever parks on a page has seen every tier before it, as raising `reach` vouches.
+//! ORDERING: all of this is a hint, and orders nothing.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::task::Waker;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::Slot;
 use super::page::{Page, SLOTS};
 use crate::sync::{LANES, lane};
 
 pub(super) struct Cursors {
-    pages: [AtomicU32; LANES],
-    window: AtomicU32,
+    pages: [AtomicUsize; LANES],
+    /// The page that was last taken.
+    taken: AtomicUsize,
+    window: AtomicUsize,
 }
 
 impl Cursors {
     pub(super) fn new() -> Cursors {
-        Cursors { pages: [const { AtomicU32::new(0) }; LANES], window: AtomicU32::new(1) }
+        Cursors { pages: Default::default(), taken: 0.into(), window: 1.into() }
     }
 
-    /// Parks `waker` in a free slot. `pages` gives the page with a number, making it if need be.
+    /// Tries `claim` on page numbers until it succeeds. `pages` gives the page with a number.
     #[inline]
-    pub(super) fn park<'a>(&self, key: u64, waker: Waker, pages: impl Fn(u32) -> &'a Page) -> Slot {
+    pub(super) fn find<'a, T>(
+        &self,
+        claim: impl Fn(usize) -> Option<T>,
+        pages: impl Fn(usize) -> &'a Page,
+    ) -> (usize, T) {
         let cursor = &self.pages[lane()];
-        let (mut number, mut waker) = (cursor.load(Acquire), Some(waker));
+        let (mut page, mut has_wrapped) = (cursor.load(Relaxed), false);
         loop {
-            if let Some((index, stamp)) = pages(number).park(key, &mut waker) {
-                return Slot::new(number, index, stamp);
+            if let Some(claimed) = claim(page) {
+                return (page, claimed);
             }
-            number = self.after(number, &pages);
-            cursor.store(number, Release);
+            page = self.taken.load(Relaxed) + 1;
+            if page >= self.window.load(Relaxed) {
+                page = self.wrap(std::mem::replace(&mut has_wrapped, true), &pages);
+            }
+            self.taken.store(page, Relaxed);
+            cursor.store(page, Relaxed);
         }
     }
 
-    /// The page to try after `full`.
+    /// Sizes the window, and returns the page to try next. If a whole lap was `in_vain`, the slots
+    /// that look free are held by sweeps that have yet to wake them, and may have stalled.
     #[inline(never)]
-    fn after<'a>(&self, full: u32, pages: impl Fn(u32) -> &'a Page) -> u32 {
+    fn wrap<'a>(&self, in_vain: bool, pages: impl Fn(usize) -> &'a Page) -> usize {
         let window = self.window.load(Relaxed);
-        if full + 1 < window {
-            return full + 1;
-        }
-        let used: usize = (0..window).map(|page| pages(page).used_count()).sum();
-        let needed = (used + used.div_ceil(7)).div_ceil(SLOTS) as u32;
+        let armed: usize = (0..window).map(|page| pages(page).armed_count()).sum();
+        let needed = match (armed + armed.div_ceil(7)).div_ceil(SLOTS) {
+            0 | 1 => 1,
+            pages => pages + 1,
+        };
+        let needed = if in_vain { needed.max(window + 1) } else { needed };
         if needed > window {
             self.window.store(needed, Relaxed);
             return window;
         }
         if needed < window / 4 {
             // A burst has passed: go back to the pages that are near the root and in the cache.
-            self.window.store(2 * needed + 1, Relaxed);
+            self.window.store(2 * needed, Relaxed);
         }
-        0
+        usize::from(needed > 1)
     }
 }

@@ -37,13 +37,13 @@ use crate::sync::{AtomicUsize, OnceBox};
 use cursor::Cursors;
 use page::Page;
 use sweep::Sweep;
-use tree::Tree;
+use tree::{Tier, Tree, Visitor};
 
 pub(crate) use wakeups::Wakeups;
 
 pub(crate) struct WaitList {
-    /// How far sweeps must look: 0 for nowhere, 1 for the first page, and one more for each tier
-    /// of the tree. A `OnceBox` is not `SeqCst`, so a sweep cannot go by which ones are filled.
+    /// How many pages sweeps must look at. A `OnceBox` is not `SeqCst`, so a sweep cannot go by
+    /// which ones are filled.
     reach: AtomicUsize,
     pages: OnceBox<Pages>,
 }
@@ -61,6 +61,11 @@ struct Pages {
 pub(crate) struct Ticket(Option<Slot>);
 
 impl Ticket {
+    #[inline]
+    pub(crate) fn is_parked(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// In place of [`WaitList::leave`], when a sweep is sure to evict the slot if none has yet.
     #[inline]
     pub(crate) fn leave_to_sweep(&mut self) {
@@ -78,13 +83,13 @@ struct Slot {
 
 impl Slot {
     #[inline]
-    fn new(page: u32, index: u8, stamp: u64) -> Slot {
-        Slot { place: NonZeroU64::MIN | u64::from(page) << 32 | u64::from(index) << 8, stamp }
+    fn new(page: usize, index: u8, stamp: u64) -> Slot {
+        Slot { place: NonZeroU64::MIN | (page as u64) << 32 | u64::from(index) << 8, stamp }
     }
 
     #[inline]
-    fn page(self) -> u32 {
-        (self.place.get() >> 32) as u32
+    fn page(self) -> usize {
+        (self.place.get() >> 32) as usize
     }
 
     #[inline]
@@ -112,19 +117,28 @@ impl WaitList {
         check: impl Fn() -> Option<T>,
     ) -> Option<T> {
         self.leave(ticket);
-        ticket.0 = Some(self.park(key, waker.clone()));
+        ticket.0 = Some(self.park(key, waker));
         check() // RECHECK: a sweep may have passed since the caller's check.
     }
 
-    fn park(&self, key: u64, waker: Waker) -> Slot {
+    fn park(&self, key: u64, waker: &Waker) -> Slot {
+        // First, because it is someone else's code, and a slot must not stay claimed if it panics.
+        let waker = waker.clone();
         let pages = self.pages.get_or_init(Pages::new);
-        let slot = pages.cursors.park(key, waker, |page| pages.get(page));
-        let tiers = slot.page().checked_sub(1).map_or(0, |page| pages.rest.lower(page, key));
-        // ORDERING: the waiter's step 3.
-        if self.reach.load(SeqCst) <= tiers {
-            self.reach.fetch_max(tiers + 1, SeqCst);
+        let claim = |page| {
+            let (found, tier) = pages.get(page);
+            Some((found.claim()?, tier))
+        };
+        let (page, (claim, tier)) = pages.cursors.find(claim, |page| pages.get(page).0);
+        let (index, stamp) = claim.arm(key, waker);
+        if let Some(tier) = tier {
+            tier.lower(page - 1, key);
         }
-        slot
+        // ORDERING: the waiter's step 3.
+        if self.reach.load(SeqCst) <= page {
+            self.reach.fetch_max(page + 1, SeqCst);
+        }
+        Slot::new(page, index, stamp)
     }
 
     /// Gives up the ticket's slot, if it has one, and drops the waker in it.
@@ -137,21 +151,34 @@ impl WaitList {
 
     fn vacate(&self, slot: Slot) {
         if let Some(pages) = self.pages.get() {
-            pages.get(slot.page()).leave(slot.index(), slot.stamp);
+            pages.get(slot.page()).0.leave(slot.index(), slot.stamp);
         }
     }
 
     /// Wakes the waiters whose keys are below `limit`.
     #[inline]
     pub(crate) fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) {
-        if let Some((pages, tiers)) = self.in_reach() {
+        if let Some((pages, in_tree)) = self.in_reach() {
             let mut sweep = Sweep::below(limit, wakeups);
             sweep.visit(&pages.first);
-            if tiers > 0 {
-                pages.rest.sweep(tiers, &mut sweep);
+            if in_tree > 0 {
+                pages.rest.sweep(in_tree, &mut sweep);
             }
             sweep.finish();
         }
+    }
+
+    /// Wakes every waiter, at little cost if there is none.
+    #[inline]
+    pub(crate) fn wake_all(&self) {
+        // ORDERING: the sweeper's step 2, for a list that has never had a waiter.
+        if self.reach.load(SeqCst) > 0 {
+            self.wake_all_in_reach();
+        }
+    }
+
+    fn wake_all_in_reach(&self) {
+        self.wake_below(u64::MAX, &mut Wakeups::default());
     }
 
     /// Whether any waiter has a key of `limit` or more.
@@ -174,20 +201,20 @@ impl WaitList {
     }
 
     /// Calls `visitor` on each page that may have an armed slot.
-    fn visit(&self, visitor: &mut dyn FnMut(&Page) -> ControlFlow<()>) -> ControlFlow<()> {
-        if let Some((pages, tiers)) = self.in_reach() {
+    fn visit(&self, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
+        if let Some((pages, in_tree)) = self.in_reach() {
             visitor(&pages.first)?;
-            pages.rest.visit(tiers, visitor)?;
+            pages.rest.visit(in_tree, visitor)?;
         }
         ControlFlow::Continue(())
     }
 
-    /// The pages, and how many tiers of the tree are in use.
+    /// The pages, and how many of those in the tree are in use.
     #[inline]
     fn in_reach(&self) -> Option<(&Pages, usize)> {
         // ORDERING: the sweeper's step 2. It also acquires the boxes filled before `reach` rose.
-        let tiers = self.reach.load(SeqCst).checked_sub(1)?;
-        Some((self.pages.get()?, tiers))
+        let in_tree = self.reach.load(SeqCst).checked_sub(1)?;
+        Some((self.pages.get()?, in_tree))
     }
 }
 
@@ -197,9 +224,11 @@ impl Pages {
         Box::new(Pages { first: Page::new(), rest: Tree::new(), cursors: Cursors::new() })
     }
 
-    /// The page with this number, which is made if it is new.
-    #[inline]
-    fn get(&self, page: u32) -> &Page {
-        page.checked_sub(1).map_or(&self.first, |page| self.rest.page(page))
+    /// The page with this number, which is made if it is new, and the tier that holds it.
+    #[inline(always)]
+    fn get(&self, page: usize) -> (&Page, Option<&Tier>) {
+        let Some(page) = page.checked_sub(1) else { return (&self.first, None) };
+        let tier = self.rest.tier(page);
+        (tier.page(page), Some(tier))
     }
 }

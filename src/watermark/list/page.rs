@@ -1,14 +1,14 @@
 //! A page of slots. This is the crate's only `unsafe` code.
 //!
-//! | slot    | `used` | `armed` | who may touch its waker |
-//! |---------|--------|---------|-------------------------|
-//! | free    | 0      | 0       | nobody |
-//! | claimed | 1      | 0       | the waiter that set `used`, until it arms the slot |
-//! | armed   | 1      | 1       | nobody |
-//! | evicted | 1      | 0       | whoever cleared `armed`, until it frees the slot |
+//! | slot    | its stamp | its `armed` bit | who may touch its waker |
+//! |---------|-----------|-----------------|-------------------------|
+//! | free    | even      | 0               | nobody |
+//! | claimed | odd       | 0               | the waiter that raised the stamp, until it arms the slot |
+//! | armed   | odd       | 1               | nobody |
+//! | evicted | odd       | 0               | whoever cleared the bit, until it raises the stamp |
 //!
-//! Each step is one atomic operation on a bitmap, and hands the waker on with release and acquire.
-//! So the wakers need no flags of their own, and a sweep evicts and frees a page's worth at once.
+//! Each step is one atomic operation, and hands the waker on with release and acquire. A sweep
+//! evicts a page's worth at once, and frees each slot with a plain store.
 //!
 //! An armed slot can change hands between someone's looking at it and evicting it. Whoever evicts a
 //! slot that is not its own therefore always wakes it, and a waiter that is woken early parks anew.
@@ -21,33 +21,28 @@ use std::task::Waker;
 
 use super::Wakeups;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::{AtomicU64, Padded, UnsafeCell};
+use crate::sync::{AtomicU64, UnsafeCell};
 
 /// Models use tiny pages, to reach every level of the tree with a handful of waiters.
 pub(super) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
 const ALL: u64 = u64::MAX >> (64 - SLOTS);
 
-#[repr(C)]
+/// The lowest slots are used first, so a few waiters share one cache line with the bitmap.
+#[repr(C, align(64))]
 pub(super) struct Page {
-    bits: Padded<Bitmaps>,
+    armed: AtomicU64,
     keys: [AtomicU64; SLOTS],
     tenants: [Tenant; SLOTS],
 }
 
 #[derive(Default)]
-struct Bitmaps {
-    used: AtomicU64,
-    armed: AtomicU64,
-}
-
-#[derive(Default)]
 struct Tenant {
-    /// Counts the slot's claims, so that a waiter can tell whether the slot is still its own.
+    /// Only rises, so that a waiter can tell whether the slot is still its own.
     stamp: AtomicU64,
     waker: UnsafeCell<Option<Waker>>,
 }
 
-// SAFETY: wakers are `Send`, and the bitmaps give each to one thread at a time; see the table.
+// SAFETY: wakers are `Send`, and the stamps and the bitmap give each to one thread at a time; see the table.
 unsafe impl Sync for Page {}
 
 /// A panic cannot leave a slot half changed, since no waker's code runs in mid-step.
@@ -56,56 +51,39 @@ impl std::panic::RefUnwindSafe for Page {}
 impl Page {
     pub(super) fn new() -> Page {
         Page {
-            bits: Padded::default(),
+            armed: AtomicU64::new(0),
             keys: array::from_fn(|_| AtomicU64::new(0)),
             tenants: array::from_fn(|_| Tenant::default()),
         }
     }
 
-    /// Moves `waker` into the lowest free slot, if there is one, and arms it. Returns the slot and
-    /// its stamp.
-    #[inline]
-    pub(super) fn park(&self, key: u64, waker: &mut Option<Waker>) -> Option<(u8, u64)> {
-        let slot = self.claim()?;
-        let tenant = &self.tenants[index(slot)];
-        // ORDERING: the slot is ours, and arming it publishes all three.
-        let stamp = tenant.stamp.load(Relaxed) + 1;
-        tenant.stamp.store(stamp, Relaxed);
-        self.keys[index(slot)].store(key, Relaxed);
-        // SAFETY: the slot is claimed, by us. Its last tenant's waker was taken out.
-        tenant.waker.with_mut(|cell| unsafe { cell.write(waker.take()) });
-        // ORDERING: the waiter's step 1.
-        self.bits.armed.fetch_or(1 << slot, SeqCst);
-        Some((slot, stamp))
+    #[cold]
+    pub(super) fn boxed() -> Box<Page> {
+        Box::new(Page::new())
     }
 
+    /// Claims the lowest free slot, if there is one.
     #[inline]
-    fn claim(&self) -> Option<u8> {
-        // ORDERING: only a guess for the exchange, which acquires the slot from whoever freed it.
-        let mut used = self.bits.used.load(Relaxed);
-        while used != ALL {
-            let slot = used.trailing_ones() as u8;
-            match self.bits.used.compare_exchange(used, used | 1 << slot, Acquire, Relaxed) {
-                Ok(_) => return Some(slot),
-                Err(now) => used = now,
-            }
-        }
-        None
+    pub(super) fn claim(&self) -> Option<Claim<'_>> {
+        // ORDERING: only a guess at which slots are free.
+        let mut unarmed = !self.armed.load(Relaxed) & ALL;
+        iter::from_fn(|| pop(&mut unarmed)).find_map(|slot| {
+            Some(Claim { page: self, slot, stamp: self.tenants[index(slot)].claim()? })
+        })
     }
 
-    /// Gives up the slot that `park` returned with `stamp`, unless it has been evicted already.
+    /// Gives up the slot that was claimed with `stamp`, unless it has been evicted already.
     #[inline]
     pub(super) fn leave(&self, slot: u8, stamp: u64) {
-        // ORDERING: the first look only saves work. The second follows the eviction, which acquires
+        // ORDERING: the first looks only save work. The last follows the eviction, which acquires
         // the stamp of whoever armed the slot.
         let is_ours = || self.tenants[index(slot)].stamp.load(Relaxed) == stamp;
-        if !is_ours() {
+        if self.armed.load(Relaxed) & 1 << slot == 0 || !is_ours() {
             return;
         }
         let mut evicted = self.evict(1 << slot);
-        let (waker, was_ours) = (evicted.next(), is_ours());
-        drop(evicted);
-        if let Some(waker) = waker.filter(|_| !was_ours) {
+        let was_ours = is_ours();
+        if let Some(waker) = evicted.next().filter(|_| !was_ours) {
             Wakeups::default().wake(waker); // RECHECK: the slot had changed hands.
         }
     }
@@ -128,8 +106,8 @@ impl Page {
     #[inline]
     pub(super) fn evict(&self, slots: u64) -> Evicted<'_> {
         // ORDERING: acquires the slots from those who armed them.
-        let slots = self.bits.armed.fetch_and(!slots, Acquire) & slots;
-        Evicted { page: self, slots, left: slots }
+        let slots = self.armed.fetch_and(!slots, Acquire) & slots;
+        Evicted { page: self, slots }
     }
 
     pub(super) fn any_from(&self, limit: u64) -> bool {
@@ -138,28 +116,55 @@ impl Page {
 
     pub(super) fn armed_count(&self) -> usize {
         // ORDERING: a statistic.
-        self.bits.armed.load(Relaxed).count_ones() as usize
-    }
-
-    pub(super) fn used_count(&self) -> usize {
-        // ORDERING: an estimate is enough.
-        self.bits.used.load(Relaxed).count_ones() as usize
+        self.armed.load(Relaxed).count_ones() as usize
     }
 
     #[inline]
     fn armed_keys(&self) -> impl Iterator<Item = (u8, u64)> {
         // ORDERING: the sweeper's step 4. It acquires the keys of the slots that it shows.
-        let mut armed = self.bits.armed.load(SeqCst);
+        let mut armed = self.armed.load(SeqCst);
         iter::from_fn(move || pop(&mut armed))
             .map(|slot| (slot, self.keys[index(slot)].load(Relaxed)))
     }
 }
 
-/// The wakers of evicted slots, all of which must be taken. Dropping this frees the slots.
+impl Tenant {
+    /// Claims the slot if it is free, and returns its new stamp.
+    #[inline]
+    fn claim(&self) -> Option<u64> {
+        // ORDERING: only a guess for the exchange, which acquires the slot from whoever freed it.
+        let free = Some(self.stamp.load(Relaxed)).filter(|stamp| stamp % 2 == 0)?;
+        self.stamp.compare_exchange(free, free + 1, Acquire, Relaxed).ok().map(|_| free + 1)
+    }
+}
+
+/// A slot that is claimed and not yet armed.
+#[must_use]
+pub(super) struct Claim<'a> {
+    page: &'a Page,
+    slot: u8,
+    stamp: u64,
+}
+
+impl Claim<'_> {
+    /// Puts `waker` in the slot, for sweeps to find. Returns the slot and its stamp.
+    #[inline]
+    pub(super) fn arm(self, key: u64, waker: Waker) -> (u8, u64) {
+        let Claim { page, slot, stamp } = self;
+        // ORDERING: the slot is ours, and arming it publishes the key and the waker.
+        page.keys[index(slot)].store(key, Relaxed);
+        // SAFETY: the slot is claimed, by us. Its last tenant's waker was taken out.
+        page.tenants[index(slot)].waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
+        // ORDERING: the waiter's step 1.
+        page.armed.fetch_or(1 << slot, SeqCst);
+        (slot, stamp)
+    }
+}
+
+/// The wakers of evicted slots, all of which must be taken. Taking one frees its slot.
 pub(super) struct Evicted<'a> {
     page: &'a Page,
     slots: u64,
-    left: u64,
 }
 
 impl Iterator for Evicted<'_> {
@@ -167,19 +172,12 @@ impl Iterator for Evicted<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Waker> {
-        let tenant = &self.page.tenants[index(pop(&mut self.left)?)];
+        let tenant = &self.page.tenants[index(pop(&mut self.slots)?)];
         // SAFETY: the slot is evicted, by us.
-        tenant.waker.with_mut(|cell| unsafe { (*cell).take() })
-    }
-}
-
-impl Drop for Evicted<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if self.slots != 0 {
-            // ORDERING: hands the slots to the next `claim`.
-            self.page.bits.used.fetch_and(!self.slots, Release);
-        }
+        let waker = tenant.waker.with_mut(|cell| unsafe { (*cell).take() });
+        // ORDERING: nobody else writes an odd stamp. The store hands the slot to the next claim.
+        tenant.stamp.store(tenant.stamp.load(Relaxed) + 1, Release);
+        waker
     }
 }
 

@@ -1,10 +1,14 @@
 //! The tree of bounds over the pages.
 //!
-//! The root is a row of tiers, each a level deeper than the last: the first holds 16 pages, the
-//! second 256, and so on. Low page numbers thus stay cheap however far the list has grown, and
-//! growing replaces nothing.
+//! The root is a row of tiers, each a level deeper than the last: the first holds pages 0 to 15,
+//! the second the next 256, and so on. Low page numbers thus stay cheap however far the list has
+//! grown, and growing replaces nothing.
+//!
+//! A tier's bounds are numbered level by level, as in a heap: 0 to 15 are at the top, and the row
+//! of 16 beneath bound `n` starts at `16 * (n + 1)`. A page's own bound so has the page's number.
 
 use std::array;
+use std::iter;
 use std::ops::ControlFlow;
 
 use super::bound::Bound;
@@ -12,24 +16,30 @@ use super::page::Page;
 use super::sweep::Sweep;
 use crate::sync::{OnceBox, Padded};
 
-const FANOUT_BITS: u32 = if cfg!(all(test, commitwait_loom)) { 1 } else { 4 };
-const FANOUT: usize = 1 << FANOUT_BITS;
-/// Enough for every `u32` page number, or for any model.
-const TIERS: usize = if cfg!(all(test, commitwait_loom)) { 3 } else { 8 };
+const FANOUT: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 16 };
+/// Enough for 18 billion waiters, or for any model.
+const TIERS: usize = if cfg!(all(test, commitwait_loom)) { 3 } else { 7 };
+
+/// The number of each tier's first page, and of the page after the last tier.
+const STARTS: [usize; TIERS + 1] = {
+    let (mut starts, mut tier) = ([0; TIERS + 1], 0);
+    while tier < TIERS {
+        starts[tier + 1] = FANOUT * (starts[tier] + 1);
+        tier += 1;
+    }
+    starts
+};
 
 pub(super) struct Tree {
-    tiers: [OnceBox<Node>; TIERS],
+    tiers: [OnceBox<Tier>; TIERS],
 }
 
-struct Node {
-    bounds: Padded<[Bound; FANOUT]>,
-    children: Children,
-}
-
-/// A child is there before its bound is first lowered, so whoever sees a bound sees the child.
-enum Children {
-    Pages([OnceBox<Page>; FANOUT]),
-    Nodes([OnceBox<Node>; FANOUT]),
+pub(super) struct Tier {
+    /// The number of its first page.
+    start: usize,
+    /// A page is there before its bound is first lowered, so whoever sees the bound sees the page.
+    pages: Box<[OnceBox<Page>]>,
+    rows: Box<[Padded<[Bound; FANOUT]>]>,
 }
 
 impl Tree {
@@ -37,134 +47,103 @@ impl Tree {
         Tree { tiers: array::from_fn(|_| OnceBox::new()) }
     }
 
-    /// The page with this number. It and the nodes above it are made if they are new; of two
-    /// threads that make one at once, neither waits.
+    /// The tier that holds `page`. It is made if it is new; of two threads that make it at once,
+    /// neither waits.
     #[inline]
-    pub(super) fn page(&self, page: u32) -> &Page {
-        let (mut height, path) = locate(page);
-        let mut node = self.tiers[height].get_or_init(|| Node::new(height));
-        loop {
-            let child = branch(path, height);
-            match &node.children {
-                Children::Pages(pages) => return pages[child].get_or_init(new_page),
-                Children::Nodes(nodes) => {
-                    height -= 1;
-                    node = nodes[child].get_or_init(|| Node::new(height));
-                }
-            }
+    pub(super) fn tier(&self, page: usize) -> &Tier {
+        let tier = tier_of(page);
+        self.tiers[tier].get_or_init(|| self.new_tier(tier))
+    }
+
+    /// Makes the tiers before it first, so that whoever raises `reach` vouches for those too.
+    #[cold]
+    fn new_tier(&self, tier: usize) -> Box<Tier> {
+        if let Some(page_before) = STARTS[tier].checked_sub(1) {
+            self.tier(page_before);
+        }
+        Tier::new(tier)
+    }
+
+    /// Sweeps the tiers that hold the first `pages` pages.
+    pub(super) fn sweep<'a>(&'a self, pages: usize, sweep: &mut Sweep<'a>) {
+        for tier in self.holding(pages) {
+            tier.sweep_row(0, sweep);
         }
     }
 
-    /// Lowers the bounds above `page` to `key`. Returns how many tiers a sweep must look at.
-    #[inline]
-    pub(super) fn lower(&self, page: u32, key: u64) -> usize {
-        let (height, path) = locate(page);
-        if let Some(node) = self.tiers[height].get() {
-            node.lower(path, height, key);
-        }
-        height + 1
+    /// Calls `visitor` on those of the first `pages` pages that may have an armed slot.
+    pub(super) fn visit(&self, pages: usize, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
+        self.holding(pages).try_for_each(|tier| tier.visit_row(0, visitor))
     }
 
-    pub(super) fn sweep<'a>(&'a self, tiers: usize, sweep: &mut Sweep<'a>) {
-        for node in self.first_tiers(tiers) {
-            node.sweep(sweep);
-        }
-    }
-
-    pub(super) fn visit(
-        &self,
-        tiers: usize,
-        visitor: &mut dyn FnMut(&Page) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
-        self.first_tiers(tiers).try_for_each(|node| node.visit(visitor))
-    }
-
-    fn first_tiers(&self, tiers: usize) -> impl Iterator<Item = &Node> {
-        self.tiers.iter().take(tiers).filter_map(OnceBox::get)
+    fn holding(&self, pages: usize) -> impl Iterator<Item = &Tier> {
+        let in_use = self.tiers.iter().zip(STARTS).take_while(move |&(_, start)| start < pages);
+        in_use.filter_map(|(tier, _)| tier.get())
     }
 }
 
-impl Node {
-    /// A node with `height` levels of nodes between it and its pages.
-    #[cold]
-    fn new(height: usize) -> Box<Node> {
-        Box::new(Node {
-            bounds: Padded(array::from_fn(|_| Bound::new())),
-            children: match height {
-                0 => Children::Pages(array::from_fn(|_| OnceBox::new())),
-                _ => Children::Nodes(array::from_fn(|_| OnceBox::new())),
-            },
+pub(super) type Visitor<'a> = dyn FnMut(&Page) -> ControlFlow<()> + 'a;
+
+impl Tier {
+    fn new(tier: usize) -> Box<Tier> {
+        let (start, end) = (STARTS[tier], STARTS[tier + 1]);
+        let row = || Padded(array::from_fn(|_| Bound::new()));
+        Box::new(Tier {
+            start,
+            pages: (start..end).map(|_| OnceBox::new()).collect(),
+            rows: iter::repeat_with(row).take(end / FANOUT).collect(),
         })
     }
 
-    /// Goes from the page upwards, against the direction of sweeps, and all the way: a bound that
-    /// is low enough may be so because of a waiter that has not reached the next one yet.
-    fn lower(&self, path: u32, height: usize, key: u64) {
-        let child = branch(path, height);
-        if let Children::Nodes(nodes) = &self.children
-            && let Some(node) = nodes[child].get()
-        {
-            node.lower(path, height - 1, key);
-        }
-        self.bounds[child].lower(key);
+    /// The page with this number, which is made if it is new.
+    #[inline]
+    pub(super) fn page(&self, page: usize) -> &Page {
+        self.pages[page - self.start].get_or_init(Page::boxed)
     }
 
-    /// Returns a bound on the keys left beneath this node.
-    fn sweep<'a>(&'a self, sweep: &mut Sweep<'a>) -> u64 {
+    /// Lowers the bounds above `page` to `key`.
+    ///
+    /// It goes upwards, against the direction of sweeps, and all the way: a bound that is low
+    /// enough may be so because of a waiter that has not reached the next one yet.
+    #[inline]
+    pub(super) fn lower(&self, page: usize, key: u64) {
+        for number in iter::successors(Some(page), |number| (number / FANOUT).checked_sub(1)) {
+            self.rows[number / FANOUT][number % FANOUT].lower(key);
+        }
+    }
+
+    /// Returns a bound on the keys left beneath this row.
+    fn sweep_row<'a>(&'a self, row: usize, sweep: &mut Sweep<'a>) -> u64 {
         let mut least = u64::MAX;
-        for (child, bound) in self.bounds.iter().enumerate() {
-            let left = bound.sweep(sweep.limit, || self.sweep_child(child, sweep));
+        for (bound, number) in self.rows[row].iter().zip(row * FANOUT..) {
+            let left = bound.sweep(sweep.limit, || self.sweep_beneath(number, sweep));
             least = least.min(left);
         }
         least
     }
 
     #[inline(never)]
-    fn sweep_child<'a>(&'a self, child: usize, sweep: &mut Sweep<'a>) -> u64 {
-        let left = match &self.children {
-            Children::Pages(pages) => pages[child].get().map(|page| sweep.visit(page)),
-            Children::Nodes(nodes) => nodes[child].get().map(|node| node.sweep(sweep)),
-        };
-        left.unwrap_or(0)
-    }
-
-    fn visit(&self, visitor: &mut dyn FnMut(&Page) -> ControlFlow<()>) -> ControlFlow<()> {
-        for child in (0..FANOUT).filter(|&child| !self.bounds[child].is_empty()) {
-            match &self.children {
-                Children::Pages(pages) => {
-                    pages[child].get().into_iter().try_for_each(&mut *visitor)
-                }
-                Children::Nodes(nodes) => {
-                    nodes[child].get().into_iter().try_for_each(|node| node.visit(visitor))
-                }
-            }?;
+    fn sweep_beneath<'a>(&'a self, bound: usize, sweep: &mut Sweep<'a>) -> u64 {
+        match bound.checked_sub(self.start) {
+            Some(page) => self.pages[page].get().map_or(0, |page| sweep.visit(page)),
+            None => self.sweep_row(bound + 1, sweep),
         }
-        ControlFlow::Continue(())
+    }
+
+    fn visit_row(&self, row: usize, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
+        let bounds = self.rows[row].iter().zip(row * FANOUT..);
+        bounds.filter(|(bound, _)| !bound.is_empty()).try_for_each(|(_, number)| {
+            match number.checked_sub(self.start) {
+                Some(page) => self.pages[page].get().into_iter().try_for_each(&mut *visitor),
+                None => self.visit_row(number + 1, visitor),
+            }
+        })
     }
 }
 
-#[cold]
-fn new_page() -> Box<Page> {
-    Box::new(Page::new())
-}
-
-/// The tier that holds `page`, which is also its height, and the page's number within it.
 #[inline]
-fn locate(mut page: u32) -> (usize, u32) {
-    let mut tier = 0;
-    let mut capacity = FANOUT as u64;
-    while u64::from(page) >= capacity {
-        page -= capacity as u32;
-        capacity <<= FANOUT_BITS;
-        tier += 1;
-    }
-    (tier, page)
-}
-
-/// Which child of a node at `height` leads to page number `path` of its tier.
-#[inline]
-fn branch(path: u32, height: usize) -> usize {
-    (path >> (height as u32 * FANOUT_BITS)) as usize % FANOUT
+fn tier_of(page: usize) -> usize {
+    STARTS[1..].iter().take_while(|&&end| end <= page).count()
 }
 
 #[cfg(all(test, not(commitwait_loom)))]
@@ -173,11 +152,6 @@ mod tests {
 
     #[test]
     fn tiers_hold_consecutive_pages() {
-        assert_eq!(locate(0), (0, 0));
-        assert_eq!(locate(15), (0, 15));
-        assert_eq!(locate(16), (1, 0));
-        assert_eq!(locate(271), (1, 255));
-        assert_eq!(locate(272), (2, 0));
-        assert_eq!(locate(u32::MAX).0, TIERS - 1);
+        assert_eq!([0, 15, 16, 271, 272, 4367, 4368].map(tier_of), [0, 0, 1, 1, 2, 2, 3]);
     }
 }
