@@ -48,14 +48,15 @@ fn name(rng: &mut Rng, names: usize) -> String {
     format!("{}{}", if rng.bool() { "s" } else { "S" }, rng.usize(..names))
 }
 
-fn run(seed: u64, names: usize, steps: u64) -> Quorum {
+/// One step in `calm` sets a policy, and one disconnects.
+fn run(seed: u64, names: usize, steps: u64, calm: u32) -> Quorum {
     let rng = &mut Rng::with_seed(seed);
     let duplicates = rng.bool();
     let quorum = Quorum::builder(Policy::none()).count_duplicate_names(duplicates).build();
     let mut naive = Naive { seats: (0..names + 2).map(|_| None).collect(), ..Naive::default() };
     for step in 0..steps {
         let seat = rng.usize(..naive.seats.len());
-        match rng.u8(..20) {
+        match rng.u32(..calm) {
             0 => {
                 (naive.any, naive.count) = (rng.bool(), rng.usize(1..=names / 2 + 1));
                 naive.list = (0..rng.usize(1..=names)).map(|_| name(rng, names)).collect();
@@ -64,7 +65,7 @@ fn run(seed: u64, names: usize, steps: u64) -> Quorum {
                 quorum.set_policy(make(naive.count, &naive.list).unwrap());
             }
             1 => naive.seats[seat] = None,
-            2..=4 if naive.seats.iter().any(Option::is_none) => {
+            choice if choice < calm / 4 && naive.seats.iter().any(Option::is_none) => {
                 let name = name(rng, names);
                 for older in naive.seats.iter_mut().flatten() {
                     older.replaced |= !duplicates && older.name.eq_ignore_ascii_case(&name);
@@ -93,12 +94,19 @@ fn run(seed: u64, names: usize, steps: u64) -> Quorum {
 
 #[test]
 fn small_quorums_agree_with_counting() {
-    let releases: u64 = (0..500).map(|seed| run(seed, 4, 200).counters().releases).sum();
+    let releases: u64 = (0..500).map(|seed| run(seed, 4, 200, 20).counters().releases).sum();
     assert!(releases > 5000, "the histories hardly released anything");
 }
 
 #[test]
 fn large_quorums_agree_with_counting() {
-    let releases: u64 = (0..4).map(|seed| run(seed, 60, 2000).counters().releases).sum();
+    let releases: u64 = (0..4).map(|seed| run(seed, 60, 2000, 20).counters().releases).sum();
     assert!(releases > 100, "the histories hardly released anything");
+}
+
+/// Between changes of the roster, a large one skips the counts that cannot release anything.
+#[test]
+fn steady_quorums_agree_with_counting() {
+    let releases: u64 = (0..20).map(|seed| run(seed, 16, 2000, 200).counters().releases).sum();
+    assert!(releases > 2000, "the histories hardly released anything");
 }

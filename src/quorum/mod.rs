@@ -3,6 +3,7 @@
 mod connection;
 mod counters;
 mod error;
+mod lull;
 mod mode;
 mod policy;
 mod roster;

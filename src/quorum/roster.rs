@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::connection::Connection;
+use super::lull::Lull;
 use super::policy::Method;
-use super::tally::tally;
+use super::tally::{missing, tally};
 use super::{Ack, Policy, Quorum, SyncState};
 
 pub(super) struct Roster {
@@ -14,6 +15,16 @@ pub(super) struct Roster {
     pub(super) members: Vec<Member>,
     /// The members that may count, by priority and then by seat.
     voters: Vec<Arc<Connection>>,
+    /// The most voters whose positions count at once.
+    counted: usize,
+    pub(super) lull: Option<Lull>,
+}
+
+/// What the voters' acknowledgements add up to.
+pub(super) struct Count {
+    pub(super) covered: Ack,
+    /// How many voters must move before more is covered, if the roster has a lull.
+    pub(super) missing: usize,
 }
 
 #[derive(Clone)]
@@ -37,8 +48,13 @@ impl Roster {
     pub(super) fn new(version: u64, policy: Policy, members: Vec<Member>) -> Roster {
         let mut voters: Vec<_> = members.iter().filter(|member| member.may_vote()).collect();
         voters.sort_by_key(|member| member.listed);
-        let voters = voters.iter().map(|member| Arc::clone(&member.connection)).collect();
-        Roster { version, policy, members, voters }
+        let voters: Vec<_> = voters.iter().map(|member| Arc::clone(&member.connection)).collect();
+        let counted = match policy.method() {
+            Some(Method::First) => voters.len().min(policy.count()),
+            _ => voters.len(),
+        };
+        let lull = Lull::pays(policy.count(), counted).then(Lull::default);
+        Roster { version, policy, members, voters, counted, lull }
     }
 
     pub(super) fn with_policy(&self, policy: Policy) -> Roster {
@@ -73,10 +89,11 @@ impl Roster {
     }
 
     /// The part that `connection` plays now.
-    #[inline]
     pub(super) fn state(&self, connection: &Arc<Connection>) -> SyncState {
-        let mut candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
-        match (candidates.position(|voter| Arc::ptr_eq(voter, connection)), self.policy.method()) {
+        match (
+            self.candidates().position(|voter| Arc::ptr_eq(voter, connection)),
+            self.policy.method(),
+        ) {
             (None, _) => SyncState::Async,
             (Some(_), Some(Method::Any)) => SyncState::Quorum,
             (Some(ahead), _) if ahead < self.policy.count() => SyncState::Sync,
@@ -87,15 +104,19 @@ impl Roster {
     /// Whether a voter that is a candidate stands by while others are counted.
     #[inline]
     pub(super) fn is_spare(&self, connection: &Arc<Connection>) -> bool {
-        self.policy.method() == Some(Method::First)
-            && self.state(connection) == SyncState::Potential
+        self.counted < self.voters.len()
+            && !self.candidates().take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
     }
 
-    /// What the voters' acknowledgements release, or `None` if a candidacy changed while they
-    /// were read, so that they may never have stood like this.
+    fn candidates(&self) -> impl Iterator<Item = &Arc<Connection>> {
+        self.voters.iter().filter(|voter| voter.candidacy().is_candidate())
+    }
+
+    /// Returns `None` if a candidacy changed while the votes were read, so that they may never have
+    /// stood like this.
     #[inline]
-    pub(super) fn count_votes(&self) -> Option<Ack> {
-        match self.voters.len() {
+    pub(super) fn count_votes(&self) -> Option<Count> {
+        match self.counted {
             ..=4 => self.count_votes_on_stack::<4>(),
             5..=32 => self.count_votes_on_stack::<32>(),
             33..=256 => self.count_votes_on_stack::<256>(),
@@ -105,21 +126,28 @@ impl Roster {
 
     /// Not inlined, so that a small roster does not pay for the stack frame of a large one.
     #[inline(never)]
-    fn count_votes_on_stack<const VOTERS: usize>(&self) -> Option<Ack> {
+    fn count_votes_on_stack<const VOTERS: usize>(&self) -> Option<Count> {
         let mut acks = [Ack::default(); VOTERS];
-        let mut candidates = 0;
+        let (mut read, mut candidates) = (0, 0);
         // The counts only rise, so an equal sum means that each is equal.
         let mut changes = 0;
-        for voter in &self.voters {
+        while candidates < self.counted
+            && let Some(voter) = self.voters.get(read)
+        {
             let candidacy = voter.candidacy();
-            changes += candidacy.0;
+            (read, changes) = (read + 1, changes + candidacy.0);
             if candidacy.is_candidate() {
                 acks[candidates] = voter.positions();
                 candidates += 1;
             }
         }
-        let since: u64 = self.voters.iter().map(|voter| voter.candidacy().0).sum();
+        let since: u64 = self.voters[..read].iter().map(|voter| voter.candidacy().0).sum();
         let steady = since == changes; // RECHECK
-        steady.then(|| tally(&self.policy, &mut acks[..candidates]))
+        steady.then(|| {
+            let (needed, acks) = (self.policy.count(), &mut acks[..candidates]);
+            let covered = tally(needed, acks);
+            let missing = self.lull.as_ref().map_or(1, |_| missing(needed, acks, covered));
+            Count { covered, missing }
+        })
     }
 }

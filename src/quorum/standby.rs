@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::connection::Connection;
+use super::lull::Lull;
 use super::roster::{Member, Roster};
 use super::state::State;
 use super::status::StandbyStatus;
@@ -151,8 +152,14 @@ impl StandbyHandle {
 
         let candidacy_changed = self.connection.store(last);
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
+        let vote = if last.flush == Lsn::ZERO { Ack::default() } else { last };
+        if !candidacy_changed && self.state.has_released(vote) {
+            // It adds nothing, but whoever released this much may have stalled before its sweep.
+            return self.state.release(vote, &mut wakeups);
+        }
         while self.refresh() == Role::Voter // RECHECK
-            && (candidacy_changed || last.flush != Lsn::ZERO && !self.roster.is_spare(&self.connection))
+            && !self.roster.lull.as_ref().is_some_and(Lull::spares)
+            && (candidacy_changed || !self.roster.is_spare(&self.connection))
             && !self.state.try_release(&self.roster, &mut wakeups)
         {}
         if candidacy_changed {

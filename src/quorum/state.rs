@@ -164,12 +164,24 @@ impl State {
     /// candidacy changed meanwhile: some other thread has made progress, and the caller retries.
     #[inline]
     pub(super) fn try_release(&self, roster: &Roster, wakeups: &mut Wakeups) -> bool {
-        let covered = roster.count_votes().filter(|_| self.is_current(roster)); // RECHECK
-        covered.map(|covered| self.release(covered, wakeups)).is_some()
+        let lull = roster.lull.as_ref().map(|lull| (lull, lull.before_count()));
+        let count = roster.count_votes().filter(|_| self.is_current(roster)); // RECHECK
+        let Some(count) = count else { return false };
+        self.release(count.covered, wakeups);
+        if let Some((lull, start)) = lull {
+            lull.after_count(start, count.missing);
+        }
+        true
+    }
+
+    /// Whether `vote` is released already in every mode.
+    #[inline]
+    pub(super) fn has_released(&self, vote: Ack) -> bool {
+        Mode::ALL.into_iter().all(|mode| vote.get(mode) <= self.released(mode).get())
     }
 
     #[inline]
-    fn release(&self, covered: Ack, wakeups: &mut Wakeups) {
+    pub(super) fn release(&self, covered: Ack, wakeups: &mut Wakeups) {
         let woken_before = wakeups.count();
         let mut moved = false;
         for mode in Mode::ALL {

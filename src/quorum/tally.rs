@@ -1,20 +1,22 @@
 //! Quorum arithmetic.
 
-use super::policy::Method;
-use super::{Ack, Policy};
+use super::{Ack, Mode};
 use crate::Lsn;
 
-/// The positions that `policy` releases, given its candidates' acknowledgements in order of
-/// priority. A mode that too few have reached is zero. It may reorder `candidates`.
+/// The positions that `needed` of the `counted` standbys have reached. A mode that too few have
+/// reached is zero, and so is every mode if none is needed. It may reorder `counted`.
 #[inline]
-pub(super) fn tally(policy: &Policy, candidates: &mut [Ack]) -> Ack {
-    let count = policy.count();
-    let counted = match policy.method().filter(|_| candidates.len() >= count) {
-        Some(Method::First) => &mut candidates[..count],
-        Some(Method::Any) => candidates,
-        None => return Ack::default(),
-    };
-    Ack::from_fn(|mode| nth_highest(counted, count, |ack| ack.get(mode)))
+pub(super) fn tally(needed: usize, counted: &mut [Ack]) -> Ack {
+    if !(1..=counted.len()).contains(&needed) {
+        return Ack::default();
+    }
+    Ack::from_fn(|mode| nth_highest(counted, needed, |ack| ack.get(mode)))
+}
+
+/// How many more standbys must pass `covered`, their [`tally`], before it rises in any mode.
+pub(super) fn missing(needed: usize, counted: &[Ack], covered: Ack) -> usize {
+    let ahead = |mode| counted.iter().filter(|ack| ack.get(mode) > covered.get(mode)).count();
+    needed - Mode::ALL.map(ahead).into_iter().fold(0, usize::max)
 }
 
 #[inline]
@@ -35,21 +37,31 @@ mod tests {
 
     #[test]
     fn each_mode_is_the_position_that_enough_have_reached() {
-        for (policy, flushed, released) in [
-            ("", &[30][..], 0),
-            ("ANY 1 (*)", &[], 0),
-            ("ANY 1 (*)", &[10, 30, 20], 30),
-            ("ANY 2 (*)", &[30], 0),
-            ("ANY 2 (*)", &[30, 10], 10),
-            ("ANY 2 (*)", &[30, 10, 20], 20),
-            ("ANY 3 (*)", &[30, 10, 20, 20, 50], 20),
-            ("FIRST 1 (*)", &[10, 30, 20], 10),
-            ("FIRST 2 (*)", &[30, 20, 10], 20),
-            ("FIRST 2 (*)", &[10, 30, 20], 10),
+        for (needed, flushed, released) in [
+            (0, &[30][..], 0),
+            (1, &[], 0),
+            (1, &[10, 30, 20], 30),
+            (2, &[30], 0),
+            (2, &[30, 10], 10),
+            (2, &[30, 10, 20], 20),
+            (3, &[30, 10, 20, 20, 50], 20),
         ] {
-            let mut acks: Vec<_> = flushed.iter().map(|&lsn| Ack::flushed(lsn)).collect();
-            let tallied = tally(&policy.parse().unwrap(), &mut acks);
-            assert_eq!(tallied, Ack::flushed(released), "{policy} over {flushed:?}");
+            let tallied = tally(needed, &mut acks(flushed));
+            assert_eq!(tallied, Ack::flushed(released), "{needed} of {flushed:?}");
         }
+    }
+
+    #[test]
+    fn those_ahead_of_the_tally_are_not_missing() {
+        for (flushed, expected) in
+            [(&[][..], 3), (&[10], 2), (&[10, 10, 10], 3), (&[20, 10, 10, 5], 2), (&[5, 9, 7], 1)]
+        {
+            let covered = tally(3, &mut acks(flushed));
+            assert_eq!(missing(3, &acks(flushed), covered), expected, "{flushed:?}");
+        }
+    }
+
+    fn acks(flushed: &[u64]) -> Vec<Ack> {
+        flushed.iter().map(|&lsn| Ack::flushed(lsn)).collect()
     }
 }

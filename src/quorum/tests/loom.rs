@@ -1,8 +1,10 @@
 //! One model for each race in the quorum.
 
+use std::cell::Cell;
+
 use loom::thread::{JoinHandle, spawn};
 
-use crate::sync::model::check;
+use crate::sync::model::{check, check_with};
 use crate::sync::task::Task;
 use crate::{Ack, Lsn, Mode, Policy, Quorum, StandbyHandle, SyncState};
 
@@ -232,5 +234,56 @@ fn whoever_has_seen_the_close_is_not_excused_in_any_mode() {
             assert!(matches!(Task::start(quorum.wait(10, Mode::Apply)).output(), Some(Err(_))));
         }
         operator.join().unwrap();
+    });
+}
+
+thread_local! {
+    /// Gives the small rosters of a model a lull. All its threads run on the test's own.
+    pub(in crate::quorum) static IMAGINARY_VOTERS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// A quorum that spares the next acknowledgement its count.
+fn in_a_lull() -> (Quorum, [StandbyHandle; 2]) {
+    IMAGINARY_VOTERS.set(10);
+    let quorum = quorum("ANY 2 (a, b)");
+    let standbys = ["a", "b"].map(|name| streaming(&quorum, name));
+    (quorum, standbys)
+}
+
+#[test]
+fn the_ack_that_ends_a_lull_sees_those_that_were_spared() {
+    check(|| {
+        let (quorum, [a, mut b]) = in_a_lull();
+        let a = ack_elsewhere(a, 10);
+        b.ack(flush(20)).unwrap();
+        let _a = a.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+#[test]
+fn an_ack_that_a_count_missed_shortens_the_lull_after_it() {
+    check(|| {
+        let (quorum, [mut a, b]) = in_a_lull();
+        a.ack(flush(10)).unwrap();
+        let b = ack_elsewhere(b, 10);
+        a.ack(flush(20)).unwrap();
+        let mut b = b.join().unwrap();
+        b.ack(flush(20)).unwrap();
+        assert_eq!(released(&quorum), 20);
+    });
+}
+
+#[test]
+fn an_ack_under_the_old_roster_shortens_the_lull_of_the_new() {
+    check_with(1, || {
+        let (quorum, [a, mut b]) = in_a_lull();
+        let (a, operator) = (ack_elsewhere(a, 10), quorum.clone());
+        let operator = spawn(move || operator.set_policy("ANY 2 (*)".parse().unwrap()));
+        // A change of candidacy makes it count, and releases nothing.
+        b.ack(flush(0)).unwrap();
+        let _a = (a.join().unwrap(), operator.join().unwrap());
+        b.ack(flush(10)).unwrap();
+        assert_eq!(released(&quorum), 10);
     });
 }

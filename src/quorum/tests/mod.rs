@@ -1,4 +1,4 @@
 #[cfg(not(commitwait_loom))]
 mod frozen;
 #[cfg(commitwait_loom)]
-mod loom;
+pub(super) mod loom;

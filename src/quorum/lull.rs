@@ -1,0 +1,50 @@
+//! Spares a large roster the counts that cannot release anything.
+//!
+//! A count reads every voter, so counting at each acknowledgement would cost the square of their
+//! number. But a count also shows how many more voters must move before anything can be released,
+//! and one acknowledgement moves one. So they take tickets, and only that many later need one count.
+//!
+//! ORDERING: a ticket releases its taker's positions, and acquires those of all the tickets before
+//! it. So a count sees whatever had a ticket when it began, and the acknowledgement that ends a lull
+//! sees all that were spared. One that a count sees *and* that gets a later ticket ends it early.
+
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use crate::sync::{AtomicU64, fence};
+
+#[derive(Default)]
+pub(super) struct Lull {
+    tickets: AtomicU64,
+    /// The first ticket that may release something. Every value that it has had is safe to act on.
+    end: AtomicU64,
+}
+
+/// The tickets that had been taken when a count began.
+#[derive(Clone, Copy)]
+pub(super) struct Start(u64);
+
+impl Lull {
+    /// Whether a roster should have one. A few voters are counted in less time than it could save.
+    pub(super) fn pays(needed: usize, voters: usize) -> bool {
+        #[cfg(all(test, commitwait_loom))]
+        let voters = voters + super::tests::loom::IMAGINARY_VOTERS.get();
+        needed > 1 && voters > 4
+    }
+
+    /// Takes a ticket for an acknowledgement that is stored, and says whether it need not count.
+    pub(super) fn spares(&self) -> bool {
+        self.tickets.fetch_add(1, AcqRel) + 1 < self.end.load(Relaxed)
+    }
+
+    pub(super) fn before_count(&self) -> Start {
+        let start = Start(self.tickets.load(Acquire));
+        // ORDERING: an acknowledgement that found an older roster current has no ticket here. Its
+        // fence then comes before this one, so the count sees it.
+        fence(SeqCst);
+        start
+    }
+
+    /// Notes that the count which began at `start` is released, and found `missing` voters wanting.
+    pub(super) fn after_count(&self, start: Start, missing: usize) {
+        self.end.fetch_max(start.0 + missing as u64, Relaxed);
+    }
+}
