@@ -1,6 +1,6 @@
-//! The standbys and the policy of a run, and what they owe each commit.
+//! The standbys and the policy of a run.
 
-use commitwait::{Lsn, Method, Policy};
+use commitwait::Policy;
 
 use crate::failure::Failure;
 
@@ -9,10 +9,8 @@ const DEFAULT_STANDBYS: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub policy: Policy,
-    /// In the order in which they connect.
+    /// In the order in which they connect. Elsewhere, a standby is its index here.
     pub names: Vec<String>,
-    /// The standbys whose acknowledgements count while all are connected.
-    counted: Vec<usize>,
 }
 
 impl Cluster {
@@ -41,60 +39,31 @@ impl Cluster {
             None if standbys == 0 => Policy::none(),
             None => Policy::any(standbys / 2 + 1, &names)?,
         };
-        let mut counted: Vec<_> =
-            (0..standbys).filter(|&i| policy.priority(&names[i]) > 0).collect();
-        if counted.len() < policy.count() {
+        let cluster = Cluster { policy, names };
+        let (policy, listed) = (&cluster.policy, cluster.listed().count());
+        if listed < policy.count() {
             return Err(Failure::Usage(format!(
-                "nothing could ever commit: the policy {policy} needs {} standbys, but only {} of \
-                 the {standbys} in this run would count; lower the number, or run and \
-                 list more standbys",
+                "nothing could ever commit: --policy '{policy}' needs {} standbys, but only \
+                 {listed} of the {standbys} in this run would count; lower its number, or list \
+                 more standbys and raise --standbys",
                 policy.count(),
-                counted.len(),
             )));
         }
-        if policy.method() == Some(Method::First) {
-            counted.sort_by_key(|&i| policy.priority(&names[i]));
-            counted.truncate(policy.count());
-        }
-        Ok(Cluster { policy, names, counted })
+        Ok(cluster)
     }
 
-    /// Fails unless enough standbys are at `lsn`. It counts for itself, apart from the quorum.
-    pub fn check_commit(&self, lsn: Lsn, position: impl Fn(usize) -> Lsn) -> Result<(), Failure> {
-        let needed = self.policy.count();
-        let holders = self.counted.iter().filter(|&&i| position(i) >= lsn).take(needed).count();
-        if holders == needed {
-            return Ok(());
-        }
-        Err(Failure::Failed(format!(
-            "early release: the commit at {lsn} completed when {holders} of the standbys that \
-             count had acknowledged it, and {} needs {needed}",
-            self.policy
-        )))
+    /// The standbys whose acknowledgements can count.
+    pub fn listed(&self) -> impl Iterator<Item = usize> {
+        (0..self.names.len()).filter(|&standby| self.priority(standby) > 0)
+    }
+
+    pub fn priority(&self, standby: usize) -> usize {
+        self.policy.priority(&self.names[standby])
     }
 }
 
 fn add_new(names: &mut Vec<String>, name: &str) {
     if !names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
         names.push(name.to_owned());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn passes(policy: &str, positions: [u64; 3]) -> bool {
-        let cluster = Cluster::plan(Some(3), Some(policy.parse().unwrap())).unwrap();
-        cluster.check_commit(Lsn::new(10), |i| positions[i].into()).is_ok()
-    }
-
-    #[test]
-    fn an_early_release_is_caught() {
-        assert!(passes("ANY 2 (a, b, c)", [10, 0, 11]));
-        assert!(!passes("ANY 2 (a, b, c)", [10, 9, 9]));
-        assert!(!passes("ANY 2 (a, b)", [10, 0, 10]));
-        assert!(passes("FIRST 2 (a, b, c)", [10, 10, 0]));
-        assert!(!passes("FIRST 2 (a, b, c)", [10, 0, 10]));
     }
 }

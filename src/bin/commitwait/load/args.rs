@@ -1,0 +1,105 @@
+//! The flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use commitwait::replication::Durability;
+use commitwait::{Policy, Quorum};
+
+use super::values::{self, Timed};
+
+const EXAMPLES: &str = "\
+Examples:
+  commitwait load --clients 1,32,128,750 --warmup 1s --chart sweep.svg
+  commitwait load --rate 20k --kill-standby s1@2s --restart-standby s1@3s
+  commitwait load --in-memory --policy 'FIRST 1 (a, b)' --slow-standby a=5ms
+
+Ctrl-C prints the figures so far, and a second one ends at once.
+Exit codes: 0 done, 1 failed or interrupted, 2 wrong usage, 3 outcome unknown.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Committers; a list, such as 1,32,128, runs each in turn
+    #[arg(short, long, value_name = "N,...", default_value = "750", value_delimiter = ',')]
+    #[arg(value_parser = values::between(1, 1_000_000), help_heading = "Load")]
+    pub clients: Vec<usize>,
+
+    /// How long to measure, such as 500ms, 5s or 2m
+    #[arg(short, long, value_name = "TIME", default_value = "5s")]
+    #[arg(value_parser = values::run_time, help_heading = "Load")]
+    pub duration: Duration,
+
+    /// How long to run first, without measuring
+    #[arg(long, alias = "warm-up", value_name = "TIME", default_value = "0s")]
+    #[arg(value_parser = values::time, help_heading = "Load")]
+    pub warmup: Duration,
+
+    /// Commits a second, such as 20k, timed from when each is due [default: no limit]
+    #[arg(short = 'R', long, value_name = "N", value_parser = values::rate, help_heading = "Load")]
+    pub rate: Option<u64>,
+
+    /// The size of each record, such as 400 or 8kB
+    #[arg(long, value_name = "SIZE", default_value = "400")]
+    #[arg(value_parser = values::record_size, help_heading = "Load")]
+    pub record_bytes: usize,
+
+    /// Standbys to run [default: those that the policy names, or s1, s2 and s3]
+    #[arg(long, value_name = "N", help_heading = "System")]
+    #[arg(value_parser = values::between(0, Quorum::MAX_STANDBYS))]
+    pub standbys: Option<usize>,
+
+    /// Who must acknowledge, such as 'ANY 2 (a, b, c)' [default: a majority]
+    #[arg(long, help_heading = "System")]
+    pub policy: Option<Policy>,
+
+    /// What a commit waits for: off, local, remote_write, on or remote_apply
+    #[arg(long, value_name = "LEVEL", default_value_t, help_heading = "System")]
+    pub durability: Durability,
+
+    /// Run only the waits and the quorum, with no log and no sockets
+    #[arg(long, help_heading = "System")]
+    pub in_memory: bool,
+
+    /// Send records to the standbys while the local flush is under way
+    #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
+    pub send_early: bool,
+
+    /// Bypass the page cache
+    #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
+    pub direct_io: bool,
+
+    /// Where to keep the logs during the run [default: the temporary directory]
+    #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
+    pub dir: Option<PathBuf>,
+
+    /// Delay every standby, to within a millisecond or two
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    #[arg(value_parser = values::delay, help_heading = "Faults")]
+    pub delay: Duration,
+
+    /// Add a random delay of up to this long
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    #[arg(value_parser = values::delay, help_heading = "Faults")]
+    pub jitter: Duration,
+
+    /// Give one standby a delay of its own, such as s1=20ms; may be repeated
+    #[arg(long, value_name = "NAME=TIME", value_parser = values::slowness, help_heading = "Faults")]
+    pub slow_standby: Vec<Timed>,
+
+    /// Stop a standby this long after the warm-up, such as s1@2s; may be repeated
+    #[arg(long, value_name = "NAME@TIME", value_parser = values::moment, help_heading = "Faults")]
+    pub kill_standby: Vec<Timed>,
+
+    /// Bring a killed standby back, such as s1@3s; may be repeated
+    #[arg(long, value_name = "NAME@TIME", value_parser = values::moment, help_heading = "Faults")]
+    pub restart_standby: Vec<Timed>,
+
+    /// Print one JSON object
+    #[arg(long, help_heading = "Output")]
+    pub json: bool,
+
+    /// Draw the latency and the throughput in this file
+    #[arg(long, value_name = "FILE.svg", value_parser = values::svg_path, help_heading = "Output")]
+    pub chart: Option<PathBuf>,
+}

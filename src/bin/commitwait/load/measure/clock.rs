@@ -1,0 +1,44 @@
+//! The time of a run, and its end, which can be brought forward.
+//!
+//! ORDERING: the end is Relaxed, as it guards no data. A client that reads a stale one starts one
+//! more commit, which is counted like any other.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// How long past the end overdue commits may still start, and past a cut, finish.
+pub const GRACE: u64 = 1_000_000_000;
+
+/// Every commit reads this, so it has a cache line to itself.
+#[repr(align(128))]
+pub struct Clock {
+    pub start: Instant,
+    end: AtomicU64,
+}
+
+impl Clock {
+    pub fn start(duration: Duration) -> Clock {
+        Clock { start: Instant::now(), end: AtomicU64::new(nanos(duration)) }
+    }
+
+    pub fn now(&self) -> u64 {
+        nanos(self.start.elapsed())
+    }
+
+    pub fn end(&self) -> u64 {
+        self.end.load(Relaxed)
+    }
+
+    /// Ends the run, unless it has ended already, and returns its end.
+    pub fn end_now(&self) -> u64 {
+        let now = self.now();
+        self.end.fetch_min(now, Relaxed).min(now)
+    }
+}
+
+/// The flags allow a year, and this holds five hundred.
+pub fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}

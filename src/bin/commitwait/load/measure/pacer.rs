@@ -1,0 +1,91 @@
+//! Hands out the commits of a fixed rate, and wakes each one's client when it is due.
+//!
+//! A watermark counts the commits that are due. A free client takes the next number, and waits
+//! for the watermark to pass it. The schedule never waits for a client.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use commitwait::{Publisher, Watermark};
+use tokio::time::Instant;
+
+use super::clock::{Clock, nanos};
+use super::schedule::Schedule;
+
+/// Starts something that calls [`Beat::strike`] on time.
+pub type Timer = fn(Beat) -> io::Result<()>;
+
+/// A thread that sleeps is late by tens of microseconds, where tokio's timer has 1 ms steps.
+pub fn on_thread(beat: Beat) -> io::Result<()> {
+    let keep_time = move || {
+        while let Some(pause) = beat.strike() {
+            std::thread::sleep(pause);
+        }
+    };
+    std::thread::Builder::new().name("pacer".into()).spawn(keep_time).map(drop)
+}
+
+pub struct Beat {
+    schedule: Schedule,
+    start: Instant,
+    due: Publisher,
+}
+
+impl Beat {
+    /// Releases what is due. Returns the time until more is, or `None` once the run is over.
+    pub fn strike(&self) -> Option<Duration> {
+        let count = self.schedule.count_before(nanos(self.start.elapsed()) + 1);
+        self.due.advance(count);
+        let next = self.start + Duration::from_nanos(self.schedule.due(count));
+        (!self.due.watermark().is_closed()).then(|| next.saturating_duration_since(Instant::now()))
+    }
+}
+
+pub struct Pacer {
+    schedule: Schedule,
+    next: AtomicU64,
+    due: Watermark,
+    publisher: Publisher,
+}
+
+impl Pacer {
+    /// Each of the `clients` starts with the commit that has its own number.
+    pub fn start(
+        schedule: Schedule,
+        clients: usize,
+        clock: &Clock,
+        timer: Timer,
+    ) -> io::Result<Pacer> {
+        let (publisher, due) = commitwait::watermark(1);
+        timer(Beat { schedule, start: clock.start, due: publisher.clone() })?;
+        Ok(Pacer { schedule, next: AtomicU64::new(clients as u64), due, publisher })
+    }
+
+    pub fn schedule(&self) -> Schedule {
+        self.schedule
+    }
+
+    /// The number of the next commit that has no client.
+    pub fn take(&self) -> u64 {
+        // ORDERING: numbers need only be distinct.
+        self.next.fetch_add(1, Relaxed)
+    }
+
+    /// Waits until a commit is due. Returns false if the run stops before that.
+    pub async fn wait(&self, number: u64) -> bool {
+        self.due.wait(number + 1).await.is_ok()
+    }
+
+    /// Releases the commits that are due before `end`, and sends the other clients home.
+    pub fn stop(&self, end: u64) {
+        self.publisher.advance(self.schedule.count_before(end));
+        self.publisher.close("the run is over");
+    }
+}
+
+impl Drop for Pacer {
+    fn drop(&mut self) {
+        self.stop(0);
+    }
+}

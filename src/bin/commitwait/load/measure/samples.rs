@@ -1,0 +1,156 @@
+//! Gathers the clients' timings, a batch at a time, so that they seldom meet at the lock.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::Cut;
+use super::clock::Clock;
+use super::schedule::Schedule;
+use super::timeline::Timeline;
+use crate::failure::Failure;
+
+const SAMPLES_PER_BATCH: usize = 128;
+/// A backlog is recorded in at most this many parts, since it may hold billions of commits.
+const BACKLOG_PARTS: u64 = 100_000;
+
+/// The result of a run.
+#[derive(Clone)]
+pub struct Measured {
+    /// How long the run was meant to last, or lasted until it was cut.
+    pub window: Duration,
+    /// That, or the time until the last commit was done, if it is longer.
+    pub elapsed: Duration,
+    pub cut: Option<Cut>,
+    /// Commits that completed.
+    pub commits: u64,
+    /// Commits that started, and were given up on.
+    pub unfinished: u64,
+    /// Commits that were due, and never started.
+    pub unstarted: u64,
+    /// Commits that started late because no client was free when they were due.
+    pub queued: u64,
+    /// Every commit that was due. One that did not complete counts with its age at the end.
+    pub latency_ns: Histogram<u64>,
+    /// At a fixed rate, the time from when a commit was due until it started.
+    pub lag_ns: Histogram<u64>,
+    /// At a fixed rate, the time from when a commit started until it completed.
+    pub service_ns: Histogram<u64>,
+    pub timeline: Timeline,
+}
+
+impl Measured {
+    pub fn nothing(cut: Option<Cut>) -> Result<Measured, Failure> {
+        // Three digits, up to 36 years.
+        let empty = Histogram::new_with_max(1 << 60, 3)?;
+        Ok(Measured {
+            window: Duration::ZERO,
+            elapsed: Duration::ZERO,
+            cut,
+            commits: 0,
+            unfinished: 0,
+            unstarted: 0,
+            queued: 0,
+            latency_ns: empty.clone(),
+            lag_ns: empty.clone(),
+            service_ns: empty,
+            timeline: Timeline::new(Duration::ZERO),
+        })
+    }
+
+    fn add(&mut self, batch: &mut Batch) {
+        self.commits += batch.latencies.len() as u64;
+        self.queued += std::mem::take(&mut batch.queued);
+        self.elapsed = self.elapsed.max(Duration::from_nanos(batch.last_done));
+        for (latency, lag) in batch.latencies.iter().zip(&batch.lags) {
+            self.service_ns.saturating_record(latency.saturating_sub(*lag));
+        }
+        batch.lags.drain(..).for_each(|lag| self.lag_ns.saturating_record(lag));
+        batch.latencies.drain(..).for_each(|latency| self.latency_ns.saturating_record(latency));
+    }
+
+    /// Counts the commits that were due before `end` and have not started.
+    fn add_backlog(&mut self, schedule: Schedule, end: u64, now: u64) {
+        let (started, due) = (self.commits + self.unfinished, schedule.count_before(end));
+        self.unstarted = due.saturating_sub(started);
+        let part = self.unstarted.div_ceil(BACKLOG_PARTS).max(1);
+        let mut first = started;
+        while first < due {
+            let count = part.min(due - first);
+            let age = now.saturating_sub(schedule.due(first + count / 2));
+            self.latency_ns.saturating_record_n(age, count);
+            first += count;
+        }
+    }
+}
+
+/// What one client has yet to hand in. Its commits all completed in one slot of the timeline.
+#[derive(Default)]
+pub struct Batch {
+    latencies: Vec<u64>,
+    /// At a fixed rate, one for each commit that has started.
+    pub lags: Vec<u64>,
+    pub queued: u64,
+    last_done: u64,
+    slot_end: u64,
+}
+
+pub struct Samples {
+    /// The timeline's slots may grow, but stay multiples of this.
+    slot: u64,
+    so_far: Mutex<Measured>,
+}
+
+impl Samples {
+    pub fn new(duration: Duration) -> Result<Samples, Failure> {
+        let timeline = Timeline::new(duration);
+        let slot = timeline.slot();
+        Ok(Samples { slot, so_far: Mutex::new(Measured { timeline, ..Measured::nothing(None)? }) })
+    }
+
+    /// Notes a commit that completed at `now`.
+    #[inline]
+    pub fn record(&self, batch: &mut Batch, latency: u64, now: u64) {
+        batch.latencies.push(latency);
+        let before = std::mem::replace(&mut batch.last_done, now);
+        if batch.latencies.len() == SAMPLES_PER_BATCH || now >= batch.slot_end {
+            let mut so_far = self.lock();
+            so_far.timeline.add(before, batch.latencies.len() as u64 - 1);
+            so_far.timeline.add(now, 1);
+            so_far.add(batch);
+            batch.slot_end = (now + 1).next_multiple_of(self.slot);
+        }
+    }
+
+    /// Takes what is left of a client's batch, and the age of its `unfinished` commit.
+    pub fn hand_in_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
+        let mut so_far = self.lock();
+        so_far.timeline.add(batch.last_done, batch.latencies.len() as u64);
+        so_far.add(batch);
+        if let Some(age) = unfinished {
+            so_far.unfinished += 1;
+            so_far.latency_ns.saturating_record(age);
+        }
+    }
+
+    /// The commits that have been handed in.
+    pub fn commits(&self) -> u64 {
+        self.lock().commits
+    }
+
+    /// The result, once every client has ended.
+    pub fn total(&self, clock: &Clock, schedule: Option<Schedule>, cut: Option<Cut>) -> Measured {
+        let window = Duration::from_nanos(clock.end());
+        let mut total = Measured { window, cut, ..self.lock().clone() };
+        total.elapsed = total.elapsed.max(window);
+        if let Some(schedule) = schedule {
+            total.add_backlog(schedule, clock.end(), clock.now());
+        }
+        total
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Measured> {
+        self.so_far.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

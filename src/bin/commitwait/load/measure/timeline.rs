@@ -1,0 +1,61 @@
+//! How many commits completed in each slot of time.
+
+use std::time::Duration;
+
+use super::clock::nanos;
+
+/// Past this, slots are joined in pairs, so that a run of any length takes little memory.
+const SLOTS_MAX: u64 = 512;
+
+#[derive(Clone)]
+pub struct Timeline {
+    slot: u64,
+    counts: Vec<u64>,
+}
+
+impl Timeline {
+    /// Even a long run starts with short slots, since it may be interrupted early.
+    pub fn new(duration: Duration) -> Timeline {
+        let slot = (duration / 50).clamp(Duration::from_millis(10), Duration::from_millis(100));
+        Timeline { slot: nanos(slot), counts: Vec::new() }
+    }
+
+    pub fn slot(&self) -> u64 {
+        self.slot
+    }
+
+    pub fn add(&mut self, time: u64, commits: u64) {
+        while time / self.slot >= SLOTS_MAX {
+            self.counts = self.counts.chunks(2).map(|pair| pair.iter().sum()).collect();
+            self.slot *= 2;
+        }
+        let index = (time / self.slot) as usize;
+        if index >= self.counts.len() {
+            self.counts.resize(index + 1, 0);
+        }
+        self.counts[index] += commits;
+    }
+
+    /// The middle of each slot that is over by `end`, in seconds, and its commits a second.
+    pub fn rates(&self, end: Duration) -> Vec<(f64, f64)> {
+        let seconds = Duration::from_nanos(self.slot).as_secs_f64();
+        let counts = self.counts.iter().chain(std::iter::repeat(&0));
+        let slots = (0..nanos(end) / self.slot).zip(counts);
+        slots.map(|(i, &count)| ((i as f64 + 0.5) * seconds, count as f64 / seconds)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_has_wider_slots_and_the_same_rate() {
+        let end = Duration::from_secs(1000);
+        let mut timeline = Timeline::new(end);
+        (0..10_000).for_each(|tenth| timeline.add(tenth * 100_000_000, 7));
+        let rates = timeline.rates(end);
+        assert!((256..=512).contains(&rates.len()));
+        assert!(rates.iter().all(|(_, rate)| (rate - 70.0).abs() < 1e-9), "{rates:?}");
+    }
+}

@@ -1,0 +1,76 @@
+//! `--json`.
+
+use hdrhistogram::Histogram;
+use serde_json::{Value, json};
+
+use super::PERCENTILES;
+use crate::failure::Failure;
+use crate::load::measure::Cut;
+use crate::load::plan::Plan;
+use crate::load::report::Report;
+
+/// A sweep has the fields of its `last` step, so that what reads one run can read it too.
+pub fn run(
+    plan: &Plan,
+    last: &Report,
+    steps: &[Report],
+    is_interrupted: bool,
+    error: Option<&Failure>,
+) -> Value {
+    let mut object = step(plan, last);
+    object["interrupted"] = is_interrupted.into();
+    if let Some(Failure::Failed(why) | Failure::Usage(why) | Failure::OutcomeUnknown(why)) = error {
+        object["error"] = why.as_str().into();
+    }
+    if plan.is_sweep() {
+        object["steps"] = steps.iter().map(|report| step(plan, report)).collect();
+    }
+    object
+}
+
+fn step(plan: &Plan, report: &Report) -> Value {
+    let Report { clients, measured, counts, .. } = report;
+    let mut object = json!({
+        "clients": clients,
+        "standbys": plan.cluster.names.len(),
+        "policy": plan.cluster.policy.to_string(),
+        "durability": plan.args.durability.to_string(),
+        "warmup_seconds": plan.args.warmup.as_secs_f64(),
+        "seconds": report.seconds(),
+        "commits": measured.commits,
+        "commits_per_second": report.throughput(),
+        "unfinished": measured.unfinished,
+        "latency_us": microseconds(&measured.latency_ns),
+        "interrupted": measured.cut == Some(Cut::Interrupted),
+    });
+    if let Some(Cut::Blocked(why)) = &measured.cut {
+        object["error"] = why.as_str().into();
+    }
+    if let Some(rate) = report.rate {
+        object["target_rate"] = rate.into();
+        object["rate_kept"] = report.is_rate_kept().into();
+        object["due"] = report.due().into();
+        object["unstarted"] = measured.unstarted.into();
+        object["queued"] = measured.queued.into();
+        object["schedule_lag_us"] = microseconds(&measured.lag_ns);
+        object["service_time_us"] = microseconds(&measured.service_ns);
+    }
+    if let Some(quorum) = &counts.quorum {
+        object["wakeups_per_commit"] = report.per_commit(quorum.wakeups).into();
+        object["releases_per_commit"] = report.per_commit(quorum.releases).into();
+        object["fast_path_share"] = report.per_commit(quorum.fast_path_hits).into();
+    }
+    if let Some(log) = &counts.log {
+        object["flushes"] = log.flushes.into();
+        object["buffer_hit_rate"] = log.buffer_hit_rate().into();
+    }
+    object
+}
+
+/// With no samples, each figure is null.
+fn microseconds(nanos: &Histogram<u64>) -> Value {
+    let percentiles = PERCENTILES.map(|(name, at)| (name, nanos.value_at_quantile(at) as f64));
+    let figures = [("min", nanos.min() as f64), ("mean", nanos.mean().round())];
+    let figures = figures.into_iter().chain(percentiles);
+    figures.map(|(name, value)| (name, (!nanos.is_empty()).then_some(value / 1e3))).collect()
+}

@@ -1,0 +1,103 @@
+//! Draws panels of lines as SVG.
+
+use plotters::coord::Shift;
+use plotters::coord::ranged1d::Ranged;
+use plotters::prelude::*;
+
+use super::axis::Axis;
+use crate::failure::Failure;
+
+const WIDTH: u32 = 900;
+const PANEL_HEIGHT: u32 = 360;
+const FONT: &str = "sans-serif";
+/// Okabe and Ito's, which the colour-blind can tell apart.
+const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
+const GREY: RGBColor = RGBColor(90, 90, 90);
+/// A line with no more points than this has a dot on each.
+const DOTS_MAX: usize = 24;
+
+pub struct Panel {
+    pub title: &'static str,
+    pub x: Axis,
+    pub y: Axis,
+    pub lines: Vec<Line>,
+    /// A height that the lines were meant to keep.
+    pub target: Option<f64>,
+    /// Places on the x axis at which something happened.
+    pub events: Vec<(f64, String)>,
+}
+
+pub struct Line {
+    pub name: &'static str,
+    pub points: Vec<(f64, f64)>,
+}
+
+/// Puts the panels one above the other, under a `heading` of some lines.
+pub fn draw(heading: &[String], panels: &[Panel]) -> Result<String, Failure> {
+    let top = 20 + 22 * heading.len() as u32;
+    let mut svg = String::new();
+    {
+        let size = (WIDTH, top + PANEL_HEIGHT * panels.len() as u32);
+        let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
+        page.fill(&WHITE)?;
+        for (row, line) in (0..).zip(heading) {
+            page.draw_text(line, &(FONT, 17).into_font().color(&GREY), (20, 16 + 22 * row))?;
+        }
+        let areas = page.split_vertically(top).1.split_evenly((panels.len(), 1));
+        panels.iter().zip(&areas).try_for_each(|(panel, area)| panel.draw(area))?;
+        page.present()?;
+    }
+    Ok(svg)
+}
+
+impl Panel {
+    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<(), Failure> {
+        let mut chart = ChartBuilder::on(area)
+            .caption(self.title, (FONT, 21))
+            .margin(12)
+            .margin_right(120)
+            .x_label_area_size(48)
+            .y_label_area_size(88)
+            .build_cartesian_2d(self.x.clone(), self.y.clone())?;
+        chart
+            .configure_mesh()
+            .x_desc(self.x.title)
+            .y_desc(self.y.title)
+            .x_labels(12)
+            .y_labels(12)
+            .label_style((FONT, 16))
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(BLACK.mix(0.1))
+            .draw()?;
+
+        let (width, height) = (self.x.range(), self.y.range());
+        let small = (FONT, 15).into_font().color(&GREY);
+        if let Some(y) = self.target {
+            let rule = [(width.start, y), (width.end, y)];
+            chart.draw_series(DashedLineSeries::new(rule, 4, 4, GREY.into()))?;
+            let label = Text::new("target", (6, -5), small.clone());
+            chart.draw_series([EmptyElement::at(rule[1]) + label])?;
+        }
+        for (row, (x, name)) in (0..4).cycle().zip(&self.events) {
+            let rule = [(*x, height.start), (*x, height.end)];
+            chart.draw_series(DashedLineSeries::new(rule, 4, 4, GREY.into()))?;
+            let label = Text::new(name.clone(), (5, 4 + 15 * row), small.clone());
+            chart.draw_series([EmptyElement::at(rule[1]) + label])?;
+        }
+        // The first line matters most, so it is drawn last. The legend is clear of them all.
+        for (row, (line, colour)) in self.lines.iter().zip(COLOURS).enumerate().rev() {
+            let (points, style) = (line.points.iter().copied(), colour.stroke_width(2));
+            chart.draw_series(LineSeries::new(points.clone(), style))?;
+            if points.len() <= DOTS_MAX {
+                chart.draw_series(points.map(|point| Circle::new(point, 3, colour.filled())))?;
+            }
+            if self.lines.len() == 1 {
+                break;
+            }
+            let (x, y) = (WIDTH as i32 - 108, 56 + 22 * row as i32);
+            area.draw(&PathElement::new([(x, y), (x + 18, y)], style))?;
+            area.draw_text(line.name, &(FONT, 16).into(), (x + 24, y - 6))?;
+        }
+        Ok(())
+    }
+}

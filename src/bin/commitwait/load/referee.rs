@@ -1,0 +1,135 @@
+//! Checks each commit against the policy. It counts for itself, apart from the quorum.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use commitwait::{Lsn, Method, Policy};
+
+use super::cluster::Cluster;
+use crate::failure::Failure;
+
+pub struct Referee {
+    policy: Policy,
+    /// The standbys that the policy lists, by priority.
+    voters: Vec<Voter>,
+}
+
+struct Voter {
+    standby: usize,
+    priority: usize,
+    /// Up to here, commits may rightly be released by those after it in the list.
+    excused_to: AtomicU64,
+}
+
+impl Referee {
+    pub fn new(cluster: &Cluster) -> Referee {
+        let is_ordered = cluster.policy.method() == Some(Method::First);
+        let voter = |standby| Voter {
+            standby,
+            priority: cluster.priority(standby),
+            excused_to: AtomicU64::new(if is_ordered { 0 } else { u64::MAX }),
+        };
+        let mut voters: Vec<_> = cluster.listed().map(voter).collect();
+        voters.sort_by_key(|voter| voter.priority);
+        Referee { policy: cluster.policy.clone(), voters }
+    }
+
+    /// Fails unless the standbys that the policy asks for are at `lsn`.
+    pub fn check(&self, lsn: Lsn, position: impl Fn(usize) -> Lsn) -> Result<(), Failure> {
+        let (needed, mut holders) = (self.policy.count(), 0);
+        for voter in &self.voters {
+            if holders == needed {
+                break;
+            } else if position(voter.standby) >= lsn {
+                holders += 1;
+            // ORDERING: pairs with `leaves`.
+            } else if voter.excused_to.load(Acquire) < lsn.get() {
+                break;
+            }
+        }
+        if holders == needed {
+            return Ok(());
+        }
+        Err(Failure::Failed(format!(
+            "early release: the commit at {lsn} completed when {holders} of the standbys that \
+             count had acknowledged it, and {} needs {needed}",
+            self.policy
+        )))
+    }
+
+    /// Lets others stand in for a standby that is about to go. Those of equal priority may come
+    /// back in any order, so from now on any of them may stand in for another.
+    pub fn leaves(&self, standby: usize) {
+        for voter in self.equals(standby) {
+            // ORDERING: before the disconnect, so a commit which that releases finds the excuse.
+            voter.excused_to.store(u64::MAX, Release);
+        }
+    }
+
+    /// Whether commits must wait for this standby again, once it is back.
+    pub fn keeps_place(&self, standby: usize) -> bool {
+        self.policy.method() == Some(Method::First) && self.equals(standby).count() == 1
+    }
+
+    /// Notes that a standby which [keeps its place](Self::keeps_place) was voting again before
+    /// anything beyond `end` was written.
+    pub fn is_back(&self, standby: usize, end: Lsn) {
+        for voter in self.equals(standby) {
+            // ORDERING: as in `leaves`, though a stale value here only delays the stricter check.
+            voter.excused_to.store(end.get(), Release);
+        }
+    }
+
+    /// The voters with this standby's priority, itself included.
+    fn equals(&self, standby: usize) -> impl Iterator<Item = &Voter> {
+        let own = self.voters.iter().find(|voter| voter.standby == standby);
+        self.voters
+            .iter()
+            .filter(move |voter| own.is_some_and(|own| own.priority == voter.priority))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn referee(policy: &str) -> Referee {
+        Referee::new(&Cluster::plan(Some(3), Some(policy.parse().unwrap())).unwrap())
+    }
+
+    fn passes(referee: &Referee, positions: [u64; 3]) -> bool {
+        referee.check(Lsn::new(10), |standby| positions[standby].into()).is_ok()
+    }
+
+    #[test]
+    fn an_early_release_is_caught() {
+        assert!(passes(&referee("ANY 2 (a, b, c)"), [10, 0, 11]));
+        assert!(!passes(&referee("ANY 2 (a, b, c)"), [10, 9, 9]));
+        assert!(!passes(&referee("ANY 2 (a, b)"), [10, 0, 10]));
+        assert!(passes(&referee("FIRST 2 (a, b, c)"), [10, 10, 0]));
+        assert!(!passes(&referee("FIRST 2 (a, b, c)"), [10, 0, 10]));
+    }
+
+    #[test]
+    fn a_spare_stands_in_only_for_one_that_is_away() {
+        let referee = referee("FIRST 2 (a, b, c)");
+        referee.leaves(0);
+        assert!(passes(&referee, [0, 10, 10]));
+        assert!(!passes(&referee, [0, 10, 0]));
+        assert!(!passes(&referee, [10, 0, 10]));
+        referee.is_back(0, Lsn::new(10));
+        assert!(passes(&referee, [0, 10, 10]));
+        referee.is_back(0, Lsn::new(9));
+        assert!(!passes(&referee, [0, 10, 10]));
+    }
+
+    #[test]
+    fn equals_lose_their_order_when_one_leaves() {
+        let referee = referee("FIRST 2 (a, *)");
+        assert!(!passes(&referee, [10, 0, 10]));
+        referee.leaves(2);
+        assert!(passes(&referee, [10, 0, 10]));
+        assert!(!passes(&referee, [0, 10, 10]));
+        assert!(referee.keeps_place(0) && !referee.keeps_place(2));
+    }
+}

@@ -1,0 +1,119 @@
+//! One number of clients, from a clean start to the final checks.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::interrupt::Interrupt;
+use super::measure::{self, Cut, Load, Measured};
+use super::plan::Plan;
+use super::report::Report;
+use super::system::{Background, Local, Memory, Pipeline, System};
+use crate::failure::Failure;
+
+/// Runs a step on a runtime of its own, with new logs under `dir`, or in memory if there is none.
+pub fn run(
+    plan: &Plan,
+    clients: usize,
+    dir: Option<&Path>,
+    interrupt: &Interrupt,
+) -> Result<Report, Failure> {
+    // Dropped in reverse, so that whatever has the logs open ends before they are removed.
+    let logs = dir.map(tempfile::tempdir_in).transpose()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+
+    let (background, failed) = Background::new();
+    let step = Step { plan, clients, interrupt };
+    let run = async {
+        match logs.as_ref().map(|logs| logs.path()) {
+            None => step.run(Memory::start(plan, background).await?).await,
+            Some(dir) if plan.cluster.names.is_empty() => {
+                step.run(Local::start(plan, dir, background)?).await
+            }
+            Some(dir) => step.run(Pipeline::start(plan, dir, background).await?).await,
+        }
+    };
+    runtime.block_on(async {
+        tokio::select! {
+            biased;
+            failure = failed => Err(failure),
+            report = run => report,
+        }
+    })
+}
+
+struct Step<'a> {
+    plan: &'a Plan,
+    clients: usize,
+    interrupt: &'a Interrupt,
+}
+
+impl Step<'_> {
+    async fn run(&self, system: impl System) -> Result<Report, Failure> {
+        let system = Arc::new(system);
+        // The warm-up is a run of its own, so that nothing of it is under way when counting starts.
+        let warm_up = self.warm_up(&system).await?;
+        system.settle().await?;
+        let before = system.counts();
+        let interrupted = self.interrupt.is_asked().then_some(Cut::Interrupted);
+        let measured = match warm_up.cut.or(interrupted) {
+            Some(cut) => Measured::nothing(Some(cut))?,
+            None => self.measure(&system).await?,
+        };
+
+        system.settle().await?;
+        let counts = system.counts().since(&before);
+        let commits = warm_up.commits + measured.commits;
+        system.finish(commits..=commits + warm_up.unfinished + measured.unfinished).await?;
+        Ok(Report { clients: self.clients, rate: self.plan.args.rate, measured, counts })
+    }
+
+    async fn warm_up(&self, system: &Arc<impl System>) -> Result<Measured, Failure> {
+        if self.plan.args.warmup.is_zero() {
+            return Measured::nothing(None);
+        }
+        let load = self.load("warming up", self.plan.args.warmup);
+        measure::run(system, &load, async {
+            self.interrupt.asked().await;
+            Ok(Cut::Interrupted)
+        })
+        .await
+    }
+
+    async fn measure(&self, system: &Arc<impl System>) -> Result<Measured, Failure> {
+        let Plan { args, faults, .. } = self.plan;
+        let mut lives = system.start_outages(faults);
+        let lost = async {
+            join(&mut lives).await?;
+            let Some(loss) = &faults.loss else { return std::future::pending().await };
+            Ok(Cut::Blocked(loss.clone()))
+        };
+        let cut = async {
+            tokio::select! {
+                () = self.interrupt.asked() => Ok(Cut::Interrupted),
+                lost = lost => lost,
+            }
+        };
+        let measured = measure::run(system, &self.load("measuring", args.duration), cut).await?;
+        match measured.cut {
+            Some(_) => lives.shutdown().await,
+            // A standby that is restarted at the last moment must catch up too.
+            None => join(&mut lives).await?,
+        }
+        Ok(measured)
+    }
+
+    fn load(&self, phase: &'static str, duration: Duration) -> Load {
+        let (rate, patience) = (self.plan.args.rate, self.plan.patience());
+        Load { phase, clients: self.clients, duration, rate, patience, timer: measure::on_thread }
+    }
+}
+
+async fn join(tasks: &mut JoinSet<Result<(), Failure>>) -> Result<(), Failure> {
+    while let Some(ended) = tasks.join_next().await {
+        ended??;
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! `--in-memory`: a real quorum, and standbys that are tasks which only answer.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use commitwait::{Ack, AckError, Lsn, Mode, Publisher, Quorum, StandbyHandle, Watermark};
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep_until};
+
+use super::outages::{self, Standbys};
+use super::{Background, Counts, System};
+use crate::failure::Failure;
+use crate::load::faults::{Delay, Faults};
+use crate::load::measure::Target;
+use crate::load::plan::Plan;
+use crate::load::referee::Referee;
+
+/// Standbys that report position 0 do not count, so the log starts above it.
+const START: Lsn = Lsn::new(1);
+
+pub struct Memory {
+    quorum: Quorum,
+    referee: Referee,
+    mode: Mode,
+    record_bytes: u64,
+    end: End,
+    written: Publisher,
+    seats: Vec<Seat>,
+    background: Background,
+}
+
+/// Every commit writes this, so it keeps off the cache lines that every commit reads.
+#[repr(align(128))]
+struct End(AtomicU64);
+
+/// What outlasts the death of a standby.
+struct Seat {
+    name: String,
+    delay: Delay,
+    acknowledged: Arc<Acknowledged>,
+    task: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// What a standby has told the quorum, by mode, kept outside the quorum in order to check it.
+#[repr(align(64))]
+struct Acknowledged([AtomicU64; 3]);
+
+impl Acknowledged {
+    fn get(&self, mode: Mode) -> Lsn {
+        // ORDERING: pairs with `Standby::store`.
+        self.0[mode as usize].load(Acquire).into()
+    }
+}
+
+impl Memory {
+    pub async fn start(plan: &Plan, background: Background) -> Result<Memory, Failure> {
+        let seats = plan.cluster.names.iter().zip(&plan.faults.fates).map(|(name, fate)| Seat {
+            name: name.clone(),
+            delay: fate.delay,
+            acknowledged: Arc::new(Acknowledged([START.get(); 3].map(AtomicU64::new))),
+            task: Mutex::default(),
+        });
+        let memory = Memory {
+            quorum: Quorum::new(plan.cluster.policy.clone()),
+            referee: Referee::new(&plan.cluster),
+            // The plan has refused the levels that have no mode.
+            mode: plan.args.durability.mode().unwrap_or(Mode::Flush),
+            // Even an empty record has a header.
+            record_bytes: plan.args.record_bytes.max(1) as u64,
+            end: End(AtomicU64::new(START.get())),
+            written: commitwait::watermark(START).0,
+            seats: seats.collect(),
+            background,
+        };
+        for standby in 0..memory.seats.len() {
+            memory.restart(standby).await?;
+        }
+        Ok(memory)
+    }
+}
+
+impl Target for Memory {
+    async fn commit(&self) -> Result<(), Failure> {
+        // ORDERING: positions need only be distinct.
+        let lsn = Lsn::new(self.end.0.fetch_add(self.record_bytes, Relaxed) + self.record_bytes);
+        self.written.advance(lsn);
+        self.quorum.wait(lsn, self.mode).await?;
+        self.referee.check(lsn, |standby| self.seats[standby].acknowledged.get(self.mode))
+    }
+}
+
+impl System for Memory {
+    fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>> {
+        outages::start(self, faults)
+    }
+
+    /// These standbys store nothing, and their late replies release no commit.
+    async fn settle(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        Counts::new(Some(self.quorum.counters()), None)
+    }
+
+    async fn finish(&self, _: RangeInclusive<u64>) -> Result<(), Failure> {
+        for standby in 0..self.seats.len() {
+            self.kill(standby).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Standbys for Memory {
+    fn referee(&self) -> &Referee {
+        &self.referee
+    }
+
+    async fn kill(&self, standby: usize) -> Result<(), Failure> {
+        let Some(task) = self.seats[standby].task.lock().await.take() else { return Ok(()) };
+        task.abort();
+        task.await.or_else(|error| if error.is_cancelled() { Ok(()) } else { Err(error.into()) })
+    }
+
+    async fn restart(&self, standby: usize) -> Result<(), Failure> {
+        let Seat { name, delay, acknowledged, task } = &self.seats[standby];
+        let mut task = task.lock().await;
+        let (handle, stored) = (self.quorum.connect(name)?, acknowledged.get(Mode::Apply));
+        let mut standby = Standby { handle, acknowledged: Arc::clone(acknowledged), stored };
+        standby.store(stored)?;
+        *task = Some(self.background.spawn(standby.follow(self.written.watermark(), *delay)));
+        Ok(())
+    }
+
+    /// It has voted already, in `restart`.
+    async fn voting(&self, _: usize) -> Lsn {
+        self.written.watermark().get()
+    }
+}
+
+struct Standby {
+    handle: StandbyHandle,
+    acknowledged: Arc<Acknowledged>,
+    stored: Lsn,
+}
+
+impl Standby {
+    /// Answers for all that is written, in order, `delay` later.
+    async fn follow(mut self, log: Watermark, delay: Delay) -> Result<(), Failure> {
+        let mut sent = self.stored;
+        let mut in_flight = VecDeque::<(Instant, Lsn)>::new();
+        loop {
+            let more = log.wait(sent.get() + 1);
+            let written = match in_flight.front() {
+                None => more.await?,
+                Some(&(arrival, lsn)) => tokio::select! {
+                    biased;
+                    () = sleep_until(arrival) => {
+                        in_flight.pop_front();
+                        self.store(lsn)?;
+                        continue;
+                    }
+                    written = more => written?,
+                },
+            };
+            sent = written;
+            if delay.longest().is_zero() {
+                self.store(sent)?;
+                // Or this task and one committer would keep waking each other, ahead of the rest.
+                tokio::task::yield_now().await;
+            } else {
+                in_flight.push_back((Instant::now() + delay.draw(), sent));
+            }
+        }
+    }
+
+    /// Replies after the write, after the flush and after applying, as a real standby does.
+    fn store(&mut self, lsn: Lsn) -> Result<(), AckError> {
+        let stored = std::mem::replace(&mut self.stored, lsn);
+        for (mode, ack) in [
+            (Mode::Write, Ack { write: lsn, flush: stored, apply: stored }),
+            (Mode::Flush, Ack { write: lsn, flush: lsn, apply: stored }),
+            (Mode::Apply, Ack::applied(lsn)),
+        ] {
+            // ORDERING: before the acknowledgement, so a rightful release is never called early.
+            self.acknowledged.0[mode as usize].store(lsn.get(), Release);
+            self.handle.ack(ack)?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quorum_that_passes_over_a_restarted_standby_is_caught() {
+        let plan = Plan::of(&[
+            "--in-memory",
+            "--policy=a,b",
+            "--slow-standby=a=10ms",
+            "--kill-standby=a@1s",
+            "--restart-standby=a@3s",
+        ]);
+        let memory = Arc::new(Memory::start(&plan, Background::new().0).await.unwrap());
+        let _outages = memory.start_outages(&plan.faults);
+        memory.quorum.set_policy("ANY 1 (a, b)".parse().unwrap());
+        for is_away in [false, true, false] {
+            let checked = memory.commit().await;
+            assert_eq!(checked.is_ok(), is_away, "{checked:?}");
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    }
+}

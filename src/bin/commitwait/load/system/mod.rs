@@ -1,0 +1,39 @@
+//! What is put under load: a log, a quorum, or the whole pipeline.
+
+mod background;
+mod counts;
+mod local;
+mod memory;
+mod outages;
+mod pipeline;
+mod relay;
+mod replica;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::faults::Faults;
+use super::measure::Target;
+use crate::failure::Failure;
+
+pub use background::Background;
+pub use counts::Counts;
+pub use local::Local;
+pub use memory::Memory;
+pub use pipeline::Pipeline;
+
+pub trait System: Target {
+    /// Starts the tasks that kill and restart its standbys, with times counted from now.
+    fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>>;
+
+    /// Waits until all that was committed has reached every reader and live standby.
+    async fn settle(&self) -> Result<(), Failure>;
+
+    /// What it has done since it started.
+    fn counts(&self) -> Counts;
+
+    /// Shuts it down, and makes any last check. The clients have left this many `records`.
+    async fn finish(&self, records: RangeInclusive<u64>) -> Result<(), Failure>;
+}

@@ -1,0 +1,186 @@
+//! The whole pipeline: a primary and its standbys, each with a real log, over loopback.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use commitwait::replication::{Durability, Listen, Primary, Standby};
+use commitwait::wal::Options;
+use commitwait::{Lsn, Quorum, SyncState};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::outages::{self, Standbys};
+use super::replica::Replica;
+use super::{Background, Counts, System, relay};
+use crate::failure::Failure;
+use crate::load::faults::Faults;
+use crate::load::measure::Target;
+use crate::load::plan::Plan;
+use crate::load::referee::Referee;
+
+/// Each log is trimmed to about this, so that a long run does not fill the disk.
+const RETAIN_BYTES: u64 = 64 << 20;
+/// How much more the primary keeps for a standby that is slow, or is to come back.
+const HELD_BYTES: u64 = 16 << 30;
+/// How often the primary's status is read, while a standby leaves or comes back.
+const POLL: Duration = Duration::from_millis(2);
+
+pub struct Pipeline {
+    primary: Primary,
+    replicas: Vec<Replica>,
+    referee: Referee,
+    durability: Durability,
+    record: Vec<u8>,
+    patience: Duration,
+}
+
+impl Pipeline {
+    pub async fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Self, Failure> {
+        let Plan { args, cluster, faults } = plan;
+        let options = Options::new().direct_io(args.direct_io);
+        let primary = Primary::builder(dir.join("primary"))
+            .log_options(options.clone())
+            .retain_bytes(RETAIN_BYTES)
+            .max_held_bytes(HELD_BYTES)
+            .policy(cluster.policy.clone())
+            .send_early(args.send_early)
+            .listen(Listen::on("127.0.0.1:0").max_connections(Quorum::MAX_STANDBYS))
+            .open()
+            .await?;
+        let direct = primary.local_addr();
+        let direct = direct.ok_or_else(|| Failure::Failed("the primary has no address".into()))?;
+
+        // One at a time, since the order in which they connect breaks ties under FIRST.
+        let mut replicas = Vec::new();
+        for (number, (name, fate)) in cluster.names.iter().zip(&faults.fates).enumerate() {
+            let address = if fate.delay.longest().is_zero() {
+                direct
+            } else {
+                relay::start(direct, fate.delay, &background).await?
+            };
+            let id = format!("standby_{number}");
+            let builder = Standby::builder(dir.join(&id), address.into(), name)
+                .log_options(options.clone())
+                .retain_bytes(RETAIN_BYTES);
+            let builder = if fate.comes_back() { builder.slot(id) } else { builder };
+            let first = primary.wal().append([]).await?.end;
+            let patience = plan.patience() + fate.delay.longest();
+            replicas.push(Replica::start(name, builder, first, patience, &background).await?);
+        }
+        Ok(Pipeline {
+            primary,
+            replicas,
+            referee: Referee::new(cluster),
+            durability: args.durability,
+            record: plan.record(),
+            patience: plan.patience(),
+        })
+    }
+
+    /// Waits until the primary's view of a standby, if it has one, is as `wanted`.
+    async fn wait_for(&self, standby: usize, wanted: impl Fn(Option<SyncState>) -> bool) {
+        let name = &self.replicas[standby].name;
+        let state = || {
+            let streams = self.primary.status().streams;
+            streams.iter().find(|stream| stream.name == *name).map(|stream| stream.state)
+        };
+        while !wanted(state()) {
+            sleep(POLL).await;
+        }
+    }
+}
+
+impl Target for Pipeline {
+    async fn commit(&self) -> Result<(), Failure> {
+        let lsn = self.primary.commit(&self.record, self.durability).await?.lsn();
+        let Some(mode) = self.durability.mode() else { return Ok(()) };
+        let check = || self.referee.check(lsn, |standby| self.replicas[standby].position(mode));
+        let Err(early) = check() else { return Ok(()) };
+        // A standby can acknowledge a moment before its restart has returned.
+        let mut has_restarted = false;
+        for replica in &self.replicas {
+            has_restarted |= replica.finish_restart().await;
+        }
+        if has_restarted { check() } else { Err(early) }
+    }
+}
+
+impl System for Pipeline {
+    fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>> {
+        outages::start(self, faults)
+    }
+
+    /// Every live standby must end up with every record, which it checks as it stores it.
+    async fn settle(&self) -> Result<(), Failure> {
+        let end = self.primary.wal().end();
+        self.primary.wal().wait(end).await?;
+        for replica in &self.replicas {
+            replica.catch_up(end, self.patience).await?;
+        }
+        Ok(())
+    }
+
+    fn counts(&self) -> Counts {
+        let quorum = self.durability.mode().map(|_| self.primary.counters());
+        Counts::new(quorum, Some(self.primary.wal().stats()))
+    }
+
+    async fn finish(&self, _: RangeInclusive<u64>) -> Result<(), Failure> {
+        for replica in &self.replicas {
+            replica.stop().await?;
+        }
+        Ok(self.primary.shutdown().await?)
+    }
+}
+
+impl Standbys for Pipeline {
+    fn referee(&self) -> &Referee {
+        &self.referee
+    }
+
+    async fn kill(&self, standby: usize) -> Result<(), Failure> {
+        let replica = &self.replicas[standby];
+        replica.stop().await?;
+        timeout(self.patience, self.wait_for(standby, |state| state.is_none())).await.map_err(
+            |_| Failure::Failed(format!("stall: the primary has not seen {} go", replica.name)),
+        )
+    }
+
+    async fn restart(&self, standby: usize) -> Result<(), Failure> {
+        self.replicas[standby].restart().await
+    }
+
+    async fn voting(&self, standby: usize) -> Lsn {
+        self.wait_for(standby, |state| state.is_some_and(|state| state != SyncState::Async)).await;
+        self.primary.wal().end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_failure(result: &Result<(), Failure>, start: &str) -> bool {
+        matches!(result, Err(Failure::Failed(message)) if message.starts_with(start))
+    }
+
+    #[tokio::test]
+    async fn both_checks_can_fail_around_a_death() {
+        let dir = tempfile::tempdir().unwrap();
+        let plan = Plan::of(&["--policy", "ANY 2 (a, b)"]);
+        let mut pipeline = Pipeline::start(&plan, dir.path(), Background::new().0).await.unwrap();
+        pipeline.referee.leaves(0);
+        pipeline.kill(0).await.unwrap();
+        pipeline.primary.set_policy("b".parse().unwrap()).await.unwrap();
+        assert!(is_failure(&pipeline.commit().await, "early release"));
+        pipeline.settle().await.unwrap();
+
+        // It comes back, but can no longer get the record that it missed.
+        pipeline.primary.shutdown().await.unwrap();
+        pipeline.restart(0).await.unwrap();
+        pipeline.patience = Duration::from_millis(10);
+        assert!(is_failure(&pipeline.settle().await, "stall: the standby a"));
+    }
+}

@@ -1,0 +1,124 @@
+//! A real standby, through its deaths and restarts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use commitwait::replication::{Standby, StandbyBuilder};
+use commitwait::wal::Wal;
+use commitwait::{Lsn, Mode};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::Background;
+use crate::failure::Failure;
+
+pub struct Replica {
+    pub name: String,
+    builder: StandbyBuilder,
+    background: Background,
+    /// The latest, even if it has ended: a dead standby still holds what it stored.
+    life: ArcSwap<Life>,
+    /// Locked throughout a restart.
+    is_running: Mutex<bool>,
+}
+
+struct Life {
+    standby: Standby,
+    wal: Wal,
+    /// What earlier lives had applied, or `None` in the first. A new life may start below this.
+    applied_before: Option<Lsn>,
+}
+
+impl Replica {
+    /// Starts a standby, and waits until it has the record that ends at `first`.
+    pub async fn start(
+        name: &str,
+        builder: StandbyBuilder,
+        first: Lsn,
+        patience: Duration,
+        background: &Background,
+    ) -> Result<Replica, Failure> {
+        let standby = builder.clone().open().await?;
+        reach(name, &standby, first, patience).await?;
+        Ok(Replica {
+            name: name.to_owned(),
+            builder,
+            background: background.clone(),
+            life: ArcSwap::from_pointee(Life::new(standby, None, background)?),
+            is_running: Mutex::new(true),
+        })
+    }
+
+    /// How far its own log has come, whatever it has said of that.
+    pub fn position(&self, mode: Mode) -> Lsn {
+        let life = self.life.load();
+        match mode {
+            Mode::Write => life.wal.end(),
+            Mode::Flush => life.wal.flushed().get(),
+            Mode::Apply => {
+                life.standby.applied().get().max(life.applied_before.unwrap_or_default())
+            }
+        }
+    }
+
+    /// Unless it is dead, waits until it has applied the log up to `lsn`.
+    pub async fn catch_up(&self, lsn: Lsn, patience: Duration) -> Result<(), Failure> {
+        if !*self.is_running.lock().await {
+            return Ok(());
+        }
+        reach(&self.name, &self.life.load_full().standby, lsn, patience).await
+    }
+
+    /// Drops its connection, with no goodbye, and closes its log.
+    pub async fn stop(&self) -> Result<(), Failure> {
+        *self.is_running.lock().await = false;
+        Ok(self.life.load_full().standby.shutdown().await?)
+    }
+
+    pub async fn restart(&self) -> Result<(), Failure> {
+        let mut is_running = self.is_running.lock().await;
+        let applied = Some(self.position(Mode::Apply));
+        let standby = self.builder.clone().open().await?;
+        self.life.store(Arc::new(Life::new(standby, applied, &self.background)?));
+        *is_running = true;
+        Ok(())
+    }
+
+    /// Waits for any restart that is under way, and says whether there has ever been one.
+    pub async fn finish_restart(&self) -> bool {
+        drop(self.is_running.lock().await);
+        self.life.load().applied_before.is_some()
+    }
+}
+
+impl Life {
+    fn new(
+        standby: Standby,
+        applied_before: Option<Lsn>,
+        background: &Background,
+    ) -> Result<Life, Failure> {
+        let wal = standby.wal().ok_or_else(|| Failure::Failed("a standby has no log".into()))?;
+        let watched = standby.clone();
+        background.spawn(async move { Ok(watched.stopped().await?) });
+        Ok(Life { standby, wal, applied_before })
+    }
+}
+
+async fn reach(name: &str, standby: &Standby, lsn: Lsn, patience: Duration) -> Result<(), Failure> {
+    loop {
+        let before = standby.applied().get();
+        match timeout(patience, standby.applied().wait(lsn)).await {
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(ended)) => {
+                return Err(standby.stopped().await.map_or_else(Failure::from, |()| ended.into()));
+            }
+            Err(_) if standby.applied().get() > before => {}
+            Err(_) => {
+                return Err(Failure::Failed(format!(
+                    "stall: the standby {name} stands at {before}, short of {lsn}"
+                )));
+            }
+        }
+    }
+}
