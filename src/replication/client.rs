@@ -214,7 +214,7 @@ impl fmt::Debug for Client {
 async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
     let unreachable =
         |error| ErrorKind::Network.error(format_args!("cannot reach {url}")).caused_by(error);
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     if let Some(dial) = &url.dial {
         return dial().map_err(unreachable);
     }
