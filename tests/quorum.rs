@@ -183,6 +183,19 @@ fn a_standby_has_watermarks_of_its_own_until_it_disconnects() {
 }
 
 #[test]
+fn a_standbys_watermark_has_all_that_it_acknowledged_before_anyone_asked() {
+    let quorum = quorum("a");
+    let mut a = at(&quorum, "a", 9);
+    a.ack(Ack { write: 4.into(), ..Ack::default() }).unwrap();
+    assert_eq!(quorum.status().standbys[0].ack, Ack { write: 9.into(), ..Ack::default() });
+    let wait = Probe::pending(a.watermark(Flush).wait_owned(10));
+    quorum.close("stop");
+    assert_eq!(wait.finish().unwrap_err().reached().get(), 9);
+    let late = now(a.watermark(Write).wait_owned(10)).unwrap_err();
+    assert_eq!((late.reached().get(), late.source().unwrap().to_string()), (9, "stop".into()));
+}
+
+#[test]
 fn status_shows_the_standbys_and_its_changes_can_be_awaited() {
     let quorum = quorum("FIRST 1 (a, b)");
     let changed = Probe::pending(quorum.changed(&quorum.status()));

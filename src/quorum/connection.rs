@@ -2,14 +2,16 @@
 
 use super::{Ack, Mode};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU64, Padded};
+use crate::sync::{AtomicU64, OnceBox, Padded};
 use crate::{Lsn, Watermark};
 
 pub(super) struct Connection {
     pub(super) name: String,
-    /// The highest position ever acknowledged in each mode.
-    pub(super) marks: [Watermark; 3],
+    /// The highest position ever acknowledged, in each mode that someone has asked to follow.
+    pub(super) marks: [OnceBox<Watermark>; 3],
     vote: Padded<Vote>,
+    /// The same positions as of the last acknowledgement whose flush was zero, for the status.
+    unflushed: [AtomicU64; 3],
 }
 
 #[derive(Default)]
@@ -37,14 +39,19 @@ impl Connection {
     pub(super) fn new(name: &str) -> Connection {
         Connection {
             name: name.to_owned(),
-            marks: Mode::ALL.map(|_| Watermark::new(Lsn::ZERO)),
+            marks: Mode::ALL.map(|_| OnceBox::new()),
             vote: Padded::default(),
+            unflushed: Default::default(),
         }
+    }
+
+    pub(super) fn marks(&self) -> impl Iterator<Item = &Watermark> + Clone {
+        self.marks.iter().filter_map(OnceBox::get)
     }
 
     /// Stores `ack`, and returns whether that changed the candidacy.
     #[inline]
-    pub(super) fn store(&self, ack: Ack) -> bool {
+    pub(super) fn store(&self, ack: Ack, highest: Ack) -> bool {
         // ORDERING: the stores release, so that whoever reads a position also sees every change of
         // policy or candidacy that came before it. The loads are of our own writes.
         let flushed = ack.flush != Lsn::ZERO;
@@ -53,6 +60,10 @@ impl Connection {
             for (position, mode) in self.vote.positions.iter().zip(Mode::ALL) {
                 fell |= ack.get(mode).get() < position.load(Relaxed);
                 position.store(ack.get(mode).get(), Release);
+            }
+        } else {
+            for (position, mode) in self.unflushed.iter().zip(Mode::ALL) {
+                position.store(highest.get(mode).get(), Release);
             }
         }
         let candidacy = Candidacy(self.vote.candidacy.load(Relaxed));
@@ -67,6 +78,16 @@ impl Connection {
     pub(super) fn candidacy(&self) -> Candidacy {
         // ORDERING: acquires the positions stored before it.
         Candidacy(self.vote.candidacy.load(Acquire))
+    }
+
+    /// What the status shows of it.
+    pub(super) fn report(&self) -> Ack {
+        if self.candidacy().is_candidate() {
+            return self.positions();
+        }
+        // ORDERING: as for `positions`.
+        let highest = |mode| Lsn::new(self.unflushed[mode as usize].load(Acquire));
+        Ack { flush: Lsn::ZERO, ..Ack::from_fn(highest) }
     }
 
     /// Meaningful only for a candidate.

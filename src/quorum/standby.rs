@@ -22,8 +22,10 @@ pub struct StandbyHandle {
     /// The last roster seen, and this connection's role in it.
     roster: Arc<Roster>,
     role: Role,
-    /// Where the connection's own watermarks stand.
+    /// The highest positions that it has acknowledged.
     highest: Ack,
+    /// The highest that it has seen released, and has woken the waits for.
+    swept: Ack,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,10 +51,10 @@ impl StandbyHandle {
         let roster = state.roster();
         let role = Role::of(roster.member(&connection));
         // The handle exists before any waker runs, so that a panic in one still disconnects.
-        let highest = Ack::default();
-        let handle = StandbyHandle { state: Arc::clone(state), connection, roster, role, highest };
+        let (state, highest, swept) = (Arc::clone(state), Ack::default(), Ack::default());
+        let handle = StandbyHandle { state, connection, roster, role, highest, swept };
         tracing::debug!(standby = name, "standby connected");
-        state.settle(&mut Wakeups::default());
+        handle.state.settle(&mut Wakeups::default());
         Ok(handle)
     }
 
@@ -99,7 +101,7 @@ impl StandbyHandle {
     /// The highest position that this connection has acknowledged in `mode`, whether or not it
     /// votes. It is closed when the standby disconnects or the quorum closes.
     pub fn watermark(&self, mode: Mode) -> Watermark {
-        self.connection.marks[mode as usize].clone()
+        self.state.mark(&self.connection, mode, self.highest.get(mode))
     }
 
     /// The name that it connected with.
@@ -144,23 +146,24 @@ impl StandbyHandle {
 
     fn publish(&mut self, last: Ack, highest: Ack) {
         let mut wakeups = Wakeups::default();
-        for mode in Mode::ALL.into_iter().filter(|&mode| highest.get(mode) > self.highest.get(mode))
-        {
-            self.connection.marks[mode as usize].shared.advance(highest.get(mode), &mut wakeups);
+        for (mark, mode) in self.connection.marks.iter().zip(Mode::ALL) {
+            if let Some(mark) = mark.get() {
+                mark.shared.advance(highest.get(mode), &mut wakeups);
+            }
         }
         self.highest = self.highest.max(highest);
 
-        let candidacy_changed = self.connection.store(last);
+        let candidacy_changed = self.connection.store(last, self.highest);
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
         let vote = if last.flush == Lsn::ZERO { Ack::default() } else { last };
         if !candidacy_changed && self.state.has_released(vote) {
             // It adds nothing, but whoever released this much may have stalled before its sweep.
-            return self.state.release(vote, &mut wakeups);
+            return self.state.release(vote, &mut self.swept, &mut wakeups);
         }
         while self.refresh() == Role::Voter // RECHECK
             && !self.roster.lull.as_ref().is_some_and(Lull::spares)
             && (candidacy_changed || !self.roster.is_spare(&self.connection))
-            && !self.state.try_release(&self.roster, &mut wakeups)
+            && !self.state.try_release(&self.roster, &mut self.swept, &mut wakeups)
         {}
         if candidacy_changed {
             self.state.announce_change(&mut wakeups);
@@ -175,9 +178,9 @@ impl Drop for StandbyHandle {
 
         let ending = Ending::because(format!("standby {:?} disconnected", self.name()));
         let mut wakeups = Wakeups::default();
-        self.connection.marks.iter().for_each(|mark| mark.shared.seal(&ending));
+        self.connection.marks().for_each(|mark| mark.shared.seal(&ending));
         self.state.settle(&mut wakeups);
-        self.connection.marks.iter().for_each(|mark| mark.shared.wake_all(&mut wakeups));
+        self.connection.marks().for_each(|mark| mark.shared.wake_all(&mut wakeups));
     }
 }
 

@@ -145,6 +145,17 @@ impl State {
         self.install(self.roster().without(connection));
     }
 
+    /// A connection's own watermark. If it is new, it starts at `highest`.
+    pub(super) fn mark(&self, connection: &Connection, mode: Mode, highest: Lsn) -> Watermark {
+        // Under the lock, either a close finds it, or it finds the close.
+        let _writer = lock(&self.writer);
+        let mark = connection.marks[mode as usize].get_or_init(|| Watermark::new(highest).into());
+        if let (_, Some(ending)) = self.first_closed().shared.read() {
+            mark.shared.seal(ending);
+        }
+        mark.clone()
+    }
+
     /// [`State::settle`] must follow, once the lock is released.
     fn install(&self, roster: Roster) {
         let version = roster.version;
@@ -156,18 +167,23 @@ impl State {
     /// Releases what a new roster covers, and announces the change.
     pub(super) fn settle(&self, wakeups: &mut Wakeups) {
         fence(SeqCst); // ORDERING: the writer's fence; see the top of this file.
-        while !self.try_release(&self.roster(), wakeups) {}
+        while !self.try_release(&self.roster(), &mut Ack::default(), wakeups) {}
         self.announce_change(wakeups);
     }
 
     /// Releases what the votes cover. Returns false, having released nothing, if `roster` or a
     /// candidacy changed meanwhile: some other thread has made progress, and the caller retries.
     #[inline]
-    pub(super) fn try_release(&self, roster: &Roster, wakeups: &mut Wakeups) -> bool {
+    pub(super) fn try_release(
+        &self,
+        roster: &Roster,
+        swept: &mut Ack,
+        wakeups: &mut Wakeups,
+    ) -> bool {
         let lull = roster.lull.as_ref().map(|lull| (lull, lull.before_count()));
         let count = roster.count_votes().filter(|_| self.is_current(roster)); // RECHECK
         let Some(count) = count else { return false };
-        self.release(count.covered, wakeups);
+        self.release(count.covered, swept, wakeups);
         if let Some((lull, start)) = lull {
             lull.after_count(start, count.missing);
         }
@@ -180,14 +196,16 @@ impl State {
         Mode::ALL.into_iter().all(|mode| vote.get(mode) <= self.released(mode).get())
     }
 
+    /// Advances the watermarks, where `covered` is beyond what the caller has `swept` before.
     #[inline]
-    pub(super) fn release(&self, covered: Ack, wakeups: &mut Wakeups) {
+    pub(super) fn release(&self, covered: Ack, swept: &mut Ack, wakeups: &mut Wakeups) {
         let woken_before = wakeups.count();
         let mut moved = false;
         for mode in Mode::ALL {
             let lsn = covered.get(mode);
-            moved |= lsn != Lsn::ZERO && self.released(mode).advance(lsn, wakeups) < lsn;
+            moved |= lsn > swept.get(mode) && self.released(mode).advance(lsn, wakeups) < lsn;
         }
+        *swept = swept.max(covered);
         if moved {
             self.tallies.released();
         }
@@ -205,7 +223,7 @@ impl State {
         // Under the lock, all modes get the same cause and no standby connects unseen.
         let writer = lock(&self.writer);
         let roster = self.roster();
-        let standbys = roster.members.iter().flat_map(|member| &member.connection.marks);
+        let standbys = roster.members.iter().flat_map(|member| member.connection.marks());
         let marks = self.released.iter().chain([&self.changes]).chain(standbys);
         marks.clone().for_each(|mark| mark.shared.seal(ending));
         drop(writer);

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use super::roster::{Member, Roster};
 use super::state::State;
-use super::{Ack, Mode, Policy};
+use super::{Ack, Policy};
 use crate::Lsn;
 use crate::watermark::{Attempt, Shared, Waiter, named_future};
 
@@ -71,15 +71,9 @@ impl StandbyStatus {
     pub(super) fn new(roster: &Roster, member: &Member) -> StandbyStatus {
         let connection = &member.connection;
         let state = roster.state(connection);
-        let ack = if connection.candidacy().is_candidate() {
-            connection.positions()
-        } else {
-            let highest = |mode: Mode| connection.marks[mode as usize].get();
-            Ack { flush: Lsn::ZERO, ..Ack::from_fn(highest) }
-        };
         StandbyStatus {
             name: connection.name.clone(),
-            ack,
+            ack: connection.report(),
             priority: if state == SyncState::Async { 0 } else { member.listed },
             state,
             replaced: member.replaced,
