@@ -73,7 +73,7 @@ async fn tasks_share_syncs_and_a_task_follows_them() {
             }
         }
         futures::future::try_join_all(clients).await.unwrap();
-        assert!(wal.stats().flushes < 4000);
+        assert!(wal.counters().flushes < 4000);
         wal.close().await.unwrap();
     }
 }

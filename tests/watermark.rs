@@ -247,3 +247,17 @@ fn a_reversed_range_is_refused() {
     assert_eq!(error.to_string(), "the range 0/9..0/5 ends before it starts");
     assert_eq!(Probe::pending(tracker.watermark().wait(6)).poll().map(|_| ()), Poll::Pending);
 }
+
+#[test]
+fn a_stuck_wait_shows_what_it_is_waiting_for() {
+    let (publisher, mark) = watermark(5);
+    let waits: Vec<_> = (10..210).rev().map(|lsn| Probe::pending(mark.wait(lsn))).collect();
+    let shown = "Watermark { position: 0/5, waiting: 200, lowest_target: Some(0/A), closed: None }";
+    assert_eq!(format!("{mark:?}"), shown);
+    assert_eq!(format!("{publisher:?}"), format!("Publisher({shown})"));
+    assert!(
+        format!("{:?}", waits[0].future).contains(&format!("target: 0/D1, watermark: {shown}"))
+    );
+    drop(waits);
+    assert!(format!("{mark:?}").contains("waiting: 0, lowest_target: None"));
+}

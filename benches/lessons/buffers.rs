@@ -50,7 +50,7 @@ fn sample(wal: &Wal) -> [f64; 3] {
         done.store(true, Relaxed);
         (commits, following.join().unwrap())
     });
-    let (seconds, reads) = (start.elapsed().as_secs_f64(), reader.stats());
+    let (seconds, reads) = (start.elapsed().as_secs_f64(), reader.counters());
     wal.trim_blocking(wal.end()).unwrap();
     let megabytes = (reads.buffer_bytes + reads.file_bytes) as f64 / 1e6;
     let hits = reads.buffer_hit_rate().unwrap();

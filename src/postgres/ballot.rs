@@ -8,7 +8,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Standby;
+use super::StandbyStatus;
 use crate::{Ack, Policy, Quorum, StandbyHandle};
 
 pub(super) struct Ballot {
@@ -41,7 +41,7 @@ impl Ballot {
         while self.seats.pop().is_some() {}
     }
 
-    pub(super) fn count(&mut self, standbys: &[Standby]) {
+    pub(super) fn count(&mut self, standbys: &[StandbyStatus]) {
         if self.seats.is_empty() {
             self.seat(standbys);
         }
@@ -52,7 +52,7 @@ impl Ballot {
         }
     }
 
-    fn seat(&mut self, standbys: &[Standby]) {
+    fn seat(&mut self, standbys: &[StandbyStatus]) {
         let mut voters: Vec<_> =
             standbys.iter().enumerate().filter(|(_, s)| s.counts_for(&self.policy)).collect();
         voters.sort_by_key(|(_, voter)| self.policy.priority(&voter.name));

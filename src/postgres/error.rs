@@ -71,7 +71,10 @@ impl Error {
     }
 
     pub(super) fn stopped() -> Error {
-        Error::new(ErrorKind::Stopped, "the monitor has stopped, along with its runtime")
+        Error::new(
+            ErrorKind::Stopped,
+            "the monitor has stopped, along with its runtime; connect a new one",
+        )
     }
 
     pub(super) fn client(error: tokio_postgres::Error) -> Error {

@@ -7,7 +7,7 @@ use super::history::{History, Primary};
 use super::roll::RollKeeper;
 use super::shared::View;
 use super::snapshot::Snapshot;
-use super::{Error, ErrorKind, Standby};
+use super::{Error, ErrorKind, StandbyStatus};
 use crate::{Demand, Mode, Policy, Publisher, watermark};
 
 pub(super) struct Feed {
@@ -120,17 +120,18 @@ impl Feed {
         self.flushed = watermark(0).0;
     }
 
-    fn warn_of_namesakes(&self, old: &[Standby], new: &[Standby]) {
-        fn voters_named(name: &Standby, all: &[Standby]) -> usize {
+    fn warn_of_namesakes(&self, old: &[StandbyStatus], new: &[StandbyStatus]) {
+        fn voters_named(name: &StandbyStatus, all: &[StandbyStatus]) -> usize {
             all.iter().filter(|s| s.excluded.is_none() && s.is_namesake(name)).count()
         }
         for (index, standby) in new.iter().enumerate().filter(|_| !self.count_duplicate_names) {
             let first = !new[..index].iter().any(|earlier| earlier.is_namesake(standby));
             if first && voters_named(standby, new) > voters_named(standby, old).max(1) {
                 tracing::warn!(
-                    name = standby.name,
-                    "standbys share a name, and count once; give each its own application_name \
-                     in primary_conninfo, or ask for duplicate names to be counted"
+                    standby = standby.name,
+                    advice = "give each its own application_name in primary_conninfo, or ask for \
+                              duplicate names to be counted",
+                    "standbys share a name, and count once"
                 );
             }
         }

@@ -55,5 +55,5 @@ pub use error::{Error, ErrorKind};
 pub use monitor::{Monitor, MonitorBuilder, Status};
 pub use replicas::Replicas;
 pub use requirement::Requirement;
-pub use standby::Standby;
+pub use standby::StandbyStatus;
 pub use token::Token;

@@ -14,7 +14,7 @@ use super::pace::Pace;
 use super::rounds::rounds;
 use super::session::Connector;
 use super::shared::Shared;
-use super::{Error, Replicas, Requirement, Standby, Token};
+use super::{Error, Replicas, Requirement, StandbyStatus, Token};
 use crate::sync::{ArcSwap, Mutex};
 use crate::{Lsn, Policy, WaitError};
 
@@ -56,7 +56,7 @@ impl Monitor {
     ///
     /// # Errors
     ///
-    /// If the policy is empty.
+    /// If the policy is empty, or has a name that PostgreSQL would cut or rewrite.
     pub fn require(&self, policy: Policy) -> Result<Requirement, Error> {
         Requirement::new(self.clone(), policy)
     }
@@ -66,12 +66,13 @@ impl Monitor {
     ///
     /// # Errors
     ///
-    /// If there are no names, or they pass the limits of a [`Policy`].
+    /// If there are no names, or they pass the limits of a [`Policy`] or of PostgreSQL.
     pub fn replicas(
         &self,
         names: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Replicas, Error> {
         let names = Policy::first(1, names).map_err(|error| Error::config(error.to_string()))?;
+        super::standby::check_names(&names)?;
         Ok(Replicas::new(self.clone(), names))
     }
 
@@ -126,7 +127,7 @@ impl fmt::Debug for Monitor {
 #[non_exhaustive]
 pub struct Status {
     /// The primary's physical replication connections, at the last poll that succeeded.
-    pub standbys: Vec<Standby>,
+    pub standbys: Vec<StandbyStatus>,
     /// Why the last poll failed, if it did.
     pub error: Option<Error>,
     /// How many polls have been started on behalf of waits.

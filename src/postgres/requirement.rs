@@ -34,6 +34,7 @@ impl Requirement {
                 "the empty policy waits for no standby; give one such as ANY 1 (*)",
             ));
         }
+        super::standby::check_names(&policy)?;
         let policy = Arc::new(policy);
         let mut new_policies = lock(&monitor.shared.new_policies);
         new_policies.retain(|policy| policy.strong_count() > 0);

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::Standby;
+use super::StandbyStatus;
 use crate::{Demand, Lsn, Policy, Publisher, Watermark, watermark};
 
 /// The side that waits.
@@ -47,7 +47,7 @@ pub(super) struct RollKeeper {
 }
 
 impl RollKeeper {
-    pub(super) fn new(standbys: &[Standby]) -> RollKeeper {
+    pub(super) fn new(standbys: &[StandbyStatus]) -> RollKeeper {
         let (mut marks, mut replicas) = (Vec::new(), Vec::new());
         for (index, standby) in standbys.iter().enumerate() {
             let namesakes: Vec<_> =
@@ -64,7 +64,7 @@ impl RollKeeper {
         RollKeeper { roll: Arc::new(Roll { replicas: marks, end }), replicas, end: publisher }
     }
 
-    pub(super) fn advance(&self, standbys: &[Standby]) {
+    pub(super) fn advance(&self, standbys: &[StandbyStatus]) {
         for (publisher, namesakes) in &self.replicas {
             let slowest = namesakes.iter().map(|&i| standbys[i].ack.apply).min();
             publisher.advance(slowest.unwrap_or_default());

@@ -35,7 +35,7 @@ impl Connector {
             let found = self.try_host(host, endpoint, &tls).await;
             match found.and_then(|found| check(found.1.primary.timeline).map(|()| found)) {
                 Ok(found) => {
-                    tracing::debug!(server = endpoint.name, "found the primary");
+                    tracing::debug!(upstream = endpoint.name, "found the primary");
                     return Ok(found);
                 }
                 Err(error) => errors.push(error.at(&endpoint.name)),
@@ -99,6 +99,9 @@ async fn within<T>(
 ) -> Result<T, Error> {
     match tokio::time::timeout(limit, request).await {
         Ok(answer) => answer.map_err(Error::client),
-        Err(_) => Err(Error::new(ErrorKind::Unavailable, format!("no answer in {limit:?}"))),
+        Err(_) => Err(Error::new(
+            ErrorKind::Unavailable,
+            format!("no answer in {limit:?}; check the server and the network"),
+        )),
     }
 }

@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{FromSql, PgLsn};
 
 use super::history::{Primary, Run, Timeline};
-use super::{Error, ErrorKind, Standby};
+use super::{Error, ErrorKind, StandbyStatus};
 use crate::{Ack, Lsn, Mode};
 
 /// Gives a row for each physical walsender, or one for none. Every answer says which server it is
@@ -29,7 +29,7 @@ FROM server LEFT JOIN (
 pub(super) struct Snapshot {
     pub(super) primary: Primary,
     /// Oldest connection first.
-    pub(super) standbys: Vec<Standby>,
+    pub(super) standbys: Vec<StandbyStatus>,
 }
 
 impl Snapshot {
@@ -39,7 +39,7 @@ impl Snapshot {
         Ok(Snapshot::new(primary, standbys.collect::<Result<_, _>>()?))
     }
 
-    pub(super) fn new(primary: Primary, mut standbys: Vec<Standby>) -> Snapshot {
+    pub(super) fn new(primary: Primary, mut standbys: Vec<StandbyStatus>) -> Snapshot {
         standbys.sort_by_key(|standby| standby.id);
         for i in 0..standbys.len() {
             if is_backup_stream(&standbys[i], &standbys) {
@@ -72,7 +72,7 @@ fn primary(row: &Row, host: usize) -> Result<Primary, Error> {
     Ok(Primary { timeline: timeline.ok_or_else(malformed)?, host, run, flushed })
 }
 
-fn standby(row: &Row) -> Result<Option<Standby>, Error> {
+fn standby(row: &Row) -> Result<Option<StandbyStatus>, Error> {
     let (Some(pid), Some(start), Some(state)) =
         (get(row, "pid")?, get(row, "backend_start")?, get::<Option<String>>(row, "state")?)
     else {
@@ -86,7 +86,7 @@ fn standby(row: &Row) -> Result<Option<Standby>, Error> {
     };
     let name = get::<Option<String>>(row, "application_name")?.unwrap_or_default();
     let excluded = exclusion(&state, ack, position("sent_lsn")?);
-    Ok(Some(Standby { name, id: (start, pid), state, ack, excluded }))
+    Ok(Some(StandbyStatus { name, id: (start, pid), state, ack, excluded }))
 }
 
 /// Why a connection's own row rules it out, if it does.
@@ -105,8 +105,8 @@ pub(super) fn exclusion(state: &str, ack: Ack, sent: Lsn) -> Option<&'static str
 
 /// `pg_basebackup` streams and flushes WAL, and may go by the name of the standby that it is
 /// building. Its other connection, which copies the files, has the same name.
-fn is_backup_stream(standby: &Standby, all: &[Standby]) -> bool {
-    let copies_files = |other: &Standby| matches!(&*other.state, "backup" | "startup");
+fn is_backup_stream(standby: &StandbyStatus, all: &[StandbyStatus]) -> bool {
+    let copies_files = |other: &StandbyStatus| matches!(&*other.state, "backup" | "startup");
     standby.state == "streaming"
         && !standby.applies()
         && (standby.name == "pg_basebackup"
@@ -122,5 +122,8 @@ fn lsn(row: &Row, column: &str) -> Result<Option<Lsn>, Error> {
 }
 
 fn malformed() -> Error {
-    Error::new(ErrorKind::Rejected, "the server does not answer as PostgreSQL does")
+    Error::new(
+        ErrorKind::Rejected,
+        "the server does not answer as PostgreSQL does; check the address",
+    )
 }

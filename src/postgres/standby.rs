@@ -3,13 +3,25 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use super::Error;
 use crate::{Ack, Lsn, Policy};
+
+/// Refuses a name that no standby can have, since a wait for it would never end.
+pub(super) fn check_names(policy: &Policy) -> Result<(), Error> {
+    let is_shown = |name: &str| name.len() <= 63 && name.bytes().all(|b| matches!(b, b' '..=b'~'));
+    policy.names().find(|name| !is_shown(name)).map_or(Ok(()), |name| {
+        Err(Error::config(format!(
+            "PostgreSQL keeps 63 bytes of printable ASCII of a name, so no standby is {name:?}; \
+             use the name in pg_stat_replication"
+        )))
+    })
+}
 
 /// A physical replication connection, as the primary shows it in `pg_stat_replication`.
 ///
 /// It prints as one line for an operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standby {
+pub struct StandbyStatus {
     pub(super) name: String,
     /// Its walsender's start and process, which no other connection shares.
     pub(super) id: (SystemTime, i32),
@@ -19,7 +31,7 @@ pub struct Standby {
     pub(super) excluded: Option<&'static str>,
 }
 
-impl Standby {
+impl StandbyStatus {
     /// Its `application_name`, which is what a policy lists.
     pub fn name(&self) -> &str {
         &self.name
@@ -46,20 +58,20 @@ impl Standby {
         self.ack.apply != Lsn::ZERO
     }
 
-    pub(super) fn is_namesake(&self, other: &Standby) -> bool {
+    pub(super) fn is_namesake(&self, other: &StandbyStatus) -> bool {
         self.name.eq_ignore_ascii_case(&other.name)
     }
 
     /// Whether this is the same connection, in the same role, at whatever position.
-    pub(super) fn is_unchanged(&self, earlier: &Standby) -> bool {
+    pub(super) fn is_unchanged(&self, earlier: &StandbyStatus) -> bool {
         (self.id, &self.name, self.excluded, self.applies())
             == (earlier.id, &earlier.name, earlier.excluded, earlier.applies())
     }
 }
 
-impl fmt::Display for Standby {
+impl fmt::Display for StandbyStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Standby { name, state, ack: Ack { write, flush, apply }, .. } = self;
+        let StandbyStatus { name, state, ack: Ack { write, flush, apply }, .. } = self;
         write!(f, "{name:?} ({state}): write {write}, flush {flush}, apply {apply}")?;
         match self.excluded {
             Some(why) => write!(f, "; not counted: {why}"),

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use super::feed::Feed;
 use super::history::{Primary, Run, Timeline};
 use super::snapshot::{Snapshot, exclusion};
-use super::{Error, ErrorKind, Standby, Token};
+use super::{Error, ErrorKind, StandbyStatus, Token};
 use crate::{Ack, Lsn, Mode, Policy};
 
 const TIMELINE: Timeline = Timeline { system: 7, id: 2 };
@@ -26,10 +26,10 @@ fn restarted(recovered: Option<u64>, flushed: u64, promoted: bool) -> Primary {
     }
 }
 
-fn standby(name: &str, pid: i32, lsn: u64) -> Standby {
+fn standby(name: &str, pid: i32, lsn: u64) -> StandbyStatus {
     let (name, state) = (name.to_owned(), "streaming".to_owned());
     let id = (SystemTime::UNIX_EPOCH, pid);
-    Standby { name, id, state, ack: Ack::applied(lsn), excluded: None }
+    StandbyStatus { name, id, state, ack: Ack::applied(lsn), excluded: None }
 }
 
 fn feed(policy: &Arc<Policy>, count_duplicate_names: bool) -> Feed {
@@ -39,7 +39,7 @@ fn feed(policy: &Arc<Policy>, count_duplicate_names: bool) -> Feed {
 }
 
 /// What one poll covers, worked out the long way. `standbys` are oldest first.
-fn covered(policy: &Policy, standbys: &[Standby], count_duplicate_names: bool) -> Lsn {
+fn covered(policy: &Policy, standbys: &[StandbyStatus], count_duplicate_names: bool) -> Lsn {
     let mut votes: Vec<(&str, Lsn)> = Vec::new();
     for standby in standbys.iter().filter(|s| s.excluded.is_none() && policy.priority(&s.name) > 0)
     {
@@ -64,7 +64,7 @@ fn nothing_is_released_that_no_single_poll_covers() {
         let policy = Arc::new(random.choice(policies).unwrap().parse().unwrap());
         let duplicates = random.bool();
         let mut feed = feed(&policy, duplicates);
-        let (mut standbys, mut expected) = (Vec::<Standby>::new(), Lsn::ZERO);
+        let (mut standbys, mut expected) = (Vec::<StandbyStatus>::new(), Lsn::ZERO);
 
         for poll in 0..20 {
             standbys.retain(|_| random.u8(..6) > 0);
@@ -152,4 +152,24 @@ fn a_dropped_requirement_is_counted_no_longer() {
     assert_eq!(feed.view().quorums.len(), 1);
     feed.take_up(Vec::new());
     assert!(feed.view().quorums.is_empty());
+}
+
+#[test]
+fn a_name_that_postgresql_would_change_is_refused() {
+    let check = |name: &str| super::standby::check_names(&Policy::any(1, ["*", name]).unwrap());
+    check(&"n".repeat(63)).unwrap();
+    for name in [&"n".repeat(64), "é"] {
+        assert!(check(name).unwrap_err().to_string().contains("63 bytes of printable ASCII"));
+    }
+}
+
+#[test]
+fn only_the_first_1024_standbys_count() {
+    let standbys: Vec<_> = (0..1025).map(|pid| standby("a", pid, 50)).collect();
+    for (count, released) in [(1024, 50), (1025, 0)] {
+        let policy = Arc::new(Policy::any(count, ["a"]).unwrap());
+        let mut feed = feed(&policy, true);
+        feed.update(Snapshot::new(primary(100), standbys.clone()));
+        assert_eq!(feed.view().quorum(&policy).unwrap().released(Mode::Flush).get(), released);
+    }
 }

@@ -25,6 +25,28 @@ pub struct Counters {
     pub cancellations: u64,
 }
 
+impl Counters {
+    /// Each count with the name of its field, for a metrics system. Later releases may add more.
+    ///
+    /// ```
+    /// # let quorum = commitwait::Quorum::new("a".parse().unwrap());
+    /// for (name, count) in quorum.counters().named() {
+    ///     println!("commitwait_{name}_total {count}");
+    /// }
+    /// ```
+    pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
+        let Counters { waits, fast_path_hits, releases, wakeups, cancellations } = self;
+        [
+            ("waits", waits),
+            ("fast_path_hits", fast_path_hits),
+            ("releases", releases),
+            ("wakeups", wakeups),
+            ("cancellations", cancellations),
+        ]
+        .into_iter()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Tallies([Padded<Lane>; LANES]);
 

@@ -21,14 +21,14 @@ impl fmt::Display for ConnectError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             ConnectError::NameTooLong => {
-                write!(f, "the standby's name is over {} bytes", Policy::MAX_NAME_BYTES)
+                write!(f, "the standby's name is over {} bytes; shorten it", Policy::MAX_NAME_BYTES)
             }
             ConnectError::TooManyStandbys => write!(
                 f,
                 "{} standbys are connected, which is the limit; disconnect one first",
                 Quorum::MAX_STANDBYS
             ),
-            ConnectError::Closed => f.write_str("the quorum is closed"),
+            ConnectError::Closed => f.write_str("the quorum is closed; connect to its successor"),
         }
     }
 }
@@ -51,7 +51,7 @@ impl fmt::Display for AckError {
             AckError::Replaced => {
                 "a newer connection has this standby's name; give each standby a name of its own"
             }
-            AckError::Closed => "the quorum is closed",
+            AckError::Closed => "the quorum is closed; end this connection",
         })
     }
 }

@@ -146,7 +146,7 @@ impl Quorum {
     ///
     /// What was acknowledged before this call may still be released under the old policy.
     pub fn set_policy(&self, policy: Policy) {
-        tracing::debug!(%policy, "policy set");
+        tracing::debug!(policy = policy.to_string(), "policy set");
         self.state.set_policy(policy);
     }
 

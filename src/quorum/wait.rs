@@ -11,7 +11,7 @@ use crate::watermark::{Attempt, Ticket, named_future};
 use crate::{Lsn, WaitError};
 
 /// The result of a wait on a [`Quorum`](crate::Quorum).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Receipt {
     lsn: Lsn,
     replicated: bool,

@@ -56,7 +56,7 @@ impl Client {
         Client::connect_as(url, "commitwait").await
     }
 
-    /// The server's positions, policy, streams and slots.
+    /// The server's positions, policy, streams, slots and counters.
     ///
     /// # Errors
     ///
@@ -65,6 +65,7 @@ impl Client {
         let mut status: Status = self.query_one("SHOW status").await?;
         status.streams = self.query("SHOW streams").await?;
         status.slots = self.query("SHOW slots").await?;
+        status.counters = self.query("SHOW counters").await?.into_iter().collect();
         Ok(status)
     }
 
@@ -100,13 +101,15 @@ impl Client {
         let roots = url.roots.clone();
         let connector = offload(move || tls::connector(roots.as_deref())).await?;
         let host = ServerName::try_from(url.host.clone()).map_err(|error| {
-            ErrorKind::Invalid.error("TLS cannot check this host").caused_by(error)
+            let error = ErrorKind::Invalid.error("TLS cannot check this host").caused_by(error);
+            error.advising("use a name or an address that is in the server's certificate")
         })?;
         frontend::put_tls_request(&mut self.link.output);
         match self.link.next(|input| Ok(input.try_get_u8().ok())).await? {
             b'S' => self.link.wrap(|plain| connector.connect(host, plain)).await,
             b'N' => Err(ErrorKind::Denied.error("the server has no TLS; give it a certificate")),
-            _ => Err(ErrorKind::Unavailable.error("the server turned the connection away")),
+            _ => Err(ErrorKind::Unavailable
+                .error("the server turned the connection away; try again later")),
         }
     }
 
@@ -115,13 +118,18 @@ impl Client {
         let password = match self.challenge().await?.0 {
             AUTHENTICATED => return Ok(()),
             SASL => {
-                password.ok_or_else(|| denied("the server wants a password, and none was given"))
+                password.ok_or_else(|| denied("the server wants a password; put one in the URL"))
             }
-            _ => Err(denied("the server wants another login than SCRAM-SHA-256")),
+            _ => {
+                Err(denied("the server wants another login than SCRAM-SHA-256; check the address"))
+            }
         }?;
         let mut scram = ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported());
-        let failed =
-            |error| denied("the server did not prove that it knows the password").caused_by(error);
+        let failed = |error| {
+            denied("the server did not prove that it knows the password")
+                .caused_by(error)
+                .advising("check the address")
+        };
 
         frontend::put_sasl_start(&mut self.link.output, SCRAM_SHA_256, scram.message());
         scram.update(&self.expect(SASL_CONTINUE).await?).map_err(failed)?;
@@ -179,6 +187,11 @@ impl Client {
                         T::from_row(&row).ok_or_else(|| malformed("a row that makes no sense"))?,
                     );
                 }
+                Ok(Message::Row(_)) => {
+                    return Err(malformed(format_args!(
+                        "an answer of over {ROWS_MAX} rows or {ANSWER_BYTES_MAX} bytes"
+                    )));
+                }
                 Ok(Message::Complete) => {}
                 Ok(Message::Ready) => {
                     self.is_owed = false;
@@ -212,9 +225,13 @@ impl fmt::Debug for Client {
 }
 
 async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
-    let unreachable =
-        |error| ErrorKind::Network.error(format_args!("cannot reach {url}")).caused_by(error);
-    #[cfg(any(test, fuzzing))]
+    let unreachable = |error| {
+        ErrorKind::Network
+            .error(format_args!("cannot reach {url}"))
+            .caused_by(error)
+            .advising("check that a node listens there")
+    };
+    #[cfg(test)]
     if let Some(dial) = &url.dial {
         return dial().map_err(unreachable);
     }

@@ -45,6 +45,9 @@ pub enum ErrorKind {
     Unavailable,
 }
 
+/// The advice for a peer that has gone, or gone quiet.
+pub(super) const CHECK_PEER: &str = "check the node at the other end, and the network";
+
 /// A SQLSTATE.
 pub(super) type Code = &'static str;
 
@@ -112,6 +115,11 @@ impl Error {
         Error { message, source: Some(Arc::new(source)), ..self }
     }
 
+    /// Ends the message with what to do.
+    pub(super) fn advising(self, advice: &str) -> Error {
+        Error { message: format!("{}; {advice}", self.message).into(), ..self }
+    }
+
     /// Whether connecting again may help.
     pub(super) fn may_pass(&self) -> bool {
         use ErrorKind::{ClosedByPeer, Network, Protocol, TimedOut, Unavailable};
@@ -133,8 +141,12 @@ pub(super) fn log_stopped(cause: impl std::error::Error + Send + Sync + 'static)
     ErrorKind::Log.error("the log has stopped").caused_by(cause)
 }
 
+pub(super) fn log_closed() -> Error {
+    ErrorKind::Unavailable.error("the log has been closed; connect again once the node is back")
+}
+
 pub(super) fn broken(error: io::Error) -> Error {
-    ErrorKind::Network.error("the connection broke").caused_by(error)
+    ErrorKind::Network.error("the connection broke").caused_by(error).advising(CHECK_PEER)
 }
 
 impl fmt::Display for Error {

@@ -56,8 +56,8 @@ impl Lineage {
         }
         let Some((ours, theirs)) = self.since_common_epoch(server) else {
             return refuse(format!(
-                "this standby, which ends at {end}, shares no epoch with the server; give it an \
-                 empty directory"
+                "this standby, which ends at {end}, shares no epoch with the server, which \
+                 remembers its last {EPOCHS_MAX}; give the standby an empty directory"
             ));
         };
 

@@ -10,7 +10,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::error::{ErrorKind, Result, broken};
+use super::error::{CHECK_PEER, ErrorKind, Result, broken};
 use super::wire::malformed;
 
 /// How long the last words on a connection may take.
@@ -55,7 +55,7 @@ impl Link {
         }
         let plain = std::mem::replace(&mut self.stream, Box::new(tokio::io::empty()));
         self.stream = Box::new(secure(plain).await.map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => ErrorKind::Denied.error("TLS failed").caused_by(error),
+            io::ErrorKind::InvalidData => ErrorKind::Denied.error("TLS failed").caused_by(error).advising("check that the client trusts the server's certificate, and that it names the host"),
             _ => broken(error),
         })?);
         Ok(())
@@ -72,9 +72,9 @@ impl Link {
             // What has arrived comes before a failed write, which will fail again.
             match (pin!(self.stream.read_buf(&mut room)).poll(cx), written) {
                 (Poll::Ready(Ok(1..)), _) => Poll::Ready(Ok(())),
-                (Poll::Ready(Ok(0)), _) => Poll::Ready(Err(
-                    ErrorKind::ClosedByPeer.error("the peer closed the connection")
-                )),
+                (Poll::Ready(Ok(0)), _) => Poll::Ready(Err(ErrorKind::ClosedByPeer
+                    .error("the peer closed the connection")
+                    .advising(CHECK_PEER))),
                 (Poll::Ready(Err(error)), _) | (_, Poll::Ready(Err(error))) => {
                     Poll::Ready(Err(broken(error)))
                 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::error::{ErrorKind, Result};
+use super::error::{CHECK_PEER, ErrorKind, Result};
 
 /// Pings a peer after half of the timeout's silence, and gives up after all of it.
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Liveness {
             Some(_) => {
                 let silence = now - self.heard;
                 Err(ErrorKind::TimedOut
-                    .error(format_args!("the peer was silent for {silence:.1?}")))
+                    .error(format_args!("the peer was silent for {silence:.1?}; {CHECK_PEER}")))
             }
         }
     }

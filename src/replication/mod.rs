@@ -48,9 +48,8 @@ mod settings;
 mod standby;
 mod status;
 mod table;
-#[cfg(any(test, fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
-pub(crate) mod tests;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod url;
 mod wire;

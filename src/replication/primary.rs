@@ -33,11 +33,11 @@ struct Running {
     tasks: tokio::sync::Mutex<JoinSet<()>>,
 }
 
-/// A record, or a unit of records, that has the durability asked for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A record, or a unit of records, that is committed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Commit {
     range: Range<Lsn>,
-    is_replicated: bool,
+    durability: Durability,
 }
 
 impl Commit {
@@ -51,9 +51,15 @@ impl Commit {
         self.range.clone()
     }
 
+    /// The level that was asked for, or [`Durability::Local`] if that needs standbys and the policy
+    /// was empty.
+    pub fn durability(&self) -> Durability {
+        self.durability
+    }
+
     /// Whether standbys have acknowledged it. If not, none was asked for, or the policy was empty.
     pub fn is_replicated(&self) -> bool {
-        self.is_replicated
+        self.durability.mode().is_some()
     }
 }
 
@@ -82,7 +88,7 @@ impl Primary {
         durability: Durability,
     ) -> Result<Commit, CommitError> {
         let range = self.wal().append(record).await?;
-        Ok(Commit { is_replicated: self.wait(range.end, durability).await?, range })
+        Ok(Commit { durability: self.wait(range.end, durability).await?, range })
     }
 
     /// As [`commit`](Primary::commit), for records that every node keeps all or none of.
@@ -92,7 +98,7 @@ impl Primary {
         durability: Durability,
     ) -> Result<Commit, CommitError> {
         let range = self.wal().append_unit(records).await?;
-        Ok(Commit { is_replicated: self.wait(range.end, durability).await?, range })
+        Ok(Commit { durability: self.wait(range.end, durability).await?, range })
     }
 
     /// The blocking form of [`commit`](Primary::commit), for threads outside the runtime.
@@ -102,11 +108,11 @@ impl Primary {
         durability: Durability,
     ) -> Result<Commit, CommitError> {
         let range = self.wal().append_blocking(record)?;
-        Ok(Commit { is_replicated: self.wait_blocking(range.end, durability)?, range })
+        Ok(Commit { durability: self.wait_blocking(range.end, durability)?, range })
     }
 
-    /// Waits until the log up to `lsn` has `durability`, and says whether it
-    /// [is replicated](Commit::is_replicated).
+    /// Waits until the log up to `lsn` has `durability`, and returns the level that it
+    /// [got](Commit::durability).
     ///
     /// # Errors
     ///
@@ -119,18 +125,18 @@ impl Primary {
         &self,
         lsn: impl Into<Lsn>,
         durability: Durability,
-    ) -> Result<bool, WaitError> {
+    ) -> Result<Durability, WaitError> {
         let lsn = lsn.into();
         // The standbys first: they mostly answer after the local flush, so a commit sleeps once.
         // The senders' own waits are what starts that flush.
-        let is_replicated = match durability.mode() {
-            Some(mode) => self.0.quorum.wait(lsn, mode).await?.is_replicated(),
-            None => false,
+        let got = match durability.mode() {
+            Some(mode) => durability.given(self.0.quorum.wait(lsn, mode).await?),
+            None => durability,
         };
         if durability != Durability::Off {
             self.wal().wait(lsn).await?;
         }
-        Ok(is_replicated)
+        Ok(got)
     }
 
     /// The blocking form of [`wait`](Primary::wait).
@@ -138,13 +144,13 @@ impl Primary {
         &self,
         lsn: impl Into<Lsn>,
         durability: Durability,
-    ) -> Result<bool, WaitError> {
+    ) -> Result<Durability, WaitError> {
         let lsn = lsn.into();
         if durability != Durability::Off {
             self.wal().wait_blocking(lsn)?;
         }
-        durability.mode().map_or(Ok(false), |mode| {
-            self.0.quorum.wait_blocking(lsn, mode).map(|receipt| receipt.is_replicated())
+        durability.mode().map_or(Ok(durability), |mode| {
+            self.0.quorum.wait_blocking(lsn, mode).map(|receipt| durability.given(receipt))
         })
     }
 
@@ -154,7 +160,12 @@ impl Primary {
     }
 
     /// How far the standbys have released commits in `mode`, since this primary was opened.
-    pub fn released(&self, mode: Mode) -> Watermark {
+    pub fn released(&self, mode: Mode) -> Lsn {
+        self.0.quorum.released(mode)
+    }
+
+    /// [`released`](Primary::released) as a watermark.
+    pub fn watermark(&self, mode: Mode) -> Watermark {
         self.0.quorum.watermark(mode)
     }
 
@@ -233,7 +244,11 @@ impl Drop for Running {
 
 impl fmt::Debug for Primary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Primary").field(&self.status()).finish()
+        let waiting = Mode::ALL.map(|mode| (mode, self.watermark(mode).waiting()));
+        f.debug_struct("Primary")
+            .field("waiting", &waiting)
+            .field("status", &self.status())
+            .finish()
     }
 }
 
@@ -325,7 +340,10 @@ impl PrimaryBuilder {
             None => String::from_utf8_lossy(&dir.load_side(POLICY_FILE)?.unwrap_or_default())
                 .parse()
                 .map_err(|error| {
-                    ErrorKind::Log.error("the stored policy is wrong").caused_by(error)
+                    ErrorKind::Log
+                        .error("the stored policy is wrong")
+                        .caused_by(error)
+                        .advising("give a policy")
                 })?,
         };
         // Nothing is released yet: the local log says nothing of what the standbys hold.

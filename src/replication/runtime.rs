@@ -6,21 +6,24 @@ use std::time::Duration;
 
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::error::{ErrorKind, Result};
+use super::error::{CHECK_PEER, ErrorKind, Result};
 
 /// Runs file I/O off the executor. It runs to its end even if this is dropped.
 pub(super) async fn offload<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     // A simulation has one thread, so that a seed decides everything.
-    #[cfg(any(test, fuzzing))]
+    #[cfg(test)]
     if tokio::runtime::Handle::current().runtime_flavor()
         == tokio::runtime::RuntimeFlavor::CurrentThread
     {
         return super::tests::offload(work).await;
     }
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| {
-        Err(ErrorKind::Unavailable.error("file work was interrupted").caused_by(error))
+        Err(ErrorKind::Unavailable
+            .error("file work was interrupted")
+            .caused_by(error)
+            .advising("open the node again"))
     })
 }
 
@@ -30,7 +33,9 @@ pub(super) async fn within<T>(
     future: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let Some(limit) = limit else { return future.await };
-    let late = |_| Err(ErrorKind::TimedOut.error(format_args!("{what} took over {limit:?}")));
+    let late = |_| {
+        Err(ErrorKind::TimedOut.error(format_args!("{what} took over {limit:?}; {CHECK_PEER}")))
+    };
     tokio::time::timeout(limit, future).await.unwrap_or_else(late)
 }
 

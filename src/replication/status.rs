@@ -1,8 +1,9 @@
 //! A node as an operator sees it.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
-use crate::wal::{LogId, ReadStats, Role};
+use crate::wal::{LogId, ReadCounters, Role};
 use crate::{Ack, Lsn, Mode, Policy, SyncState};
 
 /// A snapshot of a primary or a standby, and of those who stream from it.
@@ -27,10 +28,13 @@ pub struct Status {
     pub streams: Vec<StreamStatus>,
     /// Its replication slots.
     pub slots: Vec<SlotStatus>,
+    /// What it has done since its log was opened, ready to export: the [log's](crate::wal::Counters)
+    /// counters after `log_`, and on a primary the [quorum's](crate::Counters) after `quorum_`.
+    pub counters: BTreeMap<String, u64>,
 }
 
 /// One connection in a [`Status`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamStatus {
     /// The name that the peer gave, which may be any text.
@@ -51,10 +55,10 @@ pub struct StreamStatus {
     pub state: SyncState,
     /// Its priority, or 0 while it is [`SyncState::Async`].
     pub priority: usize,
-    /// Why it does not vote, if it does not.
+    /// Why it does not vote, if it does not, in words that may change.
     pub no_vote: Option<String>,
     /// Where its bytes were read from.
-    pub reads: ReadStats,
+    pub reads: ReadCounters,
 }
 
 /// One replication slot in a [`Status`].
@@ -69,12 +73,12 @@ pub struct SlotStatus {
     pub restart: Lsn,
     /// Whether a connection is using it.
     pub active: bool,
-    /// Why it can no longer be used, if so. It then keeps nothing.
+    /// Why it can no longer be used, if so, in words that may change. It then keeps nothing.
     pub lost: Option<String>,
 }
 
 /// What a stream carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StreamKind {
     /// The log's bytes, as its files hold them.

@@ -1,12 +1,13 @@
 //! The answers to our own commands, as rows of text. Later releases may add columns at the end.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
 use super::lineage::Lineage;
 use super::status::{SlotStatus, Status, StreamKind, StreamStatus};
 use super::wire::backend::Row;
-use crate::wal::{Epoch, EpochKind, LogId, ReadStats, Role};
+use crate::wal::{Epoch, EpochKind, LogId, ReadCounters, Role};
 use crate::{Ack, SyncState};
 
 pub(super) trait Table: Sized {
@@ -141,6 +142,7 @@ impl Table for Status {
             released: row.ack()?,
             streams: Vec::new(),
             slots: Vec::new(),
+            counters: BTreeMap::new(),
         })
     }
 }
@@ -185,8 +187,22 @@ impl Table for StreamStatus {
             state: row.one_of([Async, Potential, Sync, Quorum])?,
             priority: row.parse()?,
             no_vote: row.optional()?,
-            reads: ReadStats { buffer_bytes: row.parse()?, file_bytes: row.parse()? },
+            reads: ReadCounters { buffer_bytes: row.parse()?, file_bytes: row.parse()? },
         })
+    }
+}
+
+/// One of [`Status::counters`].
+impl Table for (String, u64) {
+    const COLUMNS: &[&str] = &["name", "value"];
+
+    fn to_row(&self) -> Row {
+        row![self.0, self.1]
+    }
+
+    fn from_row(row: &Row) -> Option<(String, u64)> {
+        let mut row = Columns(row.iter());
+        Some((row.parse()?, row.parse()?))
     }
 }
 

@@ -45,9 +45,12 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 fn unreadable(what: &str, path: &Path) -> impl FnOnce(pem::Error) -> Error {
     let error =
         ErrorKind::Invalid.error(format_args!("cannot read {what} from {}", path.display()));
-    |cause| error.caused_by(cause)
+    |cause| error.caused_by(cause).advising("give a PEM file")
 }
 
 fn unusable(error: rustls::Error) -> Error {
-    ErrorKind::Invalid.error("cannot set up TLS").caused_by(error)
+    ErrorKind::Invalid
+        .error("cannot set up TLS")
+        .caused_by(error)
+        .advising("check that the key is the certificate's")
 }

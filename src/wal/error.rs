@@ -13,7 +13,7 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The operating system refused a file operation.
-    #[error("cannot {action} {}: {error}", path.display())]
+    #[error("cannot {action} {}: {error}; {}", path.display(), advice(error))]
     #[non_exhaustive]
     Io {
         /// What was being done, such as `sync`.
@@ -110,6 +110,18 @@ impl Error {
             Self::Io { error, .. } => Some(error.kind()),
             _ => None,
         }
+    }
+}
+
+fn advice(error: &io::Error) -> &'static str {
+    use io::ErrorKind::*;
+    match error.kind() {
+        StorageFull | QuotaExceeded => "free some space, and open the log again",
+        PermissionDenied | ReadOnlyFilesystem => {
+            "check the permissions, and how the disk is mounted"
+        }
+        NotFound | NotADirectory | IsADirectory | AlreadyExists => "check the path",
+        _ => "check the disk and the system's limits, and open the log again",
     }
 }
 

@@ -30,7 +30,7 @@ impl fmt::Debug for LogId {
 }
 
 /// Who writes a log's directory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Role {
     /// It makes its own records.
@@ -49,7 +49,7 @@ impl fmt::Display for Role {
 }
 
 /// The stretch of a log written by one opening as a primary.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Epoch {
     /// Counts the openings, from 1.
@@ -63,7 +63,7 @@ pub struct Epoch {
 }
 
 /// How an [`Epoch`] began.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EpochKind {
     /// The log was created, or its primary opened it again.

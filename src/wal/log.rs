@@ -6,10 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use super::counters::Counters;
 use super::error::{AppendError, CommitError, Error};
 use super::history::LogId;
 use super::options::Options;
-use super::read::{ByteReader, ReadStats, RecordReader};
+use super::read::{ByteReader, RecordReader};
 use super::write::{Unit, Writer, threads};
 use crate::{Lsn, WaitError, Watermark};
 
@@ -241,8 +242,8 @@ impl Wal {
     }
 
     /// What the log has done since it was opened.
-    pub fn stats(&self) -> Stats {
-        Stats { flushes: self.writer().flushes(), reads: self.writer().source.stats() }
+    pub fn counters(&self) -> Counters {
+        self.writer().counters()
     }
 
     /// Closes the log for all its clones: refuses new appends, flushes the others, and unlocks
@@ -278,7 +279,7 @@ impl fmt::Debug for Wal {
         f.debug_struct("Wal")
             .field("dir", &self.writer().dir().path())
             .field("start", &self.start())
-            .field("flushed", &self.flushed().get())
+            .field("flushed", self.flushed())
             .field("end", &self.end())
             .finish()
     }
@@ -294,14 +295,4 @@ impl Drop for Running {
             self.threads.drain(..).for_each(|thread| _ = thread.join());
         }
     }
-}
-
-/// What a log has done since it was opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// How many groups of records were written and synced.
-    pub flushes: u64,
-    /// What all its readers have read.
-    pub reads: ReadStats,
 }

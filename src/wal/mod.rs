@@ -23,6 +23,7 @@
 //! [`Wal`] writes and reads, [`View`] reads beside a writer in another process, and [`inspect`]
 //! checks a log's files.
 
+mod counters;
 #[cfg_attr(not(feature = "replication"), allow(dead_code))]
 pub(crate) mod cut;
 pub(crate) mod dir;
@@ -43,18 +44,18 @@ mod ring;
 mod scan;
 mod segments;
 pub(crate) mod storage;
-#[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
-pub(crate) mod tests;
+#[cfg(all(test, not(commitwait_loom)))]
+mod tests;
 mod view;
 pub(crate) mod write;
 
+pub use self::counters::Counters;
 pub use self::error::{AppendError, CommitError, Damage, Error};
 pub use self::history::{Epoch, EpochKind, LogId, Role};
-#[cfg(all(any(test, fuzzing), feature = "replication", not(commitwait_loom)))]
+#[cfg(all(test, feature = "replication", not(commitwait_loom)))]
 pub(crate) use self::inspect::inspect_in;
 pub use self::inspect::{Report, Segment, inspect};
-pub use self::log::{Stats, Wal};
+pub use self::log::Wal;
 pub use self::options::Options;
-pub use self::read::{ByteReader, Chunk, ReadStats, Record, RecordReader, TryRead};
+pub use self::read::{ByteReader, Chunk, ReadCounters, Record, RecordReader, TryRead};
 pub use self::view::View;

@@ -120,7 +120,7 @@ impl Options {
     }
 
     /// Starts no threads: the caller runs the writer's steps.
-    #[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
+    #[cfg(all(test, not(commitwait_loom)))]
     pub(crate) fn without_threads(mut self) -> Self {
         self.threads = false;
         self

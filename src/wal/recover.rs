@@ -26,8 +26,8 @@ pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
         Verdict::Damaged(flaw) => return Err(Error::Damaged(scanner.describe(flaw)?)),
     };
     if litter_end > run.end {
-        let (end, bytes) = (Lsn::new(run.end), litter_end - run.end);
-        tracing::warn!(dir = %dir.path().display(), %end, bytes, "clearing the log's torn tail");
+        let (lsn, bytes) = (Lsn::new(run.end), litter_end - run.end);
+        tracing::warn!(dir = %dir.path().display(), %lsn, bytes, "clearing the log's torn tail");
     }
     end_at(dir, control, run.end..litter_end)
 }

@@ -44,6 +44,10 @@ impl Ring {
         Self { words, base, head: Padded(AtomicU64::new(base)) }
     }
 
+    pub(super) fn base(&self) -> u64 {
+        self.base
+    }
+
     pub(super) fn capacity(&self) -> u64 {
         (self.words.len() * WORD) as u64
     }

@@ -176,6 +176,7 @@ impl fmt::Debug for Shared {
         f.debug_struct("Watermark")
             .field("position", &position)
             .field("waiting", &self.waiting())
+            .field("lowest_target", &self.waiters.least().map(|key| Lsn::new(key + 1)))
             .field("closed", &ending)
             .finish()
     }

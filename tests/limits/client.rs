@@ -45,10 +45,11 @@ async fn an_answer_may_have_4096_rows_and_16_mib() {
     let status = row(&["primary", &"0".repeat(32), "1", "0/8", "0/8", "", "0/8", "0/8", "0/8"]);
     for (name_bytes, most) in [(1, 4096), (512 << 10, 32)] {
         let slot = row(&[&"s".repeat(name_bytes), "physical", "0/8", "false", "lost"]);
-        let ask =
-            async |slots| admitted(&[&[], &status, &[], &slot.repeat(slots)]).await?.status().await;
+        let ask = async |slots| {
+            admitted(&[&[], &status, &[], &slot.repeat(slots), &[]]).await?.status().await
+        };
         assert_eq!(ask(most).await.unwrap().slots.len(), most);
-        assert_says(ask(most + 1).await.unwrap_err(), "something else than an answer");
+        assert_says(ask(most + 1).await.unwrap_err(), "over 4096 rows or 16777216 bytes");
     }
 }
 

@@ -26,3 +26,17 @@ fn each_flag_of_load_is_accepted_to_the_end_of_its_range() {
         assert_says(refusal(flag, next), limit);
     }
 }
+
+#[test]
+fn a_password_file_may_have_4096_bytes() {
+    let dir = tempfile::tempdir().unwrap();
+    // The password is read first, and then the missing policy ends the command.
+    for (bytes, words) in [(4096, "needs a policy"), (4097, "over 4096 bytes")] {
+        std::fs::write(dir.path().join("password"), "x".repeat(bytes)).unwrap();
+        let mut primary = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+        let line = "primary --dir log --listen 127.0.0.1:0 --password-file password";
+        let output = primary.args(line.split(' ')).current_dir(&dir).output().unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert_says(String::from_utf8(output.stderr).unwrap(), words);
+    }
+}

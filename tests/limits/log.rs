@@ -47,7 +47,8 @@ fn a_log_may_reach_position_2_to_the_62() {
     let dir = tempdir().unwrap();
     let wal = open_at(dir.path(), LAST - 24).unwrap();
     assert_eq!(wal.commit_blocking("the last").unwrap().end.get(), LAST);
-    wal.close_blocking().unwrap();
+    assert_says(wal.commit_blocking("").unwrap_err(), "cannot pass position 2^62");
+    wal.close_blocking().unwrap_err();
 
     let mut records = small().open(&dir).unwrap().read_records(LAST - 24).unwrap();
     assert_eq!(records.read_blocking().unwrap().unwrap().data(), b"the last");

@@ -97,7 +97,7 @@ async fn a_standby_may_miss_1023_epochs() {
 
     let next = primary(&p).open().await.unwrap();
     let too_late = standby(&b, &next, "b").open().await.unwrap();
-    assert_says(too_late.stopped().await.unwrap_err(), "shares no epoch with the server");
+    assert_says(too_late.stopped().await.unwrap_err(), "remembers its last 1024");
 }
 
 #[tokio::test]

@@ -44,6 +44,9 @@ fn a_commit_waits_for_its_quorum_and_the_primary_says_whom_it_lacks() {
     assert_eq!((&status["released"]["apply"], &row["apply"]), (&end.as_str().into(), &end.into()));
     assert_eq!((&row["sync_state"], &row["lag_bytes"]), (&"quorum".into(), &0.into()));
     assert_eq!((&row["buffer_hit_rate"], &status["slots"][0]["name"]), (&1.0.into(), &"b".into()));
+    let counters = &status["counters"];
+    assert_eq!((&counters["log_flushes"], &counters["log_flushed_bytes"]), (&1.into(), &24.into()));
+    assert!(counters["quorum_releases"].as_u64() > Some(0), "{counters}");
     let summary = stdout(&mut command(&dir, &format!("status {}", a.url())));
     assert!(summary.contains("c does not vote: it follows a standby"), "{summary}");
     [cascading, a, primary, b].into_iter().for_each(Node::stop);

@@ -1,6 +1,8 @@
 //! The flags for listening and for connecting. No password is ever a flag's value, where other
 //! users could see it, or appears in a message.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use commitwait::replication::{Client, Listen, Url};
@@ -9,6 +11,7 @@ use crate::failure::Failure;
 
 const PASSWORD: &str = "COMMITWAIT_PASSWORD";
 const ADMIN_PASSWORD: &str = "COMMITWAIT_ADMIN_PASSWORD";
+const FILE_BYTES_MAX: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct ListenArgs {
@@ -112,7 +115,11 @@ fn password(file: Option<&Path>, variables: &[&str]) -> Result<Option<String>, F
     let unusable = |reason: &dyn std::fmt::Display| {
         Failure::Usage(format!("cannot take a password from {}: {reason}", file.display()))
     };
-    let text = std::fs::read_to_string(file).map_err(|error| unusable(&error))?;
+    let mut text = String::new();
+    let read = File::open(file).and_then(|f| f.take(FILE_BYTES_MAX + 1).read_to_string(&mut text));
+    if read.map_err(|error| unusable(&error))? as u64 > FILE_BYTES_MAX {
+        return Err(unusable(&format_args!("it is over {FILE_BYTES_MAX} bytes")));
+    }
     only_line(&text).map(|line| Some(line.to_owned())).map_err(|reason| unusable(&reason))
 }
 

@@ -61,7 +61,12 @@ async fn wait(args: &Args) -> Result<Lsn, Failure> {
     let builder = Monitor::builder().count_duplicate_names(args.count_duplicate_names);
     let monitor = timeout(args.timeout, builder.connect(&args.url))
         .await
-        .map_err(|_| Failure::Failed(format!("no server answered in {:?}", args.timeout)))?
+        .map_err(|_| {
+            Failure::Failed(format!(
+                "no server answered in {:?}; check the address, or raise --timeout",
+                args.timeout
+            ))
+        })?
         .map_err(setup_failure)?;
     let requirement = monitor.require(args.policy.clone()).map_err(setup_failure)?;
 

@@ -128,7 +128,8 @@ fn append_lines(wal: &Wal, events: &SyncSender<Event>) -> Result<(), Failure> {
         let end = match wal.append_blocking(record) {
             Err(AppendError::Closed) => {
                 tracing::warn!(
-                    "shutting down: line {number} and those after it were not committed"
+                    line = number,
+                    "shutting down: no line from this one on is committed"
                 );
                 break;
             }

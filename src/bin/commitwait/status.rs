@@ -58,6 +58,7 @@ fn to_json(status: &Status) -> Value {
         "policy": status.policy.to_string(),
         "released": positions(status.released),
         "standbys": Value::from_iter(status.streams.iter().map(stream)),
+        "counters": status.counters,
         "slots": Value::from_iter(status.slots.iter().map(slot)),
     })
 }

@@ -8,7 +8,7 @@ pub(super) fn read(path: &Path) -> String {
     #[cfg(unix)]
     if fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o77 != 0)
     {
-        tracing::warn!(?path, "the password file is ignored until only its owner has access");
+        tracing::warn!(path = %path.display(), "the password file is ignored until only its owner has access");
         return String::new();
     }
     fs::read_to_string(path).unwrap_or_default()

@@ -5,6 +5,7 @@ mod slot_file;
 mod slots;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
@@ -79,6 +80,11 @@ impl Node {
         matches!(self.duty, Duty::Primary { sends_early: true, .. })
     }
 
+    /// If not, the log has said why already, and what fails because of it needs no report.
+    pub(super) fn is_running(&self) -> bool {
+        !self.wal.flushed().is_closed()
+    }
+
     pub(super) fn lineage(&self) -> Lineage {
         Lineage::of(&self.wal, self.sends_early())
     }
@@ -136,7 +142,7 @@ impl Node {
             let quorum = node.quorum().ok_or_else(standby)?;
             // Stored first, so that a restart never brings back a policy that was seen to end.
             node.wal.writer().store_side(POLICY_FILE, policy.to_string().as_bytes())?;
-            tracing::info!(policy = ?policy.to_string(), "the policy has changed");
+            tracing::info!(policy = policy.to_string(), "a new policy is stored");
             quorum.set_policy(policy);
             Ok(())
         })
@@ -177,9 +183,16 @@ impl Node {
             flushed,
             streams: self.peers.status(flushed, votes.as_ref()),
             slots: self.slots.status(&self.wal),
+            counters: self.counters(),
             released: votes.as_ref().map_or_else(Ack::default, |votes| votes.released),
             policy: votes.map_or_else(Policy::none, |votes| votes.policy),
         }
+    }
+
+    pub(super) fn counters(&self) -> BTreeMap<String, u64> {
+        let log = self.wal.counters().named().map(|(name, count)| (format!("log_{name}"), count));
+        let quorum = self.quorum().into_iter().flat_map(|quorum| quorum.counters().named());
+        log.chain(quorum.map(|(name, count)| (format!("quorum_{name}"), count))).collect()
     }
 
     /// Lets `first` and then the streams finish, within the time allowed, and closes the log.
@@ -195,7 +208,7 @@ impl Node {
         if tokio::time::timeout(self.limits.shutdown_timeout, finish).await.is_err() {
             tracing::warn!("shutting down before every standby has caught up");
         }
-        let was_running = !self.wal.flushed().is_closed();
+        let was_running = self.is_running();
         let tidied = async {
             self.trim_to_retention().await?;
             self.with_files(|node, _| node.slots.store(&node.wal)).await

@@ -45,7 +45,9 @@ pub(super) fn load(wal: &Wal) -> Result<BTreeMap<String, Slot>> {
     let slots = str::from_utf8(&body).ok().and_then(|text| text.lines().map(parse).collect());
     slots.ok_or_else(|| {
         let dir = dir.path();
-        ErrorKind::Log.error(format_args!("the slots in {} make no sense", dir.display()))
+        ErrorKind::Log
+            .error(format_args!("the slots in {} make no sense", dir.display()))
+            .advising("remove slots.meta, and create them again")
     })
 }
 

@@ -93,7 +93,10 @@ impl Slots {
         }
         let slot = table.slots.get_mut(name).ok_or_else(|| unknown(name))?;
         if slot.kind != start.kind {
-            return Err(ErrorKind::Invalid.error(format_args!("slot {name} is {}", slot.kind)));
+            return Err(ErrorKind::Invalid.error(format_args!(
+                "slot {name} is {}; use one that is {}",
+                slot.kind, start.kind
+            )));
         }
         if let Some(reason) = lost(slot, wal).filter(|_| !is_ours) {
             let advice = "drop it, discard what its client has stored, and create it again";
@@ -146,7 +149,10 @@ impl Table {
     fn create(&mut self, name: &str, slot: Slot) -> Result<()> {
         check_name(name)?;
         if self.slots.contains_key(name) {
-            return Err(Error::coded(DUPLICATE_OBJECT, format_args!("slot {name} exists already")));
+            return Err(Error::coded(
+                DUPLICATE_OBJECT,
+                format_args!("slot {name} exists already; use it, or drop it first"),
+            ));
         }
         if self.slots.len() >= SLOTS_MAX {
             let full = format!("there are {SLOTS_MAX} slots, which is the limit; drop one first");
@@ -159,7 +165,10 @@ impl Table {
 
     fn require_unused(&self, name: &str) -> Result<()> {
         self.users.get(name).map_or(Ok(()), |(_, user)| {
-            Err(Error::coded(OBJECT_IN_USE, format_args!("slot {name} is in use by {user:?}")))
+            Err(Error::coded(
+                OBJECT_IN_USE,
+                format_args!("slot {name} is in use by {user:?}; stop that client first"),
+            ))
         })
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Node;
-use crate::replication::error::{Error, Result};
+use crate::replication::error::Result;
 use crate::{Lsn, Mode, Quorum};
 
 /// How stale the stored positions of slots may be.
@@ -46,8 +46,10 @@ impl Node {
         loop {
             self.slots.changed().await;
             sleep(SLOT_DELAY).await;
-            if let Err(error) = self.with_files(|node, _| node.slots.store(&node.wal)).await {
-                self.complain("cannot store the slots", &error);
+            if let Err(error) = self.with_files(|node, _| node.slots.store(&node.wal)).await
+                && self.is_running()
+            {
+                tracing::error!(%error, "cannot store the slots");
             }
         }
     }
@@ -58,7 +60,9 @@ impl Node {
             let grown =
                 self.wal.writer().written().wait(self.wal.end().get() + self.wal.segment_bytes());
             let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
-                self.complain("cannot trim the log", &error);
+                if self.is_running() {
+                    tracing::error!(%error, "cannot trim the log");
+                }
                 true
             });
             retry = if held_back { TRIM_RETRY[1].min(2 * retry) } else { TRIM_RETRY[0] };
@@ -67,13 +71,6 @@ impl Node {
                 grown = grown => if grown.is_err() { return },
                 () = sleep(retry), if held_back => {}
             }
-        }
-    }
-
-    /// A log that has stopped has said why already.
-    fn complain(&self, what: &str, error: &Error) {
-        if !self.wal.flushed().is_closed() {
-            tracing::error!(%error, "{what}");
         }
     }
 
@@ -93,7 +90,7 @@ impl Node {
             let is_stuck = || released.get() == before && released.waiting() > 0;
             while is_stuck() {
                 let reason = self.status().explain_wait(before.get() + 1, mode);
-                tracing::warn!(waiting = released.waiting(), %mode, "commits are blocked: {reason}");
+                tracing::warn!(waiting = released.waiting(), %mode, %reason, "commits are blocked");
                 sleep(BLOCKED_REPEAT).await;
             }
         }

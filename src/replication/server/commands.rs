@@ -102,6 +102,7 @@ fn show(name: &str, node: &Node) -> Result<Answer> {
         "status" => return Ok(Answer::table(&[node.status()])),
         "streams" => return Ok(Answer::table(&node.status().streams)),
         "slots" => return Ok(Answer::table(&node.slots.status(&node.wal))),
+        "counters" => return Ok(Answer::table(&Vec::from_iter(node.counters()))),
         "synchronous_standby_names" => node.policy().to_string(),
         "server_version" => SERVER_VERSION.to_owned(),
         "data_directory_mode" => "0700".to_owned(),
@@ -110,7 +111,7 @@ fn show(name: &str, node: &Node) -> Result<Answer> {
             bytes => format!("{}kB", bytes >> 10),
         },
         _ => {
-            let known = "SHOW knows status, streams, slots and synchronous_standby_names";
+            let known = "SHOW knows status, streams, slots, counters and synchronous_standby_names";
             return Err(Error::coded(UNDEFINED_OBJECT, known));
         }
     };

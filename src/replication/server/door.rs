@@ -138,7 +138,10 @@ impl Secret {
 
     async fn challenge(&self, link: &mut Link) -> Result<()> {
         // The library's errors quote the client's messages, which stay out of our logs.
-        let wrong = |_| ErrorKind::Denied.error("password authentication failed");
+        let wrong = |_| {
+            ErrorKind::Denied
+                .error("password authentication failed; check the user and the password")
+        };
         backend::put_authentication(
             &mut link.output,
             SASL,

@@ -7,7 +7,7 @@ use crate::replication::node::Node;
 use crate::replication::runtime::success;
 use crate::replication::status::StreamKind;
 use crate::replication::wire::backend;
-use crate::wal::{ByteReader, ReadStats, RecordReader, TryRead, Wal};
+use crate::wal::{ByteReader, ReadCounters, RecordReader, TryRead, Wal};
 use crate::{Lsn, WaitError, Watermark};
 
 /// One fill stops once the output is this long, which bounds what a slow peer makes us hold.
@@ -71,10 +71,10 @@ impl Feed {
         self.sent
     }
 
-    pub(super) fn reads(&self) -> ReadStats {
+    pub(super) fn reads(&self) -> ReadCounters {
         match &self.source {
-            Source::Bytes(reader) => reader.stats(),
-            Source::Records { reader, .. } => reader.stats(),
+            Source::Bytes(reader) => reader.counters(),
+            Source::Records { reader, .. } => reader.counters(),
         }
     }
 

@@ -48,7 +48,7 @@ pub(super) struct Server {
 
 enum Source {
     Tcp(TcpListener),
-    #[cfg(any(test, fuzzing))]
+    #[cfg(test)]
     Simulated(super::tests::Incoming),
 }
 
@@ -58,15 +58,17 @@ impl Server {
             let range = format!("max_connections must be from 1 to {}", Quorum::MAX_STANDBYS);
             return Err(ErrorKind::Invalid.error(range));
         }
-        #[cfg(any(test, fuzzing))]
+        #[cfg(test)]
         if let Some(incoming) = listen.incoming.clone() {
             let (door, address) = (Arc::new(Door::new(&listen, true)?), ([127, 0, 0, 1], 0).into());
             return Ok(Server { source: Source::Simulated(incoming), address, door, listen });
         }
 
         let failed = |kind: ErrorKind| {
-            let error = kind.error(format_args!("cannot listen on {} (HOST:PORT)", listen.address));
-            |cause: io::Error| error.caused_by(cause)
+            let error = kind.error(format_args!("cannot listen on {}", listen.address));
+            |cause: io::Error| {
+                error.caused_by(cause).advising("give a HOST:PORT of this machine that is free")
+            }
         };
         let addresses = tokio::net::lookup_host(&listen.address).await;
         let addresses: Vec<_> = addresses.map_err(failed(ErrorKind::Invalid))?.collect();
@@ -96,15 +98,13 @@ impl Server {
             if sessions.len() < max_connections {
                 let door = Arc::clone(&self.door);
                 let session = session::run(link, door, handshake_timeout, current.clone());
-                sessions.spawn(session.instrument(tracing::info_span!("connection", %from)));
+                sessions.spawn(session.instrument(tracing::info_span!("connection", peer = %from)));
             } else if refusals.len() < REFUSALS_MAX {
                 let full = format!("all {max_connections} connections are in use");
-                tracing::warn!(%from, "refused a connection: {full}");
-                backend::put_error(
-                    &mut link.output,
-                    &Error::coded(TOO_MANY_CONNECTIONS, full),
-                    true,
-                );
+                let error = Error::coded(TOO_MANY_CONNECTIONS, full)
+                    .advising("try again later, or raise max_connections");
+                tracing::warn!(peer = %from, %error, "refused a connection");
+                backend::put_error(&mut link.output, &error, true);
                 refusals.spawn(link.close());
             }
         }
@@ -116,7 +116,7 @@ impl Server {
                 let (socket, from) = listener.accept().await?;
                 Ok((link::tcp(socket)?, from))
             }
-            #[cfg(any(test, fuzzing))]
+            #[cfg(test)]
             Source::Simulated(incoming) => Ok((incoming.accept().await, self.address)),
         }
     }

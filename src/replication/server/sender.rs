@@ -10,7 +10,7 @@ use crate::replication::error::{Error, ErrorKind, Result};
 use crate::replication::node::{Lease, Node, Peer};
 use crate::replication::wire::frontend::{Feedback, MESSAGE_BYTES_MAX};
 use crate::replication::wire::{Frame, malformed};
-use crate::wal::ReadStats;
+use crate::wal::ReadCounters;
 use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
 
 /// How a stream ends well.
@@ -65,7 +65,7 @@ impl Sender {
         input: &mut BytesMut,
         node: &Node,
         sent: Lsn,
-        reads: ReadStats,
+        reads: ReadCounters,
     ) -> Result<Option<End>> {
         let released = node.quorum().map_or(Lsn::ZERO, |quorum| quorum.released(Mode::Flush));
         self.starts_late.take_if(|first| *first <= released.max(node.trimmed.get()));

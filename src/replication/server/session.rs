@@ -8,7 +8,7 @@ use super::commands::{self, Answer};
 use super::door::Door;
 use super::sender::End;
 use super::stream;
-use crate::replication::error::{ErrorKind, Result};
+use crate::replication::error::{ErrorKind, Result, log_closed};
 use crate::replication::link::Link;
 use crate::replication::runtime::within;
 use crate::replication::wire::command::Command;
@@ -33,15 +33,18 @@ async fn converse(
     current: &Current,
 ) -> Result<()> {
     let guest = within(Some(patience), "the handshake", door.admit(link)).await?;
-    let not_yet = || ErrorKind::Unavailable.error("this standby has not reached its primary yet");
+    let not_yet = || {
+        ErrorKind::Unavailable
+            .error("this standby has not reached its primary yet; try again later")
+    };
     let node = current.borrow().clone().ok_or_else(not_yet)?;
     let peer = node.peers.add(guest.name.clone());
     loop {
         backend::put_ready(&mut link.output);
         let query = within(node.limits.peer_timeout, "waiting for a command", next_query(link));
         let Some(query) = query.await? else { return Ok(()) };
-        if node.wal.flushed().is_closed() {
-            return Err(ErrorKind::Unavailable.error("the log has been closed"));
+        if !node.is_running() {
+            return Err(log_closed());
         }
         let answer = match Command::parse(&query) {
             Ok(command) => commands::execute(command, &node, &guest, &peer).await,

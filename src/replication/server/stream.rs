@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::feed::{Audience, Feed};
 use super::sender::{End, Sender};
-use crate::replication::error::{Error, ErrorKind, Result};
+use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::link::Link;
 use crate::replication::liveness::Liveness;
 use crate::replication::node::{Node, Peer};
@@ -40,7 +40,9 @@ impl Stream {
         let end = if early { node.wal.end() } else { node.durable().get() };
         if start.lsn > end {
             let ahead = format!("the stream cannot start at {}: this log ends at {end}", start.lsn);
-            return Err(ErrorKind::Unavailable.error(ahead));
+            return Err(ErrorKind::Unavailable
+                .error(ahead)
+                .advising("check the position and the address"));
         }
         let audience = match start.claim {
             Some(_) => Audience::OurStandby,
@@ -92,9 +94,9 @@ impl Stream {
 
 pub(super) async fn run(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
     let name = stream.sender.peer.name.clone();
-    tracing::info!(standby = ?name, from = %stream.feed.sent(), "a stream has started");
+    tracing::info!(standby = name, lsn = %stream.feed.sent(), "a stream has started");
     let end = pump(link, node, stream).await;
-    tracing::info!(standby = ?name, "a stream has ended");
+    tracing::info!(standby = name, "a stream has ended");
     end
 }
 
@@ -151,7 +153,7 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
             biased;
             exchanged = link.exchange() => exchanged?,
             more = feed.wait(), if may_fill => {
-                more.map_err(|_| ErrorKind::Unavailable.error("the log has been closed"))?;
+                more.map_err(|_| log_closed())?;
             }
             () = success(may_vote) => {}
             () = &mut shutdown, if !is_finishing => is_finishing = true,

@@ -100,9 +100,10 @@ impl Applier {
 
 fn explain(error: wal::Error) -> crate::replication::Error {
     match error {
-        wal::Error::Trimmed { .. } => {
-            ErrorKind::Trimmed.error("the records to apply are not in this log").caused_by(error)
-        }
+        wal::Error::Trimmed { .. } => ErrorKind::Trimmed
+            .error("the records to apply are not in this log")
+            .caused_by(error)
+            .advising("build the state again from a backup that is no older than its start"),
         error => error.into(),
     }
 }

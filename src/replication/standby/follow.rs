@@ -39,6 +39,8 @@ pub(super) struct Follow {
     pub(super) follower: Option<Follower>,
     /// The latest opening of the log, published or not, for whoever has to close it.
     pub(super) opened: Arc<Mutex<Option<Wal>>>,
+    /// Why it is not streaming, once a try has failed.
+    pub(super) trouble: Arc<Mutex<Option<Error>>>,
     /// Held while another thread has the follower.
     pub(super) changing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -109,6 +111,7 @@ impl Follow {
         loop {
             let before = self.follower.as_ref().map(Follower::received);
             let Err(error) = self.follow().await;
+            *lock(&self.trouble) = Some(error.clone());
             if !error.may_pass() {
                 return error;
             }
@@ -138,15 +141,17 @@ impl Follow {
         let mut client = Client::connect_as(&self.upstream, &self.name).await?;
         let lineage: Lineage =
             client.query_one("IDENTIFY_LOG").await.map_err(|error| match error.kind() {
-                ErrorKind::Invalid => {
-                    ErrorKind::Invalid.error("the server is not commitwait").caused_by(error)
-                }
+                ErrorKind::Invalid => ErrorKind::Invalid
+                    .error("the server is not commitwait")
+                    .caused_by(error)
+                    .advising("check the address"),
                 _ => error,
             })?;
         let epoch = lineage.latest();
         self.join(lineage).await?;
         self.publish().await?;
         let mut link = self.start(client, epoch).await?;
+        *lock(&self.trouble) = None;
         let Some(follower) = &mut self.follower else { return Err(wal::Error::Closed.into()) };
         receiver::run(&mut link, follower, &self.applied, self.settings.limits.peer_timeout).await
     }
@@ -159,7 +164,7 @@ impl Follow {
             wal.wait(end).await.map_err(log_stopped)?;
             let keep = Lineage::of(wal, false).join(end, follower.confirmed(), &server)?;
             if keep < end {
-                tracing::warn!(from = %keep, to = %end, "discarding what the primary lost in a restart");
+                tracing::warn!(lsn = %keep, bytes = end.get() - keep.get(), "discarding what the primary lost in a restart");
                 // Positions never go back, so the log's readers start again on a new opening.
                 self.current.send_replace(None);
                 wal.close().await?;
@@ -195,11 +200,12 @@ impl Follow {
         };
         let link = client.start(&start).await.map_err(|error| match error.kind() {
             ErrorKind::Trimmed => ErrorKind::Trimmed
-                .error("this standby is too far behind; give it an empty directory, and a slot")
-                .caused_by(error),
+                .error("this standby is too far behind")
+                .caused_by(error)
+                .advising("give it an empty directory, and a slot"),
             _ => error,
         })?;
-        tracing::info!(upstream = %self.upstream, from = %start.lsn, "streaming");
+        tracing::info!(upstream = %self.upstream, lsn = %start.lsn, "streaming");
         Ok(link)
     }
 }

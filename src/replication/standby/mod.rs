@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::error::{ErrorKind, Result};
+use super::error::{Error, ErrorKind, Result};
 use super::node::{Node, check_slot_name};
 use super::server::{Current, Server};
 use super::settings::{Settings, setters};
@@ -35,6 +35,7 @@ pub struct Standby(Arc<Running>);
 struct Running {
     current: Current,
     opened: Arc<Mutex<Option<Wal>>>,
+    trouble: Arc<Mutex<Option<Error>>>,
     applied: Watermark,
     address: Option<SocketAddr>,
     stop: watch::Sender<bool>,
@@ -90,6 +91,12 @@ impl Standby {
         self.node().map(|node| node.status())
     }
 
+    /// Why it is not streaming, if a try to has failed since it last was. Unless it has
+    /// [`stopped`](Standby::stopped), it keeps trying.
+    pub fn connection_error(&self) -> Option<Error> {
+        lock(&self.0.trouble).clone()
+    }
+
     /// The address that it listens on, if it does.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.0.address
@@ -102,8 +109,9 @@ impl Standby {
     /// There is no log yet, it has stopped, or a file operation failed.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn> {
         let lsn = lsn.into();
-        let node =
-            self.node().ok_or_else(|| ErrorKind::Unavailable.error("there is no log yet"))?;
+        let node = self.node().ok_or_else(|| {
+            ErrorKind::Unavailable.error("there is no log yet; wait until the server is reached")
+        })?;
         Ok(node.trim(lsn).await?.0)
     }
 
@@ -117,7 +125,9 @@ impl Standby {
         let mut outcome = self.0.outcome.clone();
         let outcome =
             outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or_else(|| Err(ErrorKind::Unavailable.error("the standby's task has ended")))
+        outcome.unwrap_or_else(|| {
+            Err(ErrorKind::Unavailable.error("the standby's runtime has shut down; open it again"))
+        })
     }
 
     /// Disconnects, lets those that it serves catch up, and closes the log.
@@ -130,7 +140,7 @@ impl Standby {
         self.stopped().await
     }
 
-    #[cfg(any(test, fuzzing))]
+    #[cfg(test)]
     pub(super) fn current(&self) -> Current {
         self.0.current.clone()
     }
@@ -150,9 +160,9 @@ impl Drop for Running {
 
 impl fmt::Debug for Standby {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let applied = self.applied().get();
         f.debug_struct("Standby")
-            .field("applied", &applied)
+            .field("applied", self.applied())
+            .field("connection_error", &self.connection_error().map(|error| error.to_string()))
             .field("status", &self.status())
             .finish()
     }
@@ -216,7 +226,7 @@ impl StandbyBuilder {
         };
         let (address, mark) = (server.as_ref().map(|server| server.address), applied.mark.clone());
         let (publish, current) = watch::channel(None);
-        let opened = Arc::default();
+        let (opened, trouble) = Default::default();
         let mut follow = Follow {
             settings: self.settings,
             upstream: self.upstream,
@@ -227,6 +237,7 @@ impl StandbyBuilder {
             upkeep: JoinSet::new(),
             follower: None,
             opened: Arc::clone(&opened),
+            trouble: Arc::clone(&trouble),
             changing: Arc::default(),
         };
         follow.open().await?;
@@ -237,6 +248,7 @@ impl StandbyBuilder {
         Ok(Standby(Arc::new(Running {
             current,
             opened,
+            trouble,
             applied: mark,
             address,
             stop,

@@ -34,7 +34,7 @@ async fn early_bytes_are_neither_committed_nor_shown_until_the_primary_has_flush
     assert!(standby.applied().get() < end && cascading.wal().unwrap().end() < end);
 
     p.flushing.send_replace(true);
-    assert!(soon(primary.wait(end, RemoteApply)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, RemoteApply)).await.unwrap(), RemoteApply);
     soon(cascading.applied().wait(end)).await.unwrap();
 }
 

@@ -38,7 +38,7 @@ async fn the_last_reply_releases_whatever_comes_with_it() {
         ending(&mut peer.0.output);
         peer.0.close().await;
         settle().await;
-        assert_eq!(primary.released(Mode::Flush).get(), end, "{what}");
+        assert_eq!(primary.released(Mode::Flush), end, "{what}");
         assert!(primary.status().streams.is_empty(), "{what}");
     }
 }
@@ -50,7 +50,7 @@ async fn replies_that_arrive_together_release_once() {
         frontend::put_reply(&mut peer.0.output, Ack::flushed(lsn), false);
     }
     peer.reply(Ack::flushed(end)).await;
-    assert!(soon(primary.wait(end, Durability::On)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, Durability::On)).await.unwrap(), Durability::On);
     assert_eq!(primary.counters().releases, 1);
 }
 
@@ -71,7 +71,7 @@ async fn replies_are_read_while_writes_are_blocked() {
     settle().await;
     assert!(stream(&primary, "a").unwrap().sent < end, "the writes are not blocked");
     peer.reply(Ack::flushed(first)).await;
-    assert!(soon(primary.wait(first, Durability::On)).await.unwrap());
+    assert_eq!(soon(primary.wait(first, Durability::On)).await.unwrap(), Durability::On);
 }
 
 #[tokio::test(start_paused = true)]

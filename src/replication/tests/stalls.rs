@@ -41,7 +41,7 @@ async fn run(reader: Reader, commits: u64, pause: Option<Duration>, log: Option<
     let read = match reader {
         Reader::Physical { .. } => {
             standbys.push(a.follow(standby(&a, &p, "a")).await);
-            primary.released(Mode::Apply)
+            primary.watermark(Mode::Apply)
         }
         Reader::Cascading => {
             standbys.push(a.follow(standby(&a, &p, "a")).await);

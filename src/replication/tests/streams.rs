@@ -19,18 +19,18 @@ async fn each_level_waits_for_its_own_step() {
     let end = commit(&primary, "x", Off).await.lsn();
     assert!(is_blocked(primary.wait(end, Local)).await);
     p.flushing.send_replace(true);
-    assert!(!soon(primary.wait(end, Local)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, Local)).await.unwrap(), Local);
 
     a.flushing.send_replace(false);
     let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
     assert!(is_blocked(primary.wait(end, RemoteWrite)).await);
     a.flushing.send_replace(true);
-    assert!(soon(primary.wait(end, On)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
 
     assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"x");
     assert!(is_blocked(primary.wait(end, RemoteApply)).await);
     applier.mark_applied(Lsn::MAX);
-    assert!(soon(primary.wait(end, RemoteApply)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, RemoteApply)).await.unwrap(), RemoteApply);
     assert_eq!(standby.applied().get(), end);
 }
 
@@ -48,7 +48,7 @@ async fn a_standby_that_stored_a_commit_reports_it_as_soon_as_it_is_back() {
 
     a.crash(standby);
     let _standby = a.follow(a.standby(&p, "a")).await;
-    assert!(soon(primary.wait(end, On)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
     assert_eq!(stream(&primary, "a").unwrap().reads, Default::default(), "it was sent nothing");
 }
 
@@ -208,7 +208,7 @@ async fn a_standby_whose_disk_fails_acknowledges_nothing_and_stops() {
     a.disk.inject(0, Fault::DiskFull);
     assert!(is_blocked(primary.commit("y", RemoteWrite)).await);
     refusal(&standby, ErrorKind::Log).await;
-    assert_eq!(primary.released(Mode::Flush).get(), before);
+    assert_eq!(primary.released(Mode::Flush), before);
 }
 
 #[tokio::test(start_paused = true)]

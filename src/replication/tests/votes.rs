@@ -26,7 +26,7 @@ async fn a_client_that_starts_late_votes_only_once_all_before_it_is_released() {
     let mut early = Scripted::stream(&p, "a", FIRST).await;
     early.read_to(end).await;
     early.reply(Ack::flushed(skipped)).await;
-    assert!(soon(primary.wait(end, On)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,7 +44,7 @@ async fn a_late_starter_votes_in_every_mode_with_no_further_word() {
             voters.push(voter);
             settle().await;
         }
-        assert!(soon(primary.wait(end, mode.into())).await.unwrap(), "{mode}");
+        assert_eq!(soon(primary.wait(end, mode.into())).await.unwrap(), mode.into(), "{mode}");
     }
 }
 
@@ -99,7 +99,7 @@ async fn after_a_restart_only_a_slot_proves_what_another_client_holds() {
         drop(x);
         settle().await;
     }
-    assert_eq!(primary.released(Mode::Flush).get(), stored);
+    assert_eq!(primary.released(Mode::Flush), stored);
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,7 +116,7 @@ async fn a_logical_stream_does_not_vote_or_take_a_name() {
     assert!(is_blocked(primary.wait(end, On)).await);
     assert_eq!(stream(&primary, "a").unwrap().no_vote.unwrap(), "it is logical");
     a.flushing.send_replace(true);
-    assert!(soon(primary.wait(end, On)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
 }
 
 #[tokio::test(start_paused = true)]
@@ -147,7 +147,7 @@ async fn a_standby_loses_neither_name_nor_vote_nor_slot_to_a_request_that_it_gav
     drop(abandoned);
 
     let _b = b.follow(b.standby(&p, "b")).await;
-    assert!(soon(primary.wait(end, On)).await.unwrap());
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
     assert_eq!(primary.status().slots[0].restart, end);
     commit(&primary, "y", On).await;
     assert!(is_blocked(standby.stopped()).await);
@@ -208,9 +208,32 @@ async fn a_client_that_starts_late_is_not_taken_for_a_waiting_commit() {
     let mut late = Scripted::stream(&p, "archive", end).await;
     late.reply(Ack::flushed(end)).await;
     settle().await;
-    assert_eq!(primary.released(Mode::Flush).waiting(), 0);
+    assert_eq!(primary.watermark(Mode::Flush).waiting(), 0);
 
     let began = tokio::time::Instant::now();
     primary.shutdown().await.unwrap();
     assert_eq!(began.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_under_the_empty_policy_says_that_it_is_only_local() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("")).await;
+    let commit = commit(&primary, "x", On).await;
+    assert_eq!((commit.durability(), commit.is_replicated()), (Local, false));
+    assert_eq!(primary.wait_blocking(commit.lsn(), On).unwrap(), Local);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_says_why_it_is_not_streaming_until_it_is() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let standby = a.follow(a.standby(&p, "a")).await;
+    while standby.connection_error().is_none() {
+        settle().await;
+    }
+    assert!(format!("{standby:?}").contains("connection_error: Some("));
+
+    let primary = p.lead(p.primary("a")).await;
+    commit(&primary, "x", On).await;
+    assert!(standby.connection_error().is_none());
 }

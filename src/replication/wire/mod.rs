@@ -98,7 +98,9 @@ fn short<T>(_: T) -> Error {
 }
 
 pub(super) fn malformed(what: impl std::fmt::Display) -> Error {
-    ErrorKind::Protocol.error(format_args!("the peer sent {what}"))
+    ErrorKind::Protocol
+        .error(format_args!("the peer sent {what}"))
+        .advising("check that it speaks PostgreSQL's replication protocol")
 }
 
 /// Appends a message whose body `fill` writes.

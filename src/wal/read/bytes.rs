@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Reach, ReadStats, Source, TryRead};
+use super::{Reach, ReadCounters, Source, TryRead};
 use crate::wal::error::{Error, Result};
 use crate::wal::format::FIRST_LSN;
 use crate::wal::segments::{Cursor, MISSING};
@@ -24,7 +24,7 @@ use crate::{Lsn, WaitError, Watermark};
 /// let mut reader = wal.read_bytes(record.start)?.include_unflushed();
 /// let chunk = reader.read_blocking(&mut [0; 4096])?.unwrap();
 /// assert_eq!(chunk.range(), record);
-/// assert_eq!(reader.stats().file_bytes, 0);
+/// assert_eq!(reader.counters().file_bytes, 0);
 /// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
 pub struct ByteReader {
@@ -34,7 +34,7 @@ pub struct ByteReader {
     unflushed: bool,
     /// Whether it may read the trimmed bytes of the first segment.
     stored: bool,
-    stats: ReadStats,
+    counters: ReadCounters,
 }
 
 /// The part of the log that one read put at the front of the caller's buffer.
@@ -81,8 +81,8 @@ impl ByteReader {
 
     fn at(source: &Arc<Source>, position: u64, stored: bool) -> Result<Self> {
         let (source, cursor) = (source.clone(), source.segments.cursor());
-        let stats = ReadStats::default();
-        let reader = Self { source, cursor, position, unflushed: false, stored, stats };
+        let counters = ReadCounters::default();
+        let reader = Self { source, cursor, position, unflushed: false, stored, counters };
         reader.require_untrimmed(position)?;
         Ok(reader)
     }
@@ -100,8 +100,8 @@ impl ByteReader {
     }
 
     /// Where this reader's bytes came from.
-    pub fn stats(&self) -> ReadStats {
-        self.stats
+    pub fn counters(&self) -> ReadCounters {
+        self.counters
     }
 
     /// Waits until there is more to read, and returns how far there is.
@@ -169,7 +169,7 @@ impl ByteReader {
             let (at, rest) = (lsn + done as u64, &mut buf[done..]);
             let missing = match self.source.ring.as_ref().map(|ring| ring.read(at, rest)) {
                 Some(Ok(())) => {
-                    self.stats.buffer_bytes += rest.len() as u64;
+                    self.counters.buffer_bytes += rest.len() as u64;
                     self.source.buffer_bytes.fetch_add(rest.len() as u64, Relaxed);
                     return Ok(buf.len());
                 }
@@ -184,7 +184,7 @@ impl ByteReader {
                 Ok(0) => return Err(self.explain_missing(at)),
                 Err(error) => return Err(error),
             };
-            self.stats.file_bytes += count as u64;
+            self.counters.file_bytes += count as u64;
             self.source.file_bytes.fetch_add(count as u64, Relaxed);
             done += count;
             // A reader that goes on from the buffers must not keep a trimmed file's space in use.

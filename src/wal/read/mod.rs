@@ -41,14 +41,14 @@ impl<T> TryRead<T> {
 /// Where bytes were read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct ReadStats {
+pub struct ReadCounters {
     /// Bytes that came from the log's buffers.
     pub buffer_bytes: u64,
     /// Bytes that came from its files.
     pub file_bytes: u64,
 }
 
-impl ReadStats {
+impl ReadCounters {
     /// The share that came from the buffers, from 0 to 1, once anything has been read.
     pub fn buffer_hit_rate(&self) -> Option<f64> {
         let total = self.buffer_bytes + self.file_bytes;
@@ -131,8 +131,8 @@ impl Source {
         self.payload_bytes_max.fetch_max(control.payload_bytes_max, Relaxed);
     }
 
-    pub(super) fn stats(&self) -> ReadStats {
-        ReadStats {
+    pub(super) fn counters(&self) -> ReadCounters {
+        ReadCounters {
             buffer_bytes: self.buffer_bytes.load(Relaxed),
             file_bytes: self.file_bytes.load(Relaxed),
         }

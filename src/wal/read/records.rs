@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{ByteReader, Reach, ReadStats, TryRead};
+use super::{ByteReader, Reach, ReadCounters, TryRead};
 use crate::wal::error::Result;
 use crate::wal::format::record::{ALIGN, BAD_HEADER, BAD_PAYLOAD, HEADER_BYTES, Header};
 use crate::wal::scan::search_back;
@@ -120,8 +120,8 @@ impl RecordReader {
     }
 
     /// Where this reader's bytes came from, its read-ahead included.
-    pub fn stats(&self) -> ReadStats {
-        self.bytes.stats()
+    pub fn counters(&self) -> ReadCounters {
+        self.bytes.counters()
     }
 
     /// Waits until there is more to read, and returns how far there is.

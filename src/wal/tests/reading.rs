@@ -4,7 +4,7 @@ use futures::FutureExt;
 
 use super::*;
 use crate::sync::freeze;
-use crate::wal::{ReadStats, TryRead, View};
+use crate::wal::{ReadCounters, TryRead, View};
 
 fn in_files(disk: &Memory) -> Vec<u8> {
     let segments = disk.files().into_iter().filter(|(name, _)| name.ends_with(".wal"));
@@ -20,7 +20,7 @@ fn a_reader_that_keeps_up_reads_no_files() {
         assert_eq!(reader.try_read().unwrap(), TryRead::CaughtUp);
         assert_eq!(commit_many(&wal, 16), drain(&mut reader), "flushed bytes stay until reused");
     }
-    assert_eq!(reader.stats(), ReadStats { buffer_bytes: 20 * TINY, file_bytes: 0 });
+    assert_eq!(reader.counters(), ReadCounters { buffer_bytes: 20 * TINY, file_bytes: 0 });
     assert_eq!(disk.bytes_read(), before);
 }
 
@@ -35,11 +35,14 @@ fn only_the_missing_range_comes_from_files_and_each_byte_is_counted() {
     let chunk = reader.read_blocking(&mut buf).unwrap().unwrap();
     assert_eq!(chunk.range(), at(3)..wal.end());
     assert!(buf[..chunk.len()] == in_files(&disk)[3..40 * 256]);
-    assert_eq!(reader.stats(), ReadStats { buffer_bytes: TINY, file_bytes: 40 * 256 - TINY - 3 });
+    assert_eq!(
+        reader.counters(),
+        ReadCounters { buffer_bytes: TINY, file_bytes: 40 * 256 - TINY - 3 }
+    );
 
     replay(&wal);
-    let total = ReadStats { buffer_bytes: 2 * TINY, file_bytes: 2 * (40 * 256 - TINY) - 3 };
-    assert_eq!(wal.stats().reads, total);
+    let total = ReadCounters { buffer_bytes: 2 * TINY, file_bytes: 2 * (40 * 256 - TINY) - 3 };
+    assert_eq!(wal.counters().reads, total);
 }
 
 #[test]

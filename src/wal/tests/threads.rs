@@ -33,7 +33,7 @@ fn no_commit_waits_for_a_timer() {
     for _ in 0..3000 {
         block_on(wal.commit("x")).unwrap();
     }
-    assert_eq!(wal.stats().flushes, 3000);
+    assert_eq!(wal.counters().flushes, 3000);
 }
 
 #[test]

@@ -36,7 +36,11 @@ fn an_append_gives_its_positions_at_once_and_the_async_forms_do_no_io() {
 
     wal.writer().flush_step();
     assert_eq!(commit.now_or_never().unwrap().unwrap(), at(64)..at(80));
-    assert_eq!((disk.ops() - ops, wal.stats().flushes), (2, 1), "one write and one sync for all");
+    assert_eq!(
+        (disk.ops() - ops, wal.counters().flushes),
+        (2, 1),
+        "one write and one sync for all"
+    );
 }
 
 #[test]

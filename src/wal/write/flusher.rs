@@ -2,8 +2,8 @@
 
 use super::preparer::Preparer;
 use crate::wal::dir::Handle;
-use crate::wal::error::Result;
-use crate::wal::format::{BLOCK_BYTES, round_down};
+use crate::wal::error::{Error, Result};
+use crate::wal::format::{BLOCK_BYTES, NUMBER_MAX, round_down};
 use crate::wal::ring::Ring;
 use crate::wal::segments::Segments;
 use crate::wal::storage::{Access, Blocks};
@@ -53,6 +53,9 @@ impl Flusher {
 
     /// Writes up to `target`, and syncs on the way only to leave a segment or keep the window.
     pub(super) fn write(&mut self, ring: &Ring, preparer: &Preparer, target: u64) -> Result<()> {
+        if target > NUMBER_MAX {
+            return Err(Error::Invalid("a log cannot pass position 2^62; start a new one".into()));
+        }
         while self.written < target {
             if self.written == self.base + self.segments.bytes {
                 self.sync()?;

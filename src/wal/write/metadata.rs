@@ -131,6 +131,7 @@ impl Writer {
                 self.fail(error.clone());
             }
         })?;
+        tracing::debug!(dir = %self.dir().path().display(), lsn = %Lsn::new(start), "the log is trimmed");
         Ok(start)
     }
 

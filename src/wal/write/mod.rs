@@ -33,6 +33,7 @@ use self::metadata::Metadata;
 pub(crate) use self::metadata::Pin;
 use self::preparer::Preparer;
 use self::space::Space;
+use super::counters::Counters;
 use super::dir::Dir;
 use super::error::{Error, Result};
 use super::format::control::{Control, State};
@@ -42,8 +43,8 @@ use super::read::Source;
 use super::ring::Ring;
 use super::segments::Segments;
 use super::storage::Lock;
-use crate::Watermark;
 use crate::sync::{Mutex, MutexGuard, lock};
+use crate::{Lsn, Watermark};
 
 #[derive(Debug)]
 pub(crate) struct Writer {
@@ -97,6 +98,7 @@ impl Writer {
         dir.store_control(&control)?;
 
         let end = control.synced;
+        tracing::debug!(dir = %dir.path().display(), lsn = %Lsn::new(end), "the log is open");
         let segments =
             Segments { dir: dir.clone(), bytes: control.segment_bytes, direct: settings.direct_io };
         let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
@@ -151,8 +153,12 @@ impl Writer {
         &self.source.durable
     }
 
-    pub(super) fn flushes(&self) -> u64 {
-        self.flushes.load(Relaxed)
+    pub(super) fn counters(&self) -> Counters {
+        Counters {
+            flushes: self.flushes.load(Relaxed),
+            flushed_bytes: self.flushed.get() - self.ring.base(),
+            reads: self.source.counters(),
+        }
     }
 
     /// Writes and syncs all that is appended, after any flush under way. Says if there was any.
@@ -248,7 +254,7 @@ impl Writer {
     /// Stops the log for good. The watermarks stay where they are.
     fn fail(&self, error: Error) {
         let cause = self.failure.get_or_init(|| {
-            tracing::error!(%error, "the log has stopped");
+            tracing::error!(dir = %self.dir().path().display(), %error, "the log has stopped");
             error
         });
         self.ring.seal();

@@ -200,6 +200,16 @@ impl WaitList {
         waiters
     }
 
+    /// The least key of those waiters.
+    pub(crate) fn least(&self) -> Option<u64> {
+        let mut least = u64::MAX;
+        let _ = self.visit(&mut |page| {
+            least = least.min(page.due(0).1);
+            ControlFlow::Continue(())
+        });
+        (least < u64::MAX).then_some(least)
+    }
+
     /// Calls `visitor` on each page that may have an armed slot.
     fn visit(&self, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
         if let Some((pages, in_tree)) = self.in_reach() {

@@ -275,7 +275,7 @@ impl Cluster {
             let machine = self.machines.iter_mut().find(|m| m.name == stream.name).unwrap();
             let first = machine.process.as_ref().and_then(Process::log).map(|l| ledger::origin(&l));
             if stream.no_vote.is_some_and(|reason| reason.contains("empty directory"))
-                && first > Some(primary.wal().start().max(primary.released(Mode::Flush).get()))
+                && first > Some(primary.wal().start().max(primary.released(Mode::Flush)))
             {
                 machine.wipe();
                 lock(&self.ledger).forget_secured();

@@ -30,7 +30,7 @@ pub(super) struct Process {
 impl Process {
     pub(super) fn primary(primary: Primary, disk_latency: u64) -> Process {
         let wal = primary.wal().clone();
-        let marks = Mode::ALL.map(|mode| primary.released(mode)).into_iter();
+        let marks = Mode::ALL.map(|mode| primary.watermark(mode)).into_iter();
         let mut process = Process::new(Node::Primary(primary.clone()), marks);
         process.marks.push((wal.flushed().clone(), Lsn::ZERO));
         process.tasks.spawn(drive(wal, disk_latency));

@@ -1,7 +1,7 @@
 //! The counters of a system, in a form that can be subtracted.
 
 use commitwait::Counters;
-use commitwait::wal::Stats;
+use commitwait::wal;
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
@@ -26,14 +26,14 @@ pub struct LogCounts {
 }
 
 impl Counts {
-    pub fn new(quorum: Option<Counters>, log: Option<Stats>) -> Counts {
+    pub fn new(quorum: Option<Counters>, log: Option<wal::Counters>) -> Counts {
         Counts {
             quorum: quorum.map(|Counters { wakeups, releases, fast_path_hits, .. }| QuorumCounts {
                 wakeups,
                 releases,
                 fast_path_hits,
             }),
-            log: log.map(|Stats { flushes, reads, .. }| LogCounts {
+            log: log.map(|wal::Counters { flushes, reads, .. }| LogCounts {
                 flushes,
                 buffer_bytes: reads.buffer_bytes,
                 file_bytes: reads.file_bytes,

@@ -67,7 +67,7 @@ impl System for Local {
     }
 
     fn counts(&self) -> Counts {
-        Counts::new(None, Some(self.wal.stats()))
+        Counts::new(None, Some(self.wal.counters()))
     }
 
     async fn finish(&self, records: RangeInclusive<u64>) -> Result<(), Failure> {

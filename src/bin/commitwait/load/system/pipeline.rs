@@ -124,7 +124,7 @@ impl System for Pipeline {
 
     fn counts(&self) -> Counts {
         let quorum = self.durability.mode().map(|_| self.primary.counters());
-        Counts::new(quorum, Some(self.primary.wal().stats()))
+        Counts::new(quorum, Some(self.primary.wal().counters()))
     }
 
     async fn finish(&self, _: RangeInclusive<u64>) -> Result<(), Failure> {
