@@ -1,4 +1,6 @@
-//! One committer. This is the loop that is measured.
+//! One committer. These are the loops that are measured.
+//!
+//! Each is one flat future, since a task's state moves between the cores with every commit.
 
 use std::sync::Arc;
 
@@ -8,68 +10,45 @@ use super::samples::Batch;
 use super::{Run, Target};
 use crate::failure::Failure;
 
-pub struct Client<T> {
-    target: Arc<T>,
-    run: Arc<Run>,
+/// Starts each commit as soon as the last is done.
+pub(super) async fn flat_out(target: Arc<impl Target>, run: Arc<Run>) -> Result<(), Failure> {
+    let mut recorder = Recorder::new(&run);
+    recorder.start(run.clock.now());
+    loop {
+        target.commit().await?;
+        let now = recorder.finish();
+        if now >= recorder.run.clock.end() {
+            return Ok(());
+        }
+        recorder.start(now);
+    }
 }
 
-impl<T: Target> Client<T> {
-    pub fn new(target: Arc<T>, run: Arc<Run>) -> Client<T> {
-        Client { target, run }
-    }
-
-    pub async fn work(self, number: u64) -> Result<(), Failure> {
-        let mut recorder = Recorder { run: &self.run, batch: Batch::default(), in_flight: None };
-        match &self.run.pacer {
-            None => self.flat_out(&mut recorder).await,
-            Some(pacer) => self.paced(pacer, number, &mut recorder).await,
+/// Makes the commit with this `number` when it is due, and then the next that has no client.
+pub(super) async fn paced(
+    target: Arc<impl Target>,
+    run: Arc<Run>,
+    pacer: Arc<Pacer>,
+    mut number: u64,
+) -> Result<(), Failure> {
+    let (clock, mut recorder) = (&run.clock, Recorder::new(&run));
+    let mut free_since = 0;
+    loop {
+        let due = pacer.schedule().due(number);
+        let is_queued = due < free_since;
+        if due >= clock.end() || !is_queued && !pacer.wait(number).await {
+            return Ok(());
         }
-    }
-
-    async fn flat_out(&self, recorder: &mut Recorder<'_>) -> Result<(), Failure> {
-        let clock = &self.run.clock;
-        let mut now = clock.now();
-        loop {
-            now = self.commit(now, recorder).await?;
-            if now >= clock.end() {
-                return Ok(());
-            }
+        let now = clock.now();
+        if now >= clock.end() + GRACE {
+            return Ok(());
         }
-    }
-
-    async fn paced(
-        &self,
-        pacer: &Pacer,
-        mut number: u64,
-        recorder: &mut Recorder<'_>,
-    ) -> Result<(), Failure> {
-        let clock = &self.run.clock;
-        let mut free_since = 0;
-        loop {
-            let due = pacer.schedule().due(number);
-            let is_queued = due < free_since;
-            if due >= clock.end() || !is_queued && !pacer.wait(number).await {
-                return Ok(());
-            }
-            let now = clock.now();
-            if now >= clock.end() + GRACE {
-                return Ok(());
-            }
-            recorder.batch.lags.push(now.saturating_sub(due));
-            recorder.batch.queued += u64::from(is_queued);
-            free_since = self.commit(due, recorder).await?;
-            number = pacer.take();
-        }
-    }
-
-    /// Makes one commit, whose latency counts from `since`. Returns the time at which it was done.
-    async fn commit(&self, since: u64, recorder: &mut Recorder<'_>) -> Result<u64, Failure> {
-        recorder.in_flight = Some(since);
-        self.target.commit().await?;
-        let now = self.run.clock.now();
-        recorder.in_flight = None;
-        self.run.samples.record(&mut recorder.batch, now.saturating_sub(since), now);
-        Ok(now)
+        recorder.batch.lags.push(now.saturating_sub(due));
+        recorder.batch.queued += u64::from(is_queued);
+        recorder.start(due);
+        target.commit().await?;
+        free_since = recorder.finish();
+        number = pacer.take();
     }
 }
 
@@ -78,6 +57,28 @@ struct Recorder<'a> {
     run: &'a Run,
     batch: Batch,
     in_flight: Option<u64>,
+}
+
+impl<'a> Recorder<'a> {
+    fn new(run: &'a Run) -> Recorder<'a> {
+        Recorder { run, batch: Batch::default(), in_flight: None }
+    }
+
+    /// Notes a commit whose latency counts from `since`.
+    #[inline]
+    fn start(&mut self, since: u64) {
+        self.in_flight = Some(since);
+    }
+
+    /// Notes that it is done, and returns the time.
+    #[inline]
+    fn finish(&mut self) -> u64 {
+        let now = self.run.clock.now();
+        if let Some(since) = self.in_flight.take() {
+            self.run.samples.record(&mut self.batch, now.saturating_sub(since), now);
+        }
+        now
+    }
 }
 
 impl Drop for Recorder<'_> {

@@ -23,10 +23,12 @@ impl Clock {
         Clock { start: Instant::now(), end: AtomicU64::new(nanos(duration)) }
     }
 
+    #[inline]
     pub fn now(&self) -> u64 {
         nanos(self.start.elapsed())
     }
 
+    #[inline]
     pub fn end(&self) -> u64 {
         self.end.load(Relaxed)
     }

@@ -21,7 +21,6 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::failure::Failure;
-use client::Client;
 use clock::Clock;
 use pacer::{Pacer, Timer};
 use progress::Progress;
@@ -73,7 +72,7 @@ impl fmt::Display for Cut {
 struct Run {
     clock: Clock,
     samples: Samples,
-    pacer: Option<Pacer>,
+    pacer: Option<Arc<Pacer>>,
 }
 
 /// Runs the clients for their time, and then until each one's last commit is done. If `cut` ends
@@ -86,14 +85,20 @@ pub async fn run(
     let samples = Samples::new(load.duration)?;
     let clock = Clock::start(load.duration);
     let pace = |rate| Pacer::start(Schedule::new(rate), load.clients, &clock, load.timer);
-    let run = Arc::new(Run { pacer: load.rate.map(pace).transpose()?, clock, samples });
-    let mut clients: JoinSet<_> = (0..load.clients)
-        .map(|number| Client::new(Arc::clone(target), Arc::clone(&run)).work(number as u64))
-        .collect();
+    let pacer = load.rate.map(pace).transpose()?.map(Arc::new);
+    let run = Arc::new(Run { clock, samples, pacer });
+    let mut clients = JoinSet::new();
+    for number in 0..load.clients as u64 {
+        let (target, run) = (Arc::clone(target), Arc::clone(&run));
+        match run.pacer.clone() {
+            None => clients.spawn(client::flat_out(target, run)),
+            Some(pacer) => clients.spawn(client::paced(target, run, pacer, number)),
+        };
+    }
 
     let cut = supervise(&run, &mut clients, load, cut).await?;
     clients.shutdown().await;
-    Ok(run.samples.total(&run.clock, run.pacer.as_ref().map(Pacer::schedule), cut))
+    Ok(run.samples.total(&run.clock, run.pacer.as_deref().map(Pacer::schedule), cut))
 }
 
 /// Returns when the clients have finished, or are to be given up.

@@ -115,12 +115,18 @@ impl Samples {
         batch.latencies.push(latency);
         let before = std::mem::replace(&mut batch.last_done, now);
         if batch.latencies.len() == SAMPLES_PER_BATCH || now >= batch.slot_end {
-            let mut so_far = self.lock();
-            so_far.timeline.add(before, batch.latencies.len() as u64 - 1);
-            so_far.timeline.add(now, 1);
-            so_far.add(batch);
-            batch.slot_end = (now + 1).next_multiple_of(self.slot);
+            self.hand_in(batch, before);
         }
+    }
+
+    /// The last commit may be in a later slot than the others, which were done by `before`.
+    #[cold]
+    fn hand_in(&self, batch: &mut Batch, before: u64) {
+        batch.slot_end = (batch.last_done + 1).next_multiple_of(self.slot);
+        let mut so_far = self.lock();
+        so_far.timeline.add(before, batch.latencies.len() as u64 - 1);
+        so_far.timeline.add(batch.last_done, 1);
+        so_far.add(batch);
     }
 
     /// Takes what is left of a client's batch, and the age of its `unfinished` commit.
