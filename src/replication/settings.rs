@@ -49,7 +49,7 @@ macro_rules! setters {
         }
 
         /// Serves the log to standbys and other clients.
-        pub fn listen(mut self, listen: super::Listen) -> Self {
+        pub fn listen(mut self, listen: crate::replication::Listen) -> Self {
             self.settings.listen = Some(listen);
             self
         }

@@ -1,6 +1,7 @@
 //! A log that follows another.
 
 mod applier;
+mod builder;
 mod follow;
 mod receiver;
 
@@ -13,16 +14,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::error::{Error, ErrorKind, Result};
-use super::node::{Node, check_slot_name};
-use super::server::{Current, Server};
-use super::settings::{Settings, setters};
+use super::node::Node;
+use super::server::Current;
 use super::{Status, Url};
 use crate::sync::lock;
 use crate::wal::Wal;
-use crate::{ConnectError, Lsn, Policy, Publisher, Watermark};
-use follow::Follow;
+use crate::{Lsn, Publisher, Watermark};
 
 pub use applier::Applier;
+pub use builder::StandbyBuilder;
 
 /// Stores the same bytes as a primary, or as another standby, and acknowledges them. Clones share
 /// it.
@@ -70,8 +70,7 @@ impl Standby {
         upstream: Url,
         name: impl Into<String>,
     ) -> StandbyBuilder {
-        let settings = Settings::new(dir.as_ref());
-        StandbyBuilder { settings, upstream, name: name.into(), slot: None }
+        StandbyBuilder::new(dir.as_ref(), upstream, name.into())
     }
 
     /// How far it has applied the log. To read your writes here, wait for a commit's
@@ -165,95 +164,5 @@ impl fmt::Debug for Standby {
             .field("connection_error", &self.connection_error().map(|error| error.to_string()))
             .field("status", &self.status())
             .finish()
-    }
-}
-
-/// Configures a [`Standby`].
-#[derive(Clone, Debug)]
-#[must_use = "a builder does nothing until it is opened"]
-pub struct StandbyBuilder {
-    pub(super) settings: Settings,
-    upstream: Url,
-    name: String,
-    slot: Option<String>,
-}
-
-impl StandbyBuilder {
-    setters!();
-
-    /// Has the server keep the log for this standby while it is away, in a slot that is created if
-    /// need be. Its name is 1 to 63 lower-case letters, digits and underscores.
-    pub fn slot(mut self, name: impl Into<String>) -> Self {
-        self.slot = Some(name.into());
-        self
-    }
-
-    /// Starts a standby that only stores. A record counts as applied once it can be read.
-    ///
-    /// It runs on the current tokio runtime. An empty directory gets its log when the server is
-    /// first reached, from the oldest record that the server has.
-    ///
-    /// # Errors
-    ///
-    /// The settings cannot be used, the address cannot be bound, or the log cannot be opened.
-    pub async fn open(self) -> Result<Standby> {
-        let (publisher, mark) = crate::watermark(Lsn::ZERO);
-        self.start(Applied { mark, automatic: Some(publisher) }).await
-    }
-
-    /// As [`open`](Self::open), with an [`Applier`] for the records that start at or after `from`:
-    /// the end of the last one that you applied, or [`Lsn::ZERO`] for the oldest there is.
-    ///
-    /// # Errors
-    ///
-    /// As for [`open`](Self::open).
-    pub async fn open_applying(self, from: impl Into<Lsn>) -> Result<(Standby, Applier)> {
-        let from = from.into();
-        let (publisher, mark) = crate::watermark(from);
-        let standby = self.start(Applied { mark, automatic: None }).await?;
-        let applier = Applier::new(standby.0.current.clone(), from, publisher);
-        Ok((standby, applier))
-    }
-
-    async fn start(mut self, applied: Applied) -> Result<Standby> {
-        if self.name.len() > Policy::MAX_NAME_BYTES {
-            return Err(ErrorKind::Invalid.error(ConnectError::NameTooLong));
-        }
-        self.slot.as_deref().map(check_slot_name).transpose()?;
-        let server = match self.settings.listen.take() {
-            Some(listen) => Some(Server::bind(listen).await?),
-            None => None,
-        };
-        let (address, mark) = (server.as_ref().map(|server| server.address), applied.mark.clone());
-        let (publish, current) = watch::channel(None);
-        let (opened, trouble) = Default::default();
-        let mut follow = Follow {
-            settings: self.settings,
-            upstream: self.upstream,
-            name: self.name,
-            slot: self.slot,
-            applied,
-            current: publish,
-            upkeep: JoinSet::new(),
-            follower: None,
-            opened: Arc::clone(&opened),
-            trouble: Arc::clone(&trouble),
-            changing: Arc::default(),
-        };
-        follow.open().await?;
-
-        let ((stop, asked), (report, outcome)) = (watch::channel(false), watch::channel(None));
-        let mut task = JoinSet::new();
-        task.spawn(async move { _ = report.send(Some(follow.serve(server, asked).await)) });
-        Ok(Standby(Arc::new(Running {
-            current,
-            opened,
-            trouble,
-            applied: mark,
-            address,
-            stop,
-            outcome,
-            _task: task,
-        })))
     }
 }

@@ -18,6 +18,7 @@ pub(super) mod filled;
 mod flusher;
 mod metadata;
 mod preparer;
+mod sleeper;
 pub(super) mod space;
 pub(super) mod threads;
 

@@ -1,23 +1,23 @@
 //! A log whose commits wait for standbys.
 
+mod builder;
+mod commit;
+
 use std::fmt;
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::error::{ErrorKind, Result};
-use super::node::{Duty, Node, POLICY_FILE};
-use super::runtime::offload;
-use super::server::Server;
-use super::settings::{Settings, setters};
+use super::error::Result;
+use super::node::Node;
 use super::{Durability, Status};
-use crate::wal::follower::Follower;
-use crate::wal::{self, CommitError, Role, Wal};
+use crate::wal::{self, CommitError, Wal};
 use crate::{Counters, Lsn, Mode, Policy, Quorum, WaitError, Watermark};
+
+pub use builder::PrimaryBuilder;
+pub use commit::Commit;
 
 /// A log that streams to standbys, and whose commits wait for them. Clones share it.
 ///
@@ -33,41 +33,10 @@ struct Running {
     tasks: tokio::sync::Mutex<JoinSet<()>>,
 }
 
-/// A record, or a unit of records, that is committed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Commit {
-    range: Range<Lsn>,
-    durability: Durability,
-}
-
-impl Commit {
-    /// Its end: the position to wait for on a standby, in order to read it there.
-    pub fn lsn(&self) -> Lsn {
-        self.range.end
-    }
-
-    /// The part of the log that it took.
-    pub fn range(&self) -> Range<Lsn> {
-        self.range.clone()
-    }
-
-    /// The level that was asked for, or [`Durability::Local`] if that needs standbys and the policy
-    /// was empty.
-    pub fn durability(&self) -> Durability {
-        self.durability
-    }
-
-    /// Whether standbys have acknowledged it. If not, none was asked for, or the policy was empty.
-    pub fn is_replicated(&self) -> bool {
-        self.durability.mode().is_some()
-    }
-}
-
 impl Primary {
     /// Starts to configure a primary whose log is in `dir`.
     pub fn builder(dir: impl AsRef<Path>) -> PrimaryBuilder {
-        let settings = Settings::new(dir.as_ref());
-        PrimaryBuilder { settings, policy: None, promote: false, sends_early: false }
+        PrimaryBuilder::new(dir.as_ref())
     }
 
     /// Appends a record, and waits until it has `durability`.
@@ -249,106 +218,5 @@ impl fmt::Debug for Primary {
             .field("waiting", &waiting)
             .field("status", &self.status())
             .finish()
-    }
-}
-
-/// Configures a [`Primary`].
-#[derive(Clone, Debug)]
-#[must_use = "a builder does nothing until it is opened"]
-pub struct PrimaryBuilder {
-    pub(super) settings: Settings,
-    policy: Option<Policy>,
-    promote: bool,
-    sends_early: bool,
-}
-
-impl PrimaryBuilder {
-    setters!();
-
-    /// Which standbys commits wait for. It is stored with the log, and without this the stored one
-    /// stays in force. A log that has never had a policy commits locally, and cannot listen.
-    pub fn policy(mut self, policy: Policy) -> Self {
-        self.policy = Some(policy);
-        self
-    }
-
-    /// Makes a standby's log the primary's, which needs a [`policy`](Self::policy). Follow the
-    /// failover procedure, or acknowledged commits can be lost.
-    pub fn promote(mut self, promote: bool) -> Self {
-        self.promote = promote;
-        self
-    }
-
-    /// Sends records to our own standbys while the local flush is under way, not after it. Commits
-    /// still wait for that flush, and standbys apply nothing until they have heard of it.
-    pub fn send_early(mut self, early: bool) -> Self {
-        self.sends_early = early;
-        self
-    }
-
-    /// Opens or creates the log, and starts serving it on the current tokio runtime.
-    ///
-    /// # Errors
-    ///
-    /// The settings cannot be used, the address cannot be bound, or the log cannot be opened.
-    pub async fn open(mut self) -> Result<Primary> {
-        // Bound first, so that a wrong address promotes nothing.
-        let server = match self.settings.listen.take() {
-            Some(listen) => Some(Server::bind(listen).await?),
-            None => None,
-        };
-        let listens = server.is_some();
-        let (node, quorum) = offload(move || self.open_node(listens)).await?;
-
-        let mut tasks = JoinSet::new();
-        tasks.spawn(Arc::clone(&node).keep_up());
-        let address = server.map(|server| {
-            let address = server.address;
-            tasks.spawn(server.run(watch::channel(Some(Arc::clone(&node))).1));
-            address
-        });
-        Ok(Primary(Arc::new(Running { node, quorum, address, tasks: tasks.into() })))
-    }
-
-    fn open_node(self, listens: bool) -> Result<(Arc<Node>, Quorum)> {
-        let Settings { dir, log, limits, .. } = &self.settings;
-        let store = |wal: &Wal, policy: &Policy| {
-            wal.writer().store_side(POLICY_FILE, policy.to_string().as_bytes())
-        };
-        let lacks_policy = |what: &str| {
-            let advice = "name the standbys that commits wait for, or give the empty policy";
-            Err(ErrorKind::Invalid.error(format_args!("{what} needs a policy: {advice}")))
-        };
-        let is_standby = dir.load_control()?.is_some_and(|control| control.role == Role::Standby);
-        match &self.policy {
-            None if self.promote && is_standby => return lacks_policy("a promotion"),
-            None if listens && !is_standby && dir.load_side(POLICY_FILE)?.is_none() => {
-                return lacks_policy("listening for the first time");
-            }
-            // Stored first, so that a crash cannot leave a primary that commits without it.
-            Some(policy) if self.promote && is_standby => {
-                let standby = Follower::open(dir, log)?;
-                store(standby.wal(), policy)?;
-                standby.wal().close_blocking()?;
-            }
-            _ => {}
-        }
-
-        let wal = log.clone().promote(self.promote).open_in(dir)?;
-        let policy = match self.policy {
-            Some(policy) => store(&wal, &policy).map(|()| policy)?,
-            None => String::from_utf8_lossy(&dir.load_side(POLICY_FILE)?.unwrap_or_default())
-                .parse()
-                .map_err(|error| {
-                    ErrorKind::Log
-                        .error("the stored policy is wrong")
-                        .caused_by(error)
-                        .advising("give a policy")
-                })?,
-        };
-        // Nothing is released yet: the local log says nothing of what the standbys hold.
-        let quorum = Quorum::new(policy);
-        let duty = Duty::Primary { quorum: quorum.clone(), sends_early: self.sends_early };
-        Ok((Node::new(wal, *limits, duty)?, quorum))
     }
 }
