@@ -10,7 +10,7 @@ mod support;
 
 use std::time::Duration;
 
-use harness::{Base, Table, chosen, interleave_figures, is_quick, sample_time};
+use harness::{Base, Table, chosen, interleave_figures, is_quick};
 use service::{Commit, FIGURES, Load};
 use support::{Link, Programs, Server};
 
@@ -29,7 +29,8 @@ fn main() {
     primary.wait_for("count(*) = 2 FROM pg_stat_replication WHERE sync_state = 'quorum'");
 
     links.iter().for_each(|(_, link)| link.set_round_trip(ROUND_TRIP));
-    let (tasks, time) = (if is_quick() { 32 } else { 512 }, sample_time(1500));
+    let (tasks, millis) = if is_quick() { (32, 400) } else { (512, 1500) };
+    let time = Duration::from_millis(millis);
     let load = Load { tasks, connections: 8, warm_up: time, time };
     let title = format!("{version}, {tasks} tasks, 8 connections, standbys {ROUND_TRIP:?} away");
     compare("bridge-far", &title, &primary, load);
@@ -41,7 +42,7 @@ fn main() {
          WHERE sync_state = 'quorum' AND backend_start > '{now}'"
     ));
     let warm_up = Duration::from_millis(100);
-    let load = Load { tasks: 1, connections: 1, warm_up, time: sample_time(600) };
+    let load = Load { tasks: 1, connections: 1, warm_up, time: Duration::from_millis(600) };
     compare("bridge-near", &format!("{version}, one task, standbys on loopback"), &primary, load);
 }
 

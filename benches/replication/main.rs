@@ -8,14 +8,15 @@ mod harness;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader};
+use std::process::Stdio;
 
 use cluster::{Cluster, Setup};
 use commitwait::replication::Durability;
 use commitwait::wal::Options;
 use harness::local::Local;
 use harness::{Base, Table, interleave, sample_time};
-use support::{Programs, Server};
+use support::{Process, Programs, Server};
 
 /// Room for the clients, and no checkpoint during the run.
 const POSTGRES: &str = "
@@ -37,7 +38,7 @@ fn main() {
 
     let time = sample_time(1000);
     let contenders: [&dyn Fn(usize) -> f64; 3] = [
-        &|clients| pgbench(&postgres.0, clients, time),
+        &|clients| pgbench(&postgres.0, clients),
         &|clients| runtime.block_on(pair.sample(clients, Durability::On, time)),
         &|clients| runtime.block_on(local.sample(clients, time)),
     ];
@@ -62,15 +63,31 @@ fn postgres_pair(programs: &Programs) -> (Server, Server) {
     (primary, standby)
 }
 
-fn pgbench(server: &Server, clients: usize, time: Duration) -> f64 {
-    // It opens its connections inside the time that it is given, but leaves them out of the rate.
-    let seconds = (time.as_secs().max(1) + clients as u64 / 300).to_string();
+/// The rate of one whole second, once every client has connected and warmed up.
+fn pgbench(server: &Server, clients: usize) -> f64 {
+    let warm_up_reports = 1 + clients / 500;
     let (clients, threads) = (clients.to_string(), clients.min(2).to_string());
-    let mut command = server.client("pgbench");
-    command.args(["-n", "-M", "prepared", "-c", &clients, "-j", &threads, "-T", &seconds, "-f"]);
-    let report = Programs::output(command.arg(server.data().join("commit.sql")).arg("postgres"));
-    // The next sample does not share the cores with this one's replay.
+    let (progress, stderr) = io::pipe().unwrap();
+    let running = Process::spawn(
+        (server.client("pgbench"))
+            .args(["-n", "-M", "prepared", "-c", &clients, "-j", &threads, "-T", "60", "-P", "1"])
+            .arg("-f")
+            .arg(server.data().join("commit.sql"))
+            .arg("postgres")
+            .stdout(Stdio::null())
+            .stderr(stderr),
+    );
+    let mut rates = BufReader::new(progress).lines().map(|line| {
+        // Such as "progress: 2.0 s, 1140.0 tps, lat 0.877 ms stddev 0.115, 0 failed".
+        let line = line.unwrap();
+        let rate = line.split(", ").find_map(|field| field.strip_suffix(" tps")?.parse().ok());
+        rate.unwrap_or_else(|| panic!("pgbench said: {line}"))
+    });
+    let rate = rates.nth(warm_up_reports).expect("pgbench ended early");
+    drop(running);
+
+    // The next sample does not share the cores with what is left of this one.
+    server.wait_for("count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'client backend'");
     server.wait_for("replay_lsn >= pg_current_wal_flush_lsn() FROM pg_stat_replication");
-    let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")).unwrap();
-    rate.split(' ').next().unwrap().parse().unwrap()
+    rate
 }

@@ -26,7 +26,7 @@ use commitwait::{Policy, Quorum};
 use contenders::Commitwait;
 use harness::clients::runtime;
 use harness::local::Local;
-use harness::{Base, Table, interleave, interleave_figures, is_quick, sample_time};
+use harness::{Base, Table, interleave, interleave_figures, is_quick, number, sample_time};
 use standbys::Commits;
 use workloads::Workload::Tasks;
 
@@ -97,7 +97,7 @@ fn by_standbys(name: &str) {
 
 fn by_segments(name: &str) {
     let sizes = if is_quick() { [10, 100] } else { [100, 1000] };
-    let columns = sizes.map(|size| format!("{} segments", harness::number(size as f64)));
+    let columns = sizes.map(|size| format!("{} segments", number(size as f64)));
     let mut table = Table::new(name, "µs for each", Base::FirstColumn, columns);
     let figures = interleave_figures(5, &sizes, |&size| segments::sample(size));
     table.push_columns(segments::FIGURES, &figures);

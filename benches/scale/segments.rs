@@ -9,19 +9,21 @@ use crate::harness::clients::RECORD;
 
 const SEGMENT_BYTES: u64 = 64 << 10;
 const APPENDED_SEGMENTS: u64 = 10;
+const SINGLE_TRIMS: usize = 5;
 const SEEKS: usize = 1000;
 
-pub(crate) const FIGURES: [&str; 6] = [
+pub(crate) const FIGURES: [&str; 7] = [
     "open",
     "seek to a random record",
     "record read",
     "segment inspected",
     "record appended",
-    "segment trimmed",
+    "trim of one segment",
+    "segment trimmed with all the rest",
 ];
 
 /// The [`FIGURES`] in microseconds, with the files in the page cache.
-pub(crate) fn sample(segments: u64) -> [f64; 6] {
+pub(crate) fn sample(segments: u64) -> [f64; 7] {
     let dir = tempfile::tempdir().unwrap();
     let open = || Options::new().segment_bytes(SEGMENT_BYTES).open(&dir).unwrap();
     let records = append(&open(), segments);
@@ -41,14 +43,24 @@ pub(crate) fn sample(segments: u64) -> [f64; 6] {
     let (report, inspecting) = timed(|| inspect(&dir).unwrap());
     assert_eq!([read, report.records as usize], [records.len(); 2]);
     let (appended, appending) = timed(|| append(&wal, APPENDED_SEGMENTS));
+    let ((), trimming_one) = timed(|| {
+        for _ in 0..SINGLE_TRIMS {
+            // Past the first record that starts in the next segment.
+            let next = (wal.start().get() / SEGMENT_BYTES + 1) * SEGMENT_BYTES;
+            let start = wal.trim_blocking(next + SEGMENT_BYTES / 2).unwrap();
+            assert_eq!(start.get() / SEGMENT_BYTES, next / SEGMENT_BYTES);
+        }
+    });
+    let from = wal.start();
     let (start, trimming) = timed(|| wal.trim_blocking(appended[0]).unwrap());
-    let trimmed = (start.get() - records[0].get()).div_ceil(SEGMENT_BYTES);
+    let trimmed = (start.get() - from.get()).div_ceil(SEGMENT_BYTES);
     [
         opening,
         seeking / SEEKS as f64,
         reading / read as f64,
         inspecting / segments as f64,
         appending / appended.len() as f64,
+        trimming_one / SINGLE_TRIMS as f64,
         trimming / trimmed as f64,
     ]
 }

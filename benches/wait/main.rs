@@ -10,6 +10,9 @@ mod quorums;
 mod standbys;
 mod workloads;
 
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
 use commitwait::Quorum;
 use contenders::{Commitwait, Map, Ring, Watch};
 use harness::{Base, Samples, Table, interleave};
@@ -95,9 +98,18 @@ fn main() {
     table.finish();
 }
 
+/// A contender that is very slow at the workload sits out after three rounds.
 fn compare<W: Copy>(rounds: usize, contenders: &[(&str, Sampler<W>)], workload: W) -> Vec<Samples> {
     let only = std::env::var("CONTENDER").unwrap_or_default();
-    interleave(rounds, contenders, |(name, sample)| {
-        name.contains(&only).then(|| sample(workload))?
+    let mut spent = HashMap::<&str, (u32, Duration)>::new();
+    interleave(rounds, contenders, |&(name, sample)| {
+        let (turns, time) = spent.entry(name).or_default();
+        if !name.contains(&only) || *turns >= 3 && *time > Duration::from_secs(2) {
+            return None;
+        }
+        let start = Instant::now();
+        let nanos = sample(workload);
+        (*turns, *time) = (*turns + 1, *time + start.elapsed());
+        nanos
     })
 }

@@ -128,7 +128,9 @@ fn threads<C: Contender>(threads: u64, batch: u64) -> (Duration, u64) {
         ready.wait();
         thread::sleep(sample() / 4);
         let (start, from) = (Instant::now(), arena.taken.0.load(Relaxed));
-        thread::sleep(sample());
+        while arena.taken.0.load(Relaxed) == from || start.elapsed() < sample() {
+            thread::sleep(sample());
+        }
         let (elapsed, to) = (start.elapsed(), arena.taken.0.load(Relaxed));
         arena.last.0.store(to, Relaxed);
         (elapsed, to - from)

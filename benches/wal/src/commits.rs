@@ -1,15 +1,16 @@
 //! Commits per second, and the latency of a switch to a new segment.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use commitwait::wal::Options;
 
 use crate::contenders::{self, Sampler};
-use crate::{RECORD, quantile};
+use crate::harness::clients::RECORD;
+use crate::harness::{Base, Samples, Table, chosen_part, interleave, is_quick, sample_time};
 
-const ROUNDS: usize = 9;
-const SAMPLE: Duration = Duration::from_millis(350);
+const CLIENTS: [(&str, usize); 4] =
+    [("1 client", 1), ("32 clients", 32), ("128 clients", 128), ("750 clients", 750)];
 
 type Open = fn(&Path) -> Sampler;
 
@@ -24,44 +25,33 @@ const CONTENDERS: [(&str, Open); 8] = [
     ("bare write and sync", contenders::bare),
 ];
 
-/// The contenders take turns, and each log stays open from its first sample to its last.
-pub fn compare(clients: usize) {
-    let is_peer = |name: &str| name.starts_with("okaywal") || name.starts_with("raft");
-    let mut runs: Vec<_> = CONTENDERS
-        .into_iter()
-        .filter(|(name, _)| clients == 1 || !name.starts_with("bare"))
-        .map(|(name, open)| {
-            let dir = tempfile::tempdir().unwrap();
-            (name, Vec::new(), open(dir.path()), dir)
-        })
-        .collect();
-    for _ in 0..ROUNDS {
-        fastrand::shuffle(&mut runs);
-        runs.iter_mut().for_each(|(_, rates, sample, _)| rates.push(sample(clients, SAMPLE)));
-    }
-    runs.sort_by_key(|(name, ..)| CONTENDERS.iter().position(|(listed, _)| listed == name));
-
-    let peers = runs.iter().filter(|(name, ..)| is_peer(name));
-    let best_peer = peers.map(|(_, rates, ..)| quantile(rates, 0.5)).fold(0.0, f64::max);
-    println!(
-        "\n{clients} clients: commits a second (median and quartiles), and against the best peer"
-    );
-    for (name, rates, ..) in &runs {
-        let [low, median, high] = [0.25, 0.5, 0.75].map(|share| quantile(rates, share));
-        println!(
-            "  {name:30} {median:9.0}  ({low:9.0} to {high:9.0})  {:5.2}x",
-            median / best_peer
-        );
+pub fn compare(name: &str) {
+    let chosen = CLIENTS.into_iter().filter(|(column, _)| chosen_part(name, column));
+    let (names, columns): (Vec<_>, Vec<_>) =
+        chosen.map(|(column, clients)| (column, rates(clients))).unzip();
+    if !columns.is_empty() {
+        let mut table = Table::new(name, "commits/s", Base::FirstRow, names);
+        table.push_columns(CONTENDERS.map(|(name, _)| name), &columns);
+        table.finish();
     }
 }
 
+/// Each log stays open from its first sample to its last.
+fn rates(clients: usize) -> Vec<Samples> {
+    let logs = CONTENDERS.map(|(name, open)| {
+        let dir = tempfile::tempdir().unwrap();
+        (clients == 1 || !name.starts_with("bare")).then(|| (open(dir.path()), dir))
+    });
+    interleave(7, &logs, |log| log.as_ref().map(|(sample, _)| sample(clients, sample_time(250))))
+}
+
 /// One client, and small segments so that there are many switches.
-pub fn segment_switch() {
+pub fn segment_switch(name: &str) {
     const SEGMENT_BYTES: u64 = 1 << 20;
     let dir = tempfile::tempdir().unwrap();
     let wal = Options::new().segment_bytes(SEGMENT_BYTES).open(&dir).unwrap();
     let (mut switching, mut others) = (Vec::new(), Vec::new());
-    while switching.len() < 21 {
+    while switching.len() < if is_quick() { 2 } else { 21 } {
         let start = Instant::now();
         let range = wal.commit_blocking(&*RECORD).unwrap();
         let micros = start.elapsed().as_secs_f64() * 1e6;
@@ -69,8 +59,9 @@ pub fn segment_switch() {
             (range.start.get() - 1) / SEGMENT_BYTES != (range.end.get() - 1) / SEGMENT_BYTES;
         if switched { &mut switching } else { &mut others }.push(micros);
     }
-    let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|share| quantile(&others, share));
-    println!("\nlatency of one client, in microseconds");
-    println!("  commits within a segment  p50 {p50:.0}, p99 {p99:.0}, p99.9 {p999:.0}");
-    println!("  commits that switch       p50 {:.0}", quantile(&switching, 0.5));
+    let mut table = Table::new(name, "latency, µs", Base::None, ["p50", "p99", "p99.9"]);
+    let at = |micros: &[f64], share| Samples(vec![Samples(micros.to_vec()).quantile(share)]);
+    table.push("within a segment", [0.5, 0.99, 0.999].map(|share| at(&others, share)));
+    table.push("into the next", [at(&switching, 0.5), Samples::default(), Samples::default()]);
+    table.finish();
 }

@@ -4,22 +4,20 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use commitwait::wal::{Options, Wal};
 use raft_engine::{Config, Engine, LogBatch, ReadableSize};
 
-use crate::RECORD;
+use crate::harness::clients::{RECORD, runtime, tasks, threads};
 
 /// Runs some clients for some time, and returns their commits per second.
 pub type Sampler = Box<dyn Fn(usize, Duration) -> f64>;
 
 pub fn commitwait_tasks(dir: &Path, direct_io: bool) -> Sampler {
     let wal = Options::new().direct_io(direct_io).open(dir).unwrap();
-    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let runtime = runtime();
     Box::new(move |clients, time| {
         let rate = runtime.block_on(tasks(&wal, clients, time));
         wal.trim_blocking(wal.end()).unwrap();
@@ -83,41 +81,4 @@ pub fn bare(dir: &Path) -> Sampler {
             file.sync_data().unwrap();
         })
     })
-}
-
-/// Every client reads the clock once for each commit, as a task or as a thread.
-pub async fn tasks(wal: &Wal, clients: usize, time: Duration) -> f64 {
-    let start = Instant::now();
-    let client = |wal: Wal| async move {
-        let mut commits = 0;
-        while start.elapsed() < time {
-            wal.commit(&*RECORD).await.unwrap();
-            commits += 1;
-        }
-        commits
-    };
-    let running: tokio::task::JoinSet<u64> = (0..clients).map(|_| client(wal.clone())).collect();
-    running.join_all().await.iter().sum::<u64>() as f64 / start.elapsed().as_secs_f64()
-}
-
-/// Starting and ending the threads is not measured.
-fn threads(clients: usize, time: Duration, commit: impl Fn(usize) + Sync) -> f64 {
-    let (barrier, start) = (Barrier::new(clients), std::sync::OnceLock::new());
-    let client = |index| {
-        barrier.wait();
-        let (start, mut commits) = (start.get_or_init(Instant::now), 0_u64);
-        while start.elapsed() < time {
-            commit(index);
-            commits += 1;
-        }
-        let elapsed = start.elapsed();
-        barrier.wait();
-        (commits, elapsed)
-    };
-    let (commits, elapsed) = thread::scope(|scope| {
-        let running: Vec<_> = (0..clients).map(|i| scope.spawn(move || client(i))).collect();
-        let ended = running.into_iter().map(|thread| thread.join().unwrap());
-        ended.fold((0, time), |all, one| (all.0 + one.0, all.1.max(one.1)))
-    });
-    commits as f64 / elapsed.as_secs_f64()
 }

@@ -5,14 +5,15 @@ use std::time::Instant;
 
 use commitwait::wal::Wal;
 
-use crate::{RECORD, quantile};
+use crate::harness::clients::RECORD;
+use crate::harness::{Base, Table, interleave_figures, is_quick};
 
 pub const CHILD: &str = "--child";
 
-pub fn compare() {
-    println!("\nopening after a crash and replaying from the page cache (medians of 7)");
+pub fn compare(name: &str) {
     // Both end at the same place in a segment, since opening reads the rest of the last one.
-    let logs = [8, 80].map(|segments| {
+    let sizes = if is_quick() { [1, 2] } else { [8, 80] };
+    let logs = sizes.map(|segments| {
         let dir = tempfile::tempdir().unwrap();
         let wal = Wal::open(&dir).unwrap();
         append(&wal, segments * wal.segment_bytes());
@@ -20,27 +21,19 @@ pub fn compare() {
         sample(&dir);
         dir
     });
-    let samples: Vec<_> = (0..7).map(|_| logs.each_ref().map(sample)).collect();
-    for log in 0..2 {
-        let [megabytes, open_ms, peak_mb, replay_gb] = std::array::from_fn(|figure| {
-            quantile(&samples.iter().map(|round| round[log][figure]).collect::<Vec<_>>(), 0.5)
-        });
-        println!(
-            "  {megabytes:5.0} MB: open {open_ms:.1} ms, peak memory {peak_mb:.1} MB, replay \
-             {replay_gb:.2} GB/s"
-        );
+    let figures = ["size, MB", "open, ms", "peak memory, MB", "replay, GB/s"];
+    let mut table = Table::new(name, "log", Base::None, figures);
+    for (segments, cells) in sizes.iter().zip(interleave_figures(5, &logs, sample)) {
+        table.push(&format!("{segments} segments"), cells);
     }
+    table.finish();
 }
 
-fn sample(dir: &tempfile::TempDir) -> Vec<f64> {
+fn sample(dir: &tempfile::TempDir) -> [f64; 4] {
     let mut child = Command::new(std::env::current_exe().unwrap());
     let output = child.arg(CHILD).arg(dir.path()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout)
-        .unwrap()
-        .split_whitespace()
-        .map(|n| n.parse().unwrap())
-        .collect()
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 /// Prints its figures, appends a little and exits without closing, for the next one to recover.
@@ -55,7 +48,7 @@ pub fn open_and_replay(dir: &str) {
     }
     let (bytes, replay) = (reader.counters().file_bytes as f64, start.elapsed() - open);
     let [open_ms, replay_gb] = [open.as_secs_f64() * 1e3, bytes / 1e9 / replay.as_secs_f64()];
-    println!("{} {open_ms} {} {replay_gb}", bytes / 1e6, peak_megabytes());
+    println!("{:?}", [bytes / 1e6, open_ms, peak_megabytes(), replay_gb]);
 
     append(&wal, 2 << 20);
     std::process::exit(0);
@@ -67,10 +60,10 @@ fn append(wal: &Wal, bytes: u64) {
     wal.wait_blocking(end).unwrap();
 }
 
-/// Not a number where there is no `/proc`.
+/// Zero where there is no `/proc`.
 fn peak_megabytes() -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
     let kibibytes = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
-    kibibytes.map_or(f64::NAN, |kibibytes| kibibytes * 1024.0 / 1e6)
+    kibibytes.map_or(0.0, |kibibytes| kibibytes * 1024.0 / 1e6)
 }

@@ -1,36 +1,36 @@
 //! Where the bytes of a reader that follows the tail come from.
 
 use std::thread;
-use std::time::Duration;
 
 use commitwait::wal::Options;
 
-use crate::contenders::tasks;
+use crate::harness::clients::{runtime, tasks};
+use crate::harness::local::Local;
+use crate::harness::{Base, Samples, Table, sample_time};
 
-pub fn follow() {
-    println!("\na reader following the tail");
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    for (clients, direct_io) in [(1, false), (1, true), (750, false), (750, true)] {
-        let dir = tempfile::tempdir().unwrap();
-        let wal = Options::new().direct_io(direct_io).open(&dir).unwrap();
-        let mut reader = wal.read_records(wal.start()).unwrap();
+pub fn follow(name: &str) {
+    let runtime = runtime();
+    let mut table = Table::new(name, "MB read", Base::None, ["from buffers", "from files"]);
+    for (row, clients, direct_io) in [
+        ("1 client", 1, false),
+        ("1 client, direct I/O", 1, true),
+        ("750 clients", 750, false),
+        ("750 clients, direct I/O", 750, true),
+    ] {
+        let log = Local::open(Options::new().direct_io(direct_io));
+        let mut reader = log.wal.read_records(log.wal.start()).unwrap();
         let reader = thread::spawn(move || {
             while reader.wait_blocking().is_ok() {
                 while reader.read_blocking().unwrap().is_some() {}
             }
             reader.counters()
         });
-        let rate = runtime.block_on(tasks(&wal, clients, Duration::from_secs(2)));
-        wal.close_blocking().unwrap();
+        runtime.block_on(tasks(&log.wal, clients, sample_time(1000)));
+        log.wal.close_blocking().unwrap();
 
         let reads = reader.join().unwrap();
-        let (mode, hits) = (if direct_io { "direct" } else { "buffered" }, reads.buffer_hit_rate());
-        println!(
-            "  {clients:3} clients, {mode:8} {rate:9.0} commits a second, {:.3}% of {} MB from \
-             buffers, {} bytes from files",
-            100.0 * hits.unwrap(),
-            (reads.buffer_bytes + reads.file_bytes) / 1_000_000,
-            reads.file_bytes,
-        );
+        let megabytes = |bytes| Samples(vec![bytes as f64 / 1e6]);
+        table.push(row, [reads.buffer_bytes, reads.file_bytes].map(megabytes));
     }
+    table.finish();
 }

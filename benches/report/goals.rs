@@ -1,0 +1,104 @@
+//! The project's goals for speed, and whether the samples meet them.
+
+use crate::harness::{Samples, Table, number};
+
+#[derive(Clone, Copy)]
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+use Target::{AtLeast, AtMost};
+
+const ON_TOKIO: [&str; 4] = ["tasks 1/1", "tasks 128/2", "tasks 750/16", "tasks 10k/64"];
+const OTHERS: [&str; 3] = ["tasks 1M/64", "2 threads, 1 wait", "2 threads, 64 waits"];
+const BASELINES: [&str; 3] = ["list", "BTreeMap", "watch"];
+
+pub(crate) fn markdown(tables: &[Table]) -> String {
+    let mut text = "| goal | target | measured | quartiles | |\n|---|---|--:|--:|---|\n".to_owned();
+    let mut goal = |name: &str, target, above: Option<&Samples>, below: Option<&Samples>| {
+        text += &line(name, target, above.zip(below).map(|(above, below)| above.over(below)));
+    };
+    let cell = |table, row, column| cells(tables, table, &[row], &[column]).pop();
+    let by_median = |a: &&Samples, b: &&Samples| a.median().total_cmp(&b.median());
+    let quickest =
+        |table, row| cells(tables, table, &[row], &BASELINES).into_iter().min_by(by_median);
+    let ours = |row| cell("watermark", row, "commitwait");
+
+    for row in ON_TOKIO.into_iter().chain(OTHERS) {
+        let name = format!("Speed against the best baseline: {row}");
+        goal(&name, AtLeast(1.0), quickest("watermark", row), ours(row));
+    }
+    for row in ON_TOKIO {
+        let name = format!("Time against the floor: {row}");
+        goal(&name, AtMost(1.2), ours(row), cell("watermark", row, "floor"));
+    }
+    for (row, ordered) in
+        [("drain 1M, shuffled", "drain 1M, ordered"), ("cancel 1M, random", "cancel 1M, oldest")]
+    {
+        goal(
+            &format!("Time against the ordered case: {row}"),
+            AtMost(2.0),
+            ours(row),
+            ours(ordered),
+        );
+    }
+
+    let row = "ANY 2, 750/16";
+    let name = "Quorum, 750 waiters: speed against the list";
+    goal(name, AtLeast(1.3), quickest("quorum", row), cell("quorum", row, "commitwait"));
+
+    let tasks = |clients| cell("wal-commits", "commitwait, tasks", clients);
+    let peers = cells(tables, "wal-commits", &["okaywal", "raft-engine"], &["750 clients"]);
+    let name = "Local log, 750 clients: rate against the best peer";
+    goal(name, AtLeast(6.0), tasks("750 clients"), peers.into_iter().max_by(by_median));
+    let name = "Local log, one task: rate against a bare write and sync";
+    goal(name, AtLeast(0.7), tasks("1 client"), cell("wal-commits", "bare", "1 client"));
+
+    let rate = |column| cell("replication", "750 clients", column);
+    let pair = rate("commitwait, one standby");
+    let name = "One standby, 750 clients: rate against the local log";
+    goal(name, AtLeast(0.5), pair, rate("commitwait, local log"));
+    let name = "One standby, 750 clients: rate against PostgreSQL";
+    goal(name, AtLeast(35.0), pair, rate("PostgreSQL"));
+    text
+}
+
+fn line(name: &str, target: Target, ratios: Option<Samples>) -> String {
+    let wanted = match target {
+        AtLeast(bound) => format!("≥ {bound}x"),
+        AtMost(bound) => format!("≤ {bound}x"),
+    };
+    let Some([low, median, high]) = ratios.map(|ratios| ratios.quartiles()) else {
+        return format!("| {name} | {wanted} | | | not measured |\n");
+    };
+    let met = match target {
+        AtLeast(bound) => median >= bound,
+        AtMost(bound) => median <= bound,
+    };
+    let [low, median, high] = [low, median, high].map(number);
+    let verdict = if met { "met" } else { "**missed**" };
+    format!("| {name} | {wanted} | {median}x | {low} to {high} | {verdict} |\n")
+}
+
+/// The cells that have samples, in these rows and columns. A name that is given in full stands for
+/// itself alone, and any other for all that start with it.
+fn cells<'a>(
+    tables: &'a [Table],
+    table: &str,
+    rows: &[&str],
+    columns: &[&str],
+) -> Vec<&'a Samples> {
+    let Some(table) = tables.iter().find(|found| found.name == table) else { return Vec::new() };
+    let indices = |names: Vec<&String>, wanted: &[&str]| -> Vec<usize> {
+        let in_full = names.iter().any(|name| wanted == [name.as_str()]);
+        let is_wanted = |name: &str| {
+            wanted.iter().any(|&wanted| name == wanted || !in_full && name.starts_with(wanted))
+        };
+        (0..names.len()).filter(|&index| is_wanted(names[index])).collect()
+    };
+    let rows = indices(table.rows.iter().map(|row| &row.name).collect(), rows);
+    let columns = indices(table.columns.iter().collect(), columns);
+    let cells = rows.iter().flat_map(|&row| columns.iter().map(move |&column| (row, column)));
+    cells.map(|(row, column)| &table.rows[row].cells[column]).filter(|c| !c.is_empty()).collect()
+}
