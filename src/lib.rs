@@ -35,6 +35,10 @@
 
 #[cfg(any(feature = "postgres", feature = "replication"))]
 mod crypto;
+#[cfg(all(fuzzing, not(test)))]
+pub mod fuzz;
+#[cfg(all(test, not(commitwait_loom)))]
+mod fuzz;
 mod lsn;
 #[cfg(feature = "postgres")]
 pub mod postgres;

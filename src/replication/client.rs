@@ -231,7 +231,7 @@ async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
             .caused_by(error)
             .advising("check that a node listens there")
     };
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     if let Some(dial) = &url.dial {
         return dial().map_err(unreachable);
     }

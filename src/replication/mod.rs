@@ -48,8 +48,9 @@ mod settings;
 mod standby;
 mod status;
 mod table;
-#[cfg(test)]
-mod tests;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
+pub(crate) mod tests;
 mod tls;
 mod url;
 mod wire;

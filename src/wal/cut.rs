@@ -3,6 +3,7 @@
 //! Positions never go back, so there is no cutting an open log: close it, cut it, and open it
 //! again, with new watermarks and readers.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::dir::Dir;
@@ -11,7 +12,11 @@ use super::format::control::{Control, State};
 use super::history::Role;
 use super::recover::end_at;
 use super::scan::{CHUNK_BYTES, Scanner};
+use super::segments::Segments;
 use crate::Lsn;
+
+/// A saved tail has zeros in place of missing files, so one stray file far ahead could fill the disk.
+const MISSING_FILES_MAX: u64 = 64;
 
 /// What becomes of the bytes that are cut off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +55,7 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, tail: Tail) -> Result<Cut> {
     let saved = if tail == Tail::MoveAside && ends.litter > end {
         let name = format!("rewound-{}-{end:016X}.tail", control.cuts + 1);
         let segments = scanner.segments.clone();
+        check_gaps(&segments, end..ends.litter)?;
         dir.replace(&name, |file| {
             let mut pieces = segments.pieces(end..ends.litter, CHUNK_BYTES);
             pieces.try_for_each(|piece| file.write_at(piece.start - end, scanner.read(piece)?))
@@ -68,6 +74,20 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, tail: Tail) -> Result<Cut> {
     control.state = State::Closed;
     dir.store_control(&control)?;
     Ok(Cut { bytes: ends.litter - end, saved })
+}
+
+fn check_gaps(segments: &Segments, tail: Range<u64>) -> Result<()> {
+    let bases = segments.base(tail.start)..tail.end;
+    let held = segments.list()?.into_iter().filter(|base| bases.contains(base)).count() as u64;
+    let missing = (bases.end - bases.start).div_ceil(segments.bytes) - held;
+    if missing > MISSING_FILES_MAX {
+        return Err(Error::Invalid(format!(
+            "cannot save the log's tail: {missing} files are missing on the way to {}, and the \
+             limit is {MISSING_FILES_MAX}; move the files beyond the gap out of the directory",
+            segments.path(tail.end - 1).display()
+        )));
+    }
+    Ok(())
 }
 
 struct Ends {

@@ -44,15 +44,16 @@ mod ring;
 mod scan;
 mod segments;
 pub(crate) mod storage;
-#[cfg(all(test, not(commitwait_loom)))]
-mod tests;
+#[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
+pub(crate) mod tests;
 mod view;
 pub(crate) mod write;
 
 pub use self::counters::Counters;
 pub use self::error::{AppendError, CommitError, Damage, Error};
 pub use self::history::{Epoch, EpochKind, LogId, Role};
-#[cfg(all(test, feature = "replication", not(commitwait_loom)))]
+#[cfg(all(any(test, fuzzing), feature = "replication", not(commitwait_loom)))]
 pub(crate) use self::inspect::inspect_in;
 pub use self::inspect::{Report, Segment, inspect};
 pub use self::log::Wal;

@@ -120,7 +120,7 @@ impl Options {
     }
 
     /// Starts no threads: the caller runs the writer's steps.
-    #[cfg(all(test, not(commitwait_loom)))]
+    #[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
     pub(crate) fn without_threads(mut self) -> Self {
         self.threads = false;
         self

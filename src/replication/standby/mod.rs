@@ -139,7 +139,7 @@ impl Standby {
         self.stopped().await
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, fuzzing))]
     pub(super) fn current(&self) -> Current {
         self.0.current.clone()
     }

@@ -3,17 +3,28 @@
 //! Unless a test says otherwise, keepalives are off, so nothing can hide a lost wake-up. Time moves
 //! only when every task is asleep, so a wait that can never end fails at once.
 
+#[cfg(test)]
 mod access;
+pub(crate) mod fuzz;
+#[cfg(test)]
 mod histories;
 mod net;
+#[cfg(test)]
 mod parsing;
+#[cfg(test)]
 mod replies;
 mod scripted;
+#[cfg(test)]
 mod simulation;
+#[cfg(test)]
 mod slots;
+#[cfg(test)]
 mod stalls;
+#[cfg(test)]
 mod streams;
+#[cfg(test)]
 mod votes;
+mod world;
 
 use std::time::Duration;
 
@@ -27,7 +38,7 @@ use crate::wal::{Options, Wal};
 
 use net::Port;
 pub(super) use net::{Dial, Incoming};
-pub(super) use simulation::offload;
+pub(super) use world::offload;
 
 const SEGMENT_BYTES: u64 = 4096;
 const FIRST: Lsn = Lsn::new(crate::wal::format::FIRST_LSN);

@@ -1,7 +1,8 @@
 //! All that the log asks of the outside world: one flat directory, and random numbers.
 
 mod disk;
-#[cfg(all(test, not(commitwait_loom)))]
+#[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod memory;
 
 use std::ops::{Deref, DerefMut};

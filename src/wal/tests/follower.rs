@@ -240,6 +240,26 @@ fn a_rewind_moves_the_tail_aside_even_if_it_is_damaged() {
 }
 
 #[test]
+fn a_stray_file_far_ahead_does_not_make_a_cut_fill_the_disk() {
+    for (missing, is_saved) in [(64, true), (65, false), (1 << 40, false)] {
+        let (disk, wal) = fresh();
+        commit_many(&wal, 2);
+        drop(wal);
+        let (stray, _) = segment_of(at((1 + missing) * TINY));
+        disk.dir().replace(&stray, |file| file.write_at(0, b"stray")).unwrap();
+
+        let before = disk.files();
+        match cut(&disk.dir(), at(256), Tail::MoveAside) {
+            Ok(cut) => assert!(is_saved && cut.saved.is_some()),
+            Err(error) => {
+                assert!(!is_saved && error.to_string().contains(&stray), "{error}");
+                assert!(disk.files() == before);
+            }
+        }
+    }
+}
+
+#[test]
 fn a_power_cut_at_any_operation_of_a_cut_leaves_the_log_whole_or_cut() {
     for (op, seed) in (0..).flat_map(|op| (0..4).map(move |seed| (op, seed))) {
         let (primary, entries, disk, mut follower) = pair(0, false, op * 4 + seed);

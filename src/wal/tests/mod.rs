@@ -1,12 +1,21 @@
 //! The log on the storage double. Unless a test says otherwise, it has no threads.
 
+#[cfg(test)]
 mod crashes;
+#[cfg(test)]
 mod follower;
+#[cfg(test)]
 mod format;
+pub(crate) mod fuzz;
+#[cfg(test)]
 mod reading;
+#[cfg(test)]
 mod recovery;
+#[cfg(test)]
 mod threads;
+#[cfg(test)]
 mod trimming;
+#[cfg(test)]
 mod writing;
 
 use std::ops::Range;

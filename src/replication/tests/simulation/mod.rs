@@ -15,13 +15,11 @@ mod machine;
 mod network;
 mod operator;
 mod process;
-mod world;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use world::Run;
-pub(crate) use world::offload;
+use super::world::{self, Run};
 
 const SEEDS: Range<u64> = 0..150;
 /// A range stops once this many of its seeds have failed.

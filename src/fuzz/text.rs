@@ -1,0 +1,68 @@
+//! The harnesses of the public parsers.
+
+use super::{Input, reach};
+use crate::{Lsn, Method, Policy};
+
+pub(super) fn lsn(input: &mut Input<'_>) {
+    let text = input.text(&["", "0/0", "16/B374D848", "ffffffff/00000001"]);
+    let half = |digits: &str| {
+        let digits: Vec<_> = digits.chars().map(|c| c.to_digit(16)).collect::<Option<_>>()?;
+        let value = || digits.iter().fold(0, |value, &digit| value * 16 + u64::from(digit));
+        (1..=8).contains(&digits.len()).then(value)
+    };
+    let by_hand = match text.split('/').map(half).collect::<Vec<_>>()[..] {
+        [Some(high), Some(low)] => Some(Lsn::new((high << 32) + low)),
+        _ => None,
+    };
+    assert_eq!(text.parse().ok(), by_hand, "{text:?}");
+    if let Some(lsn) = by_hand {
+        reach("a position");
+        assert_eq!(lsn.to_string().parse(), Ok(lsn));
+    }
+}
+
+pub(super) fn policy(input: &mut Input<'_>) {
+    let text =
+        input.text(&["", "a, b", "ANY 2 (a, b$1, *)", r#"first 1 ("a ""b""", 7)"#, "3 (é, _)"]);
+    match text.parse::<Policy>() {
+        Ok(policy) => {
+            reach("a policy");
+            assert_eq!(policy.to_string().parse().as_ref(), Ok(&policy));
+            let again = match policy.method() {
+                Some(Method::Any) => Policy::any(policy.count(), policy.names()),
+                Some(Method::First) => Policy::first(policy.count(), policy.names()),
+                None => Ok(Policy::none()),
+            };
+            assert_eq!(again, Ok(policy));
+        }
+        Err(error) => {
+            reach("a refusal");
+            assert!(error.offset().is_none_or(|offset| text.is_char_boundary(offset)), "{text:?}");
+            assert!(error.to_string().len() < 2 * Policy::MAX_NAME_BYTES, "{error}");
+        }
+    }
+    // Whatever it holds, a name stays one name.
+    if let Ok(policy) = Policy::any(1, [&text]) {
+        assert_eq!(policy.to_string().parse(), Ok(policy));
+    }
+}
+
+#[cfg(feature = "postgres")]
+pub(super) fn token(input: &mut Input<'_>) {
+    use crate::postgres::Token;
+
+    let examples =
+        ["", "7301234567890123456:0000000A:16/B374D848", "-9:ffffffff:0/0", "refused: standby"];
+    if let Ok(token) = input.text(&examples).parse::<Token>() {
+        reach("a token");
+        assert_eq!(token.to_string().parse().ok(), Some(token));
+    }
+}
+
+#[test]
+fn any_text_is_parsed_or_refused() {
+    super::run_seeded(lsn, 500, &["a position"]);
+    super::run_seeded(policy, 500, &["a policy", "a refusal"]);
+    #[cfg(feature = "postgres")]
+    super::run_seeded(token, 500, &["a token"]);
+}

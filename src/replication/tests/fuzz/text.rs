@@ -1,0 +1,75 @@
+//! Commands and URLs.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::Lsn;
+use crate::fuzz::{Input, reach};
+use crate::replication::Url;
+use crate::replication::wire::command::{Command, quote};
+
+/// Each command, for a log with this `epoch`. Those that stream start at `lsn`.
+pub(super) fn commands(lsn: Lsn, epoch: u64) -> Vec<String> {
+    let streams = [
+        format!("START_REPLICATION {lsn} TIMELINE 1"),
+        format!("START_REPLICATION PHYSICAL {lsn} (epoch '{epoch}', first '0/40000000')"),
+        format!("START_REPLICATION SLOT p PHYSICAL {lsn}"),
+        format!("START_REPLICATION SLOT \"own\" {lsn} (epoch '{epoch}', first '{lsn}')"),
+        format!("START_REPLICATION LOGICAL {lsn}"),
+        format!("START_REPLICATION SLOT l LOGICAL {lsn} (\"a\" 'b', c)"),
+    ];
+    let others = [
+        "IDENTIFY_SYSTEM;",
+        "IDENTIFY_LOG",
+        "SHOW status",
+        "SHOW streams",
+        "SHOW slots",
+        "SHOW wal_segment_size",
+        "SET synchronous_standby_names = 'FIRST 1 (\"it''s\", *)'",
+        "SELECT pg_catalog.set_config('search_path', '', false)",
+        "CREATE_REPLICATION_SLOT p PHYSICAL (RESERVE_WAL)",
+        "CREATE_REPLICATION_SLOT l LOGICAL test_decoding",
+        "READ_REPLICATION_SLOT p",
+        "DROP_REPLICATION_SLOT p",
+    ];
+    streams.into_iter().chain(others.map(String::from)).collect()
+}
+
+pub(crate) fn command(input: &mut Input<'_>) {
+    let text = input.text(&commands(Lsn::new(0x16_B374_D848), 7));
+    match Command::parse(&text) {
+        Ok(Command::Start(start)) => {
+            reach("a stream");
+            assert_eq!(Command::parse(&start.to_string()).ok(), Some(Command::Start(start)));
+        }
+        Ok(_) => reach("another command"),
+        Err(error) => assert!(error.to_string().len() < 1000, "{error}"),
+    }
+    // Whatever it holds, a quoted text stays one word.
+    let set = format!("SET synchronous_standby_names = {}", quote(&text, '\''));
+    assert_eq!(Command::parse(&set).ok(), Some(Command::SetPolicy(text)));
+}
+
+pub(crate) fn url(input: &mut Input<'_>) {
+    let text = input.text(&[
+        "",
+        "postgres://me:hunter2@db1:6000",
+        "postgresql://me:p%40ss:w@[::1]/db?sslrootcert=ca.pem",
+        "postgres://10.0.0.1?user=me&password=hunter2&sslmode=verify-full",
+    ]);
+    match text.parse::<Url>() {
+        Ok(url) => {
+            reach("a URL");
+            let again: Url = url.to_string().parse().expect(&text);
+            assert_eq!((again.host, again.port, again.password), (url.host, url.port, None));
+        }
+        Err(error) => assert!(!error.to_string().contains("hunter2"), "{error}"),
+    }
+    let login = format!("postgres://me:{}@db1", utf8_percent_encode(&text, NON_ALPHANUMERIC));
+    assert_eq!(login.parse::<Url>().unwrap().password.unwrap_or_default(), text);
+}
+
+#[test]
+fn any_text_is_parsed_or_refused() {
+    crate::fuzz::run_seeded(command, 500, &["a stream", "another command"]);
+    crate::fuzz::run_seeded(url, 500, &["a URL"]);
+}
