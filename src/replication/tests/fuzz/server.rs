@@ -223,7 +223,7 @@ impl Run {
     /// Nothing is released but a position in the log that some client has named.
     fn check_releases(&self) {
         for mode in Mode::ALL {
-            let released = self.primary.released(mode).get();
+            let released = self.primary.released(mode);
             if released > Lsn::ZERO {
                 reach("a release");
                 assert!(released <= self.primary.wal().end(), "{released} is beyond the log");
@@ -247,7 +247,7 @@ impl Run {
             let end = commit(&self.primary, "last", Durability::Local).await.lsn();
             client.read_to(end).await;
             client.reply(Ack::flushed(end)).await;
-            assert!(soon(self.primary.wait(end, Durability::On)).await.unwrap());
+            assert_eq!(soon(self.primary.wait(end, Durability::On)).await.unwrap(), Durability::On);
         }
         soon(self.primary.shutdown()).await.unwrap();
     }
