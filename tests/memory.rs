@@ -37,7 +37,8 @@ fn an_idle_watermark_is_small() {
 
 #[test]
 fn memory_follows_the_waiters_alive_and_not_those_cancelled() {
-    for waiters in [10_000, 200_000] {
+    // The last two have just needed a new tier, which is the worst case.
+    for (waiters, bytes_each) in [(200, 45), (10_000, 39), (16_000, 45), (250_000, 45)] {
         let (_publisher, mark) = watermark(0);
         let mut rng = fastrand::Rng::with_seed(1);
         let bytes = peak_bytes(waiters, |waits| {
@@ -46,7 +47,7 @@ fn memory_follows_the_waiters_alive_and_not_those_cancelled() {
                 waits[rng.usize(..waiters)] = parked(mark.wait(1));
             }
         });
-        assert!(bytes <= 40 * waiters, "{bytes} bytes for {waiters} waiters");
+        assert!(bytes <= 8192 + bytes_each * waiters, "{bytes} bytes for {waiters} waiters");
     }
 }
 

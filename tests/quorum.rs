@@ -196,6 +196,19 @@ fn a_standbys_watermark_has_all_that_it_acknowledged_before_anyone_asked() {
 }
 
 #[test]
+fn whoever_an_ack_wakes_finds_both_the_quorum_and_the_standby_up_to_date() {
+    let quorum = quorum("a");
+    let mut a = quorum.connect("a").unwrap();
+    let (own, released) = (a.watermark(Flush), quorum.watermark(Flush));
+    let _waits = [(&own, &released), (&released, &own)].map(|(awaited, other)| {
+        let other = other.clone();
+        park_with(awaited.wait(10), move || assert_eq!(other.get().get(), 10))
+    });
+    a.ack(Ack::flushed(10)).unwrap();
+    assert_eq!((own.waiting(), released.waiting()), (0, 0));
+}
+
+#[test]
 fn status_shows_the_standbys_and_its_changes_can_be_awaited() {
     let quorum = quorum("FIRST 1 (a, b)");
     let changed = Probe::pending(quorum.changed(&quorum.status()));

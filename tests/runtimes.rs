@@ -129,6 +129,39 @@ fn a_quorum_under_churn_neither_stalls_nor_releases_early() {
     });
 }
 
+/// A large quorum skips most counts. Here every acknowledgement is needed, or one commit stalls.
+#[test]
+fn a_large_quorum_neither_stalls_nor_releases_early() {
+    for policy in ["ANY 6 (*)", "FIRST 6 (*)"] {
+        let quorum = Quorum::new(policy.parse().unwrap());
+        let mut standbys: Vec<_> = (0..8).map(|i| quorum.connect(i.to_string()).unwrap()).collect();
+        let (written, log) = watermark(0);
+        let stored = [const { AtomicU64::new(0) }; 6];
+        thread::scope(|scope| {
+            let _stop = Stop(&written);
+            for (standbys, stored) in standbys.chunks_mut(3).zip(stored.chunks(3)) {
+                let log = &log;
+                scope.spawn(move || {
+                    while let Ok(lsn) = log.wait_blocking(stored[0].load(SeqCst) + 1) {
+                        for (standby, stored) in standbys.iter_mut().zip(stored) {
+                            if fastrand::u8(..10) == 0 {
+                                standby.ack(Ack::flushed(fastrand::u64(..lsn.get()))).unwrap();
+                            }
+                            stored.store(lsn.get(), SeqCst);
+                            standby.ack(Ack::flushed(lsn)).unwrap();
+                        }
+                    }
+                });
+            }
+            for lsn in 1..=5000 {
+                written.advance(lsn);
+                quorum.wait_blocking(lsn, Mode::Flush).unwrap();
+                assert!(stored.iter().all(|stored| stored.load(SeqCst) >= lsn));
+            }
+        });
+    }
+}
+
 #[cfg(feature = "tokio")]
 #[tokio::test]
 async fn a_loop_over_covered_waits_yields_but_a_blocking_one_never_needs_to() {
@@ -145,6 +178,25 @@ async fn a_loop_over_covered_waits_yields_but_a_blocking_one_never_needs_to() {
         assert!(other.is_finished());
     }
     assert!((0..1000).all(|_| mark.wait_blocking(1).is_ok()));
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn with_the_budget_spent_only_a_wait_that_has_slept_may_end() {
+    use tokio::task::coop::{consume_budget, has_budget_remaining};
+
+    let quorum = Quorum::new("a".parse().unwrap());
+    let mark = quorum.watermark(Mode::Flush);
+    let (mut plain, mut commit) = (mark.wait(1), quorum.wait(1, Mode::Flush));
+    assert!((&mut plain).now_or_never().is_none() && (&mut commit).now_or_never().is_none());
+    quorum.connect("a").unwrap().ack(Ack::flushed(1)).unwrap();
+    quorum.close("done");
+
+    while has_budget_remaining() {
+        consume_budget().await;
+    }
+    assert!(plain.now_or_never().is_some() && commit.now_or_never().is_some());
+    assert!(mark.closed().now_or_never().is_none());
 }
 
 /// Checked by the compiler.

@@ -1,4 +1,4 @@
-//! What a watermark promises, on one thread.
+//! What a watermark promises, step by step.
 
 mod common;
 
@@ -12,6 +12,7 @@ use commitwait::{Lsn, Tracker, WaitErrorKind, watermark};
 use common::{Probe, now, park_with};
 use futures::StreamExt;
 use futures::future::FusedFuture;
+use futures::stream::FusedStream;
 
 #[test]
 fn an_advance_returns_the_previous_position_and_never_lowers_it() {
@@ -75,6 +76,11 @@ fn a_cancelled_wait_lets_go_of_its_waker() {
     assert!(!wait.is_registered());
     publisher.advance(1);
     assert_eq!(wait.wakes(), 0);
+
+    let (mut closed, mut demand) =
+        (Probe::pending(mark.closed()), Probe::pending(publisher.demand()));
+    (closed.future, demand.future) = (mark.closed(), publisher.demand());
+    assert!(!closed.is_registered() && !demand.is_registered());
 }
 
 #[test]
@@ -94,6 +100,22 @@ fn a_waker_may_call_back_in() {
     assert_eq!(mark.waiting(), 1);
     publisher.advance(3);
     started.lock().unwrap().take().unwrap().finish().unwrap();
+}
+
+/// The page looks empty, though the sweep has yet to free all but one of its slots.
+#[test]
+fn a_waker_finds_room_while_its_own_sweep_holds_the_page() {
+    let (publisher, mark) = watermark(0);
+    let started = Arc::new(Mutex::new(Vec::new()));
+    let (inner, started_inside) = (mark.clone(), Arc::clone(&started));
+    let _first = park_with(mark.wait(1), move || {
+        started_inside.lock().unwrap().extend((0..3).map(|_| Probe::pending(inner.wait_owned(2))));
+    });
+    let _others: Vec<_> = (0..63).map(|_| Probe::pending(mark.wait(1))).collect();
+    publisher.advance(1);
+    assert_eq!(mark.waiting(), 3);
+    publisher.advance(2);
+    assert!(started.lock().unwrap().drain(..).all(|wait| wait.finish().is_ok()));
 }
 
 #[test]
@@ -180,6 +202,20 @@ fn a_wait_that_times_out_is_outcome_unknown() {
 }
 
 #[test]
+fn a_blocked_thread_is_woken_with_or_without_a_timeout() {
+    let (publisher, mark) = watermark(0);
+    let flusher = std::thread::spawn(move || {
+        for lsn in [10, 20] {
+            futures::executor::block_on(publisher.demand()).unwrap();
+            publisher.advance(lsn);
+        }
+    });
+    assert_eq!(mark.wait_blocking(1).unwrap().get(), 10);
+    assert_eq!(mark.wait_blocking_timeout(11, Duration::MAX).unwrap().get(), 20);
+    flusher.join().unwrap();
+}
+
+#[test]
 fn demand_is_a_live_wait_above_the_position() {
     let (publisher, mark) = watermark(5);
     let mut demand = Probe::pending(publisher.demand());
@@ -208,8 +244,10 @@ fn positions_skip_ahead_and_end_with_the_last() {
     publisher.advance(2);
     assert_eq!(next.finish(), Some(2));
 
+    assert!(!positions.is_terminated());
     publisher.advance(Lsn::MAX);
     assert_eq!([(); 3].map(|()| now(positions.next())), [Some(u64::MAX), None, None]);
+    assert!(positions.is_terminated());
 }
 
 #[test]
@@ -258,6 +296,7 @@ fn a_stuck_wait_shows_what_it_is_waiting_for() {
     assert!(
         format!("{:?}", waits[0].future).contains(&format!("target: 0/D1, watermark: {shown}"))
     );
+    assert!(format!("{:?}", mark.closed()).contains(shown));
     drop(waits);
     assert!(format!("{mark:?}").contains("waiting: 0, lowest_target: None"));
 }

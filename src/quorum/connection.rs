@@ -3,6 +3,7 @@
 use super::{Ack, Mode};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicU64, OnceBox, Padded};
+use crate::watermark::Shared;
 use crate::{Lsn, Watermark};
 
 pub(super) struct Connection {
@@ -45,8 +46,10 @@ impl Connection {
         }
     }
 
-    pub(super) fn marks(&self) -> impl Iterator<Item = &Watermark> + Clone {
-        self.marks.iter().filter_map(OnceBox::get)
+    #[inline]
+    pub(super) fn marks(&self) -> impl Iterator<Item = (&Shared, Mode)> + Clone {
+        let marks = self.marks.iter().zip(Mode::ALL);
+        marks.filter_map(|(mark, mode)| Some((&*mark.get()?.shared, mode)))
     }
 
     /// Stores `ack`, and returns whether that changed the candidacy.

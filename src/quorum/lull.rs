@@ -8,13 +8,15 @@
 //! it. So a count sees whatever had a ticket when it began, and the acknowledgement that ends a lull
 //! sees all that were spared. One that a count sees *and* that gets a later ticket ends it early.
 
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use crate::sync::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use crate::sync::{AtomicU64, fence};
 
 #[derive(Default)]
 pub(super) struct Lull {
     tickets: AtomicU64,
     /// The first ticket that may release something. Every value that it has had is safe to act on.
+    ///
+    /// ORDERING: release and acquire, so that whoever is spared sees what the count released.
     end: AtomicU64,
 }
 
@@ -32,7 +34,7 @@ impl Lull {
 
     /// Takes a ticket for an acknowledgement that is stored, and says whether it need not count.
     pub(super) fn spares(&self) -> bool {
-        self.tickets.fetch_add(1, AcqRel) + 1 < self.end.load(Relaxed)
+        self.tickets.fetch_add(1, AcqRel) + 1 < self.end.load(Acquire)
     }
 
     pub(super) fn before_count(&self) -> Start {
@@ -45,6 +47,6 @@ impl Lull {
 
     /// Notes that the count which began at `start` is released, and found `missing` voters wanting.
     pub(super) fn after_count(&self, start: Start, missing: usize) {
-        self.end.fetch_max(start.0 + missing as u64, Relaxed);
+        self.end.fetch_max(start.0 + missing as u64, Release);
     }
 }

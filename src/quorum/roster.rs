@@ -46,9 +46,8 @@ impl Member {
 
 impl Roster {
     pub(super) fn new(version: u64, policy: Policy, members: Vec<Member>) -> Roster {
-        let mut voters: Vec<_> = members.iter().filter(|member| member.may_vote()).collect();
-        voters.sort_by_key(|member| member.listed);
-        let voters: Vec<_> = voters.iter().map(|member| Arc::clone(&member.connection)).collect();
+        let voters: Vec<_> =
+            by_priority(&members).map(|index| Arc::clone(&members[index].connection)).collect();
         let counted = match policy.method() {
             Some(Method::First) => voters.len().min(policy.count()),
             _ => voters.len(),
@@ -88,28 +87,27 @@ impl Roster {
         self.members.iter().find(|member| Arc::ptr_eq(&member.connection, connection))
     }
 
-    /// The part that `connection` plays now.
-    pub(super) fn state(&self, connection: &Arc<Connection>) -> SyncState {
-        match (
-            self.candidates().position(|voter| Arc::ptr_eq(voter, connection)),
-            self.policy.method(),
-        ) {
-            (None, _) => SyncState::Async,
-            (Some(_), Some(Method::Any)) => SyncState::Quorum,
-            (Some(ahead), _) if ahead < self.policy.count() => SyncState::Sync,
-            (Some(_), _) => SyncState::Potential,
+    /// The part that each member plays now.
+    pub(super) fn states(&self) -> Vec<SyncState> {
+        let mut states = vec![SyncState::Async; self.members.len()];
+        let is_candidate =
+            |&index: &usize| self.members[index].connection.candidacy().is_candidate();
+        for (ahead, index) in by_priority(&self.members).filter(is_candidate).enumerate() {
+            states[index] = match self.policy.method() {
+                Some(Method::Any) => SyncState::Quorum,
+                _ if ahead < self.policy.count() => SyncState::Sync,
+                _ => SyncState::Potential,
+            };
         }
+        states
     }
 
     /// Whether a voter that is a candidate stands by while others are counted.
     #[inline]
     pub(super) fn is_spare(&self, connection: &Arc<Connection>) -> bool {
+        let candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
         self.counted < self.voters.len()
-            && !self.candidates().take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
-    }
-
-    fn candidates(&self) -> impl Iterator<Item = &Arc<Connection>> {
-        self.voters.iter().filter(|voter| voter.candidacy().is_candidate())
+            && !candidates.take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
     }
 
     /// Returns `None` if a candidacy changed while the votes were read, so that they may never have
@@ -150,4 +148,11 @@ impl Roster {
             Count { covered, missing }
         })
     }
+}
+
+/// The indices of the members that may vote, by priority and then by seat.
+fn by_priority(members: &[Member]) -> impl Iterator<Item = usize> + use<> {
+    let mut voters: Vec<_> = (0..members.len()).filter(|&i| members[i].may_vote()).collect();
+    voters.sort_by_key(|&index| members[index].listed);
+    voters.into_iter()
 }

@@ -24,7 +24,7 @@ pub struct StandbyHandle {
     role: Role,
     /// The highest positions that it has acknowledged.
     highest: Ack,
-    /// The highest that it has seen released, and has woken the waits for.
+    /// The highest that it has advanced the quorum's watermarks to, which it need not do again.
     swept: Ack,
 }
 
@@ -116,12 +116,15 @@ impl StandbyHandle {
 
     /// The part that it plays in commits now.
     pub fn state(&self) -> SyncState {
-        self.state.roster().state(&self.connection)
+        self.status().map_or(SyncState::Async, |status| status.state)
     }
 
     fn status(&self) -> Option<StandbyStatus> {
         let roster = self.state.roster();
-        roster.member(&self.connection).map(|member| StandbyStatus::new(&roster, member))
+        let mut all = roster.members.iter().zip(roster.states());
+        let (member, state) =
+            all.find(|(member, _)| Arc::ptr_eq(&member.connection, &self.connection))?;
+        Some(StandbyStatus::new(member, state))
     }
 
     #[inline]
@@ -145,28 +148,33 @@ impl StandbyHandle {
     }
 
     fn publish(&mut self, last: Ack, highest: Ack) {
-        let mut wakeups = Wakeups::default();
-        for (mark, mode) in self.connection.marks.iter().zip(Mode::ALL) {
-            if let Some(mark) = mark.get() {
-                mark.shared.advance(highest.get(mode), &mut wakeups);
-            }
-        }
+        // Its own watermarks rise first, so that whoever a release wakes finds them risen. They are
+        // swept last, so that their wakers neither delay the vote nor miss it.
         self.highest = self.highest.max(highest);
+        self.connection.marks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
+        let mut wakeups = Wakeups::default();
+        self.vote(last, &mut wakeups);
+        for (mark, mode) in self.connection.marks() {
+            mark.advance(self.highest.get(mode), &mut wakeups);
+        }
+    }
 
-        let candidacy_changed = self.connection.store(last, self.highest);
+    #[inline]
+    fn vote(&mut self, ack: Ack, wakeups: &mut Wakeups) {
+        let candidacy_changed = self.connection.store(ack, self.highest);
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
-        let vote = if last.flush == Lsn::ZERO { Ack::default() } else { last };
-        if !candidacy_changed && self.state.has_released(vote) {
-            // It adds nothing, but whoever released this much may have stalled before its sweep.
-            return self.state.release(vote, &mut self.swept, &mut wakeups);
+        let released = self.state.all_released();
+        if !candidacy_changed && (ack.flush == Lsn::ZERO || released.max(ack) == released) {
+            // It adds nothing, but whoever released this much may have stalled in its sweep.
+            return self.state.release(released, &mut self.swept, wakeups);
         }
         while self.refresh() == Role::Voter // RECHECK
             && !self.roster.lull.as_ref().is_some_and(Lull::spares)
             && (candidacy_changed || !self.roster.is_spare(&self.connection))
-            && !self.state.try_release(&self.roster, &mut self.swept, &mut wakeups)
+            && !self.state.try_release(&self.roster, &mut self.swept, wakeups)
         {}
         if candidacy_changed {
-            self.state.announce_change(&mut wakeups);
+            self.state.announce_change(wakeups);
         }
     }
 }
@@ -178,9 +186,9 @@ impl Drop for StandbyHandle {
 
         let ending = Ending::because(format!("standby {:?} disconnected", self.name()));
         let mut wakeups = Wakeups::default();
-        self.connection.marks().for_each(|mark| mark.shared.seal(&ending));
+        self.connection.marks().for_each(|(mark, _)| mark.seal(&ending));
         self.state.settle(&mut wakeups);
-        self.connection.marks().for_each(|mark| mark.shared.wake_all(&mut wakeups));
+        self.connection.marks().for_each(|(mark, _)| mark.wake_all(&mut wakeups));
     }
 }
 

@@ -190,10 +190,9 @@ impl State {
         true
     }
 
-    /// Whether `vote` is released already in every mode.
     #[inline]
-    pub(super) fn has_released(&self, vote: Ack) -> bool {
-        Mode::ALL.into_iter().all(|mode| vote.get(mode) <= self.released(mode).get())
+    pub(super) fn all_released(&self) -> Ack {
+        Ack::from_fn(|mode| self.released(mode).get())
     }
 
     /// Advances the watermarks, where `covered` is beyond what the caller has `swept` before.
@@ -224,11 +223,12 @@ impl State {
         let writer = lock(&self.writer);
         let roster = self.roster();
         let standbys = roster.members.iter().flat_map(|member| member.connection.marks());
-        let marks = self.released.iter().chain([&self.changes]).chain(standbys);
-        marks.clone().for_each(|mark| mark.shared.seal(ending));
+        let own = self.released.iter().chain([&self.changes]).map(|mark| &*mark.shared);
+        let marks = own.chain(standbys.map(|(mark, _)| mark));
+        marks.clone().for_each(|mark| mark.seal(ending));
         drop(writer);
 
         let mut wakeups = Wakeups::default();
-        marks.for_each(|mark| mark.shared.wake_all(&mut wakeups));
+        marks.for_each(|mark| mark.wake_all(&mut wakeups));
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::task::Waker;
 
-use super::roster::{Member, Roster};
+use super::roster::Member;
 use super::state::State;
 use super::{Ack, Policy};
 use crate::Lsn;
@@ -58,19 +58,19 @@ impl Status {
         // Read first, so that a change which the rest misses counts as a later one.
         let changes = state.changes.get();
         let roster = state.roster();
+        let members = roster.members.iter().zip(roster.states());
         Status {
             policy: roster.policy.clone(),
-            released: Ack::from_fn(|mode| state.released(mode).get()),
-            standbys: roster.members.iter().map(|m| StandbyStatus::new(&roster, m)).collect(),
+            released: state.all_released(),
+            standbys: members.map(|(member, state)| StandbyStatus::new(member, state)).collect(),
             changes,
         }
     }
 }
 
 impl StandbyStatus {
-    pub(super) fn new(roster: &Roster, member: &Member) -> StandbyStatus {
+    pub(super) fn new(member: &Member, state: SyncState) -> StandbyStatus {
         let connection = &member.connection;
-        let state = roster.state(connection);
         StandbyStatus {
             name: connection.name.clone(),
             ack: connection.report(),

@@ -168,6 +168,11 @@ impl Shared {
     pub(super) fn close_watch(&self) -> (&WaitList, Check<()>) {
         (&self.await_close, |shared| shared.read().1.map(drop))
     }
+
+    /// The first half of [`Shared::advance`], which must follow with `lsn` or more.
+    pub(crate) fn raise(&self, lsn: Lsn) {
+        self.position.fetch_max(lsn.get(), SeqCst);
+    }
 }
 
 impl fmt::Debug for Shared {

@@ -110,9 +110,9 @@ impl Cluster<'_> {
     }
 
     /// The last standby is never killed, so that a leak has the whole run in which to show.
-    fn upset(&mut self) {
+    fn upset(&mut self, may_kill_primary: bool) {
         match (fastrand::u8(..10), fastrand::usize(..3)) {
-            (0, _) => {
+            (0, _) if may_kill_primary => {
                 self.primary.kill();
                 self.check();
                 self.in_flight.clear();
@@ -123,7 +123,7 @@ impl Cluster<'_> {
                 self.check();
                 self.standbys[i] = self.start_standby(i);
             }
-            (5, _) => self.pause(|cluster| &cluster.primary),
+            (0 | 5, _) => self.pause(|cluster| &cluster.primary),
             (_, i) => self.pause(|cluster| &cluster.standbys[i]),
         }
     }
@@ -134,8 +134,8 @@ impl Cluster<'_> {
         node(self).signal(Signal::CONT);
     }
 
-    /// The most memory in kB, descriptors and disk in kB that any one node uses.
-    fn usage(&self) -> [u64; 3] {
+    /// The memory in kB, the descriptors and the disk in kB that each node uses.
+    fn usage(&self) -> [[u64; 3]; 4] {
         let of = |(node, name): (&Node, &str)| {
             let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
             let memory = status
@@ -149,7 +149,8 @@ impl Cluster<'_> {
                 files.filter_map(|file| file.metadata().ok()).map(|file| file.len() / 1024).sum(),
             ]
         };
-        self.standbys.iter().zip(NAMES).chain([(&self.primary, "p")]).map(of).fold([0; 3], highest)
+        let [a, b, c] = [0, 1, 2].map(|i| (&self.standbys[i], NAMES[i]));
+        [a, b, c, (&self.primary, "p")].map(of)
     }
 }
 
@@ -159,28 +160,25 @@ fn start_primary(dir: &Path, port: u16) -> Node {
     Node::start(dir, &format!("primary --dir p --listen 127.0.0.1:{port} {flags}"))
 }
 
-fn highest(a: [u64; 3], b: [u64; 3]) -> [u64; 3] {
-    [0, 1, 2].map(|i| a[i].max(b[i]))
-}
-
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_grows() {
     let seconds =
         std::env::var("COMMITWAIT_SOAK_SECONDS").map_or(8, |seconds| seconds.parse().unwrap());
     let dir = tempfile::tempdir().unwrap();
     let mut cluster = Cluster::start(dir.path());
-    let (start, mut upsets, mut quarters) = (Instant::now(), 0, [[0; 3]; 4]);
+    let (start, mut upsets, mut quarters) = (Instant::now(), 0, [[[0; 3]; 4]; 4]);
     for (quarter, peak) in (1..).zip(&mut quarters) {
         while start.elapsed() < Duration::from_secs(seconds) * quarter / 4 {
-            cluster.upset();
+            // The primary lives through the second half, so that a leak in it can show too.
+            cluster.upset(quarter <= 2);
             cluster.run_for(Duration::from_millis(fastrand::u64(..1000)));
-            (*peak, upsets) = (highest(*peak, cluster.usage()), upsets + 1);
+            upsets += 1;
+            for (peak, now) in peak.as_flattened_mut().iter_mut().zip(cluster.usage().concat()) {
+                *peak = now.max(*peak);
+            }
         }
-        let [memory, descriptors, disk] = *peak;
         let commits = cluster.acknowledged;
-        println!(
-            "{commits} commits, {upsets} faults; at most {memory} kB, {descriptors} descriptors, {disk} kB on disk"
-        );
+        println!("{commits} commits, {upsets} faults; [kB, descriptors, kB on disk]: {peak:?}");
     }
 
     cluster.send();
@@ -191,7 +189,12 @@ fn nothing_acknowledged_is_lost_and_nothing_grows() {
     });
     // A short run ends before the buffers have filled once.
     if seconds >= 600 {
-        let (early, late) = (highest(quarters[0], quarters[1]), quarters[3]);
-        assert!((0..3).all(|i| late[i] <= early[i] * 3 / 2), "use grew from {early:?} to {late:?}");
+        let [.., third, fourth] = quarters;
+        for (node, (early, late)) in third.into_iter().zip(fourth).enumerate() {
+            // Pauses decide how much log is held, and how many connections overlap.
+            let allowed = [early[0] + early[0] / 20, early[1] + 4, early[2] + 4096];
+            let is_flat = late.iter().zip(allowed).all(|(&late, allowed)| late <= allowed);
+            assert!(is_flat, "node {node} grew from {early:?} to {late:?}");
+        }
     }
 }

@@ -41,6 +41,34 @@ fn a_frozen_ack_delays_at_most_one_page_of_earlier_waits() {
 }
 
 #[test]
+fn a_frozen_ack_neither_prolongs_a_lull_nor_keeps_its_sweep_from_a_laggard() {
+    for access in 0.. {
+        let quorum = Quorum::new("ANY 3 (*)".parse().unwrap());
+        let [mut victim, mut others @ ..] =
+            ["a", "b", "c", "d", "e", "f"].map(|name| quorum.connect(name).unwrap());
+        others.iter_mut().for_each(|standby| standby.ack(Ack::flushed(1)).unwrap());
+        let mut earlier: Vec<_> =
+            (0..3 * PAGE).map(|_| Task::start(quorum.wait(10, Mode::Flush))).collect();
+        others[..2].iter_mut().for_each(|standby| standby.ack(Ack::flushed(10)).unwrap());
+
+        let frozen = || victim.ack(Ack::flushed(10)).unwrap();
+        let was_frozen = freeze::at(access, frozen, || {
+            others[4].ack(Ack::flushed(2)).unwrap();
+            let delayed = earlier.iter_mut().map(Task::succeeded).filter(|done| !done).count();
+            let is_released = quorum.released(Mode::Flush).get() == 10;
+            assert!(delayed <= PAGE || !is_released, "frozen at access {access}");
+
+            let mut later = Task::start(quorum.wait(20, Mode::Flush));
+            others[..3].iter_mut().for_each(|standby| standby.ack(Ack::flushed(20)).unwrap());
+            assert!(later.succeeded(), "frozen at access {access}");
+        });
+        if !was_frozen {
+            return assert!(access > 3, "the victim was hardly ever frozen");
+        }
+    }
+}
+
+#[test]
 fn a_writer_frozen_with_its_lock_stops_no_commit() {
     freeze_everywhere(|quorum, _| quorum.set_policy("ANY 2 (*)".parse().unwrap()));
     freeze_everywhere(|quorum, _| drop(quorum.connect("a")));

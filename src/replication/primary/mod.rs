@@ -81,7 +81,7 @@ impl Primary {
     }
 
     /// Waits until the log up to `lsn` has `durability`, and returns the level that it
-    /// [got](Commit::durability).
+    /// [got](Commit::durability). What has been trimmed is not looked for on the standbys.
     ///
     /// # Errors
     ///

@@ -24,6 +24,9 @@ async fn each_level_waits_for_its_own_step() {
     a.flushing.send_replace(false);
     let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
     assert!(is_blocked(primary.wait(end, RemoteWrite)).await);
+    standby.wal().unwrap().writer().write_step();
+    assert_eq!(soon(primary.wait(end, RemoteWrite)).await.unwrap(), RemoteWrite);
+    assert!(is_blocked(primary.wait(end, On)).await);
     a.flushing.send_replace(true);
     assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
 

@@ -36,31 +36,31 @@ impl Cursors {
         pages: impl Fn(usize) -> &'a Page,
     ) -> (usize, T) {
         let cursor = &self.pages[lane()];
-        let (mut page, mut has_wrapped) = (cursor.load(Relaxed), false);
+        let (mut page, mut tried) = (cursor.load(Relaxed), 0);
         loop {
             if let Some(claimed) = claim(page) {
                 return (page, claimed);
             }
-            page = self.taken.load(Relaxed) + 1;
+            (page, tried) = (self.taken.load(Relaxed) + 1, tried + 1);
             if page >= self.window.load(Relaxed) {
-                page = self.wrap(std::mem::replace(&mut has_wrapped, true), &pages);
+                page = self.wrap(tried, &pages);
             }
             self.taken.store(page, Relaxed);
             cursor.store(page, Relaxed);
         }
     }
 
-    /// Sizes the window, and returns the page to try next. If a whole lap was `in_vain`, the slots
+    /// Sizes the window, and returns the page to try next. If a whole lap was `tried`, the slots
     /// that look free are held by sweeps that have yet to wake them, and may have stalled.
     #[inline(never)]
-    fn wrap<'a>(&self, in_vain: bool, pages: impl Fn(usize) -> &'a Page) -> usize {
+    fn wrap<'a>(&self, tried: usize, pages: impl Fn(usize) -> &'a Page) -> usize {
         let window = self.window.load(Relaxed);
         let armed: usize = (0..window).map(|page| pages(page).armed_count()).sum();
         let needed = match (armed + armed.div_ceil(7)).div_ceil(SLOTS) {
             0 | 1 => 1,
             pages => pages + 1,
         };
-        let needed = if in_vain { needed.max(window + 1) } else { needed };
+        let needed = if tried > window { needed.max(window + 1) } else { needed };
         if needed > window {
             self.window.store(needed, Relaxed);
             return window;
