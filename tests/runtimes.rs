@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
+use std::time::Duration;
 
 use commitwait::{Ack, Mode, Publisher, Quorum, Watermark, watermark};
 use futures::executor::block_on;
@@ -94,6 +95,20 @@ fn on_blocked_threads() {
             (0..16).for_each(|_| _ = scope.spawn(|| (0..COMMITS).for_each(commit)))
         });
     });
+}
+
+#[test]
+fn a_blocked_thread_is_woken_with_or_without_a_timeout() {
+    let (publisher, mark) = watermark(0);
+    let flusher = thread::spawn(move || {
+        for lsn in [10, 20] {
+            block_on(publisher.demand()).unwrap();
+            publisher.advance(lsn);
+        }
+    });
+    assert_eq!(mark.wait_blocking(1).unwrap().get(), 10);
+    assert_eq!(mark.wait_blocking_timeout(11, Duration::MAX).unwrap().get(), 20);
+    flusher.join().unwrap();
 }
 
 /// Each commit needs two acknowledgements that race each other, a policy change and a reconnect.

@@ -1,4 +1,4 @@
-//! What a watermark promises, step by step.
+//! What a watermark promises, on one thread.
 
 mod common;
 
@@ -199,20 +199,6 @@ fn a_wait_that_times_out_is_outcome_unknown() {
     assert_eq!((error.kind(), error.reached().get()), (WaitErrorKind::TimedOut, 3));
     assert_eq!(mark.waiting(), 0);
     assert!(mark.wait_blocking_timeout(3, Duration::ZERO).is_ok());
-}
-
-#[test]
-fn a_blocked_thread_is_woken_with_or_without_a_timeout() {
-    let (publisher, mark) = watermark(0);
-    let flusher = std::thread::spawn(move || {
-        for lsn in [10, 20] {
-            futures::executor::block_on(publisher.demand()).unwrap();
-            publisher.advance(lsn);
-        }
-    });
-    assert_eq!(mark.wait_blocking(1).unwrap().get(), 10);
-    assert_eq!(mark.wait_blocking_timeout(11, Duration::MAX).unwrap().get(), 20);
-    flusher.join().unwrap();
 }
 
 #[test]

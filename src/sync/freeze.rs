@@ -1,4 +1,5 @@
-//! Stops a thread at a chosen atomic access, to show what can and cannot go on without it.
+//! Stops a thread at a chosen atomic access, to show what can and cannot go on without it, and
+//! counts those accesses, as a measure of work that needs no clock.
 
 #![cfg_attr(commitwait_loom, allow(dead_code))]
 
@@ -14,10 +15,12 @@ struct Trap {
 
 thread_local! {
     static TRAP: Cell<Option<Trap>> = const { Cell::new(None) };
+    static ACCESSES: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Called before every atomic access.
 pub(super) fn point() {
+    ACCESSES.set(ACCESSES.get() + 1);
     let Some(mut trap) = TRAP.try_with(Cell::take).ok().flatten() else {
         return;
     };
@@ -44,4 +47,11 @@ pub(crate) fn at(access: usize, victim: impl FnOnce() + Send, meanwhile: impl Fn
         });
         is_frozen.recv().map(|()| meanwhile()).is_ok()
     })
+}
+
+/// How many atomic accesses `work` makes on this thread.
+pub(crate) fn count_accesses(work: impl FnOnce()) -> usize {
+    let before = ACCESSES.get();
+    work();
+    ACCESSES.get() - before
 }

@@ -1,4 +1,6 @@
 #[cfg(not(commitwait_loom))]
+mod cost;
+#[cfg(not(commitwait_loom))]
 mod frozen;
 #[cfg(commitwait_loom)]
 pub(super) mod loom;

@@ -78,3 +78,43 @@ impl Bound {
 fn is_token(word: u64) -> bool {
     word & 1 == 1 && word != EMPTY
 }
+
+#[cfg(all(test, not(commitwait_loom)))]
+mod tests {
+    use super::*;
+
+    fn is_due(bound: &Bound, limit: u64) -> bool {
+        let (mut entered, word) = (false, bound.0.load(SeqCst));
+        bound.sweep(limit, || {
+            entered = true;
+            word
+        });
+        entered
+    }
+
+    #[test]
+    fn a_sweep_enters_only_above_the_least_key() {
+        let bound = Bound::new();
+        assert!(bound.is_empty() && !is_due(&bound, u64::MAX));
+        [20, 11, 30].into_iter().for_each(|key| bound.lower(key));
+        assert!(!bound.is_empty() && !is_due(&bound, 10) && is_due(&bound, 12));
+        assert_eq!(bound.sweep(12, || 21), 20);
+        assert!(!is_due(&bound, 20) && is_due(&bound, 22));
+    }
+
+    #[test]
+    fn whoever_comes_during_a_sweep_spoils_its_result() {
+        let waiter = |bound: &Bound| bound.lower(u64::MAX - 1);
+        let sweep = |bound: &Bound| assert_eq!(bound.sweep(1, || 0), 0);
+        for intruder in [waiter, sweep] {
+            let bound = Bound::new();
+            bound.lower(4);
+            let enter = || {
+                intruder(&bound);
+                EMPTY
+            };
+            assert_eq!(bound.sweep(5, enter), 0);
+            assert!(is_due(&bound, 1));
+        }
+    }
+}

@@ -72,3 +72,32 @@ impl Cursors {
         usize::from(needed > 1)
     }
 }
+
+#[cfg(all(test, not(commitwait_loom)))]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn the_window_follows_the_waiters() {
+        for (window, waiters, tried, next_page, new_window) in [
+            (1, 56, 1, 0, 1),
+            (1, 57, 1, 1, 3),
+            (1, 0, 2, 1, 2),
+            (10, 504, 10, 1, 10),
+            (10, 505, 1, 10, 11),
+            (16, 150, 1, 1, 16),
+            (20, 150, 1, 1, 8),
+            (20, 5, 1, 0, 2),
+        ] {
+            let pages: Vec<_> = (0..window).map(|_| Page::new()).collect();
+            for waiter in 0..waiters {
+                pages[waiter / SLOTS].claim().unwrap().arm(0, Waker::noop().clone());
+            }
+            let cursors = Cursors { window: window.into(), ..Cursors::new() };
+            let found = (cursors.wrap(tried, |page| &pages[page]), cursors.window.into_inner());
+            assert_eq!(found, (next_page, new_window), "{waiters} waiters in {window} pages");
+        }
+    }
+}

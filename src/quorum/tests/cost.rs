@@ -1,0 +1,34 @@
+//! Needless counts change no answer, and show only in the work that is done.
+
+use crate::sync::freeze::count_accesses;
+use crate::{Ack, Quorum};
+
+/// The atomic accesses for each acknowledgement, when every standby gives one for every position.
+fn cost(policy: &str, standbys: usize) -> usize {
+    const ROUNDS: u64 = 20;
+    let quorum = Quorum::new(policy.parse().unwrap());
+    let mut handles: Vec<_> =
+        (0..standbys).map(|i| quorum.connect(i.to_string()).unwrap()).collect();
+    handles.iter_mut().for_each(|standby| standby.ack(Ack::applied(1)).unwrap());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let accesses = count_accesses(|| {
+        for lsn in 2..2 + ROUNDS {
+            rng.shuffle(&mut handles);
+            handles.iter_mut().for_each(|standby| standby.ack(Ack::applied(lsn)).unwrap());
+        }
+    });
+    accesses / (standbys * ROUNDS as usize)
+}
+
+#[test]
+fn an_ack_costs_no_more_among_ten_times_the_standbys() {
+    for (few, many) in
+        [("ANY 6", "ANY 51"), ("ANY 1", "ANY 1"), ("FIRST 1", "FIRST 1"), ("FIRST 10", "FIRST 100")]
+    {
+        let (small, large) = (cost(&format!("{few} (*)"), 10), cost(&format!("{many} (*)"), 100));
+        assert!(
+            large <= small + small / 10,
+            "{large} accesses under {many}, and {small} under {few}"
+        );
+    }
+}
