@@ -83,12 +83,14 @@ fn a_sweep_keeps_its_completed_steps() {
 
 #[test]
 fn in_the_warm_up_there_are_no_figures_and_no_chart() {
-    let mut running = Running::start("--standbys 1 -c 2 --json --warmup 1h --chart none.svg");
+    let mut running =
+        Running::start("--standbys 1 -c 2 --json -R 100 --warmup 1h --chart none.svg");
     running.interrupt_after_commits("warming up");
     let (stdout, left) = running.finish();
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!((&report["interrupted"], &report["commits"]), (&true.into(), &0.into()));
     assert!(report["latency_us"]["p50"].is_null() && left.is_empty(), "{report} {left:?}");
+    assert_eq!(report.get("rate_kept"), Some(&Value::Null));
 }
 
 #[test]

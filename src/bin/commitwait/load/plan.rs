@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use commitwait::replication::Durability;
+
 use super::Args;
 use super::cluster::Cluster;
 use super::faults::Faults;
@@ -32,6 +34,12 @@ impl Plan {
 
     pub fn is_sweep(&self) -> bool {
         self.args.clients.len() > 1
+    }
+
+    /// Whether a commit promises anything, for a check to hold it to.
+    pub fn checks_commits(&self) -> bool {
+        let waits_for_nothing = self.args.in_memory && self.cluster.policy.is_none();
+        self.args.durability != Durability::Off && !waits_for_nothing
     }
 
     /// How long a lack of progress lasts before it is a stall.

@@ -1,12 +1,23 @@
-//! Checks each commit against the policy. It counts for itself, apart from the quorum.
+//! Checks each commit against the log and the policy. It counts for itself, apart from the quorum.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use commitwait::wal::Wal;
 use commitwait::{Lsn, Method, Policy};
 
 use super::cluster::Cluster;
 use crate::failure::Failure;
+
+/// Fails unless `wal` is on disk up to `lsn`.
+pub fn check_flushed(wal: &Wal, lsn: Lsn) -> Result<(), Failure> {
+    match wal.flushed().get() {
+        flushed if flushed >= lsn => Ok(()),
+        flushed => Err(Failure::Failed(format!(
+            "early release: the commit at {lsn} completed when the log was flushed up to {flushed}"
+        ))),
+    }
+}
 
 pub struct Referee {
     policy: Policy,
@@ -91,6 +102,8 @@ impl Referee {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn referee(policy: &str) -> Referee {
@@ -108,6 +121,17 @@ mod tests {
         assert!(!passes(&referee("ANY 2 (a, b)"), [10, 0, 10]));
         assert!(passes(&referee("FIRST 2 (a, b, c)"), [10, 10, 0]));
         assert!(!passes(&referee("FIRST 2 (a, b, c)"), [10, 0, 10]));
+    }
+
+    #[test]
+    fn a_commit_that_is_not_on_disk_is_caught() {
+        let dir = tempfile::tempdir().unwrap();
+        let options = commitwait::wal::Options::new().flush_delay(Duration::from_secs(3600));
+        let wal = options.open(&dir).unwrap();
+        let end = wal.append_blocking("a record").unwrap().end;
+        assert!(check_flushed(&wal, end).is_err());
+        wal.wait_blocking(end).unwrap();
+        assert!(check_flushed(&wal, end).is_ok());
     }
 
     #[test]

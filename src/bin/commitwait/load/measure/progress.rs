@@ -11,7 +11,7 @@ pub struct Progress<'a>(pub &'a Load);
 impl Progress<'_> {
     pub fn show(&self, elapsed: Duration, commits: u64) {
         let Load { phase, clients, duration, .. } = *self.0;
-        tracing::debug!(clients, commits, "{phase}");
+        tracing::debug!(%phase, clients, commits, "the load is running");
         let (elapsed, duration) = (elapsed.as_secs_f64(), duration.as_secs_f64());
         let rate = grouped((commits as f64 / elapsed.max(1e-3)) as u64);
         let clients = counted(clients as u64, "client");

@@ -48,7 +48,7 @@ fn step(plan: &Plan, report: &Report) -> Value {
     }
     if let Some(rate) = report.rate {
         object["target_rate"] = rate.into();
-        object["rate_kept"] = report.is_rate_kept().into();
+        object["rate_kept"] = (report.due() > 0).then(|| report.is_rate_kept()).into();
         object["due"] = report.due().into();
         object["unstarted"] = measured.unstarted.into();
         object["queued"] = measured.queued.into();

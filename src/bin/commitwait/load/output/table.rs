@@ -19,7 +19,7 @@ pub fn row(report: &Report) -> String {
     let mut lag = String::new();
     if report.rate.is_some() {
         lag = cell(lag_ns, 0.5);
-        notes.push(verdict(report).to_owned());
+        notes.extend((report.due() > 0).then(|| verdict(report).to_owned()));
     }
     for (&count, fate) in [(unstarted, "never started"), (unfinished, "never finished")] {
         notes.extend((count > 0).then(|| format!("{} {fate}", grouped(count))));

@@ -12,7 +12,7 @@ use crate::load::report::Report;
 use crate::load::units::{counted, grouped, spelled, time};
 
 pub fn summary(plan: &Plan, report: &Report) -> String {
-    let mut parts = vec![format!("{}\n{}", setting(plan), figures(report))];
+    let mut parts = vec![format!("{}\n{}", setting(plan), figures(plan, report))];
     if report.due() > 0 {
         parts.push(latencies(report));
         parts.push(histogram::draw(&report.measured.latency_ns));
@@ -62,16 +62,17 @@ pub fn faults(Plan { args, cluster, faults }: &Plan) -> Option<String> {
     (!told.is_empty()).then(|| told.join("; "))
 }
 
-fn figures(report: &Report) -> String {
+fn figures(plan: &Plan, report: &Report) -> String {
     let Report { measured, counts, .. } = report;
     let (commits, seconds) = (grouped(measured.commits), report.seconds());
+    let checked = if plan.checks_commits() { ", each checked" } else { "" };
     let cut = match measured.cut {
         None => "",
         Some(Cut::Interrupted) => "; then interrupted",
         Some(Cut::Blocked(_)) => "; then blocked",
     };
     let mut lines = vec![
-        ("commits", format!("{commits} in {seconds:.2} s, each checked{cut}")),
+        ("commits", format!("{commits} in {seconds:.2} s{checked}{cut}")),
         ("throughput", format!("{} commits a second", grouped(report.throughput().round() as u64))),
     ];
     if report.rate.is_some() && report.due() > 0 {
@@ -96,10 +97,14 @@ fn figures(report: &Report) -> String {
 
 /// Whether the rate was kept.
 fn verdict(report: &Report) -> String {
-    let Measured { queued, lag_ns, cut, .. } = &report.measured;
+    let Measured { queued, unstarted, lag_ns, cut, .. } = &report.measured;
     if !report.is_rate_kept() {
         let share = 100.0 * report.throughput() / report.rate.unwrap_or(1) as f64;
-        let advice = if cut.is_none() { "; lower --rate, or raise --clients" } else { "" };
+        let advice = match (cut, queued + unstarted) {
+            (Some(_), _) => "",
+            (None, 0) => "; no commit lacked a client, but the last ended late; raise --duration",
+            (None, _) => "; lower --rate, or raise --clients",
+        };
         format!("NOT KEPT: it reached {share:.1}% of the target{advice}")
     } else if *queued > 0 {
         let (queued, lag) = (counted(*queued, "commit"), time(lag_ns.max() as f64));

@@ -14,6 +14,7 @@ use crate::failure::Failure;
 use crate::load::faults::Faults;
 use crate::load::measure::Target;
 use crate::load::plan::Plan;
+use crate::load::referee::check_flushed;
 
 /// What has been read is trimmed this often, so that a long run does not fill the disk.
 const TRIM_BYTES: u64 = 256 << 20;
@@ -46,7 +47,7 @@ impl Local {
 impl Target for Local {
     async fn commit(&self) -> Result<(), Failure> {
         if self.waits {
-            self.wal.commit(&self.record).await?;
+            check_flushed(&self.wal, self.wal.commit(&self.record).await?.end)?;
         } else {
             self.wal.append(&self.record).await?;
         }

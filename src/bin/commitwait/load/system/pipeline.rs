@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::load::faults::Faults;
 use crate::load::measure::Target;
 use crate::load::plan::Plan;
-use crate::load::referee::Referee;
+use crate::load::referee::{Referee, check_flushed};
 
 /// Each log is trimmed to about this, so that a long run does not fill the disk.
 const RETAIN_BYTES: u64 = 64 << 20;
@@ -95,6 +95,9 @@ impl Pipeline {
 impl Target for Pipeline {
     async fn commit(&self) -> Result<(), Failure> {
         let lsn = self.primary.commit(&self.record, self.durability).await?.lsn();
+        if self.durability != Durability::Off {
+            check_flushed(self.primary.wal(), lsn)?;
+        }
         let Some(mode) = self.durability.mode() else { return Ok(()) };
         let check = || self.referee.check(lsn, |standby| self.replicas[standby].position(mode));
         let Err(early) = check() else { return Ok(()) };
