@@ -25,7 +25,8 @@ pub struct Rewound {
 ///
 /// # Errors
 ///
-/// The log is open, or no record ends at `to`. The log is then unchanged.
+/// The log is open, `to` has been trimmed, or no unit of records ends there. The log is then
+/// unchanged.
 pub fn rewind(dir: impl AsRef<Path>, to: impl Into<Lsn>) -> Result<Rewound> {
     let cut = cut(&Dir::on_disk(dir), to.into(), Tail::MoveAside)?;
     Ok(Rewound { bytes: cut.bytes, saved: cut.saved })

@@ -43,6 +43,7 @@ impl Settings {
 macro_rules! setters {
     () => {
         /// How the log is opened. A standby's limit on records must be at least its primary's.
+        /// [`Options::promote`](crate::wal::Options::promote) has no effect here.
         pub fn log_options(mut self, options: crate::wal::Options) -> Self {
             self.settings.log = options;
             self
@@ -54,8 +55,8 @@ macro_rules! setters {
             self
         }
 
-        /// Trims the log as it grows, a file at a time, keeping at least its last `bytes`. By default nothing is
-        /// trimmed until `trim` is called.
+        /// Trims the log as it grows, a file at a time, keeping at least its last `bytes`. By default
+        /// nothing is trimmed until `trim` is called.
         pub fn retain_bytes(mut self, bytes: u64) -> Self {
             self.settings.limits.retain_bytes = Some(bytes);
             self

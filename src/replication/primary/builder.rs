@@ -59,6 +59,15 @@ impl PrimaryBuilder {
     /// # Errors
     ///
     /// The settings cannot be used, the address cannot be bound, or the log cannot be opened.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime with I/O and time enabled.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped, the log may still be created, promoted or given the policy, and it stays
+    /// locked until that work has ended.
     pub async fn open(mut self) -> Result<Primary> {
         // Bound first, so that a wrong address promotes nothing.
         let server = match self.settings.listen.take() {

@@ -123,7 +123,10 @@ impl Primary {
         })
     }
 
-    /// The log, to append without waiting and to read. Trim it with [`trim`](Primary::trim).
+    /// The log, to append without waiting and to read.
+    ///
+    /// Trim it only with [`trim`](Primary::trim): the log's own trim knows nothing of standbys, and
+    /// would delete what they still need.
     pub fn wal(&self) -> &Wal {
         &self.0.node.wal
     }
@@ -148,6 +151,10 @@ impl Primary {
     /// # Errors
     ///
     /// It could not be stored, and the log has stopped.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled, the policy is stored and put in force whether or not it is dropped.
     pub async fn set_policy(&self, policy: Policy) -> Result<()> {
         self.0.node.set_policy(policy).await
     }
@@ -160,6 +167,10 @@ impl Primary {
     /// # Errors
     ///
     /// The log has stopped, or a file operation failed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled, the trim goes on whether or not it is dropped.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn> {
         Ok(self.0.node.trim(lsn.into()).await?.0)
     }
@@ -186,6 +197,10 @@ impl Primary {
     /// # Errors
     ///
     /// The failure that stopped the log, now or earlier.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped, new records stay refused and the log may stay open; call it again.
     pub async fn shutdown(&self) -> Result<()> {
         let Running { node, quorum, tasks, .. } = &*self.0;
         let mut tasks = tasks.lock().await;

@@ -47,6 +47,10 @@ impl StandbyBuilder {
     /// # Errors
     ///
     /// The settings cannot be used, the address cannot be bound, or the log cannot be opened.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime with I/O and time enabled.
     pub async fn open(self) -> Result<Standby> {
         let (publisher, mark) = crate::watermark(Lsn::ZERO);
         self.start(Applied { mark, automatic: Some(publisher) }).await
@@ -54,6 +58,10 @@ impl StandbyBuilder {
 
     /// As [`open`](Self::open), with an [`Applier`] for the records that start at or after `from`:
     /// the end of the last one that you applied, or [`Lsn::ZERO`] for the oldest there is.
+    ///
+    /// `from` is believed: all below it counts as applied, even if the log does not reach that far
+    /// yet. After a [`rewind`](crate::replication::rewind()) to below it, build the state again, or
+    /// the records that take the place of the rewound ones are skipped.
     ///
     /// # Errors
     ///

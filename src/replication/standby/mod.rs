@@ -90,7 +90,7 @@ impl Standby {
         self.node().map(|node| node.status())
     }
 
-    /// Why it is not streaming, if a try to has failed since it last was. Unless it has
+    /// Why it is not streaming, if an attempt has failed since it last was. Unless it has
     /// [`stopped`](Standby::stopped), it keeps trying.
     pub fn connection_error(&self) -> Option<Error> {
         lock(&self.0.trouble).clone()
@@ -134,6 +134,10 @@ impl Standby {
     /// # Errors
     ///
     /// As for [`stopped`](Standby::stopped).
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled, the standby stops whether or not it is dropped.
     pub async fn shutdown(&self) -> Result<()> {
         self.0.stop.send_replace(true);
         self.stopped().await
