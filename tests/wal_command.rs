@@ -153,6 +153,7 @@ fn damage_is_named_by_every_command_and_changes_nothing() {
     assert_eq!(fail(PRIMARY, &dir, b"more\n", 1, place), b"");
     assert!(text(&fail("inspect DIR", &dir, b"", 1, place)).contains("2 good records, DAMAGED"));
     assert_eq!(json(&fail("inspect DIR --json", &dir, b"", 1, place))["damage"][0]["offset"], 24);
+    assert_eq!(json(&fail("inspect DIR --json", &dir, b"", 1, place))["complete"], true);
     assert!(fs::read(&segment).unwrap() == bytes);
 }
 
@@ -173,10 +174,25 @@ fn mistakes_get_a_reason_and_the_right_exit_code() {
     for line in ["cat DIR", "inspect DIR", "primary --dir DIR --promote"] {
         fail(line, &dir, b"", 1, "there is no log in");
     }
-    fail("primary --dir DIR --segment-bytes 5000", &dir, b"", 2, "power of two");
+    fail("primary --dir DIR --segment-bytes 5000", &dir, b"", 2, "--segment-bytes must be a power");
+    fail("primary --dir DIR --max-record-bytes 2GB", &dir, b"", 2, "--max-record-bytes must be");
+    fail("primary --dir DIR --timeout 0s", &dir, b"", 2, "above zero");
     fail("primary --dir DIR --retain lots", &dir, b"", 2, "such as 64MB");
     fail("cat DIR --from nowhere", &dir, b"", 2, "nowhere");
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+}
+
+#[test]
+fn what_is_ignored_gets_a_warning() {
+    let dir = tempdir().unwrap();
+    succeed(PRIMARY, &dir, b"");
+    succeed("primary --dir DIR", &dir, b"");
+    let other = run("primary --dir DIR --segment-bytes 8kB", &dir, b"");
+    assert!(other.status.success() && text(&other.stderr).contains("keeps the segment size"));
+
+    let mut cat = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+    let cat = cat.arg("cat").arg(dir.path()).env("RUST_LOG", "commitwait=loud").output().unwrap();
+    assert!(cat.status.success() && text(&cat.stderr).contains("RUST_LOG is ignored"));
 }
 
 #[test]

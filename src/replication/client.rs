@@ -52,6 +52,10 @@ impl Client {
     /// # Errors
     ///
     /// The server cannot be reached, or refuses the password, or its certificate is not trusted.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime with I/O and time enabled.
     pub async fn connect(url: &Url) -> Result<Client> {
         Client::connect_as(url, "commitwait").await
     }
@@ -117,9 +121,9 @@ impl Client {
         let denied = |message: &str| ErrorKind::Denied.error(message);
         let password = match self.challenge().await?.0 {
             AUTHENTICATED => return Ok(()),
-            SASL => {
-                password.ok_or_else(|| denied("the server wants a password; put one in the URL"))
-            }
+            SASL => password.ok_or_else(|| {
+                denied("the server wants a password, and none was given in the URL")
+            }),
             _ => {
                 Err(denied("the server wants another login than SCRAM-SHA-256; check the address"))
             }

@@ -85,8 +85,7 @@ impl Lineage {
             }
             (Some(fork), ..) => refuse(format!(
                 "this standby ends at {end}, but the server's history left ours at {fork}; nothing \
-                 was changed. To move the difference aside and rejoin, run: commitwait rewind DIR \
-                 --to {fork}"
+                 was changed; to rejoin, rewind its log to there, which moves the difference aside"
             ))
             .map_err(|error| error.with_fork(fork)),
         }

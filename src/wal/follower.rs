@@ -60,7 +60,7 @@ impl Follower {
         if dir.load_control()?.is_some() {
             return Err(Error::Invalid(format!("{} already holds a log", dir.path().display())));
         }
-        let control = Control::new(id, Role::Standby, start.get(), options.segment_bytes);
+        let control = Control::new(id, Role::Standby, start.get(), options.new_segment_bytes());
         Self::run(Writer::open(dir, lock, control, settings, true)?)
     }
 

@@ -51,6 +51,9 @@ pub struct Report {
     pub torn_tail: Option<Range<Lsn>>,
     /// The damaged places, in order, up to 100.
     pub damage: Vec<Damage>,
+    /// Whether the check reached the log's end. If it stopped at the limit on damaged places,
+    /// [`records`](Self::records) and [`end`](Self::end) are lower bounds.
+    pub complete: bool,
 }
 
 impl Report {
@@ -113,21 +116,21 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
     let mut scanner = Scanner::new(dir, control);
     let (mut records, mut damage, mut torn_tail) = (0, Vec::new(), None);
     let mut from = control.start;
-    let end = loop {
+    let (end, complete) = loop {
         let run = scanner.run_to_end(from)?;
         records += run.records;
         let flaw = match scanner.judge(&run)? {
             Verdict::Damaged(flaw) => flaw,
             Verdict::End { litter_end } => {
                 torn_tail = (litter_end > run.end).then(|| Lsn::new(run.end)..Lsn::new(litter_end));
-                break run.end;
+                break (run.end, true);
             }
         };
         damage.push(scanner.describe(flaw)?);
         let next = flaw.lsn + ALIGN;
         match scanner.survey(next, next)?.header {
             Some(header) if damage.len() < DAMAGE_MAX => from = header,
-            _ => break run.end.max(control.synced),
+            more => break (run.end.max(control.synced), more.is_none()),
         }
     };
     scanner.sync(control.synced..end)?;
@@ -155,5 +158,6 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
         segments,
         torn_tail,
         damage,
+        complete,
     })
 }

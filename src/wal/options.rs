@@ -15,6 +15,7 @@ use super::storage::Lock;
 use super::write::Writer;
 use crate::Lsn;
 
+const SEGMENT_BYTES: u64 = 16 << 20;
 const BUFFER_BYTES: u64 = 16 << 20;
 const MAX_RECORD_BYTES: u64 = BUFFER_BYTES / 2;
 const FLUSH_DELAY_MAX: Duration = Duration::from_secs(3600);
@@ -32,7 +33,7 @@ const FLUSH_DELAY_MAX: Duration = Duration::from_secs(3600);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(super) segment_bytes: u64,
+    segment_bytes: Option<u64>,
     buffer_bytes: Option<u64>,
     max_record_bytes: Option<u64>,
     window_bytes: u64,
@@ -52,7 +53,7 @@ impl Options {
     /// The default settings.
     pub fn new() -> Self {
         Self {
-            segment_bytes: 16 << 20,
+            segment_bytes: None,
             buffer_bytes: None,
             max_record_bytes: None,
             window_bytes: 1 << 20,
@@ -65,9 +66,9 @@ impl Options {
 
     /// The size of a new log's files: a power of two from 4 KiB to 1 GiB, by default 16 MiB.
     ///
-    /// A log that exists keeps the size that it has.
+    /// A log that exists keeps the size that it has, with a warning if that is another.
     pub fn segment_bytes(mut self, bytes: u64) -> Self {
-        self.segment_bytes = bytes;
+        self.segment_bytes = Some(bytes);
         self
     }
 
@@ -147,7 +148,7 @@ impl Options {
             Some(mut control) => recover(dir, &mut control).map(|()| control)?,
             None => {
                 let id = LogId(u128::from(dir.random()?) << 64 | u128::from(dir.random()?));
-                Control::new(id, Role::Primary, FIRST_LSN, self.segment_bytes)
+                Control::new(id, Role::Primary, FIRST_LSN, self.new_segment_bytes())
             }
         };
         let kind = match control.role {
@@ -169,7 +170,12 @@ impl Options {
         Ok((settings, lock))
     }
 
+    pub(super) fn new_segment_bytes(&self) -> u64 {
+        self.segment_bytes.unwrap_or(SEGMENT_BYTES)
+    }
+
     fn settings(&self) -> Result<Settings> {
+        let segment_bytes = self.new_segment_bytes();
         let max_record_bytes = self.max_record_bytes.unwrap_or_else(|| {
             self.buffer_bytes.map_or(MAX_RECORD_BYTES, |bytes| MAX_RECORD_BYTES.min(bytes / 2))
         });
@@ -181,9 +187,9 @@ impl Options {
             if holds { Ok(()) } else { Err(Error::Invalid(format!("{rule}, not {found:?}"))) }
         };
         require(
-            self.segment_bytes.is_power_of_two() && EXTENT_BYTES.contains(&self.segment_bytes),
+            segment_bytes.is_power_of_two() && EXTENT_BYTES.contains(&segment_bytes),
             "segment_bytes must be a power of two from 4 KiB to 1 GiB",
-            &self.segment_bytes,
+            &segment_bytes,
         )?;
         require(
             buffer_bytes.is_power_of_two()
@@ -192,8 +198,13 @@ impl Options {
             &buffer_bytes,
         )?;
         require(
+            max_record_bytes <= PAYLOAD_BYTES_MAX,
+            "max_record_bytes must be at most 1 GiB",
+            &max_record_bytes,
+        )?;
+        require(
             max_record_bytes <= buffer_bytes / 2,
-            "max_record_bytes must be at most 1 GiB, and at most half of buffer_bytes",
+            "max_record_bytes must be at most half of buffer_bytes",
             &max_record_bytes,
         )?;
         require(
@@ -208,6 +219,7 @@ impl Options {
         )?;
         let Self { window_bytes, flush_delay, direct_io, threads, .. } = *self;
         Ok(Settings {
+            segment_bytes: self.segment_bytes,
             buffer_bytes,
             max_record_bytes,
             window_bytes,
@@ -221,6 +233,8 @@ impl Options {
 /// Options that have been checked, with the defaults filled in.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
+    /// What was asked for, if anything. The control file has the size in force.
+    pub(super) segment_bytes: Option<u64>,
     pub(super) buffer_bytes: u64,
     pub(super) max_record_bytes: u64,
     pub(super) window_bytes: u64,

@@ -70,5 +70,5 @@ fn an_inspection_lists_the_first_100_damaged_places() {
 
     let report = wal::inspect(&dir).unwrap();
     let listed: Vec<_> = report.damage.iter().filter_map(|damage| damage.lsn).collect();
-    assert_eq!(listed, damaged[..100]);
+    assert_eq!((&listed[..], report.complete), (&damaged[..100], false));
 }

@@ -32,7 +32,11 @@ fn a_commit_waits_for_its_quorum_and_the_primary_says_whom_it_lacks() {
     let cascading = standby(&dir, &a, "c", "--show-lsn");
     primary.send("one");
     assert_eq!(a.line(), "one");
-    assert!(primary.says("commits are blocked").contains("\"b\" is not connected"));
+    let blocked = primary.says("commits are blocked");
+    assert!(
+        blocked.contains("waiting=1 ") && blocked.contains("\"b\" is not connected"),
+        "{blocked}"
+    );
     assert!(!primary.has_printed());
 
     let b = standby(&dir, &primary, "b", "--slot b");
@@ -46,6 +50,10 @@ fn a_commit_waits_for_its_quorum_and_the_primary_says_whom_it_lacks() {
     assert_eq!((&row["buffer_hit_rate"], &status["slots"][0]["name"]), (&1.0.into(), &"b".into()));
     let counters = &status["counters"];
     assert_eq!((&counters["log_flushes"], &counters["log_flushed_bytes"]), (&1.into(), &24.into()));
+    assert_eq!(
+        (&counters["quorum_waits"], &counters["quorum_cancellations"]),
+        (&1.into(), &0.into())
+    );
     assert!(counters["quorum_releases"].as_u64() > Some(0), "{counters}");
     let summary = stdout(&mut command(&dir, &format!("status {}", a.url())));
     assert!(summary.contains("c does not vote: it follows a standby"), "{summary}");
@@ -124,7 +132,7 @@ fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
     let a = standby(&dir, &new, "a", &format!("--from {fork}"));
 
     let mut refused = standby(&dir, &new, "p", "");
-    assert!(refused.says("rewind").ends_with(&format!("--to {fork}")));
+    assert!(refused.says("rewind").ends_with(&format!("commitwait rewind p --to {fork}")));
     assert_eq!(refused.exit_code(), Some(1));
     let said = stdout(&mut command(&dir, &format!("rewind p --to {fork}")));
     let saved = fs::read(dir.path().join(said.trim_end().rsplit(' ').next().unwrap())).unwrap();
@@ -143,9 +151,15 @@ fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
 fn wrong_flags_are_refused_with_the_reason() {
     let dir = tempdir().unwrap();
     for (line, code, reason) in [
-        ("primary --dir p --listen 127.0.0.1:0", 2, "needs a policy"),
+        ("primary --dir p --listen 127.0.0.1:0", 2, "pass --policy"),
+        (
+            "primary --dir p --policy a --listen 127.0.0.1:0 --max-connections 0",
+            2,
+            "--max-connections must",
+        ),
+        ("standby --dir a --name= --primary postgres://127.0.0.1:1", 2, "--name"),
         ("primary --dir p --policy a", 2, "could ever commit"),
-        ("primary --dir p --policy a --listen 0.0.0.0:0", 2, "no password"),
+        ("primary --dir p --policy a --listen 0.0.0.0:0", 2, "with --allow-no-password"),
         ("primary --dir p --policy a --promote --listen 127.0.0.1:0", 1, "there is no log"),
         ("standby --dir a --name a --primary 127.0.0.1:1", 2, "postgres://"),
         ("standby --dir a --name a --primary postgres://127.0.0.1:1 --slot A-1", 2, "lower-case"),

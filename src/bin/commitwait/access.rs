@@ -5,11 +5,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use commitwait::replication::{Client, Listen, Url};
+use commitwait::replication::{Client, Error, ErrorKind, Listen, Url};
 
 use crate::failure::Failure;
 
-const PASSWORD: &str = "COMMITWAIT_PASSWORD";
+pub const PASSWORD: &str = "COMMITWAIT_PASSWORD";
 const ADMIN_PASSWORD: &str = "COMMITWAIT_ADMIN_PASSWORD";
 const FILE_BYTES_MAX: u64 = 4096;
 
@@ -79,7 +79,7 @@ impl ConnectArgs {
     pub fn run<T>(
         &self,
         as_admin: bool,
-        work: impl AsyncFnOnce(&mut Client) -> Result<T, commitwait::replication::Error>,
+        work: impl AsyncFnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Failure> {
         let file = self.password_file.as_deref();
         let url = match as_admin {
@@ -87,8 +87,19 @@ impl ConnectArgs {
             false => url(&self.url, file)?,
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { Ok(work(&mut Client::connect(&url).await?).await?) })
+        let variable = if as_admin { ADMIN_PASSWORD } else { PASSWORD };
+        let connected = runtime.block_on(Client::connect(&url));
+        let mut client = connected.map_err(|error| refusal(error, variable))?;
+        Ok(runtime.block_on(work(&mut client))?)
     }
+}
+
+/// Adds to a refused login where the command takes its password from.
+pub fn refusal(error: Error, variable: &str) -> Failure {
+    if error.kind() == ErrorKind::Denied && error.to_string().contains("password") {
+        return Failure::Failed(format!("{error} (pass --password-file, or set {variable})"));
+    }
+    error.into()
 }
 
 /// The server at `text`, with the standbys' password if there is one.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use commitwait::WaitError;
+use commitwait::wal::CommitError;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
@@ -31,9 +32,20 @@ impl Failure {
 /// Any error with a [`WaitError`] among its causes leaves the outcome unknown.
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Failure {
-        let chain = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-        let mut message = error.to_string();
-        for cause in chain.clone().map(ToString::to_string) {
+        let mut error: &dyn Error = &error;
+        // It is transparent, so its wait is not among its sources.
+        if let Some(CommitError::Unknown(wait)) = error.downcast_ref() {
+            error = wait;
+        }
+        let chain = std::iter::successors(Some(error), |&error| error.source());
+        let mut message = match error.downcast_ref::<WaitError>() {
+            // Its cause says more than its watermark, which the command's user never sees.
+            Some(wait) if wait.source().is_some() => {
+                format!("outcome unknown: the wait for {} has ended", wait.target())
+            }
+            _ => error.to_string(),
+        };
+        for cause in chain.clone().skip(1).map(ToString::to_string) {
             if !message.contains(&cause) {
                 message = format!("{message}: {cause}");
             }
@@ -64,4 +76,23 @@ pub fn report_usage(error: &clap::Error) -> ExitCode {
     let message = error.to_string().replace(&secret, "(a connection string)");
     let _ = write!(io::stderr(), "{message}");
     ExitCode::from(2)
+}
+
+#[cfg(test)]
+mod tests {
+    use commitwait::wal::AppendError;
+
+    use super::*;
+
+    #[test]
+    fn a_commit_has_an_unknown_outcome_unless_it_was_refused() {
+        let (publisher, mark) = commitwait::watermark(0);
+        publisher.close("the disk is full");
+        let wait = mark.wait_blocking(16).unwrap_err();
+        let message = "outcome unknown: the wait for 0/10 has ended: the disk is full";
+        for failure in [Failure::from(wait.clone()), CommitError::Unknown(wait).into()] {
+            assert_eq!(failure, Failure::OutcomeUnknown(message.into()));
+        }
+        assert!(matches!(CommitError::Refused(AppendError::Closed).into(), Failure::Failed(_)));
+    }
 }

@@ -71,6 +71,7 @@ fn to_json(report: &Report) -> Value {
         "segments": Value::from_iter(segments),
         "torn_tail": torn_tail.map(|tail| json!({"start": tail.start.to_string(), "end": tail.end.to_string()})),
         "damage": Value::from_iter(damage),
+        "complete": report.complete,
     })
 }
 
@@ -108,6 +109,10 @@ impl fmt::Display for Summary<'_> {
         }
         for damage in &self.0.damage {
             writeln!(f, "damage       {damage}")?;
+        }
+        if !self.0.complete {
+            let places = self.0.damage.len();
+            writeln!(f, "stopped      after {places} damaged places; the rest is not checked")?;
         }
         let verdict = if self.0.damage.is_empty() { "no damage" } else { "DAMAGED" };
         write!(f, "checksums    {records} good records, {verdict}")

@@ -68,11 +68,26 @@ macro_rules! configure {
 }
 pub(crate) use configure;
 
+/// The library's words for its settings, and the command's.
+const FLAGS: [(&str, &str); 6] = [
+    ("segment_bytes", "--segment-bytes"),
+    ("max_record_bytes", "--max-record-bytes"),
+    ("max_connections", "--max-connections"),
+    ("allow_no_password", "--allow-no-password"),
+    ("set a password", "pass --password-file"),
+    ("give the empty policy", "give the empty policy (pass --policy)"),
+];
+
+/// The text of an error about a setting, with the flag in place of the library's name for it.
+pub fn in_flags(error: &Error) -> String {
+    FLAGS.iter().fold(error.to_string(), |text, (setting, flag)| text.replace(setting, flag))
+}
+
 /// Puts an error from opening a node in the command's terms.
 pub fn open_failure(error: Error) -> Failure {
     match (error.kind(), error.source().and_then(|cause| cause.downcast_ref())) {
         (ErrorKind::Invalid, _) | (_, Some(wal::Error::Invalid(_))) => {
-            Failure::Usage(error.to_string())
+            Failure::Usage(in_flags(&error))
         }
         (_, Some(wal::Error::Standby { .. })) => {
             Failure::Failed(format!("{error} (pass --promote)"))

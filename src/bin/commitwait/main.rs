@@ -16,8 +16,9 @@ mod signal;
 mod size;
 mod standby;
 mod status;
+mod time;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -71,9 +72,18 @@ fn main() -> ExitCode {
 
 /// Shows the library's events from `level` up, or those that `RUST_LOG` asks for.
 fn log_to_stderr(level: Level) {
-    let asked = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
-    let filter = asked.unwrap_or_else(|| Targets::new().with_target("commitwait", level));
+    let filter = asked_events().unwrap_or_else(|| Targets::new().with_target("commitwait", level));
     let output =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     tracing_subscriber::registry().with(output).with(filter).init();
+}
+
+/// A filter that makes no sense here is no failure, since it may be meant for another program.
+fn asked_events() -> Option<Targets> {
+    let filter = std::env::var_os("RUST_LOG").filter(|filter| !filter.is_empty())?;
+    let warn = |error: &_| {
+        let advice = "write it as LEVEL or TARGET=LEVEL, such as commitwait=debug";
+        let _ = writeln!(io::stderr(), "warning: RUST_LOG is ignored: {error}; {advice}");
+    };
+    filter.to_string_lossy().parse().inspect_err(warn).ok()
 }

@@ -9,6 +9,7 @@ use commitwait::{Lsn, Mode, Policy};
 use tokio::time::{Instant, timeout};
 
 use crate::failure::{Failure, print};
+use crate::time;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +37,7 @@ pub struct Args {
     token: Option<Token>,
 
     /// How long to wait in all, such as 500ms or 2m
-    #[arg(long, default_value = "10s", value_parser = time_limit)]
+    #[arg(long, default_value = "10s", value_name = "T", value_parser = time::limit)]
     timeout: Duration,
 
     /// Give a vote to each of the standbys that share a name
@@ -121,9 +122,4 @@ fn policy(text: &str) -> Result<Policy, String> {
         }
         parsed => parsed.map_err(|error| error.to_string()),
     }
-}
-
-fn time_limit(text: &str) -> Result<Duration, String> {
-    let limit = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if limit.is_zero() { Err("it must be above zero".to_owned()) } else { Ok(limit) }
 }

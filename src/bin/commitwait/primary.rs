@@ -13,7 +13,7 @@ use commitwait::{Lsn, Policy};
 use tokio::runtime::Runtime;
 
 use crate::failure::Failure;
-use crate::{access, log, signal};
+use crate::{access, log, signal, time};
 
 /// The most records that are appended and not yet reported.
 const IN_FLIGHT_MAX: usize = 1 << 16;
@@ -35,7 +35,7 @@ pub struct Args {
     durability: Durability,
 
     /// Give up, with the outcome unknown, on a commit that takes longer, such as 5s
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "T", value_parser = time::limit)]
     timeout: Option<Duration>,
 
     /// Make a standby's log a primary's; needs --policy
@@ -171,7 +171,7 @@ fn report(
         } else {
             out.flush().map_err(unprinted)?;
             match args.timeout {
-                None => primary.wait_blocking(end, args.durability)?,
+                None => runtime.block_on(wait)?,
                 Some(limit) => runtime
                     .block_on(async {
                         tokio::time::timeout(limit.saturating_sub(at.elapsed()), wait).await

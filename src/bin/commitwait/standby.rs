@@ -1,11 +1,13 @@
 //! `commitwait standby`: to apply a record is to print it.
 
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use commitwait::Lsn;
-use commitwait::replication::{Applier, Standby};
+use commitwait::replication::{Applier, Error, ErrorKind, Standby};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
@@ -27,7 +29,7 @@ pub struct Args {
     primary: String,
 
     /// The name by which a policy lists this standby
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: String,
 
     /// Have the primary keep the log for this standby, in a slot that is created if need be
@@ -64,12 +66,23 @@ pub fn run(args: Args) -> Result<(), Failure> {
             _ = standby.stopped() => None,
             printed = &mut printed => Some(printed?),
         };
-        standby.shutdown().await?;
+        standby.shutdown().await.map_err(|error| stop_failure(error, &args.log.dir))?;
         match ended_early {
             Some(printed) => printed,
             None => tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?,
         }
     })
+}
+
+/// Puts what stopped a standby in the command's terms.
+fn stop_failure(error: Error, dir: &Path) -> Failure {
+    match (error.kind(), error.fork()) {
+        (_, Some(fork)) => {
+            Failure::Failed(format!("{error}: commitwait rewind {} --to {fork}", dir.display()))
+        }
+        (ErrorKind::Invalid, _) => Failure::Failed(log::in_flags(&error)),
+        _ => access::refusal(error, access::PASSWORD),
+    }
 }
 
 fn print(mut applier: Applier, runtime: &Handle, show_lsn: bool) -> Result<(), Failure> {

@@ -47,7 +47,7 @@ impl Door {
         if !is_loopback && password.is_none() && !listen.allow_no_password {
             return refuse(&format!(
                 "listening on {address} with no password would let anyone on the network read the \
-                 log and acknowledge commits; set a password, or allow this with allow-no-password"
+                 log and acknowledge commits; set a password, or allow this with allow_no_password"
             ));
         }
         if password.iter().chain(admin_password).any(String::is_empty) {

@@ -78,7 +78,7 @@ async fn failover_loses_no_commit_and_the_old_primary_rejoins_after_a_rewind() {
     let (rejoining, mut applier) = p.apply(p.standby(&a, "p"), Lsn::ZERO).await;
     let message = refusal(&rejoining, ErrorKind::Diverged).await;
     assert!(
-        message.contains(&format!("ends at {end}")) && message.ends_with(&format!("--to {fork}"))
+        message.contains(&format!("ends at {end}")) && message.contains(&format!("ours at {fork}"))
     );
     assert!(soon(applier.next()).await.unwrap().is_none(), "it applied its own history");
 

@@ -100,8 +100,12 @@ impl Writer {
 
         let end = control.synced;
         tracing::debug!(dir = %dir.path().display(), lsn = %Lsn::new(end), "the log is open");
-        let segments =
-            Segments { dir: dir.clone(), bytes: control.segment_bytes, direct: settings.direct_io };
+        let bytes = control.segment_bytes;
+        if settings.segment_bytes.is_some_and(|asked| asked != bytes) {
+            let dir = dir.path();
+            tracing::warn!(dir = %dir.display(), bytes, "the log keeps the segment size that it has");
+        }
+        let segments = Segments { dir: dir.clone(), bytes, direct: settings.direct_io };
         let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
         let (appended, flushed) = (Mark::new(end), Mark::new(end));
         let gate = is_standby.then(|| Gate {
