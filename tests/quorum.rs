@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use commitwait::Mode::{Apply, Flush, Write};
-use commitwait::{Ack, AckError, ConnectError, Lsn, Policy, Quorum, StandbyHandle};
+use commitwait::{Ack, AckError, ConnectError, Lsn, Mode, Policy, Quorum, StandbyHandle};
 use commitwait::{SyncState, WaitErrorKind};
 use common::{Probe, now, park_with};
 
@@ -105,7 +105,9 @@ fn a_close_outranks_the_empty_policy_and_keeps_what_is_covered() {
     let quorum = quorum("a");
     let mut a = at(&quorum, "a", 5);
     let wait = Probe::pending(quorum.wait(10, Flush));
+    assert!(!quorum.is_closed());
     quorum.close("stepping down");
+    assert!(quorum.is_closed());
     quorum.set_policy(Policy::none());
 
     assert_eq!(wait.finish().unwrap_err().source().unwrap().to_string(), "stepping down");
@@ -256,10 +258,10 @@ fn counters_account_for_every_wait() {
     assert_eq!(timed_out.kind(), WaitErrorKind::TimedOut);
 
     let c = quorum.counters();
-    assert_eq!(
-        [c.waits, c.fast_path_hits, c.releases, c.wakeups, c.cancellations],
-        [5, 1, 1, 2, 2]
-    );
+    let counts = [c.waits, c.fast_path_hits, c.releases, c.wakeups, c.cancellations];
+    assert_eq!(counts, [5, 1, 1, 2, 2]);
+    let names = ["waits", "fast_path_hits", "releases", "wakeups", "cancellations"];
+    assert!(c.named().eq(names.into_iter().zip(counts)));
 }
 
 #[test]
@@ -273,4 +275,37 @@ fn limits_are_refused_only_once_passed() {
     assert_eq!(quorum.connect("extra").unwrap_err(), ConnectError::TooManyStandbys);
     standbys.pop();
     quorum.connect("extra").unwrap();
+}
+
+#[test]
+fn a_stuck_wait_shows_the_policy_and_who_is_behind() {
+    let quorum = quorum("ANY 2 (a, b)");
+    let a = at(&quorum, "a", 0x77);
+    let wait = Probe::pending(quorum.wait(0x99, Flush));
+    for shown in [format!("{quorum:?}"), format!("{:?}", wait.future)] {
+        assert!(
+            ["ANY 2 (a, b)", "0/99", "flush: 0/77"].iter().all(|part| shown.contains(part)),
+            "{shown}"
+        );
+    }
+    assert!(format!("{a:?}").contains("flush: 0/77") && a.name() == "a");
+}
+
+#[test]
+fn a_refusal_says_what_to_do() {
+    assert!(AckError::Replaced.to_string().ends_with("give each standby a name of its own"));
+    assert!(ConnectError::TooManyStandbys.to_string().ends_with("disconnect one first"));
+}
+
+#[test]
+fn modes_print_and_parse_in_both_spellings() {
+    for (mode, ours, theirs) in
+        [(Write, "write", "remote_write"), (Flush, "flush", "ON"), (Apply, "apply", "remote_apply")]
+    {
+        assert_eq!(
+            (mode.to_string(), ours.parse(), theirs.parse()),
+            (ours.into(), Ok(mode), Ok(mode))
+        );
+    }
+    assert!("off".parse::<Mode>().unwrap_err().to_string().starts_with("a mode is write"));
 }

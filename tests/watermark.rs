@@ -84,6 +84,18 @@ fn a_cancelled_wait_lets_go_of_its_waker() {
 }
 
 #[test]
+fn dropping_a_woken_wait_leaves_the_next_in_its_slot_alone() {
+    let (publisher, mark) = watermark(0);
+    let woken = Probe::pending(mark.wait(1));
+    publisher.advance(1);
+    let next = Probe::pending(mark.wait(2));
+    drop(woken);
+    assert_eq!((next.wakes(), mark.waiting()), (0, 1));
+    publisher.advance(2);
+    next.finish().unwrap();
+}
+
+#[test]
 fn a_waker_may_call_back_in() {
     let (publisher, mark) = watermark(0);
     let second = Probe::pending(mark.wait(2));

@@ -100,3 +100,20 @@ impl Connection {
         Ack::from_fn(|mode| Lsn::new(self.vote.positions[mode as usize].load(Acquire)))
     }
 }
+
+#[cfg(all(test, not(commitwait_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_candidacy_rises_whenever_a_vote_is_first_cast_or_taken_back() {
+        let connection = Connection::new("a");
+        for (write, flush, candidacy) in
+            [(5, 0, 0), (5, 5, 1), (5, 5, 1), (9, 7, 1), (8, 7, 3), (8, 6, 5), (8, 0, 6), (1, 1, 7)]
+        {
+            let ack = Ack { write: Lsn::new(write), ..Ack::flushed(flush) };
+            connection.store(ack, ack);
+            assert_eq!(connection.candidacy().0, candidacy, "after {ack:?}");
+        }
+    }
+}
