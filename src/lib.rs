@@ -27,15 +27,17 @@
 //! publish "index + 1". `Ok` means that the position is covered. A [`WaitError`] means that the
 //! **outcome is unknown**, not that the commit failed.
 //!
-//! The futures run on any executor. With the default feature `tokio` they also spend tokio's
-//! cooperative budget, so that a loop over waits that are already covered still yields.
+//! An error's text includes that of its cause, which is also its `source`.
+//!
+//! The futures run on any executor. With the default feature `tokio` one that never sleeps
+//! spends tokio's cooperative budget, so that a loop over waits that are already covered still yields.
 //!
 //! Whatever ends waits (an advance, an acknowledgement, a new policy, a close) runs their wakers. If
 //! one panics, the others are woken first, and the panic then goes on in that call.
 
 #[cfg(any(feature = "postgres", feature = "replication"))]
 mod crypto;
-#[cfg(all(fuzzing, not(test)))]
+#[cfg(all(commitwait_fuzz, not(test)))]
 pub mod fuzz;
 #[cfg(all(test, not(commitwait_loom)))]
 mod fuzz;

@@ -161,7 +161,7 @@ fn shutdown_is_outcome_unknown_with_the_first_cause() {
         assert!(error.source().unwrap().is::<io::Error>());
         assert_eq!(
             error.to_string(),
-            "outcome unknown: waited for 0/14, but the watermark was closed at 0/A: disk on fire"
+            "outcome unknown: waited for 0/14, but the wait was ended at 0/A: disk on fire"
         );
     }
 }

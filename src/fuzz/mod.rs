@@ -1,4 +1,4 @@
-//! What the fuzz harnesses share, and their way out of the crate. Only `--cfg fuzzing` makes it
+//! What the fuzz harnesses share, and their way out of the crate. Only `--cfg commitwait_fuzz` makes it
 //! public.
 //!
 //! A harness reads its choices from an [`Input`], and panics if a promise is broken. `scripts/fuzz`
@@ -20,7 +20,11 @@ pub(crate) use input::Input;
 type Harness = fn(&mut Input<'_>);
 
 /// Runs the harness called `target` on `data`.
-#[cfg(fuzzing)]
+///
+/// Inlined, so that a target links only its own harness: libFuzzer reads the counters of all that
+/// is linked after every input.
+#[inline(always)]
+#[cfg(commitwait_fuzz)]
 pub fn run(target: &str, data: &[u8]) {
     use crate::{replication::tests::fuzz as replication, wal::tests::fuzz as wal};
 

@@ -32,11 +32,11 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The connection string, a file that it names, or a policy cannot be used.
-    Config,
+    Invalid,
     /// The server cannot be reached for now. A monitor that has connected once keeps trying.
     Unavailable,
     /// The server turned down a login or a query, or its certificate was turned down.
-    Rejected,
+    Denied,
     /// The monitor's role does not have `pg_read_all_stats`.
     MissingPrivilege,
     /// The server is a standby, or a primary that has been replaced.
@@ -63,7 +63,7 @@ impl Error {
     }
 
     pub(super) fn config(message: impl Into<Arc<str>>) -> Error {
-        Error::new(ErrorKind::Config, message)
+        Error::new(ErrorKind::Invalid, message)
     }
 
     pub(super) fn other_history(message: impl Into<Arc<str>>) -> Error {
@@ -91,7 +91,7 @@ impl Error {
             (None, Some(cause)) => format!("{error}: {cause}"),
             (None, None) => error.to_string(),
         };
-        let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::Rejected };
+        let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::Denied };
         Error { kind, message: message.into(), source: Some(Arc::new(error)) }
     }
 

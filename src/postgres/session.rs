@@ -53,7 +53,7 @@ impl Connector {
         let limit = endpoint.config.get_connect_timeout().unwrap_or(&self.response_timeout);
         let open = |config| within(*limit, Session::open(host, config, tls, self.response_timeout));
         let session = match (open(&endpoint.config).await, &endpoint.fallback) {
-            (Err(first), Some(fallback)) if first.kind() == ErrorKind::Rejected => {
+            (Err(first), Some(fallback)) if first.kind() == ErrorKind::Denied => {
                 open(fallback).await.map_err(|second| first.then(second))
             }
             (opened, _) => opened,

@@ -123,7 +123,7 @@ fn lsn(row: &Row, column: &str) -> Result<Option<Lsn>, Error> {
 
 fn malformed() -> Error {
     Error::new(
-        ErrorKind::Rejected,
+        ErrorKind::Denied,
         "the server does not answer as PostgreSQL does; check the address",
     )
 }

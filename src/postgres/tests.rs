@@ -121,7 +121,7 @@ fn only_lasting_trouble_ends_a_wait() {
     let mut wait = feed.view().quorum(&policy).unwrap().wait_owned(100, Mode::Flush);
     feed.fail(Error::new(ErrorKind::Unavailable, "down"));
     assert!((&mut wait).now_or_never().is_none());
-    feed.fail(Error::new(ErrorKind::Rejected, "no entry"));
+    feed.fail(Error::new(ErrorKind::Denied, "no entry"));
     assert!(wait.now_or_never().unwrap().is_err());
 }
 

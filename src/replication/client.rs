@@ -235,7 +235,7 @@ async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
             .caused_by(error)
             .advising("check that a node listens there")
     };
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, commitwait_fuzz))]
     if let Some(dial) = &url.dial {
         return dial().map_err(unreachable);
     }

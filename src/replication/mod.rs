@@ -48,8 +48,8 @@ mod settings;
 mod standby;
 mod status;
 mod table;
-#[cfg(any(test, fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
+#[cfg(any(test, commitwait_fuzz))]
+#[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
 mod tls;
 mod url;

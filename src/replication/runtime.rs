@@ -13,7 +13,7 @@ pub(super) async fn offload<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     // A simulation has one thread, so that a seed decides everything.
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, commitwait_fuzz))]
     if tokio::runtime::Handle::current().runtime_flavor()
         == tokio::runtime::RuntimeFlavor::CurrentThread
     {

@@ -32,7 +32,7 @@ pub struct Url {
     pub(super) password: Option<String>,
     pub(super) tls: bool,
     pub(super) roots: Option<PathBuf>,
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, commitwait_fuzz))]
     pub(super) dial: Option<super::tests::Dial>,
 }
 
@@ -59,7 +59,7 @@ impl Url {
             password: None,
             tls: false,
             roots: None,
-            #[cfg(any(test, fuzzing))]
+            #[cfg(any(test, commitwait_fuzz))]
             dial: None,
         }
     }

@@ -172,7 +172,7 @@ pub enum AppendError {
     #[error("this log is a standby's; append to its primary")]
     Standby,
     /// The log stopped after a failure. Close and reopen it to recover.
-    #[error("the log takes no more records until it is reopened")]
+    #[error("the log takes no more records until it is reopened: {0}")]
     Failed(#[source] Error),
 }
 

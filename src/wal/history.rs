@@ -12,7 +12,7 @@ pub struct LogId(pub(crate) u128);
 
 impl LogId {
     /// The low 64 bits, which PostgreSQL's clients see as the system identifier.
-    pub fn system_id(self) -> u64 {
+    pub fn system_identifier(self) -> u64 {
         self.0 as u64
     }
 }

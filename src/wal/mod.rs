@@ -44,8 +44,8 @@ mod ring;
 mod scan;
 mod segments;
 pub(crate) mod storage;
-#[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
+#[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
+#[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
 mod view;
 pub(crate) mod write;
@@ -53,7 +53,7 @@ pub(crate) mod write;
 pub use self::counters::Counters;
 pub use self::error::{AppendError, CommitError, Damage, Error};
 pub use self::history::{Epoch, EpochKind, LogId, Role};
-#[cfg(all(any(test, fuzzing), feature = "replication", not(commitwait_loom)))]
+#[cfg(all(any(test, commitwait_fuzz), feature = "replication", not(commitwait_loom)))]
 pub(crate) use self::inspect::inspect_in;
 pub use self::inspect::{Report, Segment, inspect};
 pub use self::log::Wal;

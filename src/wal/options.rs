@@ -121,7 +121,7 @@ impl Options {
     }
 
     /// Starts no threads: the caller runs the writer's steps.
-    #[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
+    #[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
     pub(crate) fn without_threads(mut self) -> Self {
         self.threads = false;
         self

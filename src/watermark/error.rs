@@ -73,17 +73,17 @@ impl WaitError {
 
 impl fmt::Display for WaitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self.0.kind {
-            WaitErrorKind::Closed => "the watermark was closed",
+        let Details { kind, target, reached, cause } = &*self.0;
+        let what = match kind {
+            WaitErrorKind::Closed => "the wait was ended",
             WaitErrorKind::Dropped => "the publisher was dropped",
             WaitErrorKind::TimedOut => "time ran out",
         };
-        write!(
-            f,
-            "outcome unknown: waited for {}, but {what} at {}",
-            self.0.target, self.0.reached
-        )?;
-        self.0.cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
+        write!(f, "outcome unknown: waited for {target}, but {what}")?;
+        if *reached > Lsn::ZERO {
+            write!(f, " at {reached}")?;
+        }
+        cause.iter().try_for_each(|cause| write!(f, ": {cause}"))
     }
 }
 

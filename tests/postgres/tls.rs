@@ -43,7 +43,7 @@ fn real_postgres_tls_checks_what_sslmode_asks_for() {
             assert!(!format!("{connected:?}").contains("hunter"));
             connected.map(drop).map_err(|error| error.kind())
         };
-        let rejected = Err(ErrorKind::Rejected);
+        let rejected = Err(ErrorKind::Denied);
         assert_eq!(outcome("sslmode=require").await, rejected);
 
         server.sql(
@@ -71,7 +71,7 @@ fn real_postgres_tls_checks_what_sslmode_asks_for() {
             ("", Ok(())),
             ("user=clear", Ok(())),
             ("user=clear sslmode=require", rejected),
-            ("user=clear sslnegotiation=direct", Err(ErrorKind::Config)),
+            ("user=clear sslnegotiation=direct", Err(ErrorKind::Invalid)),
             ("sslmode=disable", rejected),
             ("sslmode=allow", Ok(())),
             ("sslmode=require", Ok(())),

@@ -13,7 +13,7 @@ use crate::harness::*;
 fn real_postgres_each_policy_waits_for_its_own_standbys() {
     each_version(async |programs| {
         let Cluster { monitor, primary, mut a, b, links: _links } = Cluster::start(programs).await;
-        assert_eq!(monitor.require(Policy::none()).unwrap_err().kind(), ErrorKind::Config);
+        assert_eq!(monitor.require(Policy::none()).unwrap_err().kind(), ErrorKind::Invalid);
 
         a.pause();
         let token = commit(&primary, 1).await;
@@ -47,7 +47,7 @@ fn real_postgres_each_policy_waits_for_its_own_standbys() {
 fn real_postgres_readers_are_sent_to_a_replica_that_has_their_write() {
     each_version(async |programs| {
         let Cluster { monitor, primary, mut a, b, links } = Cluster::start(programs).await;
-        assert_eq!(monitor.replicas([""; 0]).unwrap_err().kind(), ErrorKind::Config);
+        assert_eq!(monitor.replicas([""; 0]).unwrap_err().kind(), ErrorKind::Invalid);
         let read = |names: &[&str], token| {
             let replicas = monitor.replicas(names).unwrap();
             tokio::spawn(async move { replicas.wait(token).await })

@@ -146,7 +146,10 @@ fn real_postgres_psql_identifies_the_system_over_tls_with_a_password() {
             ]);
             psql.env("PGPASSWORD", password).output().unwrap()
         };
-        let id = commitwait::wal::View::open(scene.dir.path().join("p")).unwrap().id().system_id();
+        let id = commitwait::wal::View::open(scene.dir.path().join("p"))
+            .unwrap()
+            .id()
+            .system_identifier();
         let answer = psql("hunter2", "IDENTIFY_SYSTEM");
         assert_eq!(
             String::from_utf8_lossy(&answer.stdout),

@@ -38,13 +38,7 @@ impl<E: Error + 'static> From<E> for Failure {
             error = wait;
         }
         let chain = std::iter::successors(Some(error), |&error| error.source());
-        let mut message = match error.downcast_ref::<WaitError>() {
-            // Its cause says more than its watermark, which the command's user never sees.
-            Some(wait) if wait.source().is_some() => {
-                format!("outcome unknown: the wait for {} has ended", wait.target())
-            }
-            _ => error.to_string(),
-        };
+        let mut message = error.to_string();
         for cause in chain.clone().skip(1).map(ToString::to_string) {
             if !message.contains(&cause) {
                 message = format!("{message}: {cause}");
@@ -89,7 +83,7 @@ mod tests {
         let (publisher, mark) = commitwait::watermark(0);
         publisher.close("the disk is full");
         let wait = mark.wait_blocking(16).unwrap_err();
-        let message = "outcome unknown: the wait for 0/10 has ended: the disk is full";
+        let message = "outcome unknown: waited for 0/10, but the wait was ended: the disk is full";
         for failure in [Failure::from(wait.clone()), CommitError::Unknown(wait).into()] {
             assert_eq!(failure, Failure::OutcomeUnknown(message.into()));
         }

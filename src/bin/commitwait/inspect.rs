@@ -55,7 +55,7 @@ fn to_json(report: &Report) -> Value {
     let torn_tail = report.torn_tail.as_ref();
     json!({
         "identity": report.id.to_string(),
-        "system_id": report.id.system_id().to_string(),
+        "system_id": report.id.system_identifier().to_string(),
         "format_version": report.format_version,
         "role": report.role.to_string(),
         "closed": report.closed,
@@ -81,7 +81,7 @@ impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Report { id, role, start, end, records, .. } = self.0;
         let state = if self.0.closed { "closed" } else { "in use, or left by a crash" };
-        writeln!(f, "identity     {id} (system identifier {})", id.system_id())?;
+        writeln!(f, "identity     {id} (system identifier {})", id.system_identifier())?;
         writeln!(f, "format       {}", self.0.format_version)?;
         writeln!(f, "role         {role}, {state}")?;
         match self.0.epoch() {

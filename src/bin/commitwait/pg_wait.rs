@@ -87,7 +87,7 @@ async fn wait(args: &Args) -> Result<Lsn, Failure> {
 
 fn setup_failure(error: postgres::Error) -> Failure {
     match error.kind() {
-        ErrorKind::Config => Failure::Usage(error.to_string()),
+        ErrorKind::Invalid => Failure::Usage(error.to_string()),
         _ => Failure::Failed(error.to_string()),
     }
 }

@@ -85,7 +85,7 @@ fn errors_say_what_is_wrong_and_never_quote_the_password() {
         ("sslpassword=hunter2", "sslpassword is not supported"),
     ] {
         let error = load(text, &[]).err().unwrap();
-        assert_eq!(error.kind(), ErrorKind::Config, "{text}");
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");
         assert!(error.to_string().contains(hint), "{text}: {error}");
         assert!(!format!("{error:?}").contains("hunter2"), "{text}: {error:?}");
     }

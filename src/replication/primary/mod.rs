@@ -125,8 +125,8 @@ impl Primary {
 
     /// The log, to append without waiting and to read.
     ///
-    /// Trim it only with [`trim`](Primary::trim): the log's own trim knows nothing of standbys, and
-    /// would delete what they still need.
+    /// Trim it with [`trim`](Primary::trim). The log's own trim knows nothing of standbys, and so
+    /// is held where that one last left it.
     pub fn wal(&self) -> &Wal {
         &self.0.node.wal
     }
@@ -185,8 +185,9 @@ impl Primary {
         self.0.node.status()
     }
 
-    /// What its commits' waits for standbys have done so far.
-    pub fn counters(&self) -> Counters {
+    /// What its commits' waits for standbys have done so far. The [`wal`](Primary::wal) has
+    /// counters of its own, and the [`status`](Primary::status) has both.
+    pub fn quorum_counters(&self) -> Counters {
         self.0.quorum.counters()
     }
 

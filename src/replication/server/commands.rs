@@ -43,7 +43,7 @@ pub(super) async fn execute(
         // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
         Command::IdentifySystem => Ok(Answer::row(
             &["systemid", "timeline", "xlogpos", "dbname"],
-            row![node.wal.id().system_id(), 1, node.voting_start(), ?guest.database],
+            row![node.wal.id().system_identifier(), 1, node.voting_start(), ?guest.database],
         )),
         Command::IdentifyLog => {
             node.with_files(move |node, _| {

@@ -27,7 +27,7 @@ pub struct Listen {
     pub(super) allow_no_password: bool,
     pub(super) max_connections: usize,
     pub(super) handshake_timeout: Duration,
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, commitwait_fuzz))]
     pub(in crate::replication) incoming: Option<crate::replication::tests::Incoming>,
 }
 
@@ -45,7 +45,7 @@ impl Listen {
             allow_no_password: false,
             max_connections: 256,
             handshake_timeout: Duration::from_secs(10),
-            #[cfg(any(test, fuzzing))]
+            #[cfg(any(test, commitwait_fuzz))]
             incoming: None,
         }
     }

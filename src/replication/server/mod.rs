@@ -48,7 +48,7 @@ pub(super) struct Server {
 
 enum Source {
     Tcp(TcpListener),
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, commitwait_fuzz))]
     Simulated(super::tests::Incoming),
 }
 
@@ -58,7 +58,7 @@ impl Server {
             let range = format!("max_connections must be from 1 to {}", Quorum::MAX_STANDBYS);
             return Err(ErrorKind::Invalid.error(range));
         }
-        #[cfg(any(test, fuzzing))]
+        #[cfg(any(test, commitwait_fuzz))]
         if let Some(incoming) = listen.incoming.clone() {
             let (door, address) = (Arc::new(Door::new(&listen, true)?), ([127, 0, 0, 1], 0).into());
             return Ok(Server { source: Source::Simulated(incoming), address, door, listen });
@@ -116,7 +116,7 @@ impl Server {
                 let (socket, from) = listener.accept().await?;
                 Ok((link::tcp(socket)?, from))
             }
-            #[cfg(any(test, fuzzing))]
+            #[cfg(any(test, commitwait_fuzz))]
             Source::Simulated(incoming) => Ok((incoming.accept().await, self.address)),
         }
     }

@@ -61,7 +61,8 @@ impl StandbyBuilder {
     ///
     /// `from` is believed: all below it counts as applied, even if the log does not reach that far
     /// yet. After a [`rewind`](crate::replication::rewind()) to below it, build the state again, or
-    /// the records that take the place of the rewound ones are skipped.
+    /// the records that take the place of the rewound ones are skipped. The standby notices, and
+    /// stops, only if its primary has not got as far as `from` again.
     ///
     /// # Errors
     ///

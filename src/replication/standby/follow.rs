@@ -147,13 +147,14 @@ impl Follow {
                     .advising("check the address"),
                 _ => error,
             })?;
-        let epoch = lineage.latest();
+        let (epoch, role) = (lineage.latest(), lineage.role);
         self.join(lineage).await?;
         self.publish().await?;
         let mut link = self.start(client, epoch).await?;
         *lock(&self.trouble) = None;
         let Some(follower) = &mut self.follower else { return Err(wal::Error::Closed.into()) };
-        receiver::run(&mut link, follower, &self.applied, self.settings.limits.peer_timeout).await
+        let timeout = self.settings.limits.peer_timeout;
+        receiver::run(&mut link, role, follower, &self.applied, timeout).await
     }
 
     /// Makes the log a durable part of `server`'s history, or changes nothing and says why not.

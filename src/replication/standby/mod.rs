@@ -143,7 +143,7 @@ impl Standby {
         self.stopped().await
     }
 
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, commitwait_fuzz))]
     pub(super) fn current(&self) -> Current {
         self.0.current.clone()
     }

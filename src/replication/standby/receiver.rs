@@ -12,6 +12,7 @@ use crate::replication::liveness::Liveness;
 use crate::replication::runtime::{Alarm, success};
 use crate::replication::wire::backend::Message;
 use crate::replication::wire::{frontend, malformed};
+use crate::wal::Role;
 use crate::wal::follower::{Follower, ReceiveError};
 use crate::{Ack, Lsn, Wait, Watermark};
 
@@ -37,6 +38,7 @@ impl Reporter {
 /// Runs until the connection ends, and says why it did.
 pub(super) async fn run(
     link: &mut Link,
+    upstream: Role,
     follower: &mut Follower,
     applied: &Applied,
     timeout: Option<Duration>,
@@ -51,6 +53,9 @@ pub(super) async fn run(
     let mut next_flush = past(flushed, flushed.get());
     loop {
         while let Some(message) = Message::take(&mut link.input)? {
+            if let (Role::Primary, Message::Keepalive { flushed, .. }) = (upstream, &message) {
+                check_applied(applied.mark.get(), *flushed)?;
+            }
             reporter.is_asked |= receive(message, follower).await?;
             liveness.heard(Instant::now());
         }
@@ -73,6 +78,17 @@ pub(super) async fn run(
             () = alarm.ring(liveness.deadline()) => reporter.asks |= liveness.needs_ping(Instant::now())?,
         }
     }
+}
+
+/// Records that no primary has flushed were applied in another history, if at all.
+fn check_applied(applied: Lsn, primary_flushed: Lsn) -> Result<()> {
+    if applied <= primary_flushed {
+        return Ok(());
+    }
+    Err(ErrorKind::Invalid.error(format_args!(
+        "applying was to resume from {applied}, but the primary's log ends at {primary_flushed}; \
+         build the state again, from the start or from a backup"
+    )))
 }
 
 fn past(mark: &Watermark, lsn: Lsn) -> Wait<'_> {

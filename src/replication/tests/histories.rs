@@ -205,3 +205,12 @@ async fn dropping_a_standby_frees_a_log_that_has_not_been_checked_yet() {
     drop(p.follow(p.standby(&unreachable, "p")).await);
     p.primary("").open().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_claims_to_have_applied_more_than_there_is_stops() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("")).await;
+    let beyond = commit(&primary, "x", On).await.lsn().checked_add(8).unwrap();
+    let (standby, _applier) = a.apply(a.standby(&p, "a"), beyond).await;
+    assert!(refusal(&standby, ErrorKind::Invalid).await.contains("build the state again"));
+}

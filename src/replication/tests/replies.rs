@@ -51,7 +51,7 @@ async fn replies_that_arrive_together_release_once() {
     }
     peer.reply(Ack::flushed(end)).await;
     assert_eq!(soon(primary.wait(end, Durability::On)).await.unwrap(), Durability::On);
-    assert_eq!(primary.counters().releases, 1);
+    assert_eq!(primary.quorum_counters().releases, 1);
 }
 
 #[tokio::test(start_paused = true)]

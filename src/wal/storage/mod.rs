@@ -1,8 +1,8 @@
 //! All that the log asks of the outside world: one flat directory, and random numbers.
 
 mod disk;
-#[cfg(any(all(test, not(commitwait_loom)), fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code, reason = "the harnesses use a part"))]
+#[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
+#[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod memory;
 
 use std::ops::{Deref, DerefMut};

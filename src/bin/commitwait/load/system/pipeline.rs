@@ -126,7 +126,7 @@ impl System for Pipeline {
     }
 
     fn counts(&self) -> Counts {
-        let quorum = self.durability.mode().map(|_| self.primary.counters());
+        let quorum = self.durability.mode().map(|_| self.primary.quorum_counters());
         Counts::new(quorum, Some(self.primary.wal().counters()))
     }
 
