@@ -84,6 +84,26 @@ fn lowering_the_count_releases_at_once() {
 }
 
 #[test]
+fn a_new_policy_that_is_not_empty_excuses_nobody() {
+    let quorum = quorum("");
+    quorum.set_policy(Policy::none());
+    assert!(!now(quorum.wait(10, Flush)).unwrap().is_replicated());
+    quorum.set_policy("a".parse().unwrap());
+    let mut wait = Probe::pending(quorum.wait(10, Flush));
+    quorum.set_policy("b".parse().unwrap());
+    wait.assert_asleep();
+}
+
+#[test]
+fn a_standby_that_has_gone_counts_no_longer() {
+    let quorum = quorum("ANY 2 (a, b)");
+    let (a, mut b) = (at(&quorum, "a", 10), at(&quorum, "b", 1));
+    drop(a);
+    b.ack(Ack::flushed(10)).unwrap();
+    assert_eq!(quorum.released(Flush).get(), 1);
+}
+
+#[test]
 fn emptying_the_policy_releases_those_who_wait_and_says_so() {
     let quorum = quorum("a");
     let wait = Probe::pending(quorum.wait(10, Apply));
@@ -94,6 +114,7 @@ fn emptying_the_policy_releases_those_who_wait_and_says_so() {
     assert!(!now(quorum.wait(10, Flush)).unwrap().is_replicated());
     quorum.set_policy("a".parse().unwrap());
 
+    assert_eq!(quorum.counters().wakeups, 2);
     let receipt = wait.finish().unwrap();
     assert_eq!((receipt.is_replicated(), receipt.lsn()), (false, Lsn::ZERO));
     Probe::pending(unstarted);
