@@ -39,11 +39,12 @@ fn commits_pass_their_checks_as_standbys_come_and_go() {
 #[test]
 fn an_outage_is_in_the_latency_of_every_step() {
     for system in REPLICATED {
-        // The delay keeps the first commit from completing before the kill.
-        let faults = "--policy a --delay 300ms --kill-standby a@0s --restart-standby a@700ms";
-        let sweep = json(&format!("{system} -c 1,2 -d 701ms {faults}"));
+        // The delay keeps the first commit from completing before the kill, and the rate makes
+        // its latency count from the very start, however late it begins.
+        let faults = "--policy a --delay 1s --kill-standby a@0s --restart-standby a@1500ms";
+        let sweep = json(&format!("{system} -c 1,2 -R 1 -d 1501ms {faults}"));
         for step in sweep["steps"].as_array().unwrap() {
-            assert!(number(step, "/latency_us/max") >= 700_000.0, "{step}");
+            assert!(number(step, "/latency_us/max") >= 1_500_000.0, "{step}");
         }
     }
 }
