@@ -16,18 +16,23 @@ const BASELINES: [&str; 3] = ["list", "BTreeMap", "watch"];
 
 pub(crate) fn markdown(tables: &[Table]) -> String {
     let mut text = "| goal | target | measured | quartiles | |\n|---|---|--:|--:|---|\n".to_owned();
-    let mut goal = |name: &str, target, above: Option<&Samples>, below: Option<&Samples>| {
-        text += &line(name, target, above.zip(below).map(|(above, below)| above.over(below)));
+    // Of several rivals, the one against which the ratio is worst stands for them all.
+    let mut goal = |name: &str, target, above: Vec<&Samples>, below: Vec<&Samples>| {
+        let ratios = above.iter().flat_map(|above| below.iter().map(|below| above.over(below)));
+        let by_median = |a: &Samples, b: &Samples| a.median().total_cmp(&b.median());
+        let worst = match target {
+            AtLeast(_) => ratios.min_by(by_median),
+            AtMost(_) => ratios.max_by(by_median),
+        };
+        text += &line(name, target, worst);
     };
-    let cell = |table, row, column| cells(tables, table, &[row], &[column]).pop();
-    let by_median = |a: &&Samples, b: &&Samples| a.median().total_cmp(&b.median());
-    let quickest =
-        |table, row| cells(tables, table, &[row], &BASELINES).into_iter().min_by(by_median);
+    let cell = |table, row, column| cells(tables, table, &[row], &[column]);
+    let baselines = |table, row| cells(tables, table, &[row], &BASELINES);
     let ours = |row| cell("watermark", row, "commitwait");
 
     for row in ON_TOKIO.into_iter().chain(OTHERS) {
         let name = format!("Speed against the best baseline: {row}");
-        goal(&name, AtLeast(1.0), quickest("watermark", row), ours(row));
+        goal(&name, AtLeast(1.0), baselines("watermark", row), ours(row));
     }
     for row in ON_TOKIO {
         let name = format!("Time against the floor: {row}");
@@ -46,21 +51,21 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
 
     let row = "ANY 2, 750/16";
     let name = "Quorum, 750 waiters: speed against the list";
-    goal(name, AtLeast(1.3), quickest("quorum", row), cell("quorum", row, "commitwait"));
+    goal(name, AtLeast(1.3), baselines("quorum", row), cell("quorum", row, "commitwait"));
 
     let tasks = |clients| cell("wal-commits", "commitwait, tasks", clients);
     let peers = cells(tables, "wal-commits", &["okaywal", "raft-engine"], &["750 clients"]);
     let name = "Local log, 750 clients: rate against the best peer";
-    goal(name, AtLeast(6.0), tasks("750 clients"), peers.into_iter().max_by(by_median));
+    goal(name, AtLeast(6.0), tasks("750 clients"), peers);
     let name = "Local log, one task: rate against a bare write and sync";
     goal(name, AtLeast(0.7), tasks("1 client"), cell("wal-commits", "bare", "1 client"));
 
     let rate = |column| cell("replication", "750 clients", column);
-    let pair = rate("commitwait, one standby");
+    let pair = || rate("commitwait, one standby");
     let name = "One standby, 750 clients: rate against the local log";
-    goal(name, AtLeast(0.5), pair, rate("commitwait, local log"));
+    goal(name, AtLeast(0.5), pair(), rate("commitwait, local log"));
     let name = "One standby, 750 clients: rate against PostgreSQL";
-    goal(name, AtLeast(35.0), pair, rate("PostgreSQL"));
+    goal(name, AtLeast(35.0), pair(), rate("PostgreSQL"));
     text
 }
 
