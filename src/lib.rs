@@ -30,10 +30,11 @@
 //! An error's text includes that of its cause, which is also its `source`.
 //!
 //! The futures run on any executor. With the default feature `tokio` one that never sleeps
-//! spends tokio's cooperative budget, so that a loop over waits that are already covered still yields.
+//! spends tokio's cooperative budget, so that a loop over waits that are already covered still
+//! yields.
 //!
-//! Whatever ends waits (an advance, an acknowledgement, a new policy, a close) runs their wakers. If
-//! one panics, the others are woken first, and the panic then goes on in that call.
+//! Whatever ends waits (an advance, an acknowledgement, a new policy, a close) runs their wakers.
+//! If one panics, the others are woken first, and the panic then goes on in that call.
 
 #[cfg(any(feature = "postgres", feature = "replication"))]
 mod crypto;

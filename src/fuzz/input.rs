@@ -92,7 +92,8 @@ impl<'a> Input<'a> {
         bytes.splice(span, new);
     }
 
-    /// A record whose header is valid at `lsn`, as no edit would make it. It may lie about the rest.
+    /// A record whose header is valid at `lsn`, as no edit would make it. It may lie about the
+    /// rest.
     #[cfg(feature = "wal")]
     pub(crate) fn record(
         &mut self,

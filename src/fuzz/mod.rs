@@ -1,5 +1,5 @@
-//! What the fuzz harnesses share, and their way out of the crate. Only `--cfg commitwait_fuzz` makes it
-//! public.
+//! What the fuzz harnesses share, and their way out of the crate. Only `--cfg commitwait_fuzz`
+//! makes it public.
 //!
 //! A harness reads its choices from an [`Input`], and panics if a promise is broken. `scripts/fuzz`
 //! gives it libFuzzer's inputs, and a unit test gives it seeded ones, so that it cannot rot.

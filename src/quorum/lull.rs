@@ -2,11 +2,13 @@
 //!
 //! A count reads every voter, so counting at each acknowledgement would cost the square of their
 //! number. But a count also shows how many more voters must move before anything can be released,
-//! and one acknowledgement moves one. So they take tickets, and only that many later need one count.
+//! and one acknowledgement moves one. So they take tickets, and only that many later need one
+//! count.
 //!
 //! ORDERING: a ticket releases its taker's positions, and acquires those of all the tickets before
-//! it. So a count sees whatever had a ticket when it began, and the acknowledgement that ends a lull
-//! sees all that were spared. One that a count sees *and* that gets a later ticket ends it early.
+//! it. So a count sees whatever had a ticket when it began, and the acknowledgement that ends a
+//! lull sees all that were spared. One that a count sees *and* that gets a later ticket ends it
+//! early.
 
 use crate::sync::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use crate::sync::{AtomicU64, fence};

@@ -166,7 +166,8 @@ impl Quorum {
         self.state.released[mode as usize].clone()
     }
 
-    /// Waits until someone is waiting in `mode`; see [`Publisher::demand`](crate::Publisher::demand).
+    /// Waits until someone is waiting in `mode`; see
+    /// [`Publisher::demand`](crate::Publisher::demand).
     pub fn demand(&self, mode: Mode) -> Demand<'_> {
         Demand::new(self.state.released(mode))
     }

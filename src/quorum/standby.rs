@@ -60,8 +60,8 @@ impl StandbyHandle {
 
     /// Records the standby's positions and releases the waits that they complete.
     ///
-    /// It takes no lock and, once warm, allocates nothing. The positions are believed: check them against
-    /// what was sent if the standby could be wrong.
+    /// It takes no lock and, once warm, allocates nothing. The positions are believed: check them
+    /// against what was sent if the standby could be wrong.
     ///
     /// # Errors
     ///

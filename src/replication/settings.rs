@@ -55,8 +55,8 @@ macro_rules! setters {
             self
         }
 
-        /// Trims the log as it grows, a file at a time, keeping at least its last `bytes`. By default
-        /// nothing is trimmed until `trim` is called.
+        /// Trims the log as it grows, a file at a time, keeping at least its last `bytes`. By
+        /// default nothing is trimmed until `trim` is called.
         pub fn retain_bytes(mut self, bytes: u64) -> Self {
             self.settings.limits.retain_bytes = Some(bytes);
             self

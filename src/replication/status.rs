@@ -28,8 +28,9 @@ pub struct Status {
     pub streams: Vec<StreamStatus>,
     /// Its replication slots.
     pub slots: Vec<SlotStatus>,
-    /// What it has done since its log was opened, ready to export: the [log's](crate::wal::Counters)
-    /// counters after `log_`, and on a primary the [quorum's](crate::Counters) after `quorum_`.
+    /// What it has done since its log was opened, ready to export: the
+    /// [log's](crate::wal::Counters) counters after `log_`, and on a primary the
+    /// [quorum's](crate::Counters) after `quorum_`.
     pub counters: BTreeMap<String, u64>,
 }
 

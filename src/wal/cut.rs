@@ -15,7 +15,8 @@ use super::scan::{CHUNK_BYTES, Scanner};
 use super::segments::Segments;
 use crate::Lsn;
 
-/// A saved tail has zeros in place of missing files, so one stray file far ahead could fill the disk.
+/// A saved tail has zeros in place of missing files, so one stray file far ahead could fill the
+/// disk.
 const MISSING_FILES_MAX: u64 = 64;
 
 /// What becomes of the bytes that are cut off.

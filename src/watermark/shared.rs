@@ -124,7 +124,8 @@ impl Shared {
     }
 
     /// Returns what `check` finds, or else parks until `target` is covered or all are woken.
-    /// `check` must find something whenever [`Shared::outcome`] does, and only what a sweep follows.
+    /// `check` must find something whenever [`Shared::outcome`] does, and only what a sweep
+    /// follows.
     #[inline]
     pub(crate) fn check_or_park<T>(
         &self,

@@ -154,7 +154,8 @@ impl Primary {
     ///
     /// # Cancel safety
     ///
-    /// Once this has been polled, the policy is stored and put in force whether or not it is dropped.
+    /// Once this has been polled, the policy is stored and put in force whether or not it is
+    /// dropped.
     pub async fn set_policy(&self, policy: Policy) -> Result<()> {
         self.0.node.set_policy(policy).await
     }

@@ -42,7 +42,8 @@ struct Tenant {
     waker: UnsafeCell<Option<Waker>>,
 }
 
-// SAFETY: wakers are `Send`, and the stamps and the bitmap give each to one thread at a time; see the table.
+// SAFETY: wakers are `Send`, and the stamps and the bitmap give each to one thread at a time; see
+// the table.
 unsafe impl Sync for Page {}
 
 /// A panic cannot leave a slot half changed, since no waker's code runs in mid-step.

@@ -268,7 +268,8 @@ impl Cluster {
         }
     }
 
-    /// A standby that lacks the start of a promoted log has no vote, and its status says to do this.
+    /// A standby that lacks the start of a promoted log has no vote, and its status says to do
+    /// this.
     fn replace_late_starters(&mut self) {
         let Some(primary) = self.machines[self.leader].primary() else { return };
         for stream in primary.status().streams {

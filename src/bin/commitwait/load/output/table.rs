@@ -1,4 +1,5 @@
-//! The table of a sweep. Its columns have fixed widths, so that a row can be shown when it is known.
+//! The table of a sweep. Its columns have fixed widths, so that a row can be shown when it is
+//! known.
 
 use hdrhistogram::Histogram;
 
