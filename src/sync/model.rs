@@ -10,13 +10,8 @@ use loom::sync::atomic::{AtomicU8, fence};
 /// Explores every run of `model` with at most two preemptions, or `LOOM_MAX_PREEMPTIONS`. Two are
 /// enough to catch each recheck that `scripts/mutate` removes, and a third takes ten times as long.
 pub(crate) fn check(model: impl Fn() + Send + Sync + 'static) {
-    check_with(2, model);
-}
-
-/// As [`check`], for a model that is too long for two preemptions.
-pub(crate) fn check_with(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(preemptions);
+    builder.preemption_bound.get_or_insert(2);
     builder.max_branches = 20_000;
     builder.check(model);
 }

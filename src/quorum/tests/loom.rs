@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use loom::thread::{JoinHandle, spawn};
 
-use crate::sync::model::{check, check_with};
+use crate::sync::model::check;
 use crate::sync::task::Task;
 use crate::{Ack, Lsn, Mode, Policy, Quorum, StandbyHandle, SyncState};
 
@@ -276,14 +276,19 @@ fn an_ack_that_a_count_missed_shortens_the_lull_after_it() {
 
 #[test]
 fn an_ack_under_the_old_roster_shortens_the_lull_of_the_new() {
-    check_with(1, || {
-        let (quorum, [a, mut b]) = in_a_lull();
-        let (a, operator) = (ack_elsewhere(a, 10), quorum.clone());
+    check(|| {
+        let written = |flushed| Ack { write: Lsn::new(5), ..flush(flushed) };
+        let (quorum, [mut a, mut b]) = in_a_lull();
+        // Neither is listed, so that the model stays short.
+        quorum.set_policy("c".parse().unwrap());
+        a.ack(written(1)).unwrap();
+        let a = spawn(move || a.ack(written(10)).map(|()| a));
+        let operator = quorum.clone();
         let operator = spawn(move || operator.set_policy("ANY 2 (*)".parse().unwrap()));
-        // A change of candidacy makes it count, and releases nothing.
-        b.ack(flush(0)).unwrap();
+        // If this count misses `a`, it finds that both must move again.
+        b.ack(written(1)).unwrap();
         let _a = (a.join().unwrap(), operator.join().unwrap());
-        b.ack(flush(10)).unwrap();
+        b.ack(written(10)).unwrap();
         assert_eq!(released(&quorum), 10);
     });
 }
