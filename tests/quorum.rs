@@ -272,6 +272,7 @@ fn counters_account_for_every_wait() {
     let [first, second, cancelled] = [1, 2, 9].map(|lsn| Probe::pending(quorum.wait(lsn, Flush)));
     let mut a = at(&quorum, "a", 2);
     a.ack(Ack::flushed(2)).unwrap();
+    at(&quorum, "moves nothing", 2);
     assert!(first.finish().is_ok() && second.finish().is_ok());
     drop((cancelled, quorum.wait(9, Flush)));
     quorum.wait_blocking(1, Flush).unwrap();
