@@ -81,3 +81,18 @@ fn once_warm_nothing_allocates() {
     (1..10).for_each(&mut round);
     assert_eq!(measure(|| (10..60).for_each(round)).count_total, 0);
 }
+
+#[test]
+fn once_warm_awaiting_demand_allocates_nothing() {
+    let (publisher, mark) = watermark(0);
+    let round = |lsn: u64| {
+        drop(parked(publisher.demand()));
+        let demands = [(); 10].map(|()| parked(parked(publisher.demand())));
+        let wait = parked(mark.wait(lsn));
+        assert!(demands.into_iter().all(|demand| now(demand).is_ok()));
+        publisher.advance(lsn);
+        now(wait).unwrap();
+    };
+    round(1);
+    assert_eq!(measure(|| (2..1000).for_each(round)).count_total, 0);
+}

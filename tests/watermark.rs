@@ -233,6 +233,45 @@ fn demand_is_a_live_wait_above_the_position() {
 }
 
 #[test]
+fn each_demander_is_woken_once_however_many_wait() {
+    let (publisher, mark) = watermark(0);
+    let mut demands: Vec<_> = (0..100).map(|_| Probe::pending(publisher.demand())).collect();
+    demands.drain(10..20);
+    let _waits: Vec<_> = (1..200).map(|lsn| Probe::pending(mark.wait(lsn))).collect();
+    assert!(demands.into_iter().all(|demand| demand.finish().is_ok()));
+}
+
+#[test]
+fn the_wakers_of_demanders_may_start_waits() {
+    let (publisher, mark) = watermark(0);
+    let started = Arc::new(Mutex::new(Vec::new()));
+    let _demands = [(); 2].map(|()| {
+        let (mark, started) = (mark.clone(), Arc::clone(&started));
+        park_with(publisher.demand(), move || {
+            let wait = Probe::pending(mark.wait_owned(2));
+            started.lock().unwrap().push(wait);
+        })
+    });
+    let _wait = Probe::pending(mark.wait(1));
+    assert_eq!(started.lock().unwrap().len(), 2);
+}
+
+#[test]
+fn a_demander_whose_waker_panics_keeps_no_other_asleep() {
+    let (publisher, mark) = watermark(0);
+    let faulty = park_with(publisher.demand(), || panic!("a faulty waker"));
+    let other = Probe::pending(publisher.demand());
+    assert!(catch_unwind(AssertUnwindSafe(|| Probe::pending(mark.wait(1)))).is_err());
+    assert_eq!(other.wakes(), 1);
+
+    // The next demander takes the same slot, which this thread must not think it is still waking.
+    drop(faulty);
+    let next = Probe::pending(publisher.demand());
+    let _wait = Probe::pending(mark.wait(1));
+    next.finish().unwrap();
+}
+
+#[test]
 fn positions_skip_ahead_and_end_with_the_last() {
     let (publisher, mark) = watermark(0);
     let mut positions = mark.positions().map(Lsn::get);

@@ -40,7 +40,9 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, atomic::fence};
 pub(crate) use std::sync::{Mutex, MutexGuard, atomic::fence};
 
 #[cfg(all(test, commitwait_loom))]
-pub(crate) use loom::cell::UnsafeCell;
+pub(crate) use loom::{cell::UnsafeCell, thread_local};
+#[cfg(not(all(test, commitwait_loom)))]
+pub(crate) use std::thread_local;
 
 /// `std`'s cell, with the interface of loom's, which checks that accesses do not race.
 #[cfg(not(all(test, commitwait_loom)))]
@@ -49,6 +51,11 @@ pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
 
 #[cfg(not(all(test, commitwait_loom)))]
 impl<T> UnsafeCell<T> {
+    #[inline]
+    pub(crate) fn with<R>(&self, access: impl FnOnce(*const T) -> R) -> R {
+        access(self.0.get())
+    }
+
     #[inline]
     pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
         access(self.0.get())

@@ -1,5 +1,6 @@
 //! Layer 1: a position that only rises, and the futures that wait for it.
 
+mod demanders;
 mod drive;
 mod error;
 mod list;
@@ -197,7 +198,10 @@ impl Publisher {
     /// Waits until someone is waiting above the position, so that a publisher can flush or poll
     /// only when there is a need. It is ready again at once for as long as that holds.
     ///
-    /// The first waiter to come wakes it. If that thread stalls in the act, so does this.
+    /// Each waiter that parks wakes it, until one of them has finished doing so. A waiter that
+    /// stalls therefore cannot keep it asleep, and threads that park together may each wake it
+    /// once. Any number of tasks may await demand, but it is made for a few: the work of going to
+    /// sleep and of waking them grows with the most that ever did at once.
     ///
     /// # Errors
     ///

@@ -7,13 +7,12 @@
 use std::fmt;
 use std::task::Waker;
 
+use super::demanders::Demanders;
 use super::error::{Ending, WaitError};
 use super::list::{Ticket, WaitList, Wakeups};
 use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, AtomicU64, OnceBox, Padded};
-
-pub(super) type Check<T> = fn(&Shared) -> Option<T>;
 
 pub(crate) struct Shared {
     /// The highest position published, even after the close; `read` gives the one that counts.
@@ -21,9 +20,10 @@ pub(crate) struct Shared {
     closed: AtomicBool,
     /// A wait for an LSN has the key one below it, which leaves `u64::MAX` free to mean "none".
     waiters: WaitList,
-    /// Those who await demand, and those who await the close. All have the key 0.
-    await_demand: WaitList,
-    await_close: WaitList,
+    /// A publisher writes here whenever it goes to sleep, so this has a cache line of its own.
+    pub(super) await_demand: Padded<Demanders>,
+    /// All who await the close have the key 0.
+    pub(super) await_close: WaitList,
     /// Set before `closed`, by the first closer.
     ending: OnceBox<Ending>,
     /// Set after `closed`, by the first to need it.
@@ -36,7 +36,7 @@ impl Shared {
             position: Padded(AtomicU64::new(start.get())),
             closed: AtomicBool::new(false),
             waiters: WaitList::new(),
-            await_demand: WaitList::new(),
+            await_demand: Padded(Demanders::new()),
             await_close: WaitList::new(),
             ending: OnceBox::new(),
             last_position: OnceBox::new(),
@@ -98,9 +98,11 @@ impl Shared {
 
     /// Makes everyone check again.
     pub(crate) fn wake_all(&self, wakeups: &mut Wakeups) {
-        for list in [&self.waiters, &self.await_demand, &self.await_close] {
-            list.wake_below(u64::MAX, wakeups);
+        self.waiters.wake_below(u64::MAX, wakeups);
+        if self.await_demand.any_asleep() {
+            self.await_demand.wake(wakeups);
         }
+        self.await_close.wake_below(u64::MAX, wakeups);
     }
 
     pub(crate) fn close(&self, ending: &Ending) {
@@ -145,8 +147,9 @@ impl Shared {
             self.waiters.leave(ticket);
             return outcome;
         }
-        // To those who await demand, parking is the condition and this is the sweep.
-        self.await_demand.wake_all();
+        if self.await_demand.any_asleep() {
+            self.await_demand.wake(&mut Wakeups::default());
+        }
         None
     }
 
@@ -155,19 +158,14 @@ impl Shared {
         self.waiters.leave(ticket);
     }
 
-    /// The list for those who await demand, and their check.
-    pub(super) fn demand(&self) -> (&WaitList, Check<Result<(), WaitError>>) {
-        (&self.await_demand, |shared| match shared.read() {
-            (position, None) => shared.waiters.any_from(position.get()).then_some(Ok(())),
+    /// How a wait for demand ends, if it ends now.
+    pub(super) fn demand(&self) -> Option<Result<(), WaitError>> {
+        match self.read() {
+            (position, None) => self.waiters.any_from(position.get()).then_some(Ok(())),
             (position, Some(ending)) => {
                 Some(Err(ending.error(position.checked_add(1).unwrap_or(Lsn::MAX), position)))
             }
-        })
-    }
-
-    /// The list for those who await the close, and their check.
-    pub(super) fn close_watch(&self) -> (&WaitList, Check<()>) {
-        (&self.await_close, |shared| shared.read().1.map(drop))
+        }
     }
 
     /// The first half of [`Shared::advance`], which must follow with `lsn` or more.

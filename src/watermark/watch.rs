@@ -3,61 +3,77 @@
 use std::fmt;
 use std::task::Waker;
 
-use super::list::WaitList;
-use super::shared::Check;
+use super::demanders::Hold;
 use super::{Attempt, Shared, Ticket, WaitError, named_future};
 
 named_future! {
     /// The future of [`Publisher::demand`](crate::Publisher::demand).
-    Demand<'a>(Watcher<'a, Result<(), WaitError>>) -> Result<(), WaitError>
+    Demand<'a>(Demander<'a>) -> Result<(), WaitError>
 }
 
 named_future! {
     /// The future of [`Watermark::closed`](crate::Watermark::closed).
-    Closed<'a>(Watcher<'a, ()>) -> ()
+    Closed<'a>(CloseWatcher<'a>) -> ()
 }
 
 impl<'a> Demand<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Demand<'a> {
-        Demand(Some(Watcher::new(shared, shared.demand())))
+        Demand(Some(Demander { shared, registration: None }))
     }
 }
 
 impl<'a> Closed<'a> {
     pub(super) fn new(shared: &'a Shared) -> Closed<'a> {
-        Closed(Some(Watcher::new(shared, shared.close_watch())))
+        Closed(Some(CloseWatcher { shared, ticket: Ticket::default() }))
     }
 }
 
-struct Watcher<'a, T> {
+struct Demander<'a> {
     shared: &'a Shared,
-    list: &'a WaitList,
-    check: Check<T>,
+    registration: Option<Hold<'a>>,
+}
+
+impl Attempt for Demander<'_> {
+    type Output = Result<(), WaitError>;
+
+    fn attempt(&mut self, waker: &Waker) -> Option<Self::Output> {
+        // The old slot is given up first, so that the new registration can reuse it.
+        self.registration = None;
+        self.shared.demand().or_else(|| {
+            self.registration = Some(self.shared.await_demand.register(waker));
+            self.shared.demand() // RECHECK: a waiter may have parked since the first look.
+        })
+    }
+}
+
+impl fmt::Debug for Demander<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.shared.fmt(f)
+    }
+}
+
+struct CloseWatcher<'a> {
+    shared: &'a Shared,
     ticket: Ticket,
 }
 
-impl<'a, T> Watcher<'a, T> {
-    fn new(shared: &'a Shared, (list, check): (&'a WaitList, Check<T>)) -> Watcher<'a, T> {
-        Watcher { shared, list, check, ticket: Ticket::default() }
+impl Attempt for CloseWatcher<'_> {
+    type Output = ();
+
+    fn attempt(&mut self, waker: &Waker) -> Option<()> {
+        let check = || self.shared.read().1.map(drop);
+        check()
+            .or_else(|| self.shared.await_close.park_and_check(&mut self.ticket, 0, waker, check))
     }
 }
 
-impl<T> Attempt for Watcher<'_, T> {
-    type Output = T;
-
-    fn attempt(&mut self, waker: &Waker) -> Option<T> {
-        let check = || (self.check)(self.shared);
-        check().or_else(|| self.list.park_and_check(&mut self.ticket, 0, waker, check))
-    }
-}
-
-impl<T> Drop for Watcher<'_, T> {
+impl Drop for CloseWatcher<'_> {
     fn drop(&mut self) {
-        self.list.leave(&mut self.ticket);
+        self.shared.await_close.leave(&mut self.ticket);
     }
 }
 
-impl<T> fmt::Debug for Watcher<'_, T> {
+impl fmt::Debug for CloseWatcher<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shared.fmt(f)
     }

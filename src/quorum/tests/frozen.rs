@@ -74,3 +74,19 @@ fn a_writer_frozen_with_its_lock_stops_no_commit() {
     freeze_everywhere(|quorum, _| drop(quorum.connect("a")));
     freeze_everywhere(|_, a| *a = None);
 }
+
+#[test]
+fn a_frozen_wait_hides_no_demand() {
+    for access in 0.. {
+        let quorum = Quorum::new("a".parse().unwrap());
+        let mut demand = Task::start(quorum.demand(Mode::Flush));
+        let victim = || drop(Task::start(quorum.wait(10, Mode::Flush)));
+        let was_frozen = freeze::at(access, victim, || {
+            let _later = Task::start(quorum.wait(20, Mode::Flush));
+            assert!(demand.succeeded(), "frozen at access {access}");
+        });
+        if !was_frozen {
+            return assert!(access > 3, "the victim was hardly ever frozen");
+        }
+    }
+}

@@ -168,19 +168,6 @@ impl WaitList {
         }
     }
 
-    /// Wakes every waiter, at little cost if there is none.
-    #[inline]
-    pub(crate) fn wake_all(&self) {
-        // ORDERING: the sweeper's step 2, for a list that has never had a waiter.
-        if self.reach.load(SeqCst) > 0 {
-            self.wake_all_in_reach();
-        }
-    }
-
-    fn wake_all_in_reach(&self) {
-        self.wake_below(u64::MAX, &mut Wakeups::default());
-    }
-
     /// Whether any waiter has a key of `limit` or more.
     pub(crate) fn any_from(&self, limit: u64) -> bool {
         self.visit(&mut |page| match page.any_from(limit) {

@@ -1,4 +1,4 @@
-//! A page of slots. This is the crate's only `unsafe` code.
+//! A page of slots.
 //!
 //! | slot    | its stamp | its `armed` bit | who may touch its waker |
 //! |---------|-----------|-----------------|-------------------------|

@@ -16,8 +16,14 @@ pub(crate) struct Wakeups {
 impl Wakeups {
     #[inline]
     pub(super) fn wake(&mut self, waker: Waker) {
+        self.run(|| waker.wake());
+    }
+
+    /// Runs `wake`, which wakes one waker.
+    #[inline]
+    pub(in crate::watermark) fn run(&mut self, wake: impl FnOnce()) {
         self.count += 1;
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| waker.wake())) {
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(wake)) {
             // Dropping a payload could panic too, and strand the waiters that are left.
             match self.panic {
                 None => self.panic = Some(payload),

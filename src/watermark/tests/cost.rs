@@ -45,3 +45,17 @@ fn a_wait_that_was_woken_does_not_touch_the_list_again() {
     // The task's flag, the position, and whether it is closed.
     assert_eq!(count_accesses(move || assert!(wait.succeeded())), 3);
 }
+
+#[test]
+fn a_wait_pays_for_demand_only_while_someone_sleeps_on_it() {
+    let (publisher, mark) = watermark(0);
+    let wait = || count_accesses(|| drop(Task::start(mark.wait(1))));
+    wait();
+    let alone = wait();
+
+    let demand = Task::start(publisher.demand());
+    assert!(wait() > alone);
+    assert_eq!(wait(), alone, "after the demander was woken");
+    drop((demand, Task::start(publisher.demand())));
+    assert_eq!(wait(), alone, "after a demander was cancelled");
+}

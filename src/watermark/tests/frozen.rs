@@ -67,3 +67,46 @@ fn a_frozen_advance_delays_at_most_one_page_of_earlier_waits() {
         move || _ = publisher.advance(10)
     });
 }
+
+/// The wakers of these tasks make an atomic access, so the victim is also frozen inside each of
+/// them, before it has had any effect.
+#[test]
+fn a_frozen_wait_keeps_no_publisher_asleep() {
+    for access in 0.. {
+        let (publisher, mark) = watermark(0);
+        let sleep = || [(); 6].map(|()| Task::start(publisher.demand()));
+        let mut demands = sleep();
+        let victim = || drop(Task::start(mark.wait(1)));
+        let was_frozen = freeze::at(access, victim, || {
+            // The later rounds register while the victim may still hold a slot of the first.
+            for lsn in [10, 20, 30] {
+                let mut later = Task::start(mark.wait(lsn));
+                assert!(demands.iter_mut().all(Task::succeeded), "frozen at access {access}");
+                publisher.advance(lsn);
+                assert!(later.succeeded(), "frozen at access {access}");
+                demands = sleep();
+            }
+        });
+        if !was_frozen {
+            return assert!(access > 3, "the victim was hardly ever frozen");
+        }
+        let _last = Task::start(mark.wait(40));
+        assert!(demands.iter_mut().all(Task::succeeded), "thawed at access {access}");
+    }
+}
+
+#[test]
+fn a_frozen_demander_keeps_no_other_asleep() {
+    for access in 0.. {
+        let (publisher, mark) = watermark(0);
+        let victim = || drop(Task::start(publisher.demand()));
+        let was_frozen = freeze::at(access, victim, || {
+            let mut demand = Task::start(publisher.demand());
+            let _wait = Task::start(mark.wait(1));
+            assert!(demand.succeeded(), "frozen at access {access}");
+        });
+        if !was_frozen {
+            return assert!(access > 3, "the victim was hardly ever frozen");
+        }
+    }
+}

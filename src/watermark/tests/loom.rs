@@ -237,6 +237,60 @@ fn a_waiter_that_parks_as_demand_is_awaited_is_noticed() {
     });
 }
 
+/// The first demander keeps the count above zero, and the second has to add a block.
+#[test]
+fn a_waiter_that_parks_as_a_second_demander_registers_wakes_both() {
+    check_after([0], |publisher, mark| {
+        let mut first = Task::start(publisher.demand());
+        let wait = park_elsewhere(mark, 10);
+        let mut second = Task::start(publisher.demand());
+        let _wait = wait.join().unwrap();
+        assert!(first.succeeded() && second.succeeded());
+    });
+}
+
+/// The other waiter may be anywhere in its own wake-up when this one's poll returns.
+#[test]
+fn a_waiter_does_not_rely_on_another_to_wake_a_demander() {
+    check_after([0], |publisher, mark| {
+        let mut demand = Task::start(publisher.demand());
+        let other = park_elsewhere(mark, 5);
+        let _wait = Task::start(mark.wait(10));
+        assert!(demand.succeeded());
+        other.join().unwrap();
+    });
+}
+
+/// Loom also checks that the waker is neither dropped nor replaced while the waiter reads it.
+#[test]
+fn a_demander_that_moves_while_it_is_woken_has_its_new_waker_woken() {
+    check_after([0], |publisher, mark| {
+        let mut demand = Task::start(publisher.demand());
+        let wait = mark.wait_owned(5);
+        let cancelled = spawn(move || drop(Task::start(wait)));
+        demand.migrate();
+        demand.output();
+        cancelled.join().unwrap();
+        let _wait = Task::start(mark.wait(10));
+        assert!(demand.succeeded());
+    });
+}
+
+#[test]
+fn a_late_waiter_does_not_mark_the_next_demander_as_woken() {
+    check_after([0], |publisher, mark| {
+        let cancelled = Task::start(publisher.demand());
+        let wait = park_elsewhere(mark, 5);
+        publisher.advance(5);
+        drop(cancelled);
+        let mut demand = Task::start(publisher.demand());
+        assert!(demand.output().is_none());
+        let _early = wait.join().unwrap();
+        let _wait = Task::start(mark.wait(10));
+        assert!(demand.succeeded());
+    });
+}
+
 #[test]
 fn a_close_as_it_is_awaited_is_noticed() {
     check_after([0], |publisher, mark| {
