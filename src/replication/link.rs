@@ -10,7 +10,7 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::error::{CHECK_PEER, ErrorKind, Result, broken};
+use super::error::{CHECK_PEER, Error, ErrorKind, Result, broken};
 use super::wire::malformed;
 
 /// How long the last words on a connection may take.
@@ -32,12 +32,24 @@ pub(super) struct Link {
     /// The most that one read takes, which bounds the work between two writes.
     read_bytes: usize,
     needs_flush: bool,
+    /// Whether the last write found the socket full.
+    is_blocked: bool,
+    /// Whether the peer has sent or taken any bytes since [`Link::take_activity`].
+    is_active: bool,
 }
 
 impl Link {
     pub(super) fn new(stream: Box<dyn Stream>, read_bytes: usize) -> Link {
         let (input, output) = (BytesMut::new(), BytesMut::new());
-        Link { stream, input, output, read_bytes, needs_flush: false }
+        Link {
+            stream,
+            input,
+            output,
+            read_bytes,
+            needs_flush: false,
+            is_blocked: false,
+            is_active: false,
+        }
     }
 
     /// Puts TLS on the connection.
@@ -71,7 +83,10 @@ impl Link {
             let mut room = bytes::BufMut::limit(&mut self.input, self.read_bytes);
             // What has arrived comes before a failed write, which will fail again.
             match (pin!(self.stream.read_buf(&mut room)).poll(cx), written) {
-                (Poll::Ready(Ok(1..)), _) => Poll::Ready(Ok(())),
+                (Poll::Ready(Ok(1..)), _) => {
+                    self.is_active = true;
+                    Poll::Ready(Ok(()))
+                }
                 (Poll::Ready(Ok(0)), _) => Poll::Ready(Err(ErrorKind::ClosedByPeer
                     .error("the peer closed the connection")
                     .advising(CHECK_PEER))),
@@ -83,6 +98,22 @@ impl Link {
             }
         })
         .await
+    }
+
+    /// Returns `true` if the peer has shown a sign of life since the last call: it has sent bytes,
+    /// or has made room in a socket that was full. A write that finds room at once shows nothing.
+    pub(super) fn take_activity(&mut self) -> bool {
+        std::mem::take(&mut self.is_active)
+    }
+
+    /// Waits for the connection to end, and keeps up to about `limit` bytes that come meanwhile.
+    pub(super) async fn closed(&mut self, limit: usize) -> Error {
+        while self.input.len() <= limit {
+            if let Err(error) = self.exchange().await {
+                return error;
+            }
+        }
+        malformed(format_args!("over {limit} bytes without waiting for an answer"))
     }
 
     /// Sends the output, and then reads until `take` finds something in the input.
@@ -116,7 +147,10 @@ impl Link {
 
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while !self.output.is_empty() {
-            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.output))? {
+            let written = Pin::new(&mut self.stream).poll_write(cx, &self.output);
+            let was_blocked = std::mem::replace(&mut self.is_blocked, written.is_pending());
+            self.is_active |= was_blocked && written.is_ready();
+            match ready!(written)? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 count => self.output.advance(count),
             }

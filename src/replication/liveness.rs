@@ -5,6 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::error::{CHECK_PEER, ErrorKind, Result};
+use crate::Lsn;
+
+/// A peer that falls this far behind is asked for a reply, and again after each such stretch.
+const REPORT_BYTES: u64 = 256 << 10;
 
 /// Pings a peer after half of the timeout's silence, and gives up after all of it.
 #[derive(Debug)]
@@ -12,15 +16,30 @@ pub(super) struct Liveness {
     timeout: Option<Duration>,
     heard: Instant,
     pinged: Option<Instant>,
+    /// How much had been sent when the peer was last asked to report its progress.
+    asked_at: Lsn,
 }
 
 impl Liveness {
     pub(super) fn new(timeout: Option<Duration>, now: Instant) -> Liveness {
-        Liveness { timeout, heard: now, pinged: None }
+        Liveness { timeout, heard: now, pinged: None, asked_at: Lsn::ZERO }
     }
 
     pub(super) fn heard(&mut self, now: Instant) {
         (self.heard, self.pinged) = (now, None);
+    }
+
+    /// Returns `true` if a request for a reply should follow what has been `sent`.
+    ///
+    /// On a slow link a ping waits behind all that the network holds, and may arrive too late. So
+    /// requests are spread through a backlog, and the peer answers each one as it gets there.
+    pub(super) fn needs_progress_report(&mut self, sent: Lsn, received: Lsn) -> bool {
+        let unanswered = sent.get().saturating_sub(received.max(self.asked_at).get());
+        let is_due = self.timeout.is_some() && unanswered >= REPORT_BYTES;
+        if is_due {
+            self.asked_at = sent;
+        }
+        is_due
     }
 
     /// When [`Liveness::needs_ping`] next has something to say. It never gets earlier.

@@ -215,6 +215,14 @@ impl Wal {
         self.read_bytes(from).map(RecordReader::new)
     }
 
+    /// Like `read_records`, but a `from` inside a record starts with that record. This blocks.
+    #[cfg(feature = "replication")]
+    pub(crate) fn read_records_ending_after(&self, from: Lsn) -> Result<RecordReader, Error> {
+        let mut bytes = self.read_bytes(from)?;
+        bytes.seek_record_start()?;
+        Ok(RecordReader::new(bytes))
+    }
+
     /// Reads the stream's bytes, as the files hold them, from `from`.
     ///
     /// [`Lsn::ZERO`] and errors are as for [`read_records`](Self::read_records).

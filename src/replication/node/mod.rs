@@ -10,11 +10,11 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
-use super::error::{ErrorKind, Result};
+use super::error::{ErrorKind, OBJECT_IN_USE, Result};
 use super::lineage::Lineage;
 use super::runtime::offload;
 use super::settings::Limits;
-use super::status::Status;
+use super::status::{Status, StreamKind};
 use crate::sync::lock;
 use crate::wal::write::Pin;
 use crate::wal::{Role, Wal, history};
@@ -147,6 +147,40 @@ impl Node {
             Ok(())
         })
         .await
+    }
+
+    /// Creates a slot, and returns the position from which it keeps the log. With an `owner`, the
+    /// slot ends with that connection.
+    pub(super) async fn create_slot(
+        self: &Arc<Self>,
+        name: String,
+        kind: StreamKind,
+        owner: Option<u64>,
+    ) -> Result<Lsn> {
+        self.with_files(move |node, _| {
+            let from = match kind {
+                StreamKind::Physical => node.voting_start(),
+                StreamKind::Logical => node.durable().get(),
+            };
+            node.slots.create(&node.wal, &name, kind, from, owner).map(|()| from)
+        })
+        .await
+    }
+
+    /// Drops a slot on behalf of the connection `by`, or of this process.
+    pub(super) async fn drop_slot(self: &Arc<Self>, name: String, by: Option<u64>) -> Result<()> {
+        self.with_files(move |node, _| node.slots.remove(&node.wal, &name, by)).await
+    }
+
+    /// Like [`Node::drop_slot`], but waits for as long as the slot is in use.
+    pub(super) async fn drop_slot_when_free(self: &Arc<Self>, name: String, by: u64) -> Result<()> {
+        loop {
+            let freed = self.slots.freed();
+            match self.drop_slot(name.clone(), Some(by)).await {
+                Err(error) if error.code() == OBJECT_IN_USE => freed.await,
+                result => return result,
+            }
+        }
     }
 
     /// Trims towards `lsn`. Returns the new start, and whether something held the trim back.

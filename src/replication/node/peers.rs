@@ -1,5 +1,7 @@
 //! Who is connected to a node, for its status and so that trimming can spare them.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::replication::status::{StreamKind, StreamStatus};
@@ -8,10 +10,16 @@ use crate::{Lsn, SyncState};
 
 /// In the order in which they got in.
 #[derive(Default)]
-pub(crate) struct Peers(Mutex<Vec<Weak<Peer>>>);
+pub(crate) struct Peers {
+    list: Mutex<Vec<Weak<Peer>>>,
+    /// ORDERING: Relaxed, since it only hands out numbers.
+    admitted: AtomicU64,
+}
 
 /// One connection. It is listed until it is dropped.
 pub(crate) struct Peer {
+    /// A number that no other connection to this node has had.
+    pub(crate) id: u64,
     pub(crate) name: String,
     seen: Mutex<Seen>,
 }
@@ -37,15 +45,19 @@ impl Peer {
 
 impl Peers {
     pub(crate) fn add(&self, name: String) -> Arc<Peer> {
-        let peer = Arc::new(Peer { name, seen: Mutex::default() });
-        let mut peers = lock(&self.0);
+        let peer = Arc::new(Peer {
+            id: self.admitted.fetch_add(1, Relaxed),
+            name,
+            seen: Mutex::default(),
+        });
+        let mut peers = lock(&self.list);
         peers.retain(|peer| peer.strong_count() > 0);
         peers.push(Arc::downgrade(&peer));
         peer
     }
 
     fn all(&self) -> Vec<Arc<Peer>> {
-        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
+        lock(&self.list).iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Whether a connection that got in after `peer` is streaming bytes under its name.

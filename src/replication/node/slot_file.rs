@@ -20,11 +20,13 @@ pub(super) struct Slot {
     pub(super) first: Option<Lsn>,
     /// The latest promotion when it was last used, or `None` if its client checks histories.
     pub(super) promotion: Option<u64>,
+    /// For a temporary slot, the id of the connection that it ends with. Such a slot is not stored.
+    pub(super) owner: Option<u64>,
 }
 
 impl Slot {
     pub(super) fn new(kind: StreamKind, restart: Lsn, promotion: Option<u64>) -> Slot {
-        Slot { kind, restart, first: None, promotion }
+        Slot { kind, restart, first: None, promotion, owner: None }
     }
 }
 
@@ -36,7 +38,8 @@ pub(super) fn store(wal: &Wal, slots: &BTreeMap<String, Slot>) -> Result<()> {
         let (first, promotion) = (or_dash(slot.first), or_dash(slot.promotion));
         format!("{name} {} {} {first} {promotion}\n", slot.kind, slot.restart)
     };
-    Ok(wal.writer().store_side(FILE, slots.iter().map(line).collect::<String>().as_bytes())?)
+    let text: String = slots.iter().filter(|(_, slot)| slot.owner.is_none()).map(line).collect();
+    Ok(wal.writer().store_side(FILE, text.as_bytes())?)
 }
 
 pub(super) fn load(wal: &Wal) -> Result<BTreeMap<String, Slot>> {
@@ -63,6 +66,7 @@ fn parse(line: &str) -> Option<(String, Slot)> {
         restart: restart.parse().ok()?,
         first: optional(first)?,
         promotion: optional(promotion)?,
+        owner: None,
     };
     Some((name.to_owned(), slot))
 }

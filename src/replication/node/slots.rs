@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
 
+use super::Peer;
 use super::slot_file::{self, Slot};
 use crate::Lsn;
 use crate::replication::error::{
@@ -24,6 +25,8 @@ pub(crate) struct Slots(Arc<Shared>);
 struct Shared {
     table: Mutex<Table>,
     changed: Notify,
+    /// Signals that a connection has let go of a slot.
+    freed: Notify,
 }
 
 #[derive(Default)]
@@ -48,7 +51,7 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 impl Slots {
     pub(super) fn load(wal: &Wal) -> Result<Slots> {
         let table = Mutex::new(Table { slots: slot_file::load(wal)?, ..Table::default() });
-        Ok(Slots(Arc::new(Shared { table, changed: Notify::new() })))
+        Ok(Slots(Arc::new(Shared { table, changed: Notify::new(), freed: Notify::new() })))
     }
 
     /// Stores the slots, if they have changed.
@@ -64,14 +67,34 @@ impl Slots {
         self.0.changed.notified().await;
     }
 
-    pub(crate) fn create(&self, wal: &Wal, name: &str, kind: StreamKind, from: Lsn) -> Result<()> {
-        lock(&self.0.table).create(name, Slot::new(kind, from, promotion(wal)))?;
+    /// Creates a slot that keeps the log from `from`. With an `owner` it is temporary.
+    pub(crate) fn create(
+        &self,
+        wal: &Wal,
+        name: &str,
+        kind: StreamKind,
+        from: Lsn,
+        owner: Option<u64>,
+    ) -> Result<()> {
+        let slot = Slot { owner, ..Slot::new(kind, from, promotion(wal)) };
+        lock(&self.0.table).create(name, slot)?;
         self.store(wal)
     }
 
-    pub(crate) fn remove(&self, wal: &Wal, name: &str) -> Result<()> {
+    /// Returns a guard that drops the temporary slots of `peer` when its connection ends.
+    pub(crate) fn temporary_slots(&self, peer: &Peer) -> TemporarySlots {
+        TemporarySlots { shared: Arc::clone(&self.0), owner: peer.id }
+    }
+
+    /// Completes when a connection lets go of a slot after this call.
+    pub(crate) fn freed(&self) -> impl Future<Output = ()> {
+        self.0.freed.notified()
+    }
+
+    /// Drops a slot on behalf of the connection `by`, or of this process.
+    pub(crate) fn remove(&self, wal: &Wal, name: &str, by: Option<u64>) -> Result<()> {
         let mut table = lock(&self.0.table);
-        table.require_unused(name)?;
+        table.require_unused(name, by)?;
         table.slots.remove(name).ok_or_else(|| unknown(name))?;
         table.is_stale = true;
         drop(table);
@@ -82,14 +105,16 @@ impl Slots {
     ///
     /// One of our standbys makes its slot if need be, and takes it over from its own name: its last
     /// connection may be dead without our knowing.
-    pub(crate) fn lease(&self, wal: &Wal, name: &str, user: &str, start: &Start) -> Result<Lease> {
+    pub(crate) fn lease(&self, wal: &Wal, name: &str, peer: &Peer, start: &Start) -> Result<Lease> {
+        let user = &peer.name;
         let mut table = lock(&self.0.table);
         let is_ours = start.claim.is_some();
         if is_ours && !table.slots.contains_key(name) {
             table.create(name, Slot::new(start.kind, start.lsn, None))?;
         }
+        table.require_owner(name, Some(peer.id))?;
         if !(is_ours && table.users.get(name).is_some_and(|(_, holder)| holder == user)) {
-            table.require_unused(name)?;
+            table.require_unused(name, Some(peer.id))?;
         }
         let slot = table.slots.get_mut(name).ok_or_else(|| unknown(name))?;
         if slot.kind != start.kind {
@@ -138,7 +163,7 @@ impl Slots {
             name: name.clone(),
             kind: slot.kind,
             restart: slot.restart,
-            active: table.users.contains_key(name),
+            active: table.users.contains_key(name) || slot.owner.is_some(),
             lost: lost(slot, wal).map(str::to_owned),
         };
         table.slots.iter().map(describe).collect()
@@ -163,7 +188,19 @@ impl Table {
         Ok(())
     }
 
-    fn require_unused(&self, name: &str) -> Result<()> {
+    /// Fails if the slot is a temporary one of another connection than `by`.
+    fn require_owner(&self, name: &str, by: Option<u64>) -> Result<()> {
+        match self.slots.get(name).and_then(|slot| slot.owner) {
+            Some(owner) if Some(owner) != by => Err(Error::coded(
+                OBJECT_IN_USE,
+                format_args!("slot {name} is temporary, and ends with the connection that made it"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn require_unused(&self, name: &str, by: Option<u64>) -> Result<()> {
+        self.require_owner(name, by)?;
         self.users.get(name).map_or(Ok(()), |(_, user)| {
             Err(Error::coded(
                 OBJECT_IN_USE,
@@ -238,5 +275,20 @@ impl Drop for Lease {
         if self.is_held(&table) {
             table.users.remove(&self.name);
         }
+        drop(table);
+        self.shared.freed.notify_waiters();
+    }
+}
+
+/// Drops the temporary slots of one connection when it is dropped.
+pub(crate) struct TemporarySlots {
+    shared: Arc<Shared>,
+    owner: u64,
+}
+
+impl Drop for TemporarySlots {
+    fn drop(&mut self) {
+        lock(&self.shared.table).slots.retain(|_, slot| slot.owner != Some(self.owner));
+        self.shared.freed.notify_waiters();
     }
 }

@@ -8,12 +8,12 @@ use crate::replication::error::{
     Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
 };
 use crate::replication::node::{Node, Peer};
-use crate::replication::status::StreamKind;
 use crate::replication::table::{Table, row};
 use crate::replication::wire::backend::Row;
 use crate::replication::wire::command::Command;
 
 pub(super) enum Answer {
+    Empty,
     Done(&'static str),
     Rows(Vec<String>, Vec<Row>),
     Stream(Box<Stream>),
@@ -40,6 +40,7 @@ pub(super) async fn execute(
 ) -> Result<Answer> {
     let peer = Arc::clone(peer);
     match command {
+        Command::Empty => Ok(Answer::Empty),
         // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
         Command::IdentifySystem => Ok(Answer::row(
             &["systemid", "timeline", "xlogpos", "dbname"],
@@ -64,17 +65,11 @@ pub(super) async fn execute(
             let policy = text.parse().map_err(|error| ErrorKind::Invalid.error(error))?;
             node.set_policy(policy).await.map(|()| Answer::Done("SET"))
         }
-        Command::CreateSlot { name, kind } => {
-            node.with_files(move |node, _| {
-                let from = match kind {
-                    StreamKind::Physical => node.voting_start(),
-                    StreamKind::Logical => node.durable().get(),
-                };
-                node.slots.create(&node.wal, &name, kind, from)?;
-                let columns = ["slot_name", "consistent_point", "snapshot_name", "output_plugin"];
-                Ok(Answer::row(&columns, row![name, from, ?NULL, ?NULL]))
-            })
-            .await
+        Command::CreateSlot { name, kind, is_temporary } => {
+            let from =
+                node.create_slot(name.clone(), kind, is_temporary.then_some(peer.id)).await?;
+            let columns = ["slot_name", "consistent_point", "snapshot_name", "output_plugin"];
+            Ok(Answer::row(&columns, row![name, from, ?NULL, ?NULL]))
         }
         Command::ReadSlot(name) => {
             let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
@@ -85,8 +80,11 @@ pub(super) async fn execute(
             );
             Ok(Answer::row(&["slot_type", "restart_lsn", "restart_tli"], row))
         }
-        Command::DropSlot(name) => {
-            node.with_files(move |node, _| node.slots.remove(&node.wal, &name)).await?;
+        Command::DropSlot { name, waits } => {
+            match waits {
+                true => node.drop_slot_when_free(name, peer.id).await?,
+                false => node.drop_slot(name, Some(peer.id)).await?,
+            }
             Ok(Answer::Done("DROP_REPLICATION_SLOT"))
         }
         Command::Start(start) => {

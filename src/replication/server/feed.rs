@@ -20,6 +20,7 @@ pub(super) struct Feed {
     durable: Watermark,
     /// For a standby that is sent bytes early, how far it has been told that they are flushed.
     told: Option<Lsn>,
+    is_for_our_standby: bool,
 }
 
 enum Source {
@@ -57,14 +58,15 @@ impl Feed {
             }
             Audience::Other { kind: StreamKind::Logical, name } => {
                 let empty = if name == "pg_recvlogical" { Empty::Hold } else { Empty::Send };
-                (Source::Records { reader: wal.read_records(from)?, empty }, None)
+                (Source::Records { reader: wal.read_records_ending_after(from)?, empty }, None)
             }
         };
         let sent = match &source {
             Source::Bytes(_) => from,
             Source::Records { reader, .. } => from.max(reader.position().min(wal.start())),
         };
-        Ok(Feed { source, sent, durable: node.durable().clone(), told })
+        let is_for_our_standby = matches!(audience, Audience::OurStandby);
+        Ok(Feed { source, sent, durable: node.durable().clone(), told, is_for_our_standby })
     }
 
     pub(super) fn sent(&self) -> Lsn {
@@ -78,12 +80,10 @@ impl Feed {
         }
     }
 
-    /// A logical client takes the position in a keepalive as received, so it gets what it was sent.
+    /// PostgreSQL's clients take the position in a keepalive as received, and some acknowledge it,
+    /// so they get the end of what they were sent. Our standbys read it as the durable end.
     pub(super) fn put_keepalive(&mut self, out: &mut BytesMut, wants_reply: bool) {
-        let position = match self.source {
-            Source::Bytes(_) => self.durable.get(),
-            Source::Records { .. } => self.sent,
-        };
+        let position = if self.is_for_our_standby { self.durable.get() } else { self.sent };
         self.told = self.told.map(|_| position);
         backend::put_keepalive(out, position, wants_reply);
     }

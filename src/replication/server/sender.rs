@@ -8,6 +8,8 @@ use bytes::BytesMut;
 
 use crate::replication::error::{Error, ErrorKind, Result};
 use crate::replication::node::{Lease, Node, Peer};
+use crate::replication::status::StreamKind;
+use crate::replication::wire::command::logical_position;
 use crate::replication::wire::frontend::{Feedback, MESSAGE_BYTES_MAX};
 use crate::replication::wire::{Frame, malformed};
 use crate::wal::ReadCounters;
@@ -34,6 +36,7 @@ pub(super) struct Sender {
     /// It is catching up until it has been sent this much, so that under `FIRST` a standby that
     /// comes back from far behind does not hold up commits.
     catch_up_to: Lsn,
+    start: Lsn,
     /// Whether its last reply has been given to the quorum.
     is_counted: bool,
     heard: Heard,
@@ -42,6 +45,7 @@ pub(super) struct Sender {
 /// What has come from the peer.
 #[derive(Default)]
 struct Heard {
+    is_logical: bool,
     ack: Ack,
     wants_answer: bool,
 }
@@ -52,10 +56,13 @@ impl Sender {
         peer: Arc<Peer>,
         lease: Option<Lease>,
         vote: Option<(StandbyHandle, Lsn)>,
+        kind: StreamKind,
+        start: Lsn,
     ) -> Sender {
         let (vote, starts_late) = vote.unzip();
-        let (catch_up_to, heard) = (node.durable().get(), Heard::default());
-        Sender { peer, lease, vote, starts_late, catch_up_to, is_counted: false, heard }
+        let catch_up_to = node.durable().get();
+        let heard = Heard { is_logical: kind == StreamKind::Logical, ..Heard::default() };
+        Sender { peer, lease, vote, starts_late, catch_up_to, start, is_counted: false, heard }
     }
 
     /// Takes every whole message off `input`, and releases once for them all. The batch does that
@@ -104,6 +111,11 @@ impl Sender {
         std::mem::take(&mut self.heard.wants_answer)
     }
 
+    /// How much the peer has said that it received, or else where its stream began.
+    pub(super) fn received(&self) -> Lsn {
+        self.heard.ack.write.max(self.heard.ack.flush).max(self.start)
+    }
+
     pub(super) fn has_stored(&self, lsn: Lsn) -> bool {
         self.peer.seen().needs >= Some(lsn)
     }
@@ -119,6 +131,10 @@ impl Heard {
         while let Some(frame) = Frame::take(input, MESSAGE_BYTES_MAX)? {
             match Feedback::parse(frame)? {
                 Feedback::Reply { ack, wants_answer } => {
+                    let ack = match self.is_logical {
+                        true => Ack::from_fn(|mode| logical_position(ack.get(mode))),
+                        false => ack,
+                    };
                     let highest = ack.write.max(ack.flush).max(ack.apply);
                     if highest > sent {
                         return Err(malformed(format_args!(

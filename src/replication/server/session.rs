@@ -39,6 +39,7 @@ async fn converse(
     };
     let node = current.borrow().clone().ok_or_else(not_yet)?;
     let peer = node.peers.add(guest.name.clone());
+    let _temporary_slots = node.slots.temporary_slots(&peer);
     loop {
         backend::put_ready(&mut link.output);
         let query = within(node.limits.peer_timeout, "waiting for a command", next_query(link));
@@ -47,11 +48,18 @@ async fn converse(
             return Err(log_closed());
         }
         let answer = match Command::parse(&query) {
+            // A client that gives up waiting must not have its slot dropped later.
+            Ok(command @ Command::DropSlot { waits: true, .. }) => tokio::select! {
+                biased;
+                answer = commands::execute(command, &node, &guest, &peer) => answer,
+                error = link.closed(MESSAGE_BYTES_MAX) => return Err(error),
+            },
             Ok(command) => commands::execute(command, &node, &guest, &peer).await,
             Err(error) => Err(error),
         };
         match answer {
             Err(error) => backend::put_error(&mut link.output, &error, false),
+            Ok(Answer::Empty) => backend::put_empty_query(&mut link.output),
             Ok(Answer::Done(tag)) => backend::put_complete(&mut link.output, tag),
             Ok(Answer::Rows(columns, rows)) => {
                 backend::put_table(&mut link.output, &columns, &rows);

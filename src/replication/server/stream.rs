@@ -52,8 +52,7 @@ impl Stream {
         if start.kind == StreamKind::Physical {
             Feed::new(node, start.lsn, audience)?;
         }
-        let lease =
-            start.slot.as_ref().map(|slot| node.slots.lease(&node.wal, slot, &peer.name, start));
+        let lease = start.slot.as_ref().map(|slot| node.slots.lease(&node.wal, slot, &peer, start));
         let lease = lease.transpose()?;
         let feed = Feed::new(node, lease.as_ref().map_or(start.lsn, |l| l.position), audience)?;
 
@@ -87,7 +86,8 @@ impl Stream {
             reads: feed.reads(),
         });
         drop(seen);
-        let sender = Sender::new(node, peer, lease, vote.map(|vote| (vote, first)));
+        let sender =
+            Sender::new(node, peer, lease, vote.map(|vote| (vote, first)), start.kind, feed.sent());
         Ok(Stream { feed, sender, epoch })
     }
 }
@@ -113,11 +113,10 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
     backend::put_stream_start(&mut link.output);
     feed.put_keepalive(&mut link.output, false);
     loop {
-        let unread = link.input.len();
         if let Some(end) = sender.drain(&mut link.input, node, feed.sent(), feed.reads())? {
             return Ok(end);
         }
-        if link.input.len() < unread {
+        if link.take_activity() {
             liveness.heard(Instant::now());
         }
 
@@ -136,7 +135,8 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
             if is_finishing && is_idle && sender.has_stored(feed.sent()) {
                 return Ok(End::Finished);
             }
-            let asks = is_finishing && is_idle && !std::mem::replace(&mut has_asked, true);
+            let asks = is_finishing && is_idle && !std::mem::replace(&mut has_asked, true)
+                || liveness.needs_progress_report(feed.sent(), sender.received());
             if sender.take_request_for_answer() || asks {
                 feed.put_keepalive(&mut link.output, asks);
             }
@@ -158,7 +158,9 @@ async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
             () = success(may_vote) => {}
             () = &mut shutdown, if !is_finishing => is_finishing = true,
             () = alarm.ring(liveness.deadline()) => {
-                if liveness.needs_ping(Instant::now())? {
+                if link.take_activity() {
+                    liveness.heard(Instant::now());
+                } else if liveness.needs_ping(Instant::now())? {
                     feed.put_keepalive(&mut link.output, true);
                 }
             }

@@ -16,6 +16,10 @@ use crate::wal::Role;
 use crate::wal::follower::{Follower, ReceiveError};
 use crate::{Ack, Lsn, Wait, Watermark};
 
+/// While bytes keep coming, the server gets a reply at least this often. In the middle of a long
+/// record no position moves, and the server could take a slow link for a dead one.
+const REPLY_INTERVAL: Duration = Duration::from_millis(100);
+
 /// Decides when to reply. It has no socket and no clock.
 struct Reporter {
     /// Starts at zero, so that the first reply goes at once: commits that were stored but not
@@ -23,14 +27,15 @@ struct Reporter {
     reported: Ack,
     is_asked: bool,
     asks: bool,
+    reported_at: Instant,
 }
 
 impl Reporter {
-    fn report(&mut self, ack: Ack, out: &mut BytesMut) {
+    fn report(&mut self, ack: Ack, now: Instant, out: &mut BytesMut) {
         // A server that does not read gets one reply when it does, not a backlog.
         if out.is_empty() && (ack != self.reported || self.is_asked || self.asks) {
             frontend::put_reply(out, ack, self.asks);
-            *self = Reporter { reported: ack, is_asked: false, asks: false };
+            *self = Reporter { reported: ack, is_asked: false, asks: false, reported_at: now };
         }
     }
 }
@@ -46,8 +51,10 @@ pub(super) async fn run(
     let wal = follower.wal().clone();
     let (written, flushed) = (wal.writer().written(), wal.flushed());
     let applying = applied.source(&wal);
-    let mut reporter = Reporter { reported: Ack::default(), is_asked: false, asks: false };
-    let mut liveness = Liveness::new(timeout, Instant::now());
+    let now = Instant::now();
+    let mut reporter =
+        Reporter { reported: Ack::default(), is_asked: false, asks: false, reported_at: now };
+    let mut liveness = Liveness::new(timeout, now);
     let mut alarm = Alarm::default();
     // This wait is also what starts each flush, so it stays registered from turn to turn.
     let mut next_flush = past(flushed, flushed.get());
@@ -57,14 +64,19 @@ pub(super) async fn run(
                 check_applied(applied.mark.get(), *flushed)?;
             }
             reporter.is_asked |= receive(message, follower).await?;
-            liveness.heard(Instant::now());
+        }
+        let now = Instant::now();
+        if link.take_activity() {
+            liveness.heard(now);
+            let is_mid_record = !link.input.is_empty() || follower.received() > wal.end();
+            reporter.is_asked |= is_mid_record && now >= reporter.reported_at + REPLY_INTERVAL;
         }
 
         // In this order, each is at most the next.
         let apply = applied.catch_up(&wal);
         let flush = flushed.get();
         let ack = Ack { apply: apply.min(flush), flush, write: written.get() };
-        reporter.report(ack, &mut link.output);
+        reporter.report(ack, now, &mut link.output);
 
         tokio::select! {
             biased;

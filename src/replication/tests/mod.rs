@@ -5,6 +5,8 @@
 
 #[cfg(test)]
 mod access;
+#[cfg(test)]
+mod clients;
 pub(crate) mod fuzz;
 #[cfg(test)]
 mod histories;

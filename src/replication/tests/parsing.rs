@@ -11,6 +11,13 @@ fn commands_parse_as_postgresqls_clients_send_them() {
     };
     for (text, command) in [
         ("identify_system ;", Command::IdentifySystem),
+        ("/* a /* b */ c */ IDENTIFY_SYSTEM; -- d", Command::IdentifySystem),
+        ("", Command::Empty),
+        (" ; ;\n", Command::Empty),
+        ("-- ping", Command::Empty),
+        ("/* ping */;", Command::Empty),
+        ("DROP_REPLICATION_SLOT v WAIT", Command::DropSlot { name: "v".into(), waits: true }),
+        ("START_REPLICATION LOGICAL 0/19", start(None, StreamKind::Logical, 0x18)),
         ("SHOW Wal_Segment_Size", Command::Show("wal_segment_size".into())),
         ("READ_REPLICATION_SLOT \"s\"", Command::ReadSlot("s".into())),
         ("SET synchronous_standby_names TO '\"it''s\"'", Command::SetPolicy("\"it's\"".into())),
@@ -34,14 +41,14 @@ fn commands_parse_as_postgresqls_clients_send_them() {
 #[test]
 fn a_wrong_command_says_what_was_expected() {
     for (text, expected) in [
-        ("", "a command"),
+        ("/* open", "runs no SQL"),
         ("SELECT 1", "runs no SQL"),
         ("SHOW 'a", "its end"),
         ("IDENTIFY_SYSTEM now", "nothing more"),
         ("START_REPLICATION 12", "a position"),
         ("START_REPLICATION 0/0 TIMELINE 2", "timeline 1"),
         ("START_REPLICATION 0/0 (epoch '1')", "epoch and first"),
-        ("CREATE_REPLICATION_SLOT s TEMPORARY PHYSICAL", "PHYSICAL or LOGICAL"),
+        ("CREATE_REPLICATION_SLOT s TEMPORARY", "PHYSICAL or LOGICAL"),
         ("SET synchronous_standby_names = a", "single quotes"),
     ] {
         let error = Command::parse(text).unwrap_err().to_string();

@@ -166,6 +166,10 @@ pub(crate) fn put_complete(out: &mut BytesMut, command: &str) {
     put(out, b'C', |out| put_text(out, command));
 }
 
+pub(crate) fn put_empty_query(out: &mut BytesMut) {
+    put(out, b'I', |_| {});
+}
+
 pub(crate) fn put_stream_start(out: &mut BytesMut) {
     put(out, b'W', |out| out.put_bytes(0, 3));
 }

@@ -6,9 +6,14 @@ use std::fmt;
 use crate::Lsn;
 use crate::replication::error::{Error, Result, SYNTAX_ERROR};
 use crate::replication::status::StreamKind;
+use crate::wal::format::record::ALIGN;
+
+const CLEAR_SEARCH_PATH: &str = "SELECT pg_catalog.set_config('search_path', '', false)";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Command {
+    /// Nothing but blanks, comments and semicolons. Drivers send this to test a connection.
+    Empty,
     IdentifySystem,
     IdentifyLog,
     Show(String),
@@ -18,9 +23,14 @@ pub(crate) enum Command {
     CreateSlot {
         name: String,
         kind: StreamKind,
+        is_temporary: bool,
     },
     ReadSlot(String),
-    DropSlot(String),
+    DropSlot {
+        name: String,
+        /// Whether to wait while the slot is in use.
+        waits: bool,
+    },
     Start(Start),
 }
 
@@ -53,6 +63,12 @@ impl fmt::Display for Start {
     }
 }
 
+/// What a logical client means by `lsn`. Several drivers say "end + 1" for the end of a record,
+/// which is always a multiple of [`ALIGN`].
+pub(crate) fn logical_position(lsn: Lsn) -> Lsn {
+    if lsn.get() % ALIGN == 1 { Lsn::new(lsn.get() - 1) } else { lsn }
+}
+
 /// `text` between two of `mark`, which is doubled inside.
 pub(crate) fn quote(text: &str, mark: char) -> String {
     format!("{mark}{}{mark}", text.replace(mark, &format!("{mark}{mark}")))
@@ -60,11 +76,13 @@ pub(crate) fn quote(text: &str, mark: char) -> String {
 
 impl Command {
     pub(crate) fn parse(text: &str) -> Result<Command> {
-        let text = text.trim().trim_end_matches(';');
-        if text == "SELECT pg_catalog.set_config('search_path', '', false)" {
+        if text.trim().trim_end_matches(';') == CLEAR_SEARCH_PATH {
             return Ok(Command::ClearSearchPath);
         }
         let mut words = Words(text);
+        if words.is_at_end() {
+            return Ok(Command::Empty);
+        }
         let command = match words.next("a command")?.as_str() {
             "identify_system" => Command::IdentifySystem,
             "identify_log" => Command::IdentifyLog,
@@ -75,16 +93,19 @@ impl Command {
             }
             "create_replication_slot" => {
                 let name = words.next("a slot's name")?;
+                let is_temporary = words.skip("temporary");
                 let kind = words.kind().ok_or_else(|| words.expected("PHYSICAL or LOGICAL"))?;
                 // The plugin and the options choose among things that a log does not have.
-                return Ok(Command::CreateSlot { name, kind });
+                return Ok(Command::CreateSlot { name, kind, is_temporary });
             }
             "read_replication_slot" => Command::ReadSlot(words.next("a slot's name")?),
-            "drop_replication_slot" => Command::DropSlot(words.next("a slot's name")?),
+            "drop_replication_slot" => {
+                Command::DropSlot { name: words.next("a slot's name")?, waits: words.skip("wait") }
+            }
             "start_replication" => Command::Start(words.start()?),
             _ => return Err(Words(text).expected("a replication command; this server runs no SQL")),
         };
-        if words.rest().is_empty() { Ok(command) } else { Err(words.expected("nothing more")) }
+        if words.is_at_end() { Ok(command) } else { Err(words.expected("nothing more")) }
     }
 }
 
@@ -93,14 +114,25 @@ impl Command {
 struct Words<'a>(&'a str);
 
 impl<'a> Words<'a> {
+    /// What follows any blanks and comments.
     fn rest(&self) -> &'a str {
-        self.0.trim_start()
+        let mut rest = self.0.trim_start();
+        while let Some(after) = skip_comment(rest) {
+            rest = after.trim_start();
+        }
+        rest
+    }
+
+    /// Moves past any semicolons, and returns `true` if nothing follows them.
+    fn is_at_end(&mut self) -> bool {
+        while self.skip(";") {}
+        self.rest().is_empty()
     }
 
     /// A sign, a bare word in lower case, or what is inside quotes of either kind.
     fn next(&mut self, expected: &str) -> Result<String> {
         let rest = self.rest();
-        let is_sign = |c: char| "(),=".contains(c);
+        let is_sign = |c: char| "(),=;".contains(c);
         let (word, length) = match rest.chars().next().ok_or_else(|| self.expected(expected))? {
             mark @ ('"' | '\'') => {
                 let mut end = 0;
@@ -149,6 +181,7 @@ impl<'a> Words<'a> {
         let kind = self.kind().unwrap_or(StreamKind::Physical);
         let at_lsn = *self;
         let lsn = self.next("a position")?.parse().map_err(|_| at_lsn.expected("a position"))?;
+        let lsn = if kind == StreamKind::Logical { logical_position(lsn) } else { lsn };
         if self.skip("timeline") && !self.skip("1") {
             return Err(self.expected("timeline 1, the only one"));
         }
@@ -178,6 +211,21 @@ impl<'a> Words<'a> {
         let found: String = self.rest().chars().take(40).collect();
         Error::coded(SYNTAX_ERROR, format_args!("syntax error at {found:?}: expected {what}"))
     }
+}
+
+/// What follows the comment that `text` starts with, if it starts with a whole one.
+fn skip_comment(text: &str) -> Option<&str> {
+    if text.starts_with("--") {
+        return Some(text.find(['\n', '\r']).map_or("", |end| &text[end..]));
+    }
+    // As in SQL, block comments nest.
+    let (mut rest, mut depth) = (text.strip_prefix("/*")?, 1_usize);
+    while depth > 0 {
+        let at = rest.as_bytes().windows(2).position(|pair| pair == b"/*" || pair == b"*/")?;
+        depth = if rest[at..].starts_with('/') { depth + 1 } else { depth - 1 };
+        rest = &rest[at + 2..];
+    }
+    Some(rest)
 }
 
 fn claim(options: &BTreeMap<String, String>) -> Option<Claim> {

@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Reach, ReadCounters, Source, TryRead};
 use crate::wal::error::{Error, Result};
 use crate::wal::format::FIRST_LSN;
+use crate::wal::format::record::Header;
+use crate::wal::scan::search_back;
 use crate::wal::segments::{Cursor, MISSING};
 use crate::{Lsn, WaitError, Watermark};
 
@@ -195,6 +197,32 @@ impl ByteReader {
         Ok(done)
     }
 
+    /// The last valid header at or below `lsn`, reading nothing from `end` on. This blocks.
+    pub(super) fn last_header(&mut self, lsn: u64, end: u64) -> Result<Option<(u64, Header)>> {
+        let (framing, bounds) = (self.source.framing(), self.source.start()..end);
+        let read = |lsn: u64, buf: &mut [u8]| {
+            let mut done = 0;
+            while done < buf.len() {
+                done += self.fetch(lsn + done as u64, &mut buf[done..], Reach::Files)?;
+            }
+            Ok(())
+        };
+        search_back(framing, bounds, lsn, read, |_| true)
+    }
+
+    /// Moves back to the start of the record that holds the position. This blocks.
+    #[cfg(feature = "replication")]
+    pub(in crate::wal) fn seek_record_start(&mut self) -> Result<()> {
+        let (lsn, end) = (self.position, self.limit().get().get());
+        if lsn < end
+            && let Some((start, header)) = self.last_header(lsn, end)?
+            && lsn < start + header.framed_bytes()
+        {
+            self.position = start;
+        }
+        Ok(())
+    }
+
     /// The watermark below which this reader may read.
     pub(super) fn limit(&self) -> &Watermark {
         // After a failure, what was not flushed may be replaced by the log's next writer.
@@ -203,9 +231,9 @@ impl ByteReader {
     }
 
     fn require_untrimmed(&self, lsn: u64) -> Result<()> {
-        let start = if self.stored { self.source.first_stored() } else { self.source.start() };
-        if lsn < start {
-            return Err(Error::Trimmed { lsn: Lsn::new(lsn), start: Lsn::new(start) });
+        let oldest = if self.stored { self.source.first_stored() } else { self.source.start() };
+        if lsn < oldest {
+            return Err(Error::Trimmed { lsn: Lsn::new(lsn), start: self.source.start().into() });
         }
         Ok(())
     }

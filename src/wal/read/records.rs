@@ -6,7 +6,6 @@ use std::ops::Range;
 use super::{ByteReader, Reach, ReadCounters, TryRead};
 use crate::wal::error::Result;
 use crate::wal::format::record::{ALIGN, BAD_HEADER, BAD_PAYLOAD, HEADER_BYTES, Header};
-use crate::wal::scan::search_back;
 use crate::{Lsn, WaitError};
 
 const READ_AHEAD_BYTES: usize = 128 << 10;
@@ -258,18 +257,10 @@ impl RecordReader {
     /// If that record does not reach the position, then the header after it is damaged, and the
     /// next read says so.
     fn seek_boundary(&mut self) -> Result<()> {
-        let (lsn, source) = (self.position().get(), self.bytes.source.clone());
-        let bounds = source.start()..self.bytes.position;
-        let read = |lsn: u64, buf: &mut [u8]| {
-            let mut done = 0;
-            while done < buf.len() {
-                done += self.bytes.fetch(lsn + done as u64, &mut buf[done..], Reach::Files)?;
-            }
-            Ok(())
-        };
-        let found = search_back(source.framing(), bounds.clone(), lsn, read, |_| true)?;
+        let lsn = self.position().get();
+        let found = self.bytes.last_header(lsn, self.bytes.position)?;
         let next = found.map(|(start, header)| start + header.framed_bytes());
-        self.bytes.position = next.unwrap_or(bounds.start.min(lsn));
+        self.bytes.position = next.unwrap_or(self.bytes.source.start().min(lsn));
         (self.unread, self.at_boundary) = (0..0, true);
         Ok(())
     }

@@ -139,9 +139,8 @@ impl Writer {
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn pin(&self, lsn: Lsn) -> Result<Pin> {
         let mut pins = lock(&self.metadata.pins);
-        let start = Lsn::new(self.source.first_stored());
-        if lsn < start {
-            return Err(Error::Trimmed { lsn, start });
+        if lsn.get() < self.source.first_stored() {
+            return Err(Error::Trimmed { lsn, start: self.source.start().into() });
         }
         *pins.entry(lsn.get()).or_default() += 1;
         Ok(Pin { pins: self.metadata.pins.clone(), lsn: lsn.get() })
