@@ -8,5 +8,7 @@ mod node;
 mod security;
 #[cfg(target_os = "linux")]
 mod soak;
+#[cfg(target_os = "linux")]
+mod supervision;
 #[path = "../support/mod.rs"]
 mod support;

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 use commitwait::WaitError;
 use commitwait::wal::CommitError;
 
+use crate::{stderr, time};
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {
     Failed(String),
@@ -23,8 +25,7 @@ impl Failure {
             Failure::Usage(message) => (2, message),
             Failure::OutcomeUnknown(message) => (3, message),
         };
-        // With stderr gone, the exit code is all that is left to say it with.
-        let _ = writeln!(io::stderr(), "error: {message}");
+        stderr::say(format_args!("error: {message}"));
         ExitCode::from(code)
     }
 }
@@ -62,13 +63,17 @@ pub fn print(result: impl std::fmt::Display) -> Result<(), Failure> {
 
 /// Prints one of clap's errors, or its help. An error quotes the argument at fault, which may be a
 /// connection string that landed in the wrong place.
-pub fn report_usage(error: &clap::Error) -> ExitCode {
+pub fn report_usage(error: clap::Error) -> ExitCode {
     let may_be_secret =
         |arg: &str| arg.contains("://") && arg.contains('@') || arg.contains("password=");
     let quoted = error.context().map(|(_, value)| value.to_string()).find(|arg| may_be_secret(arg));
-    let Some(secret) = quoted else { error.exit() };
-    let message = error.to_string().replace(&secret, "(a connection string)");
-    let _ = write!(io::stderr(), "{message}");
+    match quoted {
+        Some(secret) => {
+            stderr::say(error.to_string().replace(&secret, "(a connection string)").trim_end());
+        }
+        None if error.use_stderr() => _ = time::within(stderr::FLUSH_TIME, move || error.print()),
+        None => error.exit(),
+    }
     ExitCode::from(2)
 }
 

@@ -4,6 +4,7 @@
 
 mod access;
 mod cat;
+mod events;
 mod failure;
 mod inspect;
 mod load;
@@ -12,10 +13,12 @@ mod pg_wait;
 mod policy;
 mod primary;
 mod rewind;
+mod shutdown;
 mod signal;
 mod size;
 mod standby;
 mod status;
+mod stderr;
 mod time;
 
 use std::io::{self, Write};
@@ -23,8 +26,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+
+use failure::Failure;
 
 /// Quorum commit on futures.
 #[derive(Parser)]
@@ -51,12 +54,30 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = match Command::try_parse() {
-        Ok(command) => command,
-        Err(error) => return failure::report_usage(&error),
+    if let Err(error) = stderr::start() {
+        let _ = writeln!(io::stderr(), "error: cannot start a thread: {error}");
+        return ExitCode::FAILURE;
+    }
+    let code = match Command::try_parse() {
+        Ok(command) => {
+            let result = run(command);
+            events::finish();
+            result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+        }
+        Err(error) => failure::report_usage(error),
     };
-    log_to_stderr(if matches!(command, Command::Load(_)) { Level::ERROR } else { Level::INFO });
-    let result = match command {
+    stderr::flush();
+    code
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    signal::survive_file_size_limit()?;
+    // These three have work to finish after a signal, and catch it in `shutdown::supervise`.
+    if !matches!(command, Command::Load(_) | Command::Primary(_) | Command::Standby(_)) {
+        signal::die_when_asked()?;
+    }
+    events::show(if matches!(command, Command::Load(_)) { Level::ERROR } else { Level::INFO });
+    match command {
         Command::Load(args) => load::run(args),
         Command::Primary(args) => primary::run(args),
         Command::Standby(args) => standby::run(args),
@@ -66,24 +87,5 @@ fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Policy(args) => policy::run(args),
         Command::PgWait(args) => pg_wait::run(args),
-    };
-    result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
-}
-
-/// Shows the library's events from `level` up, or those that `RUST_LOG` asks for.
-fn log_to_stderr(level: Level) {
-    let filter = asked_events().unwrap_or_else(|| Targets::new().with_target("commitwait", level));
-    let output =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
-    tracing_subscriber::registry().with(output).with(filter).init();
-}
-
-/// A filter that makes no sense here is no failure, since it may be meant for another program.
-fn asked_events() -> Option<Targets> {
-    let filter = std::env::var_os("RUST_LOG").filter(|filter| !filter.is_empty())?;
-    let warn = |error: &_| {
-        let advice = "write it as LEVEL or TARGET=LEVEL, such as commitwait=debug";
-        let _ = writeln!(io::stderr(), "warning: RUST_LOG is ignored: {error}; {advice}");
-    };
-    filter.to_string_lossy().parse().inspect_err(warn).ok()
+    }
 }

@@ -12,12 +12,14 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
 use crate::failure::Failure;
-use crate::{access, cat, log, signal};
+use crate::shutdown::{self, Kind, Signals};
+use crate::{access, cat, log};
 
 /// The most records that are printed before they are reported as applied.
 const BATCH: usize = 4096;
-/// How long the last records may take to print, once the standby has stopped.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// How long the last records may take to print, once the standby has stopped. With the five seconds
+/// that its own followers get, this is less than the shutdown time.
+const LAST_WORDS: Duration = Duration::from_millis(1500);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,29 +51,40 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    let work = move |signals| {
+        let runtime = Runtime::new()?;
+        let ended = runtime.block_on(follow(&args, &signals));
+        // Dropping the runtime would wait for a name lookup or a disk that may be stuck.
+        std::mem::forget(runtime);
+        ended
+    };
+    shutdown::supervise(Kind::Node, work, shutdown::left_open)
+}
+
+async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
     let upstream = access::url(&args.primary, args.listen.password_file.as_deref())?;
     let builder = Standby::builder(&args.log.dir, upstream, &args.name);
     let builder = args.slot.iter().fold(builder, |builder, slot| builder.slot(slot));
     let builder = log::configure!(builder, args.log, args.listen.listen()?);
-    Runtime::new()?.block_on(async {
-        let signalled = signal::listen()?;
-        let opening = builder.open_applying(args.from.unwrap_or_default());
-        let (standby, applier) = opening.await.map_err(log::open_failure)?;
+    let opening = builder.open_applying(args.from.unwrap_or_default());
+    let opened = signals.unless_stuck(opening).await.ok_or_else(shutdown::not_opened)?;
+    let (standby, applier) = opened.map_err(log::open_failure)?;
 
-        // A thread of its own, which is never joined, because its output may be stuck.
-        let ((done, mut printed), runtime) = (oneshot::channel(), Handle::current());
-        thread::spawn(move || done.send(print(applier, &runtime, args.show_lsn)));
-        let ended_early = tokio::select! {
-            () = signalled => None,
-            _ = standby.stopped() => None,
-            printed = &mut printed => Some(printed?),
-        };
-        standby.shutdown().await.map_err(|error| stop_failure(error, &args.log.dir))?;
-        match ended_early {
-            Some(printed) => printed,
-            None => tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?,
-        }
-    })
+    // A thread of its own, which is never joined, because its output may be stuck.
+    let ((done, mut printed), runtime) = (oneshot::channel(), Handle::current());
+    let (output, show_lsn) = (thread::Builder::new().name("output".into()), args.show_lsn);
+    output.spawn(move || done.send(print(applier, &runtime, show_lsn)))?;
+    let ended_early = tokio::select! {
+        () = signals.stopping() => None,
+        _ = standby.stopped() => None,
+        printed = &mut printed => Some(printed?),
+        never = signals.on_reload(async || ()) => never,
+    };
+    standby.shutdown().await.map_err(|error| stop_failure(error, &args.log.dir))?;
+    match ended_early {
+        Some(printed) => printed,
+        None => tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?,
+    }
 }
 
 /// Puts what stopped a standby in the command's terms.

@@ -6,7 +6,6 @@
 mod args;
 mod cluster;
 mod faults;
-mod interrupt;
 mod measure;
 mod output;
 mod plan;
@@ -17,26 +16,45 @@ mod system;
 mod units;
 mod values;
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use crate::failure::Failure;
-use interrupt::Interrupt;
+use crate::shutdown::{self, Kind, Signals};
+use crate::{stderr, time};
 use output::Output;
 use plan::Plan;
 
 pub use args::Args;
 
+/// How long it may take to remove the logs of a run that is abandoned.
+const REMOVAL_TIME: Duration = Duration::from_secs(2);
+
 pub fn run(args: Args) -> Result<(), Failure> {
-    let plan = Plan::new(args)?;
-    let interrupt = Interrupt::listen()?;
+    let logs = Arc::new(OnceLock::new());
+    let made = Arc::clone(&logs);
+    shutdown::supervise(
+        Kind::Interactive,
+        move |signals| run_plan(Plan::new(args)?, &signals, &made),
+        |why| {
+            logs.get().inspect(|dir| remove_open_logs(dir));
+            Failure::Failed(why.to_string())
+        },
+    )
+}
+
+/// Puts the directory of the logs in `made`, so that an abandoned run does not leave it behind.
+fn run_plan(plan: Plan, signals: &Signals, made: &OnceLock<PathBuf>) -> Result<(), Failure> {
     let logs = (!plan.args.in_memory).then(|| make_dir(&plan)).transpose()?;
     let dir = logs.as_ref().map(TempDir::path);
-    dir.inspect(|dir| interrupt.remove_on_exit(dir));
+    dir.inspect(|&dir| _ = made.set(dir.to_owned()));
 
     let mut output = Output::new(&plan)?;
-    let outcome = sweep(&plan, dir, &interrupt, &mut output);
+    let outcome = sweep(&plan, dir, signals, &mut output);
     let shown = output.finish(outcome.as_ref().err());
     match (outcome, shown) {
         (Err(failure), Err(later)) => {
@@ -51,11 +69,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
 fn sweep(
     plan: &Plan,
     dir: Option<&Path>,
-    interrupt: &Interrupt,
+    signals: &Signals,
     output: &mut Output<'_>,
 ) -> Result<(), Failure> {
     for &clients in &plan.args.clients {
-        let report = step::run(plan, clients, dir, interrupt)?;
+        let report = step::run(plan, clients, dir, signals)?;
         let cut = report.measured.cut.clone();
         output.add(report)?;
         cut.map_or(Ok(()), |cut| Err(Failure::Failed(cut.to_string())))?;
@@ -73,4 +91,13 @@ fn make_dir(plan: &Plan) -> Result<TempDir, Failure> {
             error.kind(),
         ))
     })
+}
+
+fn remove_open_logs(dir: &Path) {
+    let path = dir.to_owned();
+    // The logs are still open, and may add a file in the meantime.
+    let remove = move || (0..3).any(|_| fs::remove_dir_all(&path).is_ok() || !path.exists());
+    if time::within(REMOVAL_TIME, remove) != Some(true) {
+        stderr::say(format_args!("the logs are left in {}; remove them", dir.display()));
+    }
 }

@@ -6,26 +6,26 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::interrupt::Interrupt;
 use super::measure::{self, Cut, Load, Measured};
 use super::plan::Plan;
 use super::report::Report;
 use super::system::{Background, Local, Memory, Pipeline, System};
 use crate::failure::Failure;
+use crate::shutdown::Signals;
 
 /// Runs a step on a runtime of its own, with new logs under `dir`, or in memory if there is none.
 pub fn run(
     plan: &Plan,
     clients: usize,
     dir: Option<&Path>,
-    interrupt: &Interrupt,
+    signals: &Signals,
 ) -> Result<Report, Failure> {
     // Dropped in reverse, so that whatever has the logs open ends before they are removed.
     let logs = dir.map(tempfile::tempdir_in).transpose()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
 
     let (background, failed) = Background::new();
-    let step = Step { plan, clients, interrupt };
+    let step = Step { plan, clients, signals };
     let run = async {
         match logs.as_ref().map(|logs| logs.path()) {
             None => step.run(Memory::start(plan, background).await?).await,
@@ -47,7 +47,7 @@ pub fn run(
 struct Step<'a> {
     plan: &'a Plan,
     clients: usize,
-    interrupt: &'a Interrupt,
+    signals: &'a Signals,
 }
 
 impl Step<'_> {
@@ -57,7 +57,7 @@ impl Step<'_> {
         let warm_up = self.warm_up(&system).await?;
         system.settle().await?;
         let before = system.counts();
-        let interrupted = self.interrupt.is_asked().then_some(Cut::Interrupted);
+        let interrupted = self.signals.is_stopping().then_some(Cut::Interrupted);
         let measured = match warm_up.cut.or(interrupted) {
             Some(cut) => Measured::nothing(Some(cut))?,
             None => self.measure(&system).await?,
@@ -76,7 +76,7 @@ impl Step<'_> {
         }
         let load = self.load("warming up", self.plan.args.warmup);
         measure::run(system, &load, async {
-            self.interrupt.asked().await;
+            self.signals.stopping().await;
             Ok(Cut::Interrupted)
         })
         .await
@@ -92,7 +92,7 @@ impl Step<'_> {
         };
         let cut = async {
             tokio::select! {
-                () = self.interrupt.asked() => Ok(Cut::Interrupted),
+                () = self.signals.stopping() => Ok(Cut::Interrupted),
                 lost = lost => lost,
             }
         };

@@ -1,10 +1,11 @@
 //! Shows how far a run has come: on a terminal, in one line that is rewritten and then wiped.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use super::Load;
 use crate::load::units::{counted, grouped};
+use crate::stderr;
 
 pub struct Progress<'a>(pub &'a Load);
 
@@ -22,12 +23,15 @@ impl Progress<'_> {
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
         write("");
+        // The line must be gone before the figures are printed on the same terminal.
+        if io::stderr().is_terminal() {
+            stderr::flush();
+        }
     }
 }
 
 fn write(line: &str) {
     if io::stderr().is_terminal() {
-        // Progress that cannot be shown is no reason to stop.
-        let _ = write!(io::stderr(), "\r\x1b[K{line}");
+        stderr::offer_progress(format!("\r\x1b[K{line}"));
     }
 }

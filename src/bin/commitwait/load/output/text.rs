@@ -1,7 +1,5 @@
 //! The summary of a single run, for people.
 
-use std::io::{self, Write};
-
 use hdrhistogram::Histogram;
 
 use super::{histogram, table};
@@ -125,8 +123,7 @@ fn left_over(&Measured { unfinished, unstarted, .. }: &Measured) -> Option<Strin
 pub fn warn_if_behind(report: &Report) {
     if report.rate.is_some() && !report.is_rate_kept() {
         let (clients, verdict) = (counted(report.clients as u64, "client"), verdict(report));
-        // The output says so too, if more briefly.
-        let _ = writeln!(io::stderr(), "warning: with {clients}, the rate was {verdict}");
+        crate::stderr::say(format_args!("warning: with {clients}, the rate was {verdict}"));
     }
 }
 

@@ -1,0 +1,106 @@
+//! Appends the lines of stdin to the log.
+
+use std::io::{self, BufRead, Read};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use commitwait::Lsn;
+use commitwait::wal::Wal;
+
+use super::Progress;
+use crate::failure::Failure;
+use crate::shutdown::Signals;
+
+/// The most records that are appended and not yet reported.
+const IN_FLIGHT_MAX: usize = 1 << 16;
+
+pub struct Appended {
+    pub end: Lsn,
+    pub at: Instant,
+}
+
+/// A read of stdin cannot be interrupted, so the input is closed between the read and the append.
+/// The channel of appended records ends once it is closed and the last record is sent.
+pub struct Input(Mutex<State>);
+
+struct State {
+    /// This is `None` once the input is closed.
+    records: Option<SyncSender<Appended>>,
+    last_end: Option<Lsn>,
+    failure: Option<Failure>,
+}
+
+impl Input {
+    pub fn new() -> (Input, Receiver<Appended>) {
+        let (sender, records) = mpsc::sync_channel(IN_FLIGHT_MAX);
+        (Input(Mutex::new(State { records: Some(sender), last_end: None, failure: None })), records)
+    }
+
+    /// Lets no more lines into the log, and returns the end of the last one that got in.
+    pub fn close(&self) -> Option<Lsn> {
+        let mut state = self.lock();
+        state.records = None;
+        state.last_end
+    }
+
+    /// Takes the failure that closed the input, if one did.
+    pub fn take_outcome(&self) -> Result<(), Failure> {
+        self.lock().failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Appends lines until stdin ends, a line fails or the command stops. A failure closes the
+    /// input.
+    pub fn read(&self, wal: &Wal, signals: &Signals, progress: &Progress) {
+        if let Err(failure) = self.append_lines(wal, signals, progress) {
+            self.lock().failure = Some(failure);
+            self.close();
+        }
+    }
+
+    fn append_lines(
+        &self,
+        wal: &Wal,
+        signals: &Signals,
+        progress: &Progress,
+    ) -> Result<(), Failure> {
+        let (mut input, mut line) = (io::stdin().lock(), Vec::new());
+        let limit = wal.max_record_bytes();
+        for number in 1_u64.. {
+            line.clear();
+            let read = input.by_ref().take(limit + 1).read_until(b'\n', &mut line);
+            let unread = |error| Failure::Failed(format!("cannot read line {number}: {error}"));
+            if read.map_err(unread)? == 0 {
+                break;
+            }
+            let mut state = self.lock();
+            let Some(records) = state.records.clone().filter(|_| !signals.is_stopping()) else {
+                tracing::warn!(
+                    line = number,
+                    "shutting down: no line from this one on is committed"
+                );
+                break;
+            };
+            let record = line.strip_suffix(b"\n").unwrap_or(&line);
+            if record.len() as u64 > limit {
+                return Err(Failure::Failed(format!(
+                    "line {number} is over the limit of {limit} bytes, so it and the lines after \
+                     it were not committed; raise --max-record-bytes"
+                )));
+            }
+            progress.set_taken(number);
+            let end = wal.append_blocking(record)?.end;
+            state.last_end = Some(end);
+            // The send blocks while stdout is not read, and that must not keep the log open.
+            drop(state);
+            if records.send(Appended { end, at: Instant::now() }).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,153 @@
+//! `commitwait primary`: each line of input is a record, and each line of output its end.
+
+mod input;
+mod output;
+mod progress;
+
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use commitwait::Policy;
+use commitwait::replication::{Durability, Primary};
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::oneshot;
+
+use crate::failure::Failure;
+use crate::shutdown::{self, Kind, Signals};
+use crate::{access, log, time};
+use input::Input;
+use output::Output;
+use progress::Progress;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    log: log::Args,
+
+    #[command(flatten)]
+    listen: access::ListenArgs,
+
+    /// Who must acknowledge, as in synchronous_standby_names [default: the stored policy]
+    #[arg(long)]
+    policy: Option<Policy>,
+
+    /// What a commit waits for: off, local, remote_write, on or remote_apply
+    #[arg(long, default_value_t)]
+    durability: Durability,
+
+    /// Give up, with the outcome unknown, on a commit that takes longer, such as 5s
+    #[arg(long, value_name = "T", value_parser = time::limit)]
+    timeout: Option<Duration>,
+
+    /// Make a standby's log a primary's; needs --policy
+    #[arg(long)]
+    promote: bool,
+
+    /// Send records to standbys while the local flush is under way
+    #[arg(long)]
+    send_early: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let progress = Arc::new(Progress::default());
+    let shared = Arc::clone(&progress);
+    let work = move |signals: Signals| {
+        let runtime = Runtime::new()?;
+        let ended = runtime.block_on(async {
+            let opened = signals.unless_stuck(open(&args)).await;
+            serve(opened.ok_or_else(shutdown::not_opened)??, &args, &signals, shared).await
+        });
+        // Dropping the runtime would wait for a disk that may be stuck.
+        std::mem::forget(runtime);
+        ended
+    };
+    shutdown::supervise(Kind::Node, work, |why| {
+        progress.unreported(why).unwrap_or_else(|| shutdown::left_open(why))
+    })
+}
+
+async fn open(args: &Args) -> Result<Primary, Failure> {
+    let listen = args.listen.listen()?;
+    let serves = listen.is_some();
+    args.policy.iter().try_for_each(|policy| check_can_commit(policy, args, serves))?;
+    let builder = Primary::builder(&args.log.dir).promote(args.promote).send_early(args.send_early);
+    let builder =
+        args.policy.iter().fold(builder, |builder, policy| builder.policy(policy.clone()));
+    let builder = log::configure!(builder, args.log, listen);
+    let primary = builder.open().await.map_err(log::open_failure)?;
+    check_can_commit(&primary.policy(), args, serves)?;
+    Ok(primary)
+}
+
+fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Failure> {
+    if serves || policy.is_none() || args.durability.mode().is_none() || args.timeout.is_some() {
+        return Ok(());
+    }
+    Err(Failure::Usage(format!(
+        "nothing could ever commit: the policy {policy} needs standbys, and none can connect; pass \
+         --listen, or --durability local, or --policy ''"
+    )))
+}
+
+/// Commits the input, and closes the log when the command is to end.
+async fn serve(
+    primary: Primary,
+    args: &Args,
+    signals: &Signals,
+    progress: Arc<Progress>,
+) -> Result<(), Failure> {
+    let (input, records) = Input::new();
+    let Args { durability, timeout, .. } = *args;
+    let output =
+        Output { primary: primary.clone(), durability, timeout, all_committed: OnceLock::new() };
+    let (input, output) = (Arc::new(input), Arc::new(output));
+
+    // Neither thread is ever joined, as either may be blocked on its pipe when the command ends.
+    thread::Builder::new().name("input".into()).spawn({
+        let (input, progress) = (Arc::clone(&input), Arc::clone(&progress));
+        let (primary, signals) = (primary.clone(), signals.clone());
+        move || {
+            input.read(primary.wal(), &signals, &progress);
+            // A primary that listens goes on serving after the end of its input.
+            if primary.local_addr().is_none() {
+                input.close();
+            }
+        }
+    })?;
+    let (done, mut printing) = oneshot::channel();
+    thread::Builder::new().name("output".into()).spawn({
+        let (output, progress) = (Arc::clone(&output), Arc::clone(&progress));
+        let runtime = Handle::current();
+        move || _ = done.send(output.print(records, &runtime, &progress))
+    })?;
+
+    let printed = tokio::select! {
+        () = signals.stopping() => None,
+        () = primary.wal().flushed().closed() => None,
+        printed = &mut printing => Some(printed?),
+        never = signals.on_reload(async || ()) => never,
+    };
+    if let Some(Err(unknown @ Failure::OutcomeUnknown(_))) = printed {
+        // Closing would wait for a disk that may be stuck. The next opening recovers.
+        std::mem::forget(primary);
+        return Err(unknown);
+    }
+
+    let last_end = input.close().filter(|_| printed.is_none());
+    let last_commit = async {
+        let Some(end) = last_end else { return };
+        let is_committed = primary.wait(end, durability).await.is_ok();
+        output.all_committed.get_or_init(|| is_committed);
+    };
+    // A shutdown gives time to the commits that are being waited for, so that wait starts first.
+    let ((), closed) = tokio::join!(biased; last_commit, primary.shutdown());
+    let printed = match printed {
+        Some(printed) => printed,
+        None => match signals.unless_stuck(printing).await {
+            Some(printed) => printed?,
+            None => progress.unreported("stdout is not being read").map_or(Ok(()), Err),
+        },
+    };
+    printed.and(input.take_outcome()).and(closed.map_err(Failure::from))
+}
