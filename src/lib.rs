@@ -37,7 +37,7 @@
 //! If one panics, the others are woken first, and the panic then goes on in that call.
 
 #[cfg(any(feature = "postgres", feature = "replication"))]
-mod crypto;
+mod conninfo;
 #[cfg(all(commitwait_fuzz, not(test)))]
 pub mod fuzz;
 #[cfg(all(test, not(commitwait_loom)))]

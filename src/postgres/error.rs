@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::{error, fmt, io};
 
 use crate::watermark::Ending;
-use crate::{Lsn, WaitError};
+use crate::{Lsn, WaitError, conninfo};
 
 /// Why a monitor or a token could not be made, or why a wait ended.
 ///
@@ -123,6 +123,12 @@ impl Error {
     /// How a wait for `target` ends when this keeps it from starting.
     pub(super) fn ends_wait(self, target: Lsn) -> WaitError {
         Ending::because(self).error(target, Lsn::ZERO)
+    }
+}
+
+impl From<conninfo::Error> for Error {
+    fn from(error: conninfo::Error) -> Error {
+        Error::config(error.to_string())
     }
 }
 

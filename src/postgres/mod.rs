@@ -32,8 +32,8 @@
 //! outcome is unknown. Its source is an [`Error`] that says why.
 
 mod ballot;
-mod conninfo;
 mod driver;
+mod endpoint;
 mod error;
 mod feed;
 mod history;

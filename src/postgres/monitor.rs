@@ -7,7 +7,6 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use super::conninfo::Conninfo;
 use super::driver::Driver;
 use super::feed::Feed;
 use super::pace::Pace;
@@ -168,8 +167,8 @@ impl MonitorBuilder {
     /// Connects to the primary, and spawns the monitor's task on the current runtime.
     ///
     /// `conninfo` is a libpq connection string, as a URL or as `key=value` pairs. It may list
-    /// several hosts, of which the primary is used. `sslmode`, `sslrootcert`, `sslcert`, `sslkey`,
-    /// the password file and the `PG*` environment variables are understood.
+    /// several hosts, of which the primary is used. The `PG*` environment variables, services, the
+    /// password file and `~/.postgresql` fill its gaps. A setting that cannot be honoured is an error.
     ///
     /// # Errors
     ///
@@ -180,8 +179,7 @@ impl MonitorBuilder {
     ///
     /// Outside a tokio runtime with I/O and time enabled.
     pub async fn connect(self, conninfo: &str) -> Result<Monitor, Error> {
-        let conninfo = Arc::new(Conninfo::parse(conninfo, |name| std::env::var(name).ok())?);
-        let connector = Connector { conninfo, response_timeout: self.response_timeout };
+        let connector = Connector::new(conninfo, self.response_timeout).await?;
         let (session, first) = connector.find_primary(|_| Ok(())).await?;
 
         let feed = Feed::new(first, self.count_duplicate_names);

@@ -4,22 +4,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::conninfo::{Conninfo, Endpoint};
+use super::endpoint::{self, Endpoint};
 use super::history::Timeline;
 use super::snapshot::{QUERY, Snapshot};
 use super::{Error, ErrorKind};
+use crate::conninfo::Conninfo;
 
 /// Where the primary may be.
 #[derive(Clone)]
 pub(super) struct Connector {
-    pub(super) conninfo: Arc<Conninfo>,
-    pub(super) response_timeout: Duration,
+    conninfo: Arc<Conninfo>,
+    response_timeout: Duration,
 }
 
 impl Connector {
+    /// Takes what `text` leaves out from this process's environment.
+    pub(super) async fn new(text: &str, response_timeout: Duration) -> Result<Connector, Error> {
+        let conninfo = Conninfo::parse(text)?;
+        let env = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        let filling = spawn_blocking(move || conninfo.or_environment(env, std::env::home_dir()));
+        let conninfo = Arc::new(filling.await.map_err(|_| Error::stopped())??);
+        Ok(Connector { conninfo, response_timeout })
+    }
+
     /// Tries each host in turn, until one is a primary on a timeline that passes `check`.
     pub(super) async fn find_primary(
         &self,
@@ -27,7 +38,7 @@ impl Connector {
     ) -> Result<(Session, Snapshot), Error> {
         // The files are read afresh, since certificates and passwords are rotated.
         let conninfo = Arc::clone(&self.conninfo);
-        let loading = spawn_blocking(move || conninfo.load());
+        let loading = spawn_blocking(move || endpoint::load(&conninfo));
         let (endpoints, tls) = loading.await.map_err(|_| Error::stopped())??;
 
         let mut errors = Vec::new();
@@ -54,7 +65,11 @@ impl Connector {
         let open = |config| within(*limit, Session::open(host, config, tls, self.response_timeout));
         let session = match (open(&endpoint.config).await, &endpoint.fallback) {
             (Err(first), Some(fallback)) if first.kind() == ErrorKind::Denied => {
-                open(fallback).await.map_err(|second| first.then(second))
+                let second = open(fallback).await;
+                if second.is_ok() && fallback.get_ssl_mode() == SslMode::Disable {
+                    tracing::warn!(upstream = endpoint.name, error = %first, "connected without TLS");
+                }
+                second.map_err(|second| first.then(second))
             }
             (opened, _) => opened,
         }?;

@@ -1,23 +1,27 @@
 //! The client's end of a connection: getting in, and sending commands.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
-use super::error::{ErrorKind, Result};
+use super::error::{Error, ErrorKind, Result};
 use super::link::{self, Link, Stream};
-use super::runtime::{offload, within};
+use super::runtime::within;
+use super::scram::{self, Proof};
 use super::status::Status;
 use super::table::Table;
+use super::url::{Login, Url, authority};
 use super::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE, SASL_FINAL};
 use super::wire::command::{Start, quote};
 use super::wire::{self, frontend, malformed};
-use super::{Url, tls};
 use crate::Policy;
+use crate::conninfo::Host;
 
 /// How long getting in, or any one command, may take.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
@@ -84,37 +88,65 @@ impl Client {
         self.query::<()>(&format!("SET synchronous_standby_names = {policy}")).await.map(drop)
     }
 
+    /// Tries each host in turn. As in libpq, a refused login ends the search.
     pub(super) async fn connect_as(url: &Url, name: &str) -> Result<Client> {
-        within(PATIENCE, &format!("connecting to {url}"), async {
-            let mut client =
-                Client { link: Link::new(dial(url).await?, READ_BYTES), is_owed: false };
-            if url.tls {
-                client.secure(url).await?;
+        let login = within(PATIENCE, "reading the credentials", url.login()).await?;
+        let limit = url.conninfo.seconds("connect_timeout").or(PATIENCE);
+        let mut errors = Vec::new();
+        for host in &url.hosts {
+            let what = format!("connecting to postgres://{}", authority(host));
+            match within(limit, &what, Client::connect_to(host, url, &login, name)).await {
+                Err(error) if error.may_pass() => errors.push(error),
+                outcome => return outcome,
             }
-            let user = url.user.as_deref().unwrap_or("standby");
-            let parameters = [("user", user), ("replication", "true"), ("application_name", name)];
-            frontend::put_startup(&mut client.link.output, &parameters);
-            client.authenticate(url.password.as_deref()).await?;
-            client.answer::<()>().await?;
-            Ok(client)
-        })
-        .await
+        }
+        let both = |first: Error, second: Error| first.advising(&second.to_string());
+        Err(errors.into_iter().reduce(both).unwrap_or_else(|| ErrorKind::Invalid.error("no host")))
     }
 
-    async fn secure(&mut self, url: &Url) -> Result<()> {
-        let roots = url.roots.clone();
-        let connector = offload(move || tls::connector(roots.as_deref())).await?;
-        let host = ServerName::try_from(url.host.clone()).map_err(|error| {
+    async fn connect_to(host: &Host, url: &Url, login: &Login, name: &str) -> Result<Client> {
+        let link = Link::new(dial(host, url).await?, READ_BYTES);
+        let mut client = Client { link, is_owed: false };
+        if let Some(config) = &login.tls {
+            client.secure(host, Arc::clone(config), url.conninfo.is_direct()).await?;
+        }
+        let user = url.user.as_deref().unwrap_or("standby");
+        let parameters = [("user", user), ("replication", "true"), ("application_name", name)];
+        frontend::put_startup(&mut client.link.output, &parameters);
+        client.authenticate(login.password.as_deref()).await?;
+        client.answer::<()>().await?;
+        Ok(client)
+    }
+
+    async fn secure(&mut self, host: &Host, config: Arc<ClientConfig>, direct: bool) -> Result<()> {
+        let name = ServerName::try_from(host.name.clone()).map_err(|error| {
             let error = ErrorKind::Invalid.error("TLS cannot check this host").caused_by(error);
             error.advising("use a name or an address that is in the server's certificate")
         })?;
-        frontend::put_tls_request(&mut self.link.output);
-        match self.link.next(|input| Ok(input.try_get_u8().ok())).await? {
-            b'S' => self.link.wrap(|plain| connector.connect(host, plain)).await,
-            b'N' => Err(ErrorKind::Denied.error("the server has no TLS; give it a certificate")),
-            _ => Err(ErrorKind::Unavailable
-                .error("the server turned the connection away; try again later")),
+        if !direct {
+            frontend::put_tls_request(&mut self.link.output);
+            match self.link.next(|input| Ok(input.try_get_u8().ok())).await? {
+                b'S' => {}
+                b'N' => {
+                    return Err(
+                        ErrorKind::Denied.error("the server has no TLS; give it a certificate")
+                    );
+                }
+                _ => return Err(turned_away()),
+            }
         }
+        let handshake = async |plain| {
+            let stream = TlsConnector::from(config).connect(name, plain).await?;
+            link::check_alpn(direct, stream.get_ref().1.alpn_protocol())?;
+            Ok(stream)
+        };
+        // A server that is full says so in the clear, which is no TLS record.
+        self.link.wrap(handshake).await.map_err(|error| match direct && is_not_tls(&error) {
+            true => {
+                turned_away().advising("check that it has TLS, and takes sslnegotiation=direct")
+            }
+            false => error,
+        })
     }
 
     async fn authenticate(&mut self, password: Option<&str>) -> Result<()> {
@@ -128,17 +160,17 @@ impl Client {
                 Err(denied("the server wants another login than SCRAM-SHA-256; check the address"))
             }
         }?;
-        let mut scram = ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported());
-        let failed = |error| {
-            denied("the server did not prove that it knows the password")
-                .caused_by(error)
-                .advising("check the address")
-        };
+        let unproven =
+            || denied("the server did not prove that it knows the password; check the address");
 
-        frontend::put_sasl_start(&mut self.link.output, SCRAM_SHA_256, scram.message());
-        scram.update(&self.expect(SASL_CONTINUE).await?).map_err(failed)?;
-        wire::put(&mut self.link.output, frontend::PASSWORD, |out| out.put_slice(scram.message()));
-        scram.finish(&self.expect(SASL_FINAL).await?).map_err(failed)?;
+        let nonce = scram::nonce()?;
+        let first = scram::first_message(&nonce);
+        frontend::put_sasl_start(&mut self.link.output, scram::MECHANISM, first.as_bytes());
+        let challenge = self.expect(SASL_CONTINUE).await?;
+        let proof = Proof::new(password, &nonce, &challenge).ok_or_else(unproven)?;
+        let message = proof.message.as_bytes();
+        wire::put(&mut self.link.output, frontend::PASSWORD, |out| out.put_slice(message));
+        proof.verify(&self.expect(SASL_FINAL).await?).ok_or_else(unproven)?;
         self.expect(AUTHENTICATED).await.map(drop)
     }
 
@@ -228,10 +260,21 @@ impl fmt::Debug for Client {
     }
 }
 
-async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
+fn is_not_tls(error: &Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|io| io.downcast_ref::<std::io::Error>());
+    let cause = cause.and_then(|io| io.get_ref()?.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidMessage(_)))
+}
+
+fn turned_away() -> Error {
+    ErrorKind::Unavailable.error("the server turned the connection away; try again later")
+}
+
+#[cfg_attr(not(any(test, commitwait_fuzz)), expect(unused_variables, reason = "tests use `url`"))]
+async fn dial(host: &Host, url: &Url) -> Result<Box<dyn Stream>> {
     let unreachable = |error| {
         ErrorKind::Network
-            .error(format_args!("cannot reach {url}"))
+            .error(format_args!("cannot reach postgres://{}", authority(host)))
             .caused_by(error)
             .advising("check that a node listens there")
     };
@@ -239,5 +282,6 @@ async fn dial(url: &Url) -> Result<Box<dyn Stream>> {
     if let Some(dial) = &url.dial {
         return dial().map_err(unreachable);
     }
-    TcpStream::connect((url.host.as_str(), url.port)).await.and_then(link::tcp).map_err(unreachable)
+    let name = host.address.map_or_else(|| host.name.clone(), |address| address.to_string());
+    TcpStream::connect((name, host.port)).await.and_then(link::tcp).map_err(unreachable)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::{Lsn, wal};
+use crate::{Lsn, conninfo, wal};
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -134,6 +134,12 @@ impl From<wal::Error> for Error {
             _ => ErrorKind::Log,
         };
         Error { source: Some(Arc::new(error.clone())), ..kind.error(error) }
+    }
+}
+
+impl From<conninfo::Error> for Error {
+    fn from(error: conninfo::Error) -> Error {
+        ErrorKind::Invalid.error(error)
     }
 }
 

@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 
 use super::error::{CHECK_PEER, Error, ErrorKind, Result, broken};
 use super::wire::malformed;
+use crate::conninfo::tls::ALPN;
 
 /// How long the last words on a connection may take.
 const LINGER: Duration = Duration::from_secs(1);
@@ -23,6 +24,16 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
 pub(super) fn tcp(socket: TcpStream) -> io::Result<Box<dyn Stream>> {
     socket.set_nodelay(true)?;
     Ok(Box::new(socket))
+}
+
+/// Checks that the peer of a `direct` TLS handshake has chosen PostgreSQL's protocol. Nothing else
+/// shows that it does not speak another, such as HTTP.
+pub(super) fn check_alpn(direct: bool, protocol: Option<&[u8]>) -> io::Result<()> {
+    if direct && protocol != Some(ALPN) {
+        let missing = "a direct handshake needs the ALPN protocol postgresql";
+        return Err(io::Error::new(io::ErrorKind::InvalidData, missing));
+    }
+    Ok(())
 }
 
 pub(super) struct Link {
@@ -50,6 +61,14 @@ impl Link {
             is_blocked: false,
             is_active: false,
         }
+    }
+
+    /// Puts the input back, so that it is read from the stream again.
+    pub(super) fn unread(&mut self) {
+        let stream = std::mem::replace(&mut self.stream, Box::new(tokio::io::empty()));
+        let (reader, writer) = tokio::io::split(stream);
+        let reader = AsyncReadExt::chain(io::Cursor::new(self.input.split()), reader);
+        self.stream = Box::new(tokio::io::join(reader, writer));
     }
 
     /// Puts TLS on the connection.

@@ -34,15 +34,18 @@
 //! [`rewind`] what is left of the old primary.
 
 mod client;
+mod credentials;
 mod durability;
 mod error;
 mod lineage;
 mod link;
 mod liveness;
 mod node;
+mod password;
 mod primary;
 mod rewind;
 mod runtime;
+mod scram;
 mod server;
 mod settings;
 mod standby;
@@ -51,7 +54,6 @@ mod table;
 #[cfg(any(test, commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
-mod tls;
 mod url;
 mod wire;
 

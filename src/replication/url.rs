@@ -3,44 +3,80 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::{Arc, Mutex};
 
-use fluent_uri::Uri;
-use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
 
 use super::error::{Error, ErrorKind, Result};
+use super::password::Password;
+use super::runtime::offload;
+use crate::conninfo::tls::{Rules, SslMode};
+use crate::conninfo::{self, Conninfo, Host};
+use crate::sync::lock;
 
-/// A server's address: `postgres://[USER[:PASSWORD]@]HOST[:PORT][?PARAMETERS]`.
+/// The settings that turn TLS on if there is no `sslmode`.
+const IMPLY_TLS: [&str; 5] =
+    ["sslrootcert", "sslcrl", "sslcrldir", "sslcert", "ssl_min_protocol_version"];
+
+/// A server's address: `postgres://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]...][?PARAMETERS]`.
+///
+/// It is read as libpq reads it, but nothing comes from the environment or the home directory.
+/// Several hosts are tried in order, until one lets the client in or refuses its login.
 ///
 /// | parameter | meaning |
 /// |---|---|
 /// | `sslmode` | `disable`, or `verify-full`, which `require` and `verify-ca` also mean here |
-/// | `sslrootcert` | a PEM file of the certificates to trust, in place of the system's |
-/// | `user`, `password` | the same as before the `@` |
+/// | `sslrootcert` | a PEM file of the certificates to trust, or `system`, which is the default |
+/// | `sslcrl`, `sslcrldir`, `sslcert`, `sslkey`, `ssl_min_protocol_version` | as in libpq |
+/// | `sslnegotiation`, `sslsni`, `ssl_max_protocol_version` | as in libpq |
+/// | `host`, `hostaddr`, `port`, `user`, `password`, `connect_timeout` | as in libpq |
 ///
-/// TLS is off unless one of the first two asks for it. The password is never printed.
+/// TLS is off unless a parameter of the first three rows asks for it, and it always checks the
+/// certificate and the host name. A parameter that cannot be honoured is an error. The password is
+/// never printed.
 ///
 /// ```
-/// let url: commitwait::replication::Url = "postgres://me:s%40fe@db1:6000".parse()?;
-/// assert_eq!(url.to_string(), "postgres://db1:6000");
+/// let url: commitwait::replication::Url = "postgres://me:s%40fe@db1:6000,db2".parse()?;
+/// assert_eq!(url.to_string(), "postgres://db1:6000,db2:5432");
 /// # Ok::<(), commitwait::replication::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Url {
-    pub(super) host: String,
-    pub(super) port: u16,
+    /// There is at least one.
+    pub(super) hosts: Vec<Host>,
     pub(super) user: Option<String>,
-    pub(super) password: Option<String>,
+    pub(super) password: Option<Password>,
     pub(super) tls: bool,
-    pub(super) roots: Option<PathBuf>,
+    pub(super) conninfo: Conninfo,
+    /// A standby's last usable login, which stands in while one of its files is bad.
+    pub(super) last_login: Option<Arc<Mutex<Option<Login>>>>,
     #[cfg(any(test, commitwait_fuzz))]
     pub(super) dial: Option<super::tests::Dial>,
+}
+
+/// The password and the TLS set-up of a [`Url`], as read from its files.
+#[derive(Clone)]
+pub(super) struct Login {
+    pub(super) password: Option<String>,
+    pub(super) tls: Option<Arc<ClientConfig>>,
 }
 
 impl Url {
     /// Uses `password`, unless the URL has one of its own.
     #[must_use]
     pub fn or_password(mut self, password: impl Into<String>) -> Url {
-        self.password.get_or_insert_with(|| password.into());
+        self.password.get_or_insert_with(|| Password::Text(password.into()));
+        self
+    }
+
+    /// Uses the password in a file, unless the URL has one of its own. The file holds one line,
+    /// and at most 4,096 bytes.
+    ///
+    /// It is read for each connection, as the certificates are. While one of these files is bad, a
+    /// standby goes on with what it last read from all of them.
+    #[must_use]
+    pub fn or_password_file(mut self, path: impl Into<PathBuf>) -> Url {
+        self.password.get_or_insert_with(|| Password::file(path.into()));
         self
     }
 
@@ -51,23 +87,59 @@ impl Url {
         self
     }
 
-    fn new(host: &str, port: u16) -> Url {
+    fn new(hosts: Vec<Host>, tls: bool, conninfo: Conninfo) -> Url {
         Url {
-            host: host.trim_matches(['[', ']']).to_owned(),
-            port,
-            user: None,
-            password: None,
-            tls: false,
-            roots: None,
+            hosts,
+            user: conninfo.get("user").map(str::to_owned),
+            password: conninfo.get("password").map(|text| Password::Text(text.to_owned())),
+            tls,
+            conninfo,
+            last_login: None,
             #[cfg(any(test, commitwait_fuzz))]
             dial: None,
+        }
+    }
+
+    /// Checks the password file, and makes this URL and its clones remember their last login.
+    pub(super) async fn for_standby(self) -> Result<Url> {
+        if let Some(file @ Password::File { .. }) = self.password.clone() {
+            offload(move || file.read()).await?;
+        }
+        Ok(Url { last_login: Some(Arc::default()), ..self })
+    }
+
+    /// The login for a new connection.
+    pub(super) async fn login(&self) -> Result<Login> {
+        if !self.tls && !matches!(self.password, Some(Password::File { .. })) {
+            return self.read_login();
+        }
+        let url = self.clone();
+        let read = offload(move || url.read_login()).await;
+        read.inspect(|login| self.remember(login.clone())).or_else(|error| {
+            let last = self.last_login.as_ref().and_then(|last| lock(last).clone());
+            last.inspect(|_| tracing::warn!(%error, "connecting with the old credentials"))
+                .ok_or(error)
+        })
+    }
+
+    /// Reads the files that it names, if any. This blocks.
+    pub(super) fn read_login(&self) -> Result<Login> {
+        let password = self.password.as_ref().map(Password::read).transpose()?;
+        let config = || self.conninfo.client_config(SslMode::VerifyFull, Rules::Explicit);
+        Ok(Login { password, tls: self.tls.then(config).transpose()?.map(Arc::new) })
+    }
+
+    pub(super) fn remember(&self, login: Login) {
+        if let Some(last) = &self.last_login {
+            *lock(last) = Some(login);
         }
     }
 }
 
 impl From<std::net::SocketAddr> for Url {
     fn from(address: std::net::SocketAddr) -> Url {
-        Url::new(&address.ip().to_string(), address.port())
+        let host = Host { name: address.ip().to_string(), address: None, port: address.port() };
+        Url::new(vec![host], false, Conninfo::default())
     }
 }
 
@@ -76,64 +148,54 @@ impl FromStr for Url {
 
     /// Errors quote no part of the text, since any part may be a password that was typed wrongly.
     fn from_str(text: &str) -> Result<Url> {
-        let form = || {
-            invalid(
-                "write it as postgres://USER:PASSWORD@HOST:PORT, with %XX for signs in a password",
-            )
-        };
-        let uri = Uri::parse(text).map_err(|_| form())?;
-        let authority = uri
-            .authority()
-            .filter(|authority| !authority.host().is_empty() && uri.fragment().is_none())
-            .filter(|_| matches!(uri.scheme().as_str(), "postgres" | "postgresql"))
-            .filter(|_| !uri.path().as_str().contains('@'))
-            .ok_or_else(form)?;
-        let port = authority.port_to_u16().map_err(|_| invalid("the port is over 65535"))?;
-        let mut url = Url::new(authority.host(), port.unwrap_or(5432));
-
-        let login = authority.userinfo().map_or("", |login| login.as_str());
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        let query = uri.query().map_or("", |query| query.as_str());
-        let parameters = query.split_terminator('&').map(|p| p.split_once('=').unwrap_or((p, "")));
-        let mut mode = None;
-        for (name, value) in [("user", user), ("password", password)].into_iter().chain(parameters)
-        {
-            let value = percent_decode_str(value).decode_utf8().map_err(|_| form())?;
-            let value = Some(value.into_owned()).filter(|value| !value.is_empty());
-            match name {
-                "user" => url.user = value,
-                "password" => url.password = value,
-                "sslmode" => mode = value,
-                "sslrootcert" => url.roots = value.map(PathBuf::from),
-                _ => {
-                    return Err(invalid(
-                        "its parameters are sslmode, sslrootcert, user and password",
-                    ));
-                }
-            }
+        let conninfo = Conninfo::parse(text).map_err(|error| match error {
+            conninfo::Error::UnknownKey(_) => invalid("a parameter is unknown; check its spelling"),
+            error => invalid(error),
+        })?;
+        if let Some(key) = conninfo.keys().find(|key| !is_honoured(&conninfo, key)) {
+            return Err(invalid(conninfo::unsupported(key)));
         }
-        url.tls = match mode.as_deref() {
-            None => url.roots.is_some(),
-            Some("disable") => false,
-            Some("require" | "verify-ca" | "verify-full") => true,
-            Some(_) => return Err(invalid("sslmode must be disable or verify-full")),
-        };
-        Ok(url)
+        let hosts = conninfo.hosts().map_err(invalid)?;
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~:".contains(&byte);
+        if hosts.iter().any(|host| host.name.is_empty() || !host.name.bytes().all(is_plain)) {
+            return Err(invalid(
+                "write it as postgres://USER:PASSWORD@HOST:PORT, with %XX for signs in a password",
+            ));
+        }
+        let implies_tls = conninfo.keys().any(|key| IMPLY_TLS.contains(&key));
+        let default = if implies_tls { SslMode::VerifyFull } else { SslMode::Disable };
+        match conninfo.ssl_mode(default).map_err(invalid)? {
+            SslMode::Allow | SslMode::Prefer => {
+                Err(invalid("sslmode must be disable or verify-full"))
+            }
+            mode => Ok(Url::new(hosts, mode != SslMode::Disable, conninfo)),
+        }
     }
 }
 
-fn invalid(advice: &str) -> Error {
+/// Whether a replication client does what the setting `key` asks for.
+fn is_honoured(conninfo: &Conninfo, key: &str) -> bool {
+    match key {
+        "channel_binding" => conninfo.get(key) != Some("require"),
+        "target_session_attrs" => conninfo.get(key) == Some("any"),
+        "load_balance_hosts" => conninfo.get(key) == Some("disable"),
+        "application_name" | "options" | "passfile" | "service" | "tcp_user_timeout" => false,
+        _ => !key.starts_with("keepalives"),
+    }
+}
+
+fn invalid(advice: impl fmt::Display) -> Error {
     ErrorKind::Invalid.error(format_args!("the URL is not valid: {advice}"))
+}
+
+/// A host and its port, as a URL has them.
+pub(super) fn authority(Host { name, port, .. }: &Host) -> String {
+    if name.contains(':') { format!("[{name}]:{port}") } else { format!("{name}:{port}") }
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Url { host, port, .. } = self;
-        if host.contains(':') {
-            write!(f, "postgres://[{host}]:{port}")
-        } else {
-            write!(f, "postgres://{host}:{port}")
-        }
+        write!(f, "postgres://{}", self.hosts.iter().map(authority).collect::<Vec<_>>().join(","))
     }
 }
 

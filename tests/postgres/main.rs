@@ -7,6 +7,7 @@ mod connecting;
 mod failover;
 mod harness;
 mod senders;
+mod settings;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;

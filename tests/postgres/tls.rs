@@ -127,7 +127,7 @@ fn real_postgres_the_second_try_of_a_weak_sslmode_is_heard_too() {
         server.write(
             "pg_hba.conf",
             "hostnossl all secret 127.0.0.1/32 scram-sha-256
-             hostnossl all all 127.0.0.1/32 trust",
+             hostnossl all,replication all 127.0.0.1/32 trust",
         );
         server.configure("ssl = on");
         restart(&mut server);
@@ -138,5 +138,9 @@ fn real_postgres_the_second_try_of_a_weak_sslmode_is_heard_too() {
         assert_eq!(error("user=crowded").await.kind(), ErrorKind::Unavailable);
         let message = error("user=secret&password=hunter3").await.to_string();
         assert!(message.contains("password authentication failed"), "{message}");
+
+        let _standby = server.standby("a", server.port());
+        let (code, _, said) = crate::command::pg_wait(&[&url, "--policy=a", "--timeout=30s"]);
+        assert!(code == 0 && said.contains("connected without TLS"), "{said}");
     });
 }

@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "cli", unix))]
 
+mod certificates;
 mod clients;
 mod command;
 mod node;

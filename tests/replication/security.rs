@@ -2,11 +2,15 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Stdio;
 
+use commitwait::replication::{Client, Durability, ErrorKind, Listen, Primary, Standby, Url};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-use tempfile::tempdir;
+use tempfile::{NamedTempFile, tempdir};
+use tracing::instrument::WithSubscriber;
 
 use crate::node::{Node, command, stderr, stdout};
+use crate::support::PATIENCE;
 
 /// Writes `NAME.crt` and `NAME.key` for 127.0.0.1, and `NAME-ca.crt`, which signed them.
 pub(crate) fn certificates(dir: &Path, name: &str) {
@@ -81,4 +85,152 @@ fn a_wrong_password_or_certificate_stops_a_standby_and_no_password_is_shown() {
     let plain = Node::start(&dir, "primary --dir q --policy a --listen 127.0.0.1:0");
     let said = stderr(&mut command(&dir, &format!("status {}?sslmode=require", plain.url())), 1);
     assert!(said.contains("has no TLS"), "{said}");
+}
+
+#[test]
+fn only_a_listener_with_no_password_warns() {
+    let dir = tempdir().unwrap();
+    let line = "primary --dir p --policy a --listen 127.0.0.1:0";
+    assert!(Node::start(&dir, line).says("every local user").contains("--admin-password-file"));
+
+    let guarded = Node::spawn(command(&dir, line).env("COMMITWAIT_ADMIN_PASSWORD", "hunter3"));
+    let _standby =
+        Node::start(&dir, &format!("standby --dir a --name a --primary {}", guarded.url()));
+    assert!(guarded.says("").contains("a stream has started"));
+}
+
+#[test]
+fn a_bad_password_file_is_wrong_usage_and_a_pipe_is_read_once() {
+    let dir = tempdir().unwrap();
+    let primary = secure_primary(dir.path(), "a");
+    let url = format!("{}?sslrootcert=ours-ca.crt", primary.url());
+    fs::write(dir.path().join("long"), "x".repeat(4097)).unwrap();
+    let standby = format!("standby --dir a --name a --primary {url} --password-file");
+    for line in [
+        &format!("status {url} --password-file"),
+        &standby,
+        "primary --dir a --policy a --listen 127.0.0.1:0 --admin-password-file",
+    ] {
+        let said = stderr(&mut command(&dir, &format!("{line} long")), 2);
+        assert_eq!(said, "error: cannot take a password from long: it is over 4096 bytes\n");
+    }
+
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    std::io::Write::write_all(&mut writer, b"hunter2\n").unwrap();
+    drop(writer);
+    let mut standby = command(&dir, &format!("{standby} /dev/stdin"));
+    let mut standby =
+        standby.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    primary.commit("x");
+    standby.kill().and_then(|()| standby.wait()).unwrap();
+}
+
+#[test]
+fn several_hosts_are_tried_in_order() {
+    let dir = tempdir().unwrap();
+    let start = |name: &str| {
+        Node::start(&dir, &format!("primary --dir {name} --policy {name} --listen 127.0.0.1:0"))
+    };
+    // A port that is bound and not listening refuses connections, and nobody else can take it.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (closed, one, two) = (closed.local_addr().unwrap(), start("one"), start("two"));
+    let line = format!("status postgres://{closed},127.0.0.1:{},127.0.0.1:{}", one.port, two.port);
+    assert!(stdout(&mut command(&dir, &line)).contains("(one)"));
+    let said = stderr(&mut command(&dir, &format!("status postgres://{closed},{closed}")), 1);
+    assert_eq!(said.matches("cannot reach").count(), 2, "{said}");
+}
+
+/// What `work` returns, and the one event that it must emit.
+async fn with_event<T>(work: impl Future<Output = T>) -> (T, String) {
+    let file = NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap()).finish();
+    let (result, events) =
+        (work.with_subscriber(subscriber).await, fs::read_to_string(file).unwrap());
+    assert_eq!(events.lines().count(), 1, "{events}");
+    (result, events)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
+    let dir = tempdir().unwrap();
+    let path = |name: &str| dir.path().join(name);
+    let copy = |from: &str, to: &str| _ = fs::copy(path(from), path(to)).unwrap();
+    let url = |address, root: &str| -> Url {
+        format!("postgres://{address}?sslrootcert={}", path(root).display()).parse().unwrap()
+    };
+    let install = |name: &str| {
+        certificates(dir.path(), name);
+        for end in [".crt", ".key", "-ca.crt"] {
+            copy(&format!("{name}{end}"), &format!("live{end}"));
+        }
+        fs::write(path("password"), name).unwrap();
+        fs::write(path("admin"), format!("{name} admin")).unwrap();
+    };
+    let listen = |address: &str| {
+        let listen = Listen::on(address).tls(path("live.crt"), path("live.key"));
+        listen.password_file(path("password")).admin_password_file(path("admin"))
+    };
+    let admits = async |address, name: &str| {
+        let url = url(address, &format!("{name}-ca.crt"));
+        let admin = url.clone().or_user("admin").or_password(format!("{name} admin"));
+        let admin = Client::connect(&admin).await.is_ok();
+        assert_eq!(Client::connect(&url.or_password(name)).await.is_ok(), admin);
+        admin
+    };
+    let open =
+        |listen| Primary::builder(path("p")).policy("a".parse().unwrap()).listen(listen).open();
+    let commit = async |primary: &Primary| {
+        tokio::time::timeout(PATIENCE, primary.commit("x", Durability::On)).await.unwrap().unwrap()
+    };
+
+    install("old");
+    let primary = open(listen("127.0.0.1:0")).await.unwrap();
+    let first = primary.local_addr().unwrap();
+    let upstream = url(first, "live-ca.crt").or_password_file(path("password"));
+    let standby = Standby::builder(path("a"), upstream, "a").listen(listen("127.0.0.1:0"));
+    let standby = standby.open().await.unwrap();
+    let second = standby.local_addr().unwrap();
+    commit(&primary).await;
+
+    for (bad, text) in
+        [("live.crt", ""), ("live.key", "old.key"), ("password", ""), ("admin", "password")]
+    {
+        install("new");
+        fs::write(path(bad), fs::read(path(text)).unwrap_or_default()).unwrap();
+        let outcomes = [
+            with_event(primary.reload_credentials()).await,
+            with_event(standby.reload_credentials()).await,
+        ];
+        for (reloaded, event) in outcomes {
+            assert_eq!(reloaded.unwrap_err().kind(), ErrorKind::Invalid, "{bad}");
+            assert!(event.contains("ERROR") && event.contains("cannot reload"), "{event}");
+        }
+        assert!(admits(first, "old").await && admits(second, "old").await, "{bad}");
+    }
+    install("new");
+    fs::write(path("live-ca.crt"), "").unwrap();
+    with_event(standby.reload_credentials()).await.0.unwrap_err();
+    assert!(admits(second, "old").await);
+
+    // The standby has yet to learn of the new credentials, so only its old stream can acknowledge.
+    let (reloaded, event) = with_event(primary.reload_credentials()).await;
+    assert!(reloaded.is_ok() && event.contains("INFO") && event.contains("reloaded"), "{event}");
+    assert!(admits(first, "new").await && !admits(first, "old").await);
+    commit(&primary).await;
+
+    copy("new-ca.crt", "live-ca.crt");
+    with_event(standby.reload_credentials()).await.0.unwrap();
+    assert!(admits(second, "new").await && !admits(second, "old").await);
+
+    // It connects again with what it has reloaded, although one of its files is bad by then.
+    fs::write(path("live-ca.crt"), "").unwrap();
+    primary.shutdown().await.unwrap();
+    let primary = open(listen(&first.to_string())).await.unwrap();
+    commit(&primary).await;
+
+    // It also reads its files for each connection, with no reload.
+    install("newest");
+    primary.shutdown().await.unwrap();
+    commit(&open(listen(&first.to_string())).await.unwrap()).await;
 }

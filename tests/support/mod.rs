@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each includer uses a part")]
 
+mod certificates;
 mod link;
 mod programs;
 mod server;
@@ -9,6 +10,7 @@ mod server;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub(crate) use certificates::Certificates;
 pub(crate) use link::Link;
 pub(crate) use programs::{Process, Programs};
 pub(crate) use server::Server;

@@ -38,6 +38,11 @@ impl Programs {
         Programs::output(self.command("postgres").arg("--version"))
     }
 
+    pub(crate) fn major_version(&self) -> u32 {
+        let version = self.version();
+        version.split(|c: char| !c.is_ascii_digit()).find_map(|part| part.parse().ok()).unwrap()
+    }
+
     /// A command with none of the caller's `PG*` settings, run as `nobody` if the caller is root.
     pub(crate) fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.0.join(program));

@@ -1,8 +1,6 @@
 //! The flags for listening and for connecting. No password is ever a flag's value, where other
 //! users could see it, or appears in a message.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use commitwait::replication::{Client, Error, ErrorKind, Listen, Url};
@@ -11,7 +9,6 @@ use crate::failure::Failure;
 
 pub const PASSWORD: &str = "COMMITWAIT_PASSWORD";
 const ADMIN_PASSWORD: &str = "COMMITWAIT_ADMIN_PASSWORD";
-const FILE_BYTES_MAX: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct ListenArgs {
@@ -50,10 +47,14 @@ impl ListenArgs {
         let mut listen = Listen::on(address)
             .allow_no_password(self.allow_no_password)
             .max_connections(self.max_connections);
-        if let Some(password) = password(self.password_file.as_deref(), &[PASSWORD])? {
+        if let Some(file) = &self.password_file {
+            listen = listen.password_file(file);
+        } else if let Some(password) = password(&[PASSWORD])? {
             listen = listen.password(password);
         }
-        if let Some(password) = password(self.admin_password_file.as_deref(), &[ADMIN_PASSWORD])? {
+        if let Some(file) = &self.admin_password_file {
+            listen = listen.admin_password_file(file);
+        } else if let Some(password) = password(&[ADMIN_PASSWORD])? {
             listen = listen.admin_password(password);
         }
         if let Some((certificates, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
@@ -94,12 +95,19 @@ impl ConnectArgs {
     }
 }
 
-/// Adds to a refused login where the command takes its password from.
+/// Adds to a refused login where the command takes its password from. A password file that cannot
+/// be used is wrong usage.
 pub fn refusal(error: Error, variable: &str) -> Failure {
-    if error.kind() == ErrorKind::Denied && error.to_string().contains("password") {
-        return Failure::Failed(format!("{error} (pass --password-file, or set {variable})"));
+    let message = error.to_string();
+    match error.kind() {
+        ErrorKind::Denied if message.contains("password") => {
+            Failure::Failed(format!("{message} (pass --password-file, or set {variable})"))
+        }
+        ErrorKind::Invalid if message.starts_with("cannot take a password") => {
+            Failure::Usage(message)
+        }
+        _ => error.into(),
     }
-    error.into()
 }
 
 /// The server at `text`, with the standbys' password if there is one.
@@ -110,49 +118,15 @@ pub fn url(text: &str, password_file: Option<&Path>) -> Result<Url, Failure> {
 fn locate(text: &str, file: Option<&Path>, variable: &str) -> Result<Url, Failure> {
     // Not parsed by clap, whose errors quote the argument.
     let url = text.parse::<Url>().map_err(|error| Failure::Usage(error.to_string()))?;
-    Ok(password(file, &[variable, "PGPASSWORD"])?.into_iter().fold(url, Url::or_password))
+    Ok(match file {
+        Some(file) => url.or_password_file(file),
+        None => password(&[variable, "PGPASSWORD"])?.into_iter().fold(url, Url::or_password),
+    })
 }
 
-fn password(file: Option<&Path>, variables: &[&str]) -> Result<Option<String>, Failure> {
-    let Some(file) = file else {
-        let Some((name, value)) =
-            variables.iter().find_map(|name| Some((name, std::env::var_os(name)?)))
-        else {
-            return Ok(None);
-        };
-        let not_text = |_| Failure::Usage(format!("{name} is not UTF-8 text"));
-        return value.into_string().map(Some).map_err(not_text);
-    };
-    let unusable = |reason: &dyn std::fmt::Display| {
-        Failure::Usage(format!("cannot take a password from {}: {reason}", file.display()))
-    };
-    let mut text = String::new();
-    let read = File::open(file).and_then(|f| f.take(FILE_BYTES_MAX + 1).read_to_string(&mut text));
-    if read.map_err(|error| unusable(&error))? as u64 > FILE_BYTES_MAX {
-        return Err(unusable(&format_args!("it is over {FILE_BYTES_MAX} bytes")));
-    }
-    only_line(&text).map(|line| Some(line.to_owned())).map_err(|reason| unusable(&reason))
-}
-
-/// What an editor may have put around the password is not part of it.
-fn only_line(text: &str) -> Result<&str, &'static str> {
-    match text.trim_start_matches('\u{FEFF}').trim_matches(['\r', '\n']) {
-        "" => Err("it is empty"),
-        line if line.contains(['\r', '\n']) => Err("it has more than one line"),
-        line if line.contains('\0') => Err("it is not UTF-8 text"),
-        line => Ok(line),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::only_line;
-
-    #[test]
-    fn a_password_file_may_come_from_any_editor() {
-        for text in ["s3 cret", "s3 cret\n", "s3 cret\r\n\r\n", "\u{FEFF}s3 cret\r", "\ns3 cret"] {
-            assert_eq!(only_line(text), Ok("s3 cret"), "{text:?}");
-        }
-        assert!(["", "\n", "a\nb", "a\0b\0"].iter().all(|text| only_line(text).is_err()));
-    }
+/// The value of the first of `variables` that is set.
+fn password(variables: &[&str]) -> Result<Option<String>, Failure> {
+    let set = variables.iter().find_map(|name| Some((name, std::env::var_os(name)?)));
+    let Some((name, value)) = set else { return Ok(None) };
+    value.into_string().map(Some).map_err(|_| Failure::Usage(format!("{name} is not UTF-8 text")))
 }

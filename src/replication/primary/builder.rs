@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Primary, Running};
+use crate::replication::credentials::Credentials;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::node::{Duty, Node, POLICY_FILE};
 use crate::replication::runtime::offload;
@@ -75,6 +76,7 @@ impl PrimaryBuilder {
             None => None,
         };
         let listens = server.is_some();
+        let credentials = Credentials::new(server.as_ref(), None);
         let (node, quorum) = offload(move || self.open_node(listens)).await?;
 
         let mut tasks = JoinSet::new();
@@ -84,7 +86,7 @@ impl PrimaryBuilder {
             tasks.spawn(server.run(watch::channel(Some(Arc::clone(&node))).1));
             address
         });
-        Ok(Primary(Arc::new(Running { node, quorum, address, tasks: tasks.into() })))
+        Ok(Primary(Arc::new(Running { node, quorum, address, credentials, tasks: tasks.into() })))
     }
 
     fn open_node(self, listens: bool) -> Result<(Arc<Node>, Quorum)> {

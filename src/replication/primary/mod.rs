@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+use super::credentials::Credentials;
 use super::error::Result;
 use super::node::Node;
 use super::{Durability, Status};
@@ -30,6 +31,7 @@ struct Running {
     node: Arc<Node>,
     quorum: Quorum,
     address: Option<SocketAddr>,
+    credentials: Credentials,
     tasks: tokio::sync::Mutex<JoinSet<()>>,
 }
 
@@ -37,6 +39,16 @@ impl Primary {
     /// Starts to configure a primary whose log is in `dir`.
     pub fn builder(dir: impl AsRef<Path>) -> PrimaryBuilder {
         PrimaryBuilder::new(dir.as_ref())
+    }
+
+    /// Reads the certificate, the key and the password files of its [`Listen`](super::Listen)
+    /// again. They apply to new connections, and those that exist stay up.
+    ///
+    /// # Errors
+    ///
+    /// A file cannot be used. All of the old credentials then stay in force.
+    pub async fn reload_credentials(&self) -> Result<()> {
+        self.0.credentials.reload().await
     }
 
     /// Appends a record, and waits until it has `durability`.

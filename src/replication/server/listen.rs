@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::replication::password::Password;
+
 /// Where a node listens, and who gets in.
 ///
 /// ```
@@ -16,13 +18,15 @@ use std::time::Duration;
 ///     .tls("server.crt", "server.key");
 /// ```
 ///
-/// A node on loopback with no password of either kind lets every local process do everything.
+/// A node on loopback with no password of either kind lets every local process do everything, and
+/// warns of that when it starts. Files are read then, and again by
+/// [`reload_credentials`](crate::replication::Primary::reload_credentials).
 #[derive(Clone)]
 #[must_use]
 pub struct Listen {
     pub(super) address: String,
-    pub(super) password: Option<String>,
-    pub(super) admin_password: Option<String>,
+    pub(super) password: Option<Password>,
+    pub(super) admin_password: Option<Password>,
     pub(super) tls: Option<(PathBuf, PathBuf)>,
     pub(super) allow_no_password: bool,
     pub(super) max_connections: usize,
@@ -53,14 +57,27 @@ impl Listen {
     /// The password that allows streaming, voting, slots and status, under any user name. It is
     /// checked with SCRAM-SHA-256, and never crosses the network.
     pub fn password(mut self, password: impl Into<String>) -> Listen {
-        self.password = Some(password.into());
+        self.password = Some(Password::Text(password.into()));
+        self
+    }
+
+    /// Takes the [password](Listen::password) from a file of one line and at most 4,096 bytes.
+    pub fn password_file(mut self, path: impl Into<PathBuf>) -> Listen {
+        self.password = Some(Password::file(path.into()));
         self
     }
 
     /// The password of the user `admin`, who may also change the policy. It must differ from the
     /// other.
     pub fn admin_password(mut self, password: impl Into<String>) -> Listen {
-        self.admin_password = Some(password.into());
+        self.admin_password = Some(Password::Text(password.into()));
+        self
+    }
+
+    /// Takes the [admin password](Listen::admin_password) from a file of one line and at most
+    /// 4,096 bytes.
+    pub fn admin_password_file(mut self, path: impl Into<PathBuf>) -> Listen {
+        self.admin_password = Some(Password::file(path.into()));
         self
     }
 

@@ -24,8 +24,8 @@ use super::node::Node;
 use super::runtime::offload;
 use super::wire::backend;
 use crate::Quorum;
-use door::Door;
 
+pub(super) use door::Door;
 pub use listen::Listen;
 
 /// Replies are small, so this bounds one drain to some four hundred of them.
@@ -42,7 +42,7 @@ pub(super) type Current = watch::Receiver<Option<Arc<Node>>>;
 pub(super) struct Server {
     source: Source,
     pub(super) address: SocketAddr,
-    door: Arc<Door>,
+    pub(super) door: Arc<Door>,
     listen: Listen,
 }
 
@@ -83,6 +83,11 @@ impl Server {
     /// Accepts connections until this is dropped, which ends them all.
     pub(super) async fn run(self, current: Current) {
         tracing::info!(address = %self.address, "listening");
+        if self.door.is_open_house {
+            let advice =
+                "set an admin password with --admin-password-file, or Listen::admin_password";
+            tracing::warn!(advice, "every local user has the admin's rights");
+        }
         let Listen { max_connections, handshake_timeout, .. } = self.listen;
         let (mut sessions, mut refusals) = (JoinSet::new(), JoinSet::new());
         loop {

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use super::follow::Follow;
 use super::{Applied, Applier, Running, Standby};
 use crate::replication::Url;
+use crate::replication::credentials::Credentials;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::node::check_slot_name;
 use crate::replication::server::Server;
@@ -80,16 +81,18 @@ impl StandbyBuilder {
             return Err(ErrorKind::Invalid.error(ConnectError::NameTooLong));
         }
         self.slot.as_deref().map(check_slot_name).transpose()?;
+        let upstream = self.upstream.for_standby().await?;
         let server = match self.settings.listen.take() {
             Some(listen) => Some(Server::bind(listen).await?),
             None => None,
         };
         let (address, mark) = (server.as_ref().map(|server| server.address), applied.mark.clone());
+        let credentials = Credentials::new(server.as_ref(), Some(upstream.clone()));
         let (publish, current) = watch::channel(None);
         let (opened, trouble) = Default::default();
         let mut follow = Follow {
             settings: self.settings,
-            upstream: self.upstream,
+            upstream,
             name: self.name,
             slot: self.slot,
             applied,
@@ -111,6 +114,7 @@ impl StandbyBuilder {
             trouble,
             applied: mark,
             address,
+            credentials,
             stop,
             outcome,
             _task: task,

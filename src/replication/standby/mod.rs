@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::credentials::Credentials;
 use super::error::{Error, ErrorKind, Result};
 use super::node::Node;
 use super::server::Current;
@@ -38,6 +39,7 @@ struct Running {
     trouble: Arc<Mutex<Option<Error>>>,
     applied: Watermark,
     address: Option<SocketAddr>,
+    credentials: Credentials,
     stop: watch::Sender<bool>,
     outcome: watch::Receiver<Option<Result<()>>>,
     _task: JoinSet<()>,
@@ -99,6 +101,16 @@ impl Standby {
     /// The address that it listens on, if it does.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         self.0.address
+    }
+
+    /// As [`Primary::reload_credentials`](super::Primary::reload_credentials). It also reads the
+    /// password file and the certificates of its [`Url`], as it does for each connection.
+    ///
+    /// # Errors
+    ///
+    /// A file cannot be used. All of the old credentials then stay in force.
+    pub async fn reload_credentials(&self) -> Result<()> {
+        self.0.credentials.reload().await
     }
 
     /// As [`Primary::trim`](super::Primary::trim). It keeps all that is not applied.

@@ -59,7 +59,8 @@ fn a_wrong_command_says_what_was_expected() {
 #[test]
 fn a_url_gives_up_its_parts_but_never_shows_its_password() {
     let url: Url = "postgresql://me:p%40ss:w@[::1]/db?sslrootcert=ca.pem".parse().unwrap();
-    assert_eq!((url.user.as_deref(), url.password.as_deref()), (Some("me"), Some("p@ss:w")));
+    assert_eq!(url.user.as_deref(), Some("me"));
+    assert_eq!(url.password.as_ref().unwrap().read().unwrap(), "p@ss:w");
     assert_eq!((format!("{url:?}"), url.tls), ("Url(postgres://[::1]:5432)".into(), true));
 
     for text in [
@@ -68,11 +69,38 @@ fn a_url_gives_up_its_parts_but_never_shows_its_password() {
         "postgres://",
         "postgres://u:hunter2@@host",
         "postgres://u:12/hunter2@host",
-        "postgres://u:12?hunter2@host",
+        "postgres://u:12?hunter2=x@host",
         "postgres://host:99999",
         "postgres://host?sslmode=hunter2",
     ] {
         assert!(!text.parse::<Url>().unwrap_err().to_string().contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
+fn a_url_lists_hosts_and_names_the_parameter_that_it_cannot_honour() {
+    for (text, printed, tls) in [
+        ("postgres://a:1,[::1],c:3/db", "postgres://a:1,[::1]:5432,c:3", false),
+        ("postgres://me:why?@a?host=b,c&port=7", "postgres://b:7,c:7", false),
+        ("postgres://a?password=p@ss==&connect_timeout=3", "postgres://a:5432", false),
+        ("postgres://a?sslmode=disable&sslrootcert=ca.pem", "postgres://a:5432", false),
+        ("postgres://a?ssl=true", "postgres://a:5432", true),
+        ("postgres://a?sslcrl=root.crl", "postgres://a:5432", true),
+    ] {
+        let url: Url = text.parse().unwrap();
+        assert_eq!((&*url.to_string(), url.tls), (printed, tls), "{text}");
+    }
+    for parameter in [
+        "sslmode=prefer",
+        "sslmode=",
+        "sslnegotiation=direct",
+        "channel_binding=require",
+        "require_auth=password",
+        "keepalives_idle=5",
+        "service=ours",
+    ] {
+        let error = format!("postgres://a?{parameter}").parse::<Url>().unwrap_err().to_string();
+        assert!(error.contains(parameter.split('=').next().unwrap()), "{error}");
     }
 }
 

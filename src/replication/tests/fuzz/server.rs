@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
-use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use tokio::time::{sleep, timeout};
 
 use super::super::scripted::Scripted;
 use super::super::{FIRST, Host, commit, fill, soon, tiny};
 use super::{PASSWORD, PEER_TIMEOUT, STEPS_MAX, listen, password, put_edited, simulate, text};
 use crate::fuzz::{Input, reach};
+use crate::replication::scram::{self, Proof};
 use crate::replication::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE};
 use crate::replication::wire::{self, COPY_DATA, COPY_DONE, frontend};
 use crate::replication::{Durability, Primary};
@@ -71,7 +71,7 @@ struct Peer {
     /// Until the first message, single bytes answer requests for encryption.
     has_heard: bool,
     knows_password: bool,
-    scram: Option<ScramSha256>,
+    scram: Option<&'static str>,
     is_streaming: bool,
     received: u64,
 }
@@ -203,12 +203,14 @@ impl Run {
         match (step, &mut peer.scram) {
             (SASL, scram) => {
                 let password = if peer.knows_password { PASSWORD } else { "guess" };
-                let new = ScramSha256::new(password.as_bytes(), ChannelBinding::unsupported());
-                frontend::put_sasl_start(&mut out, SCRAM_SHA_256, scram.insert(new).message());
+                *scram = Some(password);
+                let first = scram::first_message("nonce");
+                frontend::put_sasl_start(&mut out, scram::MECHANISM, first.as_bytes());
             }
-            (SASL_CONTINUE, Some(scram)) => {
+            (SASL_CONTINUE, Some(password)) => {
                 // An edit may have changed the nonce.
-                let proof = if scram.update(data).is_ok() { scram.message() } else { data };
+                let proof = Proof::new(password, "nonce", data);
+                let proof = proof.as_ref().map_or(data, |proof| proof.message.as_bytes());
                 wire::put(&mut out, frontend::PASSWORD, |out| out.put_slice(proof));
             }
             (AUTHENTICATED, scram) if self.password.is_some() => {

@@ -60,12 +60,16 @@ pub(crate) fn url(input: &mut Input<'_>) {
         Ok(url) => {
             reach("a URL");
             let again: Url = url.to_string().parse().expect(&text);
-            assert_eq!((again.host, again.port, again.password), (url.host, url.port, None));
+            assert_eq!((again.to_string(), again.password.is_none()), (url.to_string(), true));
         }
         Err(error) => assert!(!error.to_string().contains("hunter2"), "{error}"),
     }
+    let text = text.replace('\0', "");
     let login = format!("postgres://me:{}@db1", utf8_percent_encode(&text, NON_ALPHANUMERIC));
-    assert_eq!(login.parse::<Url>().unwrap().password.unwrap_or_default(), text);
+    assert_eq!(
+        login.parse::<Url>().unwrap().read_login().unwrap().password.unwrap_or_default(),
+        text
+    );
 }
 
 #[test]

@@ -4,21 +4,21 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::postgres::Error;
+use super::{Error, Result};
 
 type Pairs = Vec<(String, String)>;
 
 /// The settings in `text`, in order.
-pub(super) fn settings(text: &str) -> Result<Pairs, Error> {
+pub(super) fn settings(text: &str) -> Result<Pairs> {
     match text.strip_prefix("postgres://").or_else(|| text.strip_prefix("postgresql://")) {
         Some(rest) => url(rest).ok_or_else(|| {
-            Error::config(
+            Error::new(
                 "the connection URL is malformed; write postgres://user:password@host:port/db?\
                  key=value, and percent-encode any / ? @ & or % within a part",
             )
         }),
         None => key_values(text).ok_or_else(|| {
-            Error::config(
+            Error::new(
                 "the connection string is neither a postgres:// URL nor key=value pairs; put \
                  single quotes around a value that has spaces",
             )
@@ -27,17 +27,19 @@ pub(super) fn settings(text: &str) -> Result<Pairs, Error> {
 }
 
 fn url(text: &str) -> Option<Pairs> {
-    let (text, query) = text.split_once('?').unwrap_or((text, ""));
-    let (authority, database) = text.split_once('/').unwrap_or((text, ""));
-    let (login, addresses) = authority.rsplit_once('@').unwrap_or(("", authority));
+    // A password may hold a `?`, but an `@` that follows `?key=` is part of that parameter.
+    let is_login = |login: &str| {
+        !login.contains('/') && login.split_once('?').is_none_or(|(_, rest)| !rest.contains('='))
+    };
+    let (login, text) = text.split_once('@').filter(|(l, _)| is_login(l)).unwrap_or(("", text));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    if database.contains('@') {
-        return None; // A slash in the password, the start of which would be taken for a port.
+    let (text, query) = text.split_once('?').unwrap_or((text, ""));
+    if text.contains('@') {
+        return None; // The password has an `@` or a `/`, and a piece would be taken for a host.
     }
+    let (addresses, database) = text.split_once('/').unwrap_or((text, ""));
     let addresses: Option<(Vec<_>, Vec<_>)> = addresses.split(',').map(host_and_port).collect();
-    let (hosts, ports) = addresses?;
-    let ports = if ports.iter().all(|port| port.is_empty()) { vec![] } else { ports };
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let (hosts, ports) = addresses.map(|(hosts, ports)| (hosts.join(","), ports.join(",")))?;
 
     let parts = [
         ("user", user),
@@ -48,7 +50,13 @@ fn url(text: &str) -> Option<Pairs> {
     ];
     let parts = parts.into_iter().filter(|(_, value)| !value.is_empty()).map(Some);
     let parameters = query.split('&').filter(|p| !p.is_empty()).map(|p| p.split_once('='));
-    let decoded = |(key, value)| Some((decode(key)?, decode(value)?));
+    let decoded = |(key, value)| match (decode(key)?, decode(value)?) {
+        // libpq takes this from JDBC's URLs.
+        (key, value) if key == "ssl" && value == "true" => {
+            Some(("sslmode".into(), "require".into()))
+        }
+        pair => Some(pair),
+    };
     parts.chain(parameters).map(|pair| decoded(pair?)).collect()
 }
 
@@ -64,7 +72,11 @@ fn host_and_port(address: &str) -> Option<(&str, &str)> {
 }
 
 fn decode(text: &str) -> Option<String> {
-    Some(percent_decode_str(text).decode_utf8().ok()?.into_owned())
+    let is_escape = |rest: &str| {
+        rest.get(..2).is_some_and(|hex| hex != "00" && hex.bytes().all(|b| b.is_ascii_hexdigit()))
+    };
+    let decoded = percent_decode_str(text).decode_utf8().ok()?;
+    text.split('%').skip(1).all(is_escape).then(|| decoded.into_owned())
 }
 
 fn key_values(mut text: &str) -> Option<Pairs> {

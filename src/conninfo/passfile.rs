@@ -1,21 +1,25 @@
 //! libpq's password file: lines of `host:port:database:user:password`.
 
 use std::fs;
-use std::path::Path;
 
-/// The file's text. It is empty if there is no such file, or if others could read it.
-pub(super) fn read(path: &Path) -> String {
+use super::Conninfo;
+
+/// The file's text. It is empty if the password is given another way, if there is no such file,
+/// or if others could read it.
+pub(crate) fn read(conninfo: &Conninfo) -> String {
+    let path = conninfo.file("passfile", ".pgpass").filter(|_| conninfo.get("password").is_none());
+    let Some(path) = &path.filter(|path| path.is_file()) else { return String::new() };
     #[cfg(unix)]
     if fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o77 != 0)
     {
         tracing::warn!(path = %path.display(), "the password file is ignored until only its owner has access");
         return String::new();
     }
-    fs::read_to_string(path).unwrap_or_default()
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
 /// The password on the first line that matches a host, port, database and user.
-pub(super) fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
+pub(crate) fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
     text.lines().filter(|line| !line.starts_with('#')).find_map(|mut line| {
         for wanted in wanted {
             let wildcard = line.starts_with("*:");

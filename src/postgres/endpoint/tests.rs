@@ -1,11 +1,10 @@
-use std::time::Duration;
-
 use super::*;
 use crate::postgres::ErrorKind;
 
 fn load(text: &str, env: &[(&str, &str)]) -> Result<Vec<Endpoint>, Error> {
     let env = |name: &str| env.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
-    Ok(Conninfo::parse(text, env)?.load()?.0)
+    let conninfo = Conninfo::parse(text)?.or_environment(env, env("HOME").map(Into::into))?;
+    Ok(super::load(&conninfo)?.0)
 }
 
 fn names(text: &str) -> Vec<String> {
@@ -53,7 +52,7 @@ fn only_the_weak_modes_may_go_without_tls() {
         let Endpoint { config, fallback, .. } =
             load("host=db", &[("PGSSLMODE", mode)]).unwrap().remove(0);
         let mut modes = [Some(config), fallback].into_iter().flatten().map(|c| c.get_ssl_mode());
-        assert_eq!(modes.any(|mode| mode != SslMode::Require), may, "{mode}");
+        assert_eq!(modes.any(|mode| mode != config::SslMode::Require), may, "{mode}");
     }
 }
 
@@ -62,7 +61,9 @@ fn errors_say_what_is_wrong_and_never_quote_the_password() {
     for (text, hint) in [
         ("postgres://me:hunter2/x@db", "percent-encode"),
         ("postgres://me:12/hunter2@db", "percent-encode"),
-        ("postgres://me:hunter2?x@db", "percent-encode"),
+        ("postgres://me:x@hunter2@db", "percent-encode"),
+        ("postgres://me:hunter2%x@db", "percent-encode"),
+        ("postgres://me:hunter2%00@db", "percent-encode"),
         ("postgres://me:hunter2%FF@db", "percent-encode"),
         ("postgres://me:hunter2@[::1", "malformed"),
         ("postgres://me:hunter2@db:99999", "invalid port"),
@@ -78,11 +79,12 @@ fn errors_say_what_is_wrong_and_never_quote_the_password() {
         ("password=hunter2 connect_timeout=soon", "invalid connect_timeout"),
         ("password=hunter2 host=a,b port=1,2,3", "different numbers"),
         ("password=hunter2 sslmode=verify", "verify-full"),
-        ("password=hunter2 sslmode=verify-ca", "set sslrootcert"),
+        ("host=db password=hunter2 sslmode=verify-ca", "set sslrootcert"),
         ("password=hunter2 sslmode=require sslrootcert=system", "needs sslmode=verify-full"),
-        ("password=hunter2 sslmode=require sslrootcert=Cargo.toml", "no PEM certificate"),
-        ("password=hunter2 sslcert=Cargo.toml", "needs an sslkey"),
-        ("sslpassword=hunter2", "sslpassword is not supported"),
+        ("host=db password=hunter2 sslmode=require sslrootcert=Cargo.toml", "give a PEM file"),
+        ("host=db password=hunter2 sslcert=Cargo.toml", "needs an sslkey"),
+        ("scram_client_key=hunter2", "scram_client_key is not supported"),
+        ("host=/run requirepeer=me", "requirepeer is not supported"),
     ] {
         let error = load(text, &[]).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Invalid, "{text}");
@@ -99,8 +101,7 @@ fn no_string_panics() {
     let mut accepted = 0;
     for _ in 0..20_000 {
         let text: String = (0..random.usize(..8)).map(|_| pieces[random.usize(..18)]).collect();
-        let parsed = Conninfo::parse(&text, |_| None);
-        accepted += usize::from(parsed.and_then(|c| c.endpoints(Level::Prefer)).is_ok());
+        accepted += usize::from(Conninfo::parse(&text).and_then(|c| c.hosts()).is_ok());
     }
     assert!(accepted > 1000);
 }
