@@ -5,7 +5,9 @@
 mod certificates;
 mod clients;
 mod command;
+mod drivers;
 mod node;
+mod release;
 mod security;
 #[cfg(target_os = "linux")]
 mod soak;

@@ -14,7 +14,12 @@ use crate::support::PATIENCE;
 
 /// The command, run in `dir`. Arguments are split at spaces, and `_` inside `ANY_1_(a)` is one.
 pub(crate) fn command(dir: impl AsRef<Path>, line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+    command_of(env!("CARGO_BIN_EXE_commitwait"), dir, line)
+}
+
+/// As [`command`], for another build of it.
+pub(crate) fn command_of(program: &str, dir: impl AsRef<Path>, line: &str) -> Command {
+    let mut command = Command::new(program);
     let args = line
         .split(' ')
         .map(|arg| if arg.starts_with("ANY") { arg.replace('_', " ") } else { arg.into() });
