@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, panic, thread};
 
+use commitwait::replication::Error;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::sleep;
 
@@ -72,10 +73,11 @@ impl Signals {
     }
 
     /// Calls `reload` after each SIGHUP, including one that came before this call. It never ends.
-    pub async fn on_reload<T>(&self, reload: impl AsyncFn()) -> T {
+    pub async fn on_reload<T>(&self, reload: impl AsyncFn() -> Result<(), Error>) -> T {
         loop {
             self.reload.notified().await;
-            reload().await;
+            // The node reports a failure in an event, and keeps the credentials that it has.
+            let _ = reload().await;
         }
     }
 }

@@ -78,7 +78,7 @@ async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
         () = signals.stopping() => None,
         _ = standby.stopped() => None,
         printed = &mut printed => Some(printed?),
-        never = signals.on_reload(async || ()) => never,
+        never = signals.on_reload(|| standby.reload_credentials()) => never,
     };
     standby.shutdown().await.map_err(|error| stop_failure(error, &args.log.dir))?;
     match ended_early {

@@ -4,6 +4,7 @@
 
 mod disks;
 mod pipes;
+mod reloads;
 mod signals;
 
 use std::fs;

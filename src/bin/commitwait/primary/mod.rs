@@ -126,7 +126,7 @@ async fn serve(
         () = signals.stopping() => None,
         () = primary.wal().flushed().closed() => None,
         printed = &mut printing => Some(printed?),
-        never = signals.on_reload(async || ()) => never,
+        never = signals.on_reload(|| primary.reload_credentials()) => never,
     };
     if let Some(Err(unknown @ Failure::OutcomeUnknown(_))) = printed {
         // Closing would wait for a disk that may be stuck. The next opening recovers.
