@@ -10,18 +10,18 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::error::{Error, ErrorKind, Result};
+use super::error::{Error, ErrorKind, OBJECT_IN_USE, Result};
 use super::link::{self, Link, Stream};
 use super::runtime::within;
 use super::scram::{self, Proof};
-use super::status::Status;
-use super::table::Table;
+use super::status::{Status, StreamKind};
+use super::table::{CreatedSlot, Table};
 use super::url::{Login, Url, authority};
 use super::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE, SASL_FINAL};
 use super::wire::command::{Start, quote};
 use super::wire::{self, frontend, malformed};
-use crate::Policy;
 use crate::conninfo::Host;
+use crate::{Lsn, Policy};
 
 /// How long getting in, or any one command, may take.
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
@@ -86,6 +86,28 @@ impl Client {
     pub async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
         let policy = quote(&policy.to_string(), '\'');
         self.query::<()>(&format!("SET synchronous_standby_names = {policy}")).await.map(drop)
+    }
+
+    /// Creates a replication slot, and returns the position from which it keeps the log. The
+    /// [`status`](Client::status) lists the slots.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Invalid`] if the name is taken, or is not 1 to 63 lower-case letters, digits
+    /// and underscores. If the connection fails, the slot may have been created all the same.
+    pub async fn create_slot(&mut self, name: &str, kind: StreamKind) -> Result<Lsn> {
+        let command = format!("CREATE_REPLICATION_SLOT {} {kind}", quote(name, '"'));
+        Ok(self.query_one::<CreatedSlot>(&command).await?.restart)
+    }
+
+    /// Drops a replication slot, so that the log which it kept can be trimmed.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Invalid`] if there is no such slot, and [`ErrorKind::Unavailable`] if it is in
+    /// use. If the connection fails, the slot may have been dropped all the same.
+    pub async fn drop_slot(&mut self, name: &str) -> Result<()> {
+        self.query::<()>(&format!("DROP_REPLICATION_SLOT {}", quote(name, '"'))).await.map(drop)
     }
 
     /// Tries each host in turn. As in libpq, a refused login ends the search.
@@ -236,7 +258,8 @@ impl Client {
                 Ok(_) => return Err(malformed("something else than an answer")),
                 Err(error) => {
                     // A server that only refused the command is ready for the next.
-                    let refused = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Denied);
+                    let refused = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Denied)
+                        || error.code() == OBJECT_IN_USE;
                     self.is_owed = !(refused && matches!(self.message().await, Ok(Message::Ready)));
                     return Err(error);
                 }

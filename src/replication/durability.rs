@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Error, ErrorKind};
-use crate::{Mode, Receipt};
+use crate::Mode;
 
 /// What a commit waits for: the levels of PostgreSQL's `synchronous_commit`.
 ///
@@ -34,11 +34,6 @@ impl Durability {
             Durability::On => Some(Mode::Flush),
             Durability::RemoteApply => Some(Mode::Apply),
         }
-    }
-
-    /// What a commit at this level got, once its wait for the standbys has ended with `receipt`.
-    pub(super) fn given(self, receipt: Receipt) -> Durability {
-        if receipt.is_replicated() { self } else { Durability::Local }
     }
 }
 

@@ -120,6 +120,11 @@ impl Error {
         Error { message: format!("{}; {advice}", self.message).into(), ..self }
     }
 
+    /// The failure of the local log that this is, if it is one.
+    pub(super) fn log_error(&self) -> Option<&wal::Error> {
+        self.source.as_deref()?.downcast_ref()
+    }
+
     /// Whether connecting again may help.
     pub(super) fn may_pass(&self) -> bool {
         use ErrorKind::{ClosedByPeer, Network, Protocol, TimedOut, Unavailable};

@@ -49,8 +49,9 @@ impl Lineage {
         let refuse = |message: String| Err(ErrorKind::Diverged.error(message));
         if self.id != server.id {
             return refuse(format!(
-                "this standby has log {}, and the server has log {}; check the address, or give \
-                 the standby an empty directory",
+                "this standby has log {}, and the server has log {}; check the address; if the \
+                 primary has lost its directory, promote a standby; if this log is no longer \
+                 needed, give the standby an empty directory",
                 self.id, server.id
             ));
         }
@@ -68,7 +69,8 @@ impl Lineage {
                     .error("the server is a standby that has not heard of our latest epoch yet")),
                 Role::Primary => refuse(format!(
                     "the server has an older history: it lacks epoch {}, which began at {}, and \
-                     this standby ends at {end}; point the standby at the current primary",
+                     this standby ends at {end}; point the standby at the current primary; if this \
+                     one was restored from an older copy, stop it and promote a standby",
                     ours[0].counter, ours[0].start
                 )),
             };
@@ -82,6 +84,18 @@ impl Lineage {
                 if next.kind == EpochKind::Restart && confirmed <= fork =>
             {
                 Ok(fork)
+            }
+            (Some(fork), [], [next, ..])
+                if next.kind == EpochKind::Restart && !promotes(theirs) =>
+            {
+                refuse(format!(
+                    "this standby ends at {end}, but the server's history left ours at {fork}, \
+                     where the primary restarted without records that it had flushed; they may be \
+                     acknowledged commits, and nothing was changed; if the primary was restored or \
+                     damaged, stop it and promote a standby; to give them up and rejoin, rewind \
+                     this log to there, which moves them aside"
+                ))
+                .map_err(|error| error.with_fork(fork))
             }
             (Some(fork), ..) => refuse(format!(
                 "this standby ends at {end}, but the server's history left ours at {fork}; nothing \

@@ -23,6 +23,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
 
 pub(super) fn tcp(socket: TcpStream) -> io::Result<Box<dyn Stream>> {
     socket.set_nodelay(true)?;
+    // Otherwise the kernel takes megabytes at once, and on a slow link no write shows progress for
+    // seconds. A kernel that lacks the option works without it.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(256 << 10);
     Ok(Box::new(socket))
 }
 

@@ -48,12 +48,14 @@ mod runtime;
 mod scram;
 mod server;
 mod settings;
+mod side_files;
 mod standby;
 mod status;
 mod table;
 #[cfg(any(test, commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
+mod trim;
 mod url;
 mod wire;
 
@@ -63,6 +65,7 @@ pub use error::{Error, ErrorKind};
 pub use primary::{Commit, Primary, PrimaryBuilder};
 pub use rewind::{Rewound, rewind};
 pub use server::Listen;
-pub use standby::{Applier, Standby, StandbyBuilder};
-pub use status::{SlotStatus, Status, StreamKind, StreamStatus};
+pub use standby::{Applier, ApplyFrom, Standby, StandbyBuilder};
+pub use status::{Alert, AlertKind, SlotStatus, Status, StreamKind, StreamStatus};
+pub use trim::{Trim, Trimmed};
 pub use url::Url;

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::error::Result;
 use crate::Lsn;
-use crate::wal::cut::{Tail, cut};
+use crate::wal::cut::cut;
 use crate::wal::dir::Dir;
+use crate::wal::tail::Reason;
 
 /// What [`rewind`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +29,6 @@ pub struct Rewound {
 /// The log is open, `to` has been trimmed, or no unit of records ends there. The log is then
 /// unchanged.
 pub fn rewind(dir: impl AsRef<Path>, to: impl Into<Lsn>) -> Result<Rewound> {
-    let cut = cut(&Dir::on_disk(dir), to.into(), Tail::MoveAside)?;
+    let cut = cut(&Dir::on_disk(dir), to.into(), Reason::Rewind)?;
     Ok(Rewound { bytes: cut.bytes, saved: cut.saved })
 }

@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::Listen;
+use super::error::Result;
+use super::{Listen, Trim};
+use crate::Lsn;
 use crate::wal::{self, dir::Dir};
 
 #[derive(Clone, Debug)]
@@ -36,6 +38,22 @@ impl Settings {
             idle_pause: None,
         };
         Settings { dir: Dir::on_disk(dir), log: wal::Options::new(), listen: None, limits }
+    }
+}
+
+impl Settings {
+    /// Runs `open`. If the disk is too full for that and the log is to be trimmed anyway, it trims
+    /// first, keeping all from `needed` on, and runs `open` again. This blocks.
+    pub(super) fn open_or_trim<T>(&self, needed: Lsn, open: impl Fn() -> Result<T>) -> Result<T> {
+        match (open(), self.limits.retain_bytes) {
+            (Err(error), Some(bytes))
+                if error.log_error().is_some_and(wal::Error::is_disk_full) =>
+            {
+                Trim::for_retention(bytes, needed, self.limits.hold_bytes).run_in(&self.dir)?;
+                open()
+            }
+            (opened, _) => opened,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A node as an operator sees it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
 
 use crate::wal::{LogId, ReadCounters, Role};
@@ -32,6 +32,65 @@ pub struct Status {
     /// [log's](crate::wal::Counters) counters after `log_`, and on a primary the
     /// [quorum's](crate::Counters) after `quorum_`.
     pub counters: BTreeMap<String, u64>,
+    /// What keeps commits from passing, or puts data at risk. A healthy node has none.
+    pub alerts: Vec<Alert>,
+}
+
+/// A state of a node that needs an operator's attention.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Alert {
+    /// Which state it is.
+    pub kind: AlertKind,
+    /// Its cause, in words that may change.
+    pub message: String,
+}
+
+/// The kinds of [`Alert`]. Each prints as its name in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum AlertKind {
+    /// A failure has stopped the log.
+    LogStopped,
+    /// A reader has found damage in the log's files.
+    LogDamaged,
+    /// The disk has no room for the next segment, so the log will stop when it gets there.
+    DiskFull,
+    /// Fewer standbys are voting than the policy needs.
+    TooFewVoters,
+    /// Commits have been waiting for a second or more, and none has passed.
+    CommitsBlocked,
+    /// This standby is not receiving the log.
+    NotStreaming,
+    /// A slot can no longer be used.
+    SlotLost,
+    /// The log has given up bytes, and they are in a tail file in its directory.
+    TailSaved,
+    /// A kind from a later release.
+    Other,
+}
+
+impl AlertKind {
+    pub(super) const NAMES: [(AlertKind, &str); 8] = [
+        (AlertKind::LogStopped, "log_stopped"),
+        (AlertKind::LogDamaged, "log_damaged"),
+        (AlertKind::DiskFull, "disk_full"),
+        (AlertKind::TooFewVoters, "too_few_voters"),
+        (AlertKind::CommitsBlocked, "commits_blocked"),
+        (AlertKind::NotStreaming, "not_streaming"),
+        (AlertKind::SlotLost, "slot_lost"),
+        (AlertKind::TailSaved, "tail_saved"),
+    ];
+
+    pub(super) fn alert(self, message: impl fmt::Display) -> Alert {
+        Alert { kind: self, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for AlertKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(AlertKind::NAMES.iter().find(|(kind, _)| kind == self).map_or("other", |(_, n)| n))
+    }
 }
 
 /// One connection in a [`Status`].
@@ -127,4 +186,21 @@ impl Status {
         }
         text
     }
+
+    /// Says why no commit that needs standbys can pass now, if that is so.
+    pub(super) fn explain_too_few_voters(&self) -> Option<String> {
+        let voters = self.streams.iter().filter(|stream| stream.no_vote.is_none()).count();
+        explain_too_few_names(&self.policy).or_else(|| {
+            (voters < self.policy.count()).then(|| self.explain_wait(Lsn::ZERO, Mode::Flush))
+        })
+    }
+}
+
+/// Says why no standbys at all could meet `policy`, if that is so.
+pub(super) fn explain_too_few_names(policy: &Policy) -> Option<String> {
+    let names: BTreeSet<_> = policy.names().map(str::to_ascii_lowercase).collect();
+    let (needed, named) = (policy.count(), names.len());
+    (named < needed && !names.contains("*")).then(|| {
+        format!("the policy {policy} needs {needed} standbys but names only {named}, and a name has one vote")
+    })
 }

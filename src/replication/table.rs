@@ -5,10 +5,13 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use super::lineage::Lineage;
-use super::status::{SlotStatus, Status, StreamKind, StreamStatus};
+use super::status::{Alert, AlertKind, SlotStatus, Status, StreamKind, StreamStatus};
 use super::wire::backend::Row;
 use crate::wal::{Epoch, EpochKind, LogId, ReadCounters, Role};
-use crate::{Ack, SyncState};
+use crate::{Ack, Lsn, SyncState};
+
+/// An alert may quote a long policy, and all of them must fit in one message.
+const ALERT_CHARS_MAX: usize = 4096;
 
 pub(super) trait Table: Sized {
     const COLUMNS: &[&str];
@@ -122,12 +125,24 @@ impl Table for Status {
         "released_write",
         "released_flush",
         "released_apply",
+        "alerts",
     ];
 
     fn to_row(&self) -> Row {
         let Status { role, log_id, epoch, start, flushed, policy, released, .. } = self;
         let Ack { write, flush, apply } = released;
-        row![role, log_id, epoch, start, flushed, policy, write, flush, apply]
+        row![
+            role,
+            log_id,
+            epoch,
+            start,
+            flushed,
+            policy,
+            write,
+            flush,
+            apply,
+            alerts_to_text(&self.alerts)
+        ]
     }
 
     fn from_row(row: &Row) -> Option<Status> {
@@ -140,6 +155,8 @@ impl Table for Status {
             flushed: row.parse()?,
             policy: row.parse()?,
             released: row.ack()?,
+            // The first release has no such column.
+            alerts: alerts_from_text(&row.optional().flatten().unwrap_or_default()),
             streams: Vec::new(),
             slots: Vec::new(),
             counters: BTreeMap::new(),
@@ -222,5 +239,41 @@ impl Table for SlotStatus {
             active: row.parse()?,
             lost: row.optional()?,
         })
+    }
+}
+
+/// The alerts as one column: a line `KIND: MESSAGE` for each.
+fn alerts_to_text(alerts: &[Alert]) -> String {
+    let line = |Alert { kind, message }: &Alert| {
+        let message: String = message.chars().take(ALERT_CHARS_MAX).collect();
+        format!("{kind}: {}\n", message.replace(char::is_control, " "))
+    };
+    alerts.iter().map(line).collect()
+}
+
+fn alerts_from_text(text: &str) -> Vec<Alert> {
+    let alert = |(name, message): (&str, &str)| {
+        let known = AlertKind::NAMES.iter().find(|(_, known)| *known == name);
+        known.map_or(AlertKind::Other, |(kind, _)| *kind).alert(message)
+    };
+    text.lines().filter_map(|line| line.split_once(": ")).map(alert).collect()
+}
+
+/// The answer to `CREATE_REPLICATION_SLOT`.
+pub(super) struct CreatedSlot {
+    pub(super) name: String,
+    pub(super) restart: Lsn,
+}
+
+impl Table for CreatedSlot {
+    const COLUMNS: &[&str] = &["slot_name", "consistent_point", "snapshot_name", "output_plugin"];
+
+    fn to_row(&self) -> Row {
+        [row![self.name, self.restart], vec![None; 2]].concat()
+    }
+
+    fn from_row(row: &Row) -> Option<CreatedSlot> {
+        let mut row = Columns(row.iter());
+        Some(CreatedSlot { name: row.parse()?, restart: row.parse()? })
     }
 }

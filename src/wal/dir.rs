@@ -8,10 +8,10 @@ use super::error::{Damage, Error, Result};
 use super::format::VERSION;
 use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
-use super::segments;
+use super::format::names::{CONTROL, Positioned};
 use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable};
 
-const CONTROL: &str = "control";
+const IMPOSSIBLE: &str = "its fields are impossible";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dir {
@@ -32,15 +32,19 @@ impl Dir {
     }
 
     /// Takes the writer's lock. Unless `create` is set, there must be a log here.
-    pub(super) fn lock(&self, create: bool) -> Result<Lock> {
+    pub(super) fn lock(&self, create: bool, file_mode: Option<u32>) -> Result<Lock> {
         if self.load_control()?.is_none() {
             if !create {
                 return Err(Error::NotFound { dir: self.path() });
             }
-            self.storage.create().map_err(self.context("create"))?;
+            self.storage.create(file_mode).map_err(self.context("create"))?;
         }
-        let lock = self.storage.try_lock().map_err(self.context("lock"))?;
+        let lock = self.storage.try_lock(file_mode).map_err(self.context("lock"))?;
         lock.ok_or_else(|| Error::Locked { dir: self.path() })
+    }
+
+    pub(super) fn free_bytes(&self) -> Option<u64> {
+        self.storage.free_bytes()
     }
 
     pub(super) fn require_direct_io(&self) -> Result<()> {
@@ -55,6 +59,27 @@ impl Dir {
     pub(super) fn list(&self) -> Result<Vec<String>> {
         let names = if_found(self.storage.list()).map_err(self.context("list"))?;
         Ok(names.unwrap_or_default())
+    }
+
+    /// The positions of the files of one kind, in order.
+    pub(super) fn positions(&self, kind: Positioned) -> Result<Vec<u64>> {
+        let mut positions: Vec<_> = self.list()?.iter().filter_map(|n| kind.parse(n)).collect();
+        positions.sort_unstable();
+        Ok(positions)
+    }
+
+    /// Durably removes the files of one kind whose positions `doomed` picks.
+    pub(super) fn remove_all(&self, kind: Positioned, doomed: impl Fn(u64) -> bool) -> Result<()> {
+        let mut positions = self.positions(kind)?;
+        positions.retain(|&lsn| doomed(lsn));
+        positions.iter().try_for_each(|&lsn| self.remove(&kind.name(lsn)))?;
+        if positions.is_empty() { Ok(()) } else { self.sync() }
+    }
+
+    /// Removes the markers of a log that someone has deleted, before a new log is created here.
+    pub(super) fn remove_markers(&self) -> Result<()> {
+        self.remove_all(Positioned::Created, |_| true)?;
+        self.remove_all(Positioned::Start, |_| true)
     }
 
     pub(super) fn sync(&self) -> Result<()> {
@@ -95,8 +120,8 @@ impl Dir {
     ) -> Result<()> {
         let temporary = format!("{name}.tmp");
         let mut file = self.create(&temporary, false)?;
-        fill(&mut file)?;
-        file.sync()?;
+        // On a full disk, a half-written file would keep the last of the space.
+        fill(&mut file).and_then(|()| file.sync()).inspect_err(|_| _ = self.remove(&temporary))?;
         self.storage.rename(&temporary, name).map_err(context("rename", &file.path))?;
         self.sync()
     }
@@ -108,11 +133,16 @@ impl Dir {
             return Err(Error::Invalid("the log's path is empty; name a directory".into()));
         }
         // A log's control file is made before its segments, so look for them first.
-        let has_segments = self.list()?.iter().any(|name| segments::parse_name(name).is_some());
+        let names = self.list()?;
+        let has_segments = names.iter().any(|name| Positioned::Segment.parse(name).is_some());
         if !has_segments && self.open(CONTROL, Access::Read, false)?.is_none() {
             return Ok(None);
         }
-        self.reload_control().map(Some)
+        let mut control = self.reload_control()?;
+        let starts = names.iter().filter_map(|name| Positioned::Start.parse(name));
+        starts.for_each(|start| control.trim_to(start));
+        let is_consistent = control.is_consistent();
+        is_consistent.then_some(Some(control)).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
     }
 
     /// The control file of a log that must exist.
@@ -120,11 +150,12 @@ impl Dir {
         self.load_control()?.ok_or_else(|| Error::NotFound { dir: self.path() })
     }
 
-    /// The control file of a log that has been seen to exist.
+    /// The control file alone, of a log that has been seen to exist. It lists no directory, so
+    /// during a trim on a full disk its start may be out of date.
     pub(super) fn reload_control(&self) -> Result<Control> {
         let body = self.load(CONTROL)?;
         let body = body.ok_or_else(|| self.damaged(CONTROL, "the file is missing"))?;
-        Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, "its fields are impossible"))
+        Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
     }
 
     pub(super) fn store_control(&self, control: &Control) -> Result<()> {

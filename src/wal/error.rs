@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use super::format::{TAIL_BYTES_MAX, TAIL_FILES_MAX};
 use crate::{Lsn, WaitError};
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -92,6 +93,19 @@ pub enum Error {
         /// The directory.
         dir: PathBuf,
     },
+    /// The log must move bytes to a tail file, and the directory holds as many as it may. Nothing
+    /// was changed.
+    #[error(
+        "{} has reached the limit of {TAIL_FILES_MAX} tail files or {} GiB in them, and the log \
+         needs another; move the *.tail files elsewhere, or delete those that you do not need",
+        dir.display(),
+        TAIL_BYTES_MAX >> 30
+    )]
+    #[non_exhaustive]
+    TooManyTails {
+        /// The directory.
+        dir: PathBuf,
+    },
     /// An option or an argument cannot be used. The text says which, and why.
     #[error("{0}")]
     Invalid(String),
@@ -111,12 +125,16 @@ impl Error {
             _ => None,
         }
     }
+
+    pub(crate) fn is_disk_full(&self) -> bool {
+        matches!(self.io_kind(), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
 }
 
 fn advice(error: &io::Error) -> &'static str {
     use io::ErrorKind::*;
     match error.kind() {
-        StorageFull | QuotaExceeded => "free some space, and open the log again",
+        StorageFull | QuotaExceeded => "trim the log or free other space, and open the log again",
         PermissionDenied | ReadOnlyFilesystem => {
             "check the permissions, and how the disk is mounted"
         }

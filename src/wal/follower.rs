@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use super::dir::Dir;
 use super::error::{AppendError, Error, Result};
-use super::format::control::Control;
 use super::format::record::{ALIGN, PAYLOAD_BYTES_MAX, framed_bytes};
 use super::format::round_down;
 use super::format::verify::Verifier;
@@ -60,7 +59,7 @@ impl Follower {
         if dir.load_control()?.is_some() {
             return Err(Error::Invalid(format!("{} already holds a log", dir.path().display())));
         }
-        let control = Control::new(id, Role::Standby, start.get(), options.new_segment_bytes());
+        let control = options.new_control(dir, id, Role::Standby, start.get())?;
         Self::run(Writer::open(dir, lock, control, settings, true)?)
     }
 

@@ -44,9 +44,12 @@ mod ring;
 mod scan;
 mod segments;
 pub(crate) mod storage;
+pub(crate) mod tail;
 #[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
+#[cfg(feature = "replication")]
+pub(crate) mod trim;
 mod view;
 pub(crate) mod write;
 

@@ -39,6 +39,7 @@ pub struct Options {
     window_bytes: u64,
     flush_delay: Duration,
     direct_io: bool,
+    file_mode: Option<u32>,
     promote: bool,
     threads: bool,
 }
@@ -59,6 +60,7 @@ impl Options {
             window_bytes: 1 << 20,
             flush_delay: Duration::from_millis(10),
             direct_io: false,
+            file_mode: None,
             promote: false,
             threads: true,
         }
@@ -112,6 +114,16 @@ impl Options {
         self
     }
 
+    /// The Unix mode of the files that the log creates, such as `0o640` to let its group read them.
+    ///
+    /// By default a new log is its owner's alone, and the new files of a log that exists get the
+    /// mode and the owner of its control file. The directory of a new log gets a mode to match,
+    /// unless it holds other files. The umask plays no part.
+    pub fn file_mode(mut self, mode: u32) -> Self {
+        self.file_mode = Some(mode);
+        self
+    }
+
     /// Whether to make a standby's log a primary's, keeping every whole unit that it holds.
     ///
     /// The log must exist. One that is a primary's already opens as usual.
@@ -148,7 +160,7 @@ impl Options {
             Some(mut control) => recover(dir, &mut control).map(|()| control)?,
             None => {
                 let id = LogId(u128::from(dir.random()?) << 64 | u128::from(dir.random()?));
-                Control::new(id, Role::Primary, FIRST_LSN, self.new_segment_bytes())
+                self.new_control(dir, id, Role::Primary, FIRST_LSN)?
             }
         };
         let kind = match control.role {
@@ -163,14 +175,26 @@ impl Options {
     /// Checks these options, and then takes the directory's lock.
     pub(super) fn lock(&self, dir: &Dir, create: bool) -> Result<(Settings, Lock)> {
         let settings = self.settings()?;
-        let lock = dir.lock(create)?;
+        let lock = dir.lock(create, self.file_mode)?;
         if self.direct_io {
             dir.require_direct_io()?;
         }
         Ok((settings, lock))
     }
 
-    pub(super) fn new_segment_bytes(&self) -> u64 {
+    /// The control file of a log that is about to be created in `dir`, which is locked.
+    pub(super) fn new_control(
+        &self,
+        dir: &Dir,
+        id: LogId,
+        role: Role,
+        start: u64,
+    ) -> Result<Control> {
+        dir.remove_markers()?;
+        Ok(Control::new(id, role, start, self.new_segment_bytes()))
+    }
+
+    fn new_segment_bytes(&self) -> u64 {
         self.segment_bytes.unwrap_or(SEGMENT_BYTES)
     }
 
@@ -216,6 +240,12 @@ impl Options {
             self.flush_delay <= FLUSH_DELAY_MAX,
             "flush_delay must be at most an hour",
             &self.flush_delay,
+        )?;
+        let file_mode = self.file_mode.unwrap_or(0o600);
+        require(
+            file_mode & !0o066 == 0o600,
+            "file_mode must let the owner read and write, and nobody execute",
+            &format_args!("{file_mode:04o}"),
         )?;
         let Self { window_bytes, flush_delay, direct_io, threads, .. } = *self;
         Ok(Settings {

@@ -7,11 +7,12 @@ use std::io;
 use std::ops::Range;
 
 use super::dir::Dir;
-use super::error::{Error, Result};
+use super::error::Result;
 use super::format::control::{Control, State};
-use super::scan::{CHUNK_BYTES, Scanner, Verdict};
+use super::scan::{CHUNK_BYTES, Scanner};
 use super::segments::Segments;
 use super::storage::Access;
+use super::tail::{self, Reason};
 use crate::Lsn;
 
 /// Recovers the log, and leaves its end in `control.synced` for the caller to store.
@@ -19,17 +20,18 @@ use crate::Lsn;
 /// If the tail is damaged, no file is changed.
 pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
     let mut scanner = Scanner::new(dir, control);
-    let from = scanner.tail_start(control.synced)?;
-    let run = scanner.run_to_end(from)?;
-    let litter_end = match scanner.judge(&run)? {
-        Verdict::End { litter_end } => litter_end,
-        Verdict::Damaged(flaw) => return Err(Error::Damaged(scanner.describe(flaw)?)),
-    };
-    if litter_end > run.end {
-        let (lsn, bytes) = (Lsn::new(run.end), litter_end - run.end);
-        tracing::warn!(dir = %dir.path().display(), %lsn, bytes, "clearing the log's torn tail");
+    let torn_tail = scanner.check_tail()?;
+    // In the state `Cutting` the tail was saved before, and part of it may be cleared by now.
+    if !torn_tail.is_empty() && control.state != State::Cutting {
+        // The segment that was made ahead of need is empty, and a full disk needs its space.
+        scanner.segments.remove_after(torn_tail.end)?;
+        let path = tail::save(&mut scanner, torn_tail.clone(), Reason::Torn, control.cuts)?;
+        let (lsn, bytes) = (Lsn::new(torn_tail.start), torn_tail.end - torn_tail.start);
+        let advice = "these bytes are saved; they were never acknowledged if a crash tore them, \
+                      but may have been if they were damaged later";
+        tracing::warn!(dir = %dir.path().display(), %lsn, bytes, path = %path.display(), advice, "clearing the log's torn tail");
     }
-    end_at(dir, control, run.end..litter_end)
+    end_at(dir, control, torn_tail)
 }
 
 /// Makes the log end where `litter` starts. The files must be zero from where it ends.
@@ -45,18 +47,28 @@ pub(super) fn end_at(dir: &Dir, control: &mut Control, litter: Range<u64>) -> Re
     // If it was found stored, the zeros that were seen may be in the page cache only.
     let resumed = control.state == State::Cutting;
     control.synced = end;
-    if resumed || !litter.is_empty() {
+    if resumed || !litter.is_empty() || segments.lacks_bytes(end)? {
         control.state = State::Cutting;
         dir.store_control(control)?;
         let rest = end..segments.next_base(end);
         let zeros = if resumed { rest } else { end..rest.end.min(litter.end) };
-        if segments.open(end, Access::Read)?.is_some() {
-            rewrite(&segments, zeros, |_, _| Ok(()))?;
-        }
+        clear(&segments, zeros)?;
     }
     // Segments below the start are left over from a trim that was interrupted.
-    let kept = segments.base(control.start)..=segments.base(end);
-    segments.remove(|base| !kept.contains(&base))
+    segments.remove_before(control.start)?;
+    segments.remove_after(end)
+}
+
+/// Durably zeroes `range`, which lies in one segment, and gives that segment its full size.
+fn clear(segments: &Segments, range: Range<u64>) -> Result<()> {
+    let Some(mut file) = segments.open(range.start, Access::Write)? else {
+        return segments.create(range.start).map(drop);
+    };
+    if file.size()? < segments.bytes {
+        file.set_size(segments.bytes)?;
+        file.sync()?;
+    }
+    rewrite(segments, range, |_, _| Ok(()))
 }
 
 /// Makes sure that the valid records from `control.synced` to `end` are on the disk.

@@ -6,8 +6,11 @@
 //! | the bad record lies | beyond it lies | verdict |
 //! |---|---|---|
 //! | below `synced` | anything | damage |
+//! | at or above `synced` | a segment that has lost bytes | damage |
 //! | at or above `synced` | a valid header, more than the window away | damage |
 //! | at or above `synced` | a nearer one, whose record is written that far | damage |
+//! | at or above `synced`, with a header that is wrong but not zero | bytes that far which are not zero | damage |
+//! | at or above `synced` | bytes that are not zero, in a segment that no writer had reached | damage |
 //! | at or above `synced` | anything else that is not zero | a torn tail |
 //! | at or above `synced` | only zeros | the end |
 //! | anywhere above `synced`, while cutting | anything | the log ends at `synced` |
@@ -15,9 +18,9 @@
 use std::ops::Range;
 
 use super::dir::Dir;
-use super::error::{Damage, Result};
+use super::error::{Damage, Error, Result};
 use super::format::control::{Control, State};
-use super::format::record::{ALIGN, Framing, HEADER_BYTES, Header, framed_bytes};
+use super::format::record::{ALIGN, BAD_HEADER, Framing, HEADER_BYTES, Header, framed_bytes};
 use super::format::round_down;
 use super::format::verify::{Flaw, Verifier};
 use super::segments::{Cursor, MISSING, Segments};
@@ -26,6 +29,8 @@ use super::storage::Access;
 /// Scans read little at first, as many end at once, and then up to this much at a time.
 pub(super) const CHUNK_BYTES: u64 = 256 << 10;
 const FIRST_CHUNK_BYTES: u64 = 4 << 10;
+
+const STRAY_SEGMENT: &str = "the records end here, but a much later segment is not empty";
 
 /// A stretch of whole, valid units.
 #[derive(Debug)]
@@ -130,6 +135,17 @@ impl<'a> Scanner<'a> {
         self.run(from, if cutting { self.control.synced } else { u64::MAX })
     }
 
+    /// Checks the log's tail, and returns the bytes after its end that belong to no whole unit. The
+    /// range starts at the log's end, and is empty unless a write was torn.
+    pub(super) fn check_tail(&mut self) -> Result<Range<u64>> {
+        let from = self.tail_start(self.control.synced)?;
+        let run = self.run_to_end(from)?;
+        match self.judge(&run)? {
+            Verdict::End { litter_end } => Ok(run.end..litter_end),
+            Verdict::Damaged(flaw) => Err(Error::Damaged(self.describe(flaw)?)),
+        }
+    }
+
     /// Decides what ended `run`, by the table above.
     pub(super) fn judge(&mut self, run: &Run) -> Result<Verdict> {
         let synced = self.control.synced;
@@ -150,17 +166,39 @@ impl<'a> Scanner<'a> {
 
         // A running writer may have overtaken the scan. If so, the bad record is good by now.
         self.cursor.close();
-        let overtaken = self.run(flaw.lsn, flaw.end)?.flaw.is_none();
+        let lost_bytes = self.find_lost_bytes(flaw)?;
+        let header = flaw.lsn..flaw.lsn + HEADER_BYTES as u64;
+        let has_rotten_header =
+            flaw.reason == BAD_HEADER && self.nonzero_end(header.clone())? > header.start;
+        if self.run(flaw.lsn, flaw.end)?.flaw.is_none() {
+            return Ok(Verdict::End { litter_end: run.end });
+        }
         // A record longer than the window has no header out there, but it has its payload.
-        let was_synced = survey.header.is_some()
-            || survey.claimed_end.min(survey.litter_end) >= unwritten + ALIGN;
-        Ok(if overtaken {
-            Verdict::End { litter_end: run.end }
-        } else if was_synced {
-            Verdict::Damaged(flaw)
-        } else {
-            Verdict::End { litter_end: survey.litter_end }
+        let claimed_end = if has_rotten_header { u64::MAX } else { survey.claimed_end };
+        let was_synced =
+            survey.header.is_some() || claimed_end.min(survey.litter_end) >= unwritten + ALIGN;
+        // No writer has made more than one segment beyond what it could have written.
+        let is_far = survey.litter_end > self.segments.next_base(unwritten) + self.segments.bytes;
+        Ok(match lost_bytes {
+            _ if was_synced => Verdict::Damaged(flaw),
+            Some(end) => Verdict::Damaged(Flaw { end, reason: MISSING, ..flaw }),
+            None if is_far => Verdict::Damaged(Flaw { reason: STRAY_SEGMENT, ..flaw }),
+            None => Verdict::End { litter_end: survey.litter_end },
         })
+    }
+
+    /// The end of the first segment that the bad record touches and that has lost bytes.
+    fn find_lost_bytes(&self, flaw: Flaw) -> Result<Option<u64>> {
+        for piece in self.segments.pieces(flaw.lsn..flaw.end, self.segments.bytes) {
+            if self.segments.lacks_bytes(piece.start)? {
+                return Ok(Some(self.segments.next_base(piece.start)));
+            }
+            // No later segment was created either.
+            if self.segments.size(piece.start)? == 0 {
+                break;
+            }
+        }
+        Ok(None)
     }
 
     /// Reads the files from `from`, until they end or show a header at or above `header_from`.
@@ -191,8 +229,7 @@ impl<'a> Scanner<'a> {
     /// Names the file and offset of `flaw`, or of the missing bytes that explain it.
     pub(super) fn describe(&self, flaw: Flaw) -> Result<Damage> {
         for piece in self.segments.pieces(flaw.lsn..flaw.end, self.segments.bytes) {
-            let file = self.segments.open(piece.start, Access::Read)?;
-            let size = file.map_or(Ok(0), |file| file.size())?;
+            let size = self.segments.size(piece.start)?;
             let held_end = self.segments.base(piece.start).saturating_add(size);
             if held_end < piece.end {
                 return Ok(self.segments.damage(held_end.max(piece.start), MISSING));

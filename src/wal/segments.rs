@@ -4,21 +4,13 @@ use std::ops::Range;
 
 use super::dir::{Dir, Handle};
 use super::error::{Damage, Error, Result};
-use super::format::{NUMBER_MAX, round_down};
+use super::format::control::Control;
+use super::format::names::Positioned::{Created, Segment, Start};
+use super::format::round_down;
 use super::storage::Access;
 use crate::Lsn;
 
 pub(super) const MISSING: &str = "the file is missing or cut short";
-
-fn name(base: u64) -> String {
-    format!("{base:016X}.wal")
-}
-
-/// The position of the segment with this name, if it is a segment's name.
-pub(super) fn parse_name(file: &str) -> Option<u64> {
-    let base = u64::from_str_radix(file.strip_suffix(".wal")?, 16).ok()?;
-    (base <= NUMBER_MAX && name(base) == file).then_some(base)
-}
 
 /// The segments of one log.
 #[derive(Clone, Debug)]
@@ -58,20 +50,18 @@ impl Segments {
 
     /// The bases of the segments that exist, in order.
     pub(super) fn list(&self) -> Result<Vec<u64>> {
-        let names = self.dir.list()?;
-        let mut bases: Vec<_> = names.iter().filter_map(|name| parse_name(name)).collect();
+        let mut bases = self.dir.positions(Segment)?;
         bases.retain(|&base| self.base(base) == base);
-        bases.sort_unstable();
         Ok(bases)
     }
 
     pub(super) fn path(&self, lsn: u64) -> std::path::PathBuf {
-        self.dir.path().join(name(self.base(lsn)))
+        self.dir.path().join(Segment.name(self.base(lsn)))
     }
 
     /// Opens the segment that holds `lsn`, if it exists.
     pub(super) fn open(&self, lsn: u64, access: Access) -> Result<Option<Handle>> {
-        self.dir.open(&name(self.base(lsn)), access, self.direct)
+        self.dir.open(&Segment.name(self.base(lsn)), access, self.direct)
     }
 
     /// Opens the segment that holds `lsn`, which must exist.
@@ -81,19 +71,68 @@ impl Segments {
 
     /// Durably creates the segment that holds `lsn`, at its full size and reading as zeros.
     pub(super) fn create(&self, lsn: u64) -> Result<Handle> {
-        let mut file = self.dir.create(&name(self.base(lsn)), self.direct)?;
+        let mut file = self.dir.create(&Segment.name(self.base(lsn)), self.direct)?;
         file.set_size(self.bytes)?;
         file.sync()?;
         self.dir.sync()?;
+        self.mark_created(self.base(lsn))?;
         Ok(file)
     }
 
-    /// Durably removes the segments whose bases `doomed` picks.
-    pub(super) fn remove(&self, doomed: impl Fn(u64) -> bool) -> Result<()> {
-        let mut bases = self.list()?;
-        bases.retain(|&base| doomed(base));
-        bases.iter().try_for_each(|&base| self.dir.remove(&name(base)))?;
-        if bases.is_empty() { Ok(()) } else { self.dir.sync() }
+    /// Notes that the segment at `base` is durably whole. This is not synced: if a power cut loses
+    /// it, recovery only knows less.
+    pub(super) fn mark_created(&self, base: u64) -> Result<()> {
+        self.dir.create(&Created.name(base), false)?;
+        self.dir.remove(&Created.name(base.saturating_sub(self.bytes)))
+    }
+
+    /// The base of the newest segment that is known to have been created.
+    pub(super) fn newest_created(&self) -> Result<Option<u64>> {
+        Ok(self.dir.positions(Created)?.pop())
+    }
+
+    /// The size of the segment that holds `lsn`, or 0 if it is missing.
+    pub(super) fn size(&self, lsn: u64) -> Result<u64> {
+        self.open(lsn, Access::Read)?.map_or(Ok(0), |file| file.size())
+    }
+
+    /// Returns `true` if the segment that holds `lsn` is shorter than a crash can leave it.
+    ///
+    /// A segment is given its full size in one step, and before any record. So a crash leaves it
+    /// whole, or else empty or missing, and the latter only while it was being created.
+    pub(super) fn lacks_bytes(&self, lsn: u64) -> Result<bool> {
+        // The marker is read first, since a running writer makes it after the segment.
+        let was_created = self.newest_created()?.is_some_and(|base| base >= self.base(lsn));
+        let size = self.size(lsn)?;
+        Ok(size < self.bytes && (size > 0 || was_created))
+    }
+
+    /// Durably removes the segments after the one that holds `lsn`.
+    pub(super) fn remove_after(&self, lsn: u64) -> Result<()> {
+        // The markers go first, or a crash would leave one that names a missing segment.
+        self.dir.remove_all(Created, |base| base > lsn)?;
+        self.dir.remove_all(Segment, |base| base > lsn && self.base(base) == base)
+    }
+
+    /// Durably removes the segments before the one that holds `lsn`.
+    pub(super) fn remove_before(&self, lsn: u64) -> Result<()> {
+        self.dir.remove_all(Segment, |base| base < self.base(lsn) && self.base(base) == base)
+    }
+
+    /// Stores `control`, whose start has moved up. If the disk has no room for that, it first
+    /// removes the segments below the start.
+    pub(super) fn store_start(&self, control: &Control) -> Result<()> {
+        match self.dir.store_control(control) {
+            Err(error) if error.is_disk_full() => {
+                // An empty file takes no block, and it tells recovery why the segments are gone.
+                self.dir.create(&Start.name(control.start), false)?;
+                self.dir.sync()?;
+                self.remove_before(control.start)?;
+                self.dir.store_control(control)?;
+                self.dir.remove_all(Start, |_| true)
+            }
+            stored => stored,
+        }
     }
 
     pub(super) fn damage(&self, lsn: u64, reason: &'static str) -> Damage {

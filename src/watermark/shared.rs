@@ -71,6 +71,12 @@ impl Shared {
         self.waiters.len()
     }
 
+    /// How many waits are for `lsn` or less.
+    #[cfg(feature = "replication")]
+    pub(crate) fn waiting_up_to(&self, lsn: Lsn) -> usize {
+        self.waiters.count_below(lsn.get())
+    }
+
     /// Raises the position to `lsn`, wakes whom it covers, and returns the previous position.
     #[inline]
     pub(crate) fn advance(&self, lsn: Lsn, wakeups: &mut Wakeups) -> Lsn {

@@ -4,8 +4,8 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use commitwait::WaitError;
 use commitwait::wal::CommitError;
+use commitwait::{WaitError, replication};
 
 use crate::{stderr, time};
 
@@ -59,6 +59,22 @@ pub fn print(result: impl std::fmt::Display) -> Result<(), Failure> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// The result of asking a node for a change. If the connection failed, the change may have been
+/// made, and `advice` says how to find out.
+pub fn change_outcome<T>(
+    result: Result<T, replication::Error>,
+    advice: &str,
+) -> Result<T, Failure> {
+    use replication::ErrorKind::{ClosedByPeer, Network, TimedOut};
+
+    result.map_err(|error| match error.kind() {
+        Network | TimedOut | ClosedByPeer => {
+            Failure::OutcomeUnknown(format!("outcome unknown: {error}; {advice}"))
+        }
+        _ => error.into(),
+    })
 }
 
 /// Prints one of clap's errors, or its help. An error quotes the argument at fault, which may be a

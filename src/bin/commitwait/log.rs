@@ -40,6 +40,11 @@ pub struct Args {
     /// The largest record [default: 8MB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_record_bytes: Option<u64>,
+
+    /// The mode of new files, in octal, such as 640 to let the group read [default: 600 for a new
+    /// log, and else that of its control file]
+    #[arg(long, value_name = "MODE", value_parser = |text: &str| u32::from_str_radix(text, 8))]
+    file_mode: Option<u32>,
 }
 
 impl Args {
@@ -51,7 +56,7 @@ impl Args {
         if let Some(bytes) = self.max_record_bytes {
             options = options.max_record_bytes(bytes);
         }
-        options
+        self.file_mode.into_iter().fold(options, Options::file_mode)
     }
 }
 
@@ -69,7 +74,8 @@ macro_rules! configure {
 pub(crate) use configure;
 
 /// The library's words for its settings, and the command's.
-const FLAGS: [(&str, &str); 6] = [
+const FLAGS: [(&str, &str); 7] = [
+    ("file_mode", "--file-mode"),
     ("segment_bytes", "--segment-bytes"),
     ("max_record_bytes", "--max-record-bytes"),
     ("max_connections", "--max-connections"),

@@ -16,10 +16,12 @@ mod rewind;
 mod shutdown;
 mod signal;
 mod size;
+mod slot;
 mod standby;
 mod status;
 mod stderr;
 mod time;
+mod trim;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -45,10 +47,14 @@ enum Command {
     Inspect(inspect::Args),
     /// Move the end of a stopped node's log aside, so that it can follow a new primary
     Rewind(rewind::Args),
+    /// Delete the oldest files of a stopped node's log, even on a full disk
+    Trim(trim::Args),
     /// Show a running node's positions, standbys and slots
     Status(status::Args),
     /// Show or change a running primary's policy
     Policy(policy::Args),
+    /// List, create or drop a running node's replication slots
+    Slot(slot::Args),
     /// Wait until the standbys of a PostgreSQL cluster have reached a position
     PgWait(pg_wait::Args),
 }
@@ -84,8 +90,10 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Cat(args) => cat::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Rewind(args) => rewind::run(args),
+        Command::Trim(args) => trim::run(args),
         Command::Status(args) => status::run(args),
         Command::Policy(args) => policy::run(args),
+        Command::Slot(args) => slot::run(args),
         Command::PgWait(args) => pg_wait::run(args),
     }
 }

@@ -1,11 +1,11 @@
 //! `commitwait policy`.
 
 use commitwait::Policy;
-use commitwait::replication::ErrorKind::{ClosedByPeer, Network, TimedOut};
+use commitwait::replication::AlertKind;
 use commitwait::wal::Role;
 
 use crate::access::ConnectArgs;
-use crate::failure::{Failure, print};
+use crate::failure::{Failure, change_outcome, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,11 +24,15 @@ pub fn run(Args { node, policy }: Args) -> Result<(), Failure> {
             _ => Err(Failure::Failed("this is a standby; ask its primary".into())),
         };
     };
-    match node.run(true, async |client| Ok(client.set_policy(&policy).await))? {
-        Err(error) if matches!(error.kind(), Network | TimedOut | ClosedByPeer) => {
-            Err(Failure::OutcomeUnknown(format!("outcome unknown: {error}; look at the policy")))
-        }
-        Err(error) => Err(error.into()),
-        Ok(()) => print(policy),
+    let (set, status) = node.run(true, async |client| {
+        let set = client.set_policy(&policy).await;
+        let status = if set.is_ok() { client.status().await.ok() } else { None };
+        Ok((set, status))
+    })?;
+    change_outcome(set, "look at the policy")?;
+    let mut alerts = status.iter().flat_map(|status| &status.alerts);
+    if let Some(alert) = alerts.find(|alert| alert.kind == AlertKind::TooFewVoters) {
+        tracing::warn!(policy = policy.to_string(), reason = alert.message, "no commit can pass");
     }
+    print(policy)
 }

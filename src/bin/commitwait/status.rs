@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use commitwait::replication::{SlotStatus, Status, StreamStatus};
+use commitwait::replication::{Alert, AlertKind, SlotStatus, Status, StreamStatus};
 use commitwait::wal::Role;
 use commitwait::{Ack, Mode};
 use serde_json::{Value, json};
@@ -45,10 +45,7 @@ fn to_json(status: &Status) -> Value {
             "buffer_hit_rate": stream.reads.buffer_hit_rate(),
         })
     };
-    let slot = |SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus| {
-        let (kind, restart) = (kind.to_string(), restart.to_string());
-        json!({ "name": name, "kind": kind, "restart": restart, "active": active, "lost": lost })
-    };
+    let alert = |alert: &Alert| json!({ "kind": alert.kind.to_string(), "message": alert.message });
     json!({
         "role": status.role.to_string(),
         "log_id": status.log_id.to_string(),
@@ -59,7 +56,21 @@ fn to_json(status: &Status) -> Value {
         "released": positions(status.released),
         "standbys": Value::from_iter(status.streams.iter().map(stream)),
         "counters": status.counters,
-        "slots": Value::from_iter(status.slots.iter().map(slot)),
+        "slots": Value::from_iter(status.slots.iter().map(slot_to_json)),
+        "alerts": Value::from_iter(status.alerts.iter().map(alert)),
+    })
+}
+
+pub fn slot_to_json(SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus) -> Value {
+    let (kind, restart) = (kind.to_string(), restart.to_string());
+    json!({ "name": name, "kind": kind, "restart": restart, "active": active, "lost": lost })
+}
+
+pub fn describe_slot(SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus) -> String {
+    let usage = if *active { "in use" } else { "idle" };
+    tame(&match lost {
+        Some(reason) => format!("slot {name} is lost: {reason}"),
+        None => format!("slot {name} ({kind}, {usage}) keeps the log from {restart}"),
     })
 }
 
@@ -86,18 +97,10 @@ impl fmt::Display for Summary<'_> {
             write!(f, "\nreleased  write {write}, flush {flush}, apply {apply}")?;
         }
         self.streams(f)?;
-        for SlotStatus { name, kind, restart, active, lost, .. } in &self.0.slots {
-            match lost {
-                Some(reason) => write!(f, "\nslot {} is lost: {}", tame(name), tame(reason))?,
-                None => {
-                    let usage = if *active { "in use" } else { "idle" };
-                    write!(
-                        f,
-                        "\nslot {} ({kind}, {usage}) keeps the log from {restart}",
-                        tame(name)
-                    )?;
-                }
-            }
+        self.0.slots.iter().try_for_each(|slot| write!(f, "\n{}", describe_slot(slot)))?;
+        // A lost slot has its line above.
+        for alert in self.0.alerts.iter().filter(|alert| alert.kind != AlertKind::SlotLost) {
+            write!(f, "\nALERT {}: {}", alert.kind, tame(&alert.message))?;
         }
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! One opening of a log, with all that serving it needs. A primary and a standby each have one.
 
+mod alerts;
 mod peers;
+mod retention;
 mod slot_file;
 mod slots;
 mod upkeep;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
@@ -14,6 +17,7 @@ use super::error::{ErrorKind, OBJECT_IN_USE, Result};
 use super::lineage::Lineage;
 use super::runtime::offload;
 use super::settings::Limits;
+use super::side_files::{self, Released};
 use super::status::{Status, StreamKind};
 use crate::sync::lock;
 use crate::wal::write::Pin;
@@ -21,9 +25,8 @@ use crate::wal::{Role, Wal, history};
 use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 
 pub(super) use peers::{Peer, Peers};
-pub(super) use slots::{Lease, Slots, check_name as check_slot_name};
-
-pub(super) const POLICY_FILE: &str = "policy";
+pub(super) use retention::retention_start;
+pub(super) use slots::{Lease, Slots, check_name as check_slot_name, lowest_stored_slot};
 
 pub(super) struct Node {
     pub(super) wal: Wal,
@@ -31,6 +34,13 @@ pub(super) struct Node {
     pub(super) duty: Duty,
     pub(super) slots: Slots,
     pub(super) peers: Peers,
+    pub(super) alerts: alerts::Alerts,
+    /// What `released.meta` holds. It changes only under `files`.
+    released: Mutex<Released>,
+    /// A copy of `released.unreplicated`, which commits read without a lock.
+    ///
+    /// ORDERING: Relaxed. It rises before the policy is set that could release a commit below it.
+    unreplicated: AtomicU64,
     /// Follows the log's start.
     pub(super) trimmed: Watermark,
     trimmer: Publisher,
@@ -54,7 +64,14 @@ impl Node {
     pub(super) fn new(wal: Wal, limits: Limits, duty: Duty) -> Result<Arc<Node>> {
         let (trimmer, trimmed) = crate::watermark(wal.start());
         let (finisher, finishing) = crate::watermark(Lsn::ZERO);
-        Ok(Arc::new(Node {
+        let released = match duty {
+            Duty::Primary { .. } => Released::load(wal.writer().dir())?,
+            Duty::Standby { .. } => Released::default(),
+        };
+        let node = Arc::new(Node {
+            alerts: alerts::Alerts::default(),
+            released: Mutex::new(released),
+            unreplicated: AtomicU64::new(released.unreplicated.get()),
             slots: Slots::load(&wal)?,
             files: Mutex::new(wal.writer().pin(wal.start())?),
             peers: Peers::default(),
@@ -66,7 +83,10 @@ impl Node {
             trimmer,
             finishing,
             finisher,
-        }))
+        });
+        node.list_tail_files()?;
+        node.slots.report_lost(&node.wal);
+        Ok(node)
     }
 
     pub(super) fn quorum(&self) -> Option<&Quorum> {
@@ -140,8 +160,11 @@ impl Node {
             let standby =
                 || ErrorKind::Invalid.error("this is a standby; set the policy on its primary");
             let quorum = node.quorum().ok_or_else(standby)?;
+            if quorum.policy().is_none() {
+                node.store_released(|released| released.trimmed_to(node.wal.start()))?;
+            }
             // Stored first, so that a restart never brings back a policy that was seen to end.
-            node.wal.writer().store_side(POLICY_FILE, policy.to_string().as_bytes())?;
+            side_files::store_policy(&node.wal, &policy)?;
             tracing::info!(policy = policy.to_string(), "a new policy is stored");
             quorum.set_policy(policy);
             Ok(())
@@ -183,33 +206,12 @@ impl Node {
         }
     }
 
-    /// Trims towards `lsn`. Returns the new start, and whether something held the trim back.
-    pub(super) async fn trim(self: &Arc<Self>, lsn: Lsn) -> Result<(Lsn, bool)> {
-        self.with_files(move |node, pin| {
-            let wanted = lsn.min(node.durable().get());
-            let held = node.slots.lowest(&node.wal).min(node.peers.lowest());
-            let cut_off = wanted.checked_sub(node.limits.hold_bytes).unwrap_or_default();
-            let needed = match &node.duty {
-                Duty::Primary { quorum, .. } if quorum.policy().is_none() => Lsn::MAX,
-                Duty::Primary { quorum, .. } => quorum.released(Mode::Flush),
-                Duty::Standby { applied } => applied.get(),
-            };
-            let limit = wanted.min(held.max(cut_off)).min(needed);
-            // Or a crash would bring back slots that point into what is about to go.
-            node.slots.store(&node.wal)?;
-            pin.advance(limit);
-            let start = node.wal.trim_blocking(limit)?;
-            node.trimmer.advance(start);
-            Ok((start, limit < wanted))
-        })
-        .await
-    }
-
     pub(super) fn status(&self) -> Status {
         let votes = self.quorum().map(Quorum::status);
         let flushed = self.wal.flushed().get();
         let epoch = self.wal.writer().control(|c| history::reached(&c.epochs, flushed).copied());
-        Status {
+        let mut status = Status {
+            alerts: Vec::new(),
             role: if votes.is_some() { Role::Primary } else { Role::Standby },
             log_id: self.wal.id(),
             epoch: epoch.map_or(0, |epoch| epoch.counter),
@@ -220,7 +222,9 @@ impl Node {
             counters: self.counters(),
             released: votes.as_ref().map_or_else(Ack::default, |votes| votes.released),
             policy: votes.map_or_else(Policy::none, |votes| votes.policy),
-        }
+        };
+        status.alerts = self.list_alerts(&status);
+        status
     }
 
     pub(super) fn counters(&self) -> BTreeMap<String, u64> {
@@ -245,7 +249,11 @@ impl Node {
         let was_running = self.is_running();
         let tidied = async {
             self.trim_to_retention().await?;
-            self.with_files(|node, _| node.slots.store(&node.wal)).await
+            self.with_files(|node, _| {
+                node.store_released(|released| released)?;
+                node.slots.store(&node.wal)
+            })
+            .await
         };
         let tidied = if was_running { tidied.await } else { Ok(()) };
         self.wal.close().await?;

@@ -1,12 +1,13 @@
 //! Who is connected to a node, for its status and so that trimming can spare them.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use crate::replication::status::{StreamKind, StreamStatus};
 use crate::sync::lock;
-use crate::{Lsn, SyncState};
+use crate::{Lsn, Quorum, SyncState};
 
 /// In the order in which they got in.
 #[derive(Default)]
@@ -14,6 +15,8 @@ pub(crate) struct Peers {
     list: Mutex<Vec<Weak<Peer>>>,
     /// ORDERING: Relaxed, since it only hands out numbers.
     admitted: AtomicU64,
+    /// By name in lower case, the flush position that the last stream ended with.
+    last_flushed: Mutex<BTreeMap<String, Lsn>>,
 }
 
 /// One connection. It is listed until it is dropped.
@@ -74,6 +77,19 @@ impl Peers {
         for other in self.all().iter().filter(|other| other.is_namesake(peer)) {
             other.seen().has_rival = !Arc::ptr_eq(other, peer);
         }
+    }
+
+    /// Remembers how much the stream of `peer` had acknowledged when it ended.
+    pub(crate) fn remember(&self, peer: &Peer, flushed: Lsn) {
+        let (mut last, name) = (lock(&self.last_flushed), peer.name.to_ascii_lowercase());
+        if last.len() < Quorum::MAX_STANDBYS || last.contains_key(&name) {
+            last.insert(name, flushed);
+        }
+    }
+
+    /// Takes what [`Peers::remember`] has stored under the name of `peer`.
+    pub(crate) fn take_last_flushed(&self, peer: &Peer) -> Option<Lsn> {
+        lock(&self.last_flushed).remove(&peer.name.to_ascii_lowercase())
     }
 
     pub(super) fn lowest(&self) -> Lsn {

@@ -8,6 +8,7 @@ use crate::Lsn;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::status::StreamKind;
 use crate::wal::Wal;
+use crate::wal::dir::Dir;
 
 const FILE: &str = "slots";
 
@@ -42,8 +43,7 @@ pub(super) fn store(wal: &Wal, slots: &BTreeMap<String, Slot>) -> Result<()> {
     Ok(wal.writer().store_side(FILE, text.as_bytes())?)
 }
 
-pub(super) fn load(wal: &Wal) -> Result<BTreeMap<String, Slot>> {
-    let dir = wal.writer().dir();
+pub(super) fn load(dir: &Dir) -> Result<BTreeMap<String, Slot>> {
     let body = dir.load_side(FILE)?.unwrap_or_default();
     let slots = str::from_utf8(&body).ok().and_then(|text| text.lines().map(parse).collect());
     slots.ok_or_else(|| {

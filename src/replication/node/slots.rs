@@ -14,6 +14,9 @@ use crate::replication::error::{
 use crate::replication::status::{SlotStatus, StreamKind};
 use crate::replication::wire::command::Start;
 use crate::sync::lock;
+use crate::wal::dir::Dir;
+use crate::wal::format::control::Control;
+use crate::wal::format::round_down;
 use crate::wal::{EpochKind, Wal};
 
 const SLOTS_MAX: usize = 1024;
@@ -34,6 +37,8 @@ struct Table {
     slots: BTreeMap<String, Slot>,
     /// For each slot in use, the number of its lease and the name of the connection.
     users: BTreeMap<String, (u64, String)>,
+    /// The slots that have been reported as lost.
+    lost: Vec<String>,
     leases: u64,
     is_stale: bool,
 }
@@ -50,7 +55,8 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 
 impl Slots {
     pub(super) fn load(wal: &Wal) -> Result<Slots> {
-        let table = Mutex::new(Table { slots: slot_file::load(wal)?, ..Table::default() });
+        let table =
+            Mutex::new(Table { slots: slot_file::load(wal.writer().dir())?, ..Table::default() });
         Ok(Slots(Arc::new(Shared { table, changed: Notify::new(), freed: Notify::new() })))
     }
 
@@ -152,6 +158,17 @@ impl Slots {
         self.store(wal).map(|()| lease)
     }
 
+    /// Gives one event for each slot that has been lost since the last call.
+    pub(super) fn report_lost(&self, wal: &Wal) {
+        let lost = self.status(wal).into_iter().filter_map(|slot| Some((slot.name, slot.lost?)));
+        let lost: BTreeMap<_, _> = lost.collect();
+        let known =
+            std::mem::replace(&mut lock(&self.0.table).lost, lost.keys().cloned().collect());
+        for (slot, reason) in lost.iter().filter(|(name, _)| !known.contains(name)) {
+            tracing::warn!(slot, reason, "a slot is lost");
+        }
+    }
+
     pub(super) fn lowest(&self, wal: &Wal) -> Lsn {
         let usable = self.status(wal).into_iter().filter(|slot| slot.lost.is_none());
         usable.map(|slot| slot.restart).min().unwrap_or(Lsn::MAX)
@@ -183,6 +200,7 @@ impl Table {
             let full = format!("there are {SLOTS_MAX} slots, which is the limit; drop one first");
             return Err(ErrorKind::Invalid.error(full));
         }
+        self.lost.retain(|lost| lost != name);
         self.slots.insert(name.to_owned(), slot);
         self.is_stale = true;
         Ok(())
@@ -216,25 +234,37 @@ fn unknown(name: &str) -> Error {
     check_name(name).err().unwrap_or_else(missing)
 }
 
-/// The id of the latest promotion that the log remembers, or 0.
+/// The name and position of the stored slot that keeps the most, for a log that is not open.
+pub(crate) fn lowest_stored_slot(dir: &Dir, control: &Control) -> Result<Option<(String, Lsn)>> {
+    let usable = slot_file::load(dir)?.into_iter().filter(|(_, s)| why_lost(s, control).is_none());
+    Ok(usable.map(|(name, slot)| (name, slot.restart)).min_by_key(|&(_, restart)| restart))
+}
+
 fn promotion(wal: &Wal) -> Option<u64> {
-    Some(wal.writer().control(|control| {
-        control.epochs.iter().rfind(|e| e.kind == EpochKind::Promotion).map_or(0, |e| e.id)
-    }))
+    Some(wal.writer().control(latest_promotion))
+}
+
+/// The id of the latest promotion that the log remembers, or 0.
+fn latest_promotion(control: &Control) -> u64 {
+    control.epochs.iter().rfind(|e| e.kind == EpochKind::Promotion).map_or(0, |e| e.id)
 }
 
 fn lost(slot: &Slot, wal: &Wal) -> Option<&'static str> {
+    wal.writer().control(|control| why_lost(slot, control))
+}
+
+fn why_lost(slot: &Slot, control: &Control) -> Option<&'static str> {
     let kept_from = match slot.kind {
-        StreamKind::Physical => Lsn::new(wal.start().get() & !(wal.segment_bytes() - 1)),
-        StreamKind::Logical => wal.start(),
+        StreamKind::Physical => round_down(control.start, control.segment_bytes),
+        StreamKind::Logical => control.start,
     };
     // A log that has forgotten its last promotion has had no later one.
-    let promoted =
-        slot.promotion.zip(promotion(wal)).is_some_and(|(then, now)| now != 0 && now != then);
-    if promoted {
+    let now = latest_promotion(control);
+    if slot.promotion.is_some_and(|then| now != 0 && now != then) {
         Some("there has been a promotion")
     } else {
-        (slot.restart < kept_from).then_some("it fell too far behind, and the log was trimmed")
+        (slot.restart.get() < kept_from)
+            .then_some("it fell too far behind, and the log was trimmed")
     }
 }
 

@@ -6,30 +6,22 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Node;
-use crate::replication::error::Result;
-use crate::{Lsn, Mode, Quorum};
+use crate::Lsn;
 
 /// How stale the stored positions of slots may be.
 const SLOT_DELAY: Duration = Duration::from_millis(200);
-/// How long commits stand still before that is reported, and how often it is repeated.
-const BLOCKED_AFTER: Duration = Duration::from_secs(1);
-const BLOCKED_REPEAT: Duration = Duration::from_secs(10);
-/// How soon a trim that failed or was held back is tried again, at first and at the latest.
-const TRIM_RETRY: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(30)];
 
 impl Node {
     /// Runs until the log stops.
     pub(in crate::replication) async fn keep_up(self: Arc<Self>) {
-        let reports = async {
-            if let Some(quorum) = self.quorum() {
-                let [a, b, c] = Mode::ALL.map(|mode| self.report_blocked(quorum, mode));
-                tokio::join!(biased; a, b, c);
-            }
+        let work = async {
+            let (blocked, voters) = (self.report_blocked_commits(), self.report_too_few_voters());
+            tokio::join!(biased; self.store_slots(), self.retain(), self.keep_released(), blocked, voters)
         };
         tokio::select! {
             biased;
             () = self.wal.flushed().closed() => {}
-            () = async { _ = tokio::join!(biased; self.store_slots(), self.retain(), reports) } => {}
+            _ = work => {}
         }
         // What the log has not flushed by now, no standby will be sent.
         if let (Some(quorum), Err(stop)) = (self.quorum(), self.wal.wait(Lsn::MAX).await) {
@@ -50,48 +42,6 @@ impl Node {
                 && self.is_running()
             {
                 tracing::error!(%error, "cannot store the slots");
-            }
-        }
-    }
-
-    async fn retain(self: &Arc<Self>) {
-        let mut retry = TRIM_RETRY[0];
-        while self.limits.retain_bytes.is_some() {
-            let grown =
-                self.wal.writer().written().wait(self.wal.end().get() + self.wal.segment_bytes());
-            let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
-                if self.is_running() {
-                    tracing::error!(%error, "cannot trim the log");
-                }
-                true
-            });
-            retry = if held_back { TRIM_RETRY[1].min(2 * retry) } else { TRIM_RETRY[0] };
-            tokio::select! {
-                biased;
-                grown = grown => if grown.is_err() { return },
-                () = sleep(retry), if held_back => {}
-            }
-        }
-    }
-
-    /// Returns whether something held the trim back.
-    pub(super) async fn trim_to_retention(self: &Arc<Self>) -> Result<bool> {
-        let Some(keep) = self.limits.retain_bytes else { return Ok(false) };
-        // To a segment's boundary, since trimming inside one would lose records and free nothing.
-        let oldest = self.durable().get().get().saturating_sub(keep);
-        Ok(self.trim(Lsn::new(oldest - oldest % self.wal.segment_bytes())).await?.1)
-    }
-
-    async fn report_blocked(&self, quorum: &Quorum, mode: Mode) {
-        let released = quorum.watermark(mode);
-        while quorum.demand(mode).await.is_ok() {
-            let before = released.get();
-            sleep(BLOCKED_AFTER).await;
-            let is_stuck = || released.get() == before && released.waiting() > 0;
-            while is_stuck() {
-                let reason = self.status().explain_wait(before.get() + 1, mode);
-                tracing::warn!(waiting = released.waiting(), %mode, %reason, "commits are blocked");
-                sleep(BLOCKED_REPEAT).await;
             }
         }
     }

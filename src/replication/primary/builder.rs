@@ -9,13 +9,14 @@ use tokio::task::JoinSet;
 use super::{Primary, Running};
 use crate::replication::credentials::Credentials;
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::node::{Duty, Node, POLICY_FILE};
+use crate::replication::node::{Duty, Node};
 use crate::replication::runtime::offload;
 use crate::replication::server::Server;
 use crate::replication::settings::{Settings, setters};
+use crate::replication::side_files::{self, Released};
 use crate::wal::follower::Follower;
 use crate::wal::{Role, Wal};
-use crate::{Policy, Quorum};
+use crate::{Lsn, Policy, Quorum};
 
 /// Configures a [`Primary`].
 #[derive(Clone, Debug)]
@@ -77,7 +78,10 @@ impl PrimaryBuilder {
         };
         let listens = server.is_some();
         let credentials = Credentials::new(server.as_ref(), None);
-        let (node, quorum) = offload(move || self.open_node(listens)).await?;
+        let (node, quorum) =
+            offload(move || self.settings.open_or_trim(Lsn::MAX, || self.open_node(listens)))
+                .await?;
+        node.make_room().await?;
 
         let mut tasks = JoinSet::new();
         tasks.spawn(Arc::clone(&node).keep_up());
@@ -89,11 +93,8 @@ impl PrimaryBuilder {
         Ok(Primary(Arc::new(Running { node, quorum, address, credentials, tasks: tasks.into() })))
     }
 
-    fn open_node(self, listens: bool) -> Result<(Arc<Node>, Quorum)> {
+    fn open_node(&self, listens: bool) -> Result<(Arc<Node>, Quorum)> {
         let Settings { dir, log, limits, .. } = &self.settings;
-        let store = |wal: &Wal, policy: &Policy| {
-            wal.writer().store_side(POLICY_FILE, policy.to_string().as_bytes())
-        };
         let lacks_policy = |what: &str| {
             let advice = "name the standbys that commits wait for, or give the empty policy";
             Err(ErrorKind::Invalid.error(format_args!("{what} needs a policy: {advice}")))
@@ -101,33 +102,59 @@ impl PrimaryBuilder {
         let is_standby = dir.load_control()?.is_some_and(|control| control.role == Role::Standby);
         match &self.policy {
             None if self.promote && is_standby => return lacks_policy("a promotion"),
-            None if listens && !is_standby && dir.load_side(POLICY_FILE)?.is_none() => {
+            None if listens && !is_standby && side_files::load_policy(dir)?.is_none() => {
                 return lacks_policy("listening for the first time");
             }
             // Stored first, so that a crash cannot leave a primary that commits without it.
             Some(policy) if self.promote && is_standby => {
                 let standby = Follower::open(dir, log)?;
-                store(standby.wal(), policy)?;
-                standby.wal().close_blocking()?;
+                let wal = standby.wal();
+                Released::default().trimmed_to(wal.start()).store(wal)?;
+                side_files::store_policy(wal, policy)?;
+                wal.close_blocking()?;
             }
             _ => {}
         }
 
         let wal = log.clone().promote(self.promote).open_in(dir)?;
-        let policy = match self.policy {
-            Some(policy) => store(&wal, &policy).map(|()| policy)?,
-            None => String::from_utf8_lossy(&dir.load_side(POLICY_FILE)?.unwrap_or_default())
-                .parse()
-                .map_err(|error| {
-                    ErrorKind::Log
-                        .error("the stored policy is wrong")
-                        .caused_by(error)
-                        .advising("give a policy")
-                })?,
-        };
+        let policy = self.settle_policy(&wal)?;
         // Nothing is released yet: the local log says nothing of what the standbys hold.
         let quorum = Quorum::new(policy);
         let duty = Duty::Primary { quorum: quorum.clone(), sends_early: self.sends_early };
         Ok((Node::new(wal, *limits, duty)?, quorum))
+    }
+
+    /// Returns the policy that is to be in force, and stores it if it is new.
+    fn settle_policy(&self, wal: &Wal) -> Result<Policy> {
+        let dir = &self.settings.dir;
+        // A stored policy that cannot be read is mended by giving one.
+        let stored = side_files::load_policy(dir)
+            .or_else(|e| self.policy.as_ref().map(|_| None).ok_or(e))?;
+        let policy = self.policy.clone().or(stored.clone()).unwrap_or_else(Policy::none);
+
+        let known = Released::load(dir)?;
+        // The log may have lost its tail, and new records will take those positions.
+        let (flushed, unreplicated) =
+            (known.flushed.min(wal.end()), known.unreplicated.min(wal.end()));
+        let mut released = Released { flushed, unreplicated };
+        if !policy.is_none() && stored.as_ref().is_none_or(Policy::is_none) {
+            released = released.trimmed_to(wal.start());
+        }
+        if released != known {
+            released.store(wal)?;
+        }
+
+        if self.policy.is_some() && self.policy != stored {
+            side_files::store_policy(wal, &policy)?;
+            if let Some(stored) = stored {
+                let reason = format!("the stored policy was '{stored}'");
+                tracing::warn!(
+                    policy = policy.to_string(),
+                    reason,
+                    "the given policy replaces the stored one"
+                );
+            }
+        }
+        Ok(policy)
     }
 }

@@ -13,9 +13,9 @@ use tokio::task::JoinSet;
 use super::credentials::Credentials;
 use super::error::Result;
 use super::node::Node;
-use super::{Durability, Status};
+use super::{Durability, Status, StreamKind};
 use crate::wal::{self, CommitError, Wal};
-use crate::{Counters, Lsn, Mode, Policy, Quorum, WaitError, Watermark};
+use crate::{Counters, Lsn, Mode, Policy, Quorum, Receipt, WaitError, Watermark};
 
 pub use builder::PrimaryBuilder;
 pub use commit::Commit;
@@ -93,7 +93,8 @@ impl Primary {
     }
 
     /// Waits until the log up to `lsn` has `durability`, and returns the level that it
-    /// [got](Commit::durability). What has been trimmed is not looked for on the standbys.
+    /// [got](Commit::durability). A record that may have been trimmed before any standby had it,
+    /// as under the empty policy, gets [`Durability::Local`].
     ///
     /// # Errors
     ///
@@ -111,7 +112,7 @@ impl Primary {
         // The standbys first: they mostly answer after the local flush, so a commit sleeps once.
         // The senders' own waits are what starts that flush.
         let got = match durability.mode() {
-            Some(mode) => durability.given(self.0.quorum.wait(lsn, mode).await?),
+            Some(mode) => self.level(lsn, durability, self.0.quorum.wait(lsn, mode).await?),
             None => durability,
         };
         if durability != Durability::Off {
@@ -131,8 +132,17 @@ impl Primary {
             self.wal().wait_blocking(lsn)?;
         }
         durability.mode().map_or(Ok(durability), |mode| {
-            self.0.quorum.wait_blocking(lsn, mode).map(|receipt| durability.given(receipt))
+            self.0
+                .quorum
+                .wait_blocking(lsn, mode)
+                .map(|receipt| self.level(lsn, durability, receipt))
         })
+    }
+
+    /// The level that a commit at `lsn` got, once its wait for the standbys has given `receipt`.
+    fn level(&self, lsn: Lsn, asked: Durability, receipt: Receipt) -> Durability {
+        let is_replicated = receipt.is_replicated() && !self.0.node.was_trimmed_unreplicated(lsn);
+        if is_replicated { asked } else { Durability::Local }
     }
 
     /// The log, to append without waiting and to read.
@@ -186,6 +196,26 @@ impl Primary {
     /// Once this has been polled, the trim goes on whether or not it is dropped.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn> {
         Ok(self.0.node.trim(lsn.into()).await?.0)
+    }
+
+    /// Creates a replication slot, and returns the position from which it keeps the log. The
+    /// [`status`](Primary::status) lists the slots.
+    ///
+    /// # Errors
+    ///
+    /// The name is taken, or is not 1 to 63 lower-case letters, digits and underscores; or the log
+    /// has stopped.
+    pub async fn create_slot(&self, name: &str, kind: StreamKind) -> Result<Lsn> {
+        self.0.node.create_slot(name.to_owned(), kind, None).await
+    }
+
+    /// Drops a replication slot, so that the log which it kept can be trimmed.
+    ///
+    /// # Errors
+    ///
+    /// There is no such slot, it is in use, or the log has stopped.
+    pub async fn drop_slot(&self, name: &str) -> Result<()> {
+        self.0.node.drop_slot(name.to_owned(), None).await
     }
 
     /// The address that it listens on, if it does.

@@ -8,7 +8,8 @@ use crate::replication::error::{
     Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
 };
 use crate::replication::node::{Node, Peer};
-use crate::replication::table::{Table, row};
+use crate::replication::runtime::offload;
+use crate::replication::table::{CreatedSlot, Table, row};
 use crate::replication::wire::backend::Row;
 use crate::replication::wire::command::Command;
 
@@ -29,8 +30,6 @@ impl Answer {
         Answer::Rows(columns, rows.iter().map(T::to_row).collect())
     }
 }
-
-const NULL: Option<&str> = None;
 
 pub(super) async fn execute(
     command: Command,
@@ -54,6 +53,16 @@ pub(super) async fn execute(
             })
             .await
         }
+        Command::Show(name) if name == "status" => {
+            // Someone may have removed the tail files since they were last listed.
+            let node = Arc::clone(node);
+            offload(move || {
+                // A disk that cannot be listed must not hide the status that says why.
+                let _ = node.list_tail_files();
+                Ok(Answer::table(&[node.status()]))
+            })
+            .await
+        }
         Command::Show(name) => show(&name, node),
         Command::ClearSearchPath => Ok(Answer::row(&["set_config"], row![""])),
         Command::SetPolicy(_) if !guest.is_admin => Err(Error::coded(
@@ -66,10 +75,9 @@ pub(super) async fn execute(
             node.set_policy(policy).await.map(|()| Answer::Done("SET"))
         }
         Command::CreateSlot { name, kind, is_temporary } => {
-            let from =
-                node.create_slot(name.clone(), kind, is_temporary.then_some(peer.id)).await?;
-            let columns = ["slot_name", "consistent_point", "snapshot_name", "output_plugin"];
-            Ok(Answer::row(&columns, row![name, from, ?NULL, ?NULL]))
+            let owner = is_temporary.then_some(peer.id);
+            let restart = node.create_slot(name.clone(), kind, owner).await?;
+            Ok(Answer::table(&[CreatedSlot { name, restart }]))
         }
         Command::ReadSlot(name) => {
             let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
@@ -97,7 +105,6 @@ pub(super) async fn execute(
 
 fn show(name: &str, node: &Node) -> Result<Answer> {
     let value = match name {
-        "status" => return Ok(Answer::table(&[node.status()])),
         "streams" => return Ok(Answer::table(&node.status().streams)),
         "slots" => return Ok(Answer::table(&node.slots.status(&node.wal))),
         "counters" => return Ok(Answer::table(&Vec::from_iter(node.counters()))),

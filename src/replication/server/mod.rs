@@ -13,7 +13,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -32,6 +32,9 @@ pub use listen::Listen;
 const READ_BYTES: usize = 16 << 10;
 /// The most connections that are being told that there is no room for them.
 const REFUSALS_MAX: usize = 16;
+/// How many descriptors no admitted connection may take.
+#[cfg(unix)]
+const SPARE_DESCRIPTORS: u64 = 32 + REFUSALS_MAX as u64;
 /// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -91,8 +94,8 @@ impl Server {
         let Listen { max_connections, handshake_timeout, .. } = self.listen;
         let (mut sessions, mut refusals) = (JoinSet::new(), JoinSet::new());
         loop {
-            let (mut link, from) = match self.accept().await {
-                Ok((stream, from)) => (Link::new(stream, READ_BYTES), from),
+            let (mut link, from, has_descriptors) = match self.accept().await {
+                Ok((stream, from, spare)) => (Link::new(stream, READ_BYTES), from, spare),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -100,14 +103,21 @@ impl Server {
                 }
             };
             while sessions.try_join_next().or_else(|| refusals.try_join_next()).is_some() {}
-            if sessions.len() < max_connections {
+            if sessions.len() < max_connections && has_descriptors {
                 let door = Arc::clone(&self.door);
                 let session = session::run(link, door, handshake_timeout, current.clone());
                 sessions.spawn(session.instrument(tracing::info_span!("connection", peer = %from)));
             } else if refusals.len() < REFUSALS_MAX {
-                let full = format!("all {max_connections} connections are in use");
-                let error = Error::coded(TOO_MANY_CONNECTIONS, full)
-                    .advising("try again later, or raise max_connections");
+                let full = match has_descriptors {
+                    true => format!(
+                        "all {max_connections} connections are in use; try again later, or raise \
+                         max_connections"
+                    ),
+                    false => "the server is short of file descriptors; try again later, or raise \
+                              its `ulimit -n`"
+                        .to_owned(),
+                };
+                let error = Error::coded(TOO_MANY_CONNECTIONS, full);
                 tracing::warn!(peer = %from, %error, "refused a connection");
                 backend::put_error(&mut link.output, &error, true);
                 refusals.spawn(link.close());
@@ -115,14 +125,36 @@ impl Server {
         }
     }
 
-    async fn accept(&self) -> io::Result<(Box<dyn Stream>, SocketAddr)> {
+    /// The next connection, its address, and whether the process has descriptors to spare for it.
+    async fn accept(&self) -> io::Result<(Box<dyn Stream>, SocketAddr, bool)> {
         match &self.source {
             Source::Tcp(listener) => {
                 let (socket, from) = listener.accept().await?;
-                Ok((link::tcp(socket)?, from))
+                let has_descriptors = leaves_descriptors(&socket);
+                Ok((link::tcp(socket)?, from, has_descriptors))
             }
             #[cfg(any(test, commitwait_fuzz))]
-            Source::Simulated(incoming) => Ok((incoming.accept().await, self.address)),
+            Source::Simulated(incoming) => Ok((incoming.accept().await, self.address, true)),
         }
     }
+}
+
+/// Returns `true` unless `socket` has one of the last descriptors that the process may open. Those
+/// are left to the log, its readers and the rest of the program.
+///
+/// The system hands out the lowest free number, so a high one means that all below it are in use.
+#[cfg(unix)]
+fn leaves_descriptors(socket: &TcpStream) -> bool {
+    use std::os::fd::AsRawFd;
+
+    use rustix::process::{Resource, getrlimit};
+
+    let number = u64::from(socket.as_raw_fd().unsigned_abs());
+    let limit = getrlimit(Resource::Nofile).current;
+    limit.is_none_or(|limit| number < limit - SPARE_DESCRIPTORS.min(limit / 4))
+}
+
+#[cfg(not(unix))]
+fn leaves_descriptors(_: &TcpStream) -> bool {
+    true
 }

@@ -116,6 +116,11 @@ impl Sender {
         self.heard.ack.write.max(self.heard.ack.flush).max(self.start)
     }
 
+    /// The flush position in the peer's last reply.
+    pub(super) fn flushed(&self) -> Lsn {
+        self.heard.ack.flush
+    }
+
     pub(super) fn has_stored(&self, lsn: Lsn) -> bool {
         self.peer.seen().needs >= Some(lsn)
     }

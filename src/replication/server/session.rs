@@ -14,11 +14,14 @@ use crate::replication::runtime::within;
 use crate::replication::wire::command::Command;
 use crate::replication::wire::frontend::{MESSAGE_BYTES_MAX, QUERY, TERMINATE};
 use crate::replication::wire::{COPY_DATA, COPY_DONE, Frame, backend};
+use crate::wal;
 
 pub(super) async fn run(mut link: Link, door: Arc<Door>, patience: Duration, current: Current) {
     if let Err(error) = converse(&mut link, &door, patience, &current).await {
         match error.kind() {
             ErrorKind::ClosedByPeer => tracing::debug!(%error, "a connection has ended"),
+            // The log has reported this once, and the peer will come back for it again and again.
+            _ if matches!(error.log_error(), Some(wal::Error::Damaged(_))) => {}
             _ => tracing::warn!(%error, "a connection has failed"),
         }
         backend::put_error(&mut link.output, &error, true);
@@ -44,10 +47,13 @@ async fn converse(
         backend::put_ready(&mut link.output);
         let query = within(node.limits.peer_timeout, "waiting for a command", next_query(link));
         let Some(query) = query.await? else { return Ok(()) };
-        if !node.is_running() {
+        let command = Command::parse(&query);
+        // A node whose log has failed can still say why.
+        let has_failed = node.wal.writer().failure().is_some();
+        if !(node.is_running() || has_failed && matches!(command, Ok(Command::Show(_)))) {
             return Err(log_closed());
         }
-        let answer = match Command::parse(&query) {
+        let answer = match command {
             // A client that gives up waiting must not have its slot dropped later.
             Ok(command @ Command::DropSlot { waits: true, .. }) => tokio::select! {
                 biased;

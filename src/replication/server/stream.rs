@@ -93,15 +93,34 @@ impl Stream {
 }
 
 pub(super) async fn run(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
-    let name = stream.sender.peer.name.clone();
-    tracing::info!(standby = name, lsn = %stream.feed.sent(), "a stream has started");
-    let end = pump(link, node, stream).await;
-    tracing::info!(standby = name, "a stream has ended");
+    let Stream { feed, mut sender, epoch } = stream;
+    let (peer, lsn) = (Arc::clone(&sender.peer), feed.sent());
+    let standby = &peer.name;
+    tracing::info!(standby, %lsn, "a stream has started");
+    // Our standbys resume from their durable end, which falls only if they have lost their log.
+    let is_ours = epoch.is_some();
+    if is_ours && let Some(flushed) = node.peers.take_last_flushed(&peer).filter(|&f| f > lsn) {
+        let bytes = flushed.get() - lsn.get();
+        let advice = "it was emptied or restored; until it has caught up, earlier commits have \
+                      one copy fewer, and it must not count in a failover";
+        tracing::warn!(standby, %lsn, bytes, advice, "a standby lacks what it had acknowledged");
+    }
+    let end = pump(link, node, feed, &mut sender, epoch).await;
+    if is_ours {
+        node.peers.remember(&peer, sender.flushed());
+    }
+    drop(sender);
+    tracing::info!(standby, "a stream has ended");
     end
 }
 
-async fn pump(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
-    let Stream { mut feed, mut sender, epoch } = stream;
+async fn pump(
+    link: &mut Link,
+    node: &Node,
+    mut feed: Feed,
+    sender: &mut Sender,
+    epoch: Option<u64>,
+) -> Result<End> {
     // A primary's history cannot change while it is open.
     let epoch = epoch.filter(|_| node.quorum().is_none());
     let _streaming = node.streaming.subscribe();

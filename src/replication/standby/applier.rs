@@ -7,8 +7,22 @@ use crate::replication::error::{ErrorKind, Result};
 use crate::replication::node::Node;
 use crate::replication::runtime::offload;
 use crate::replication::server::Current;
-use crate::wal::{self, Record, RecordReader, TryRead};
+use crate::wal::format::FIRST_LSN;
+use crate::wal::{self, Record, RecordReader, TryRead, Wal};
 use crate::{Lsn, Publisher};
+
+/// Where an [`Applier`] starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ApplyFrom {
+    /// With the first record that was ever written, to build a whole state. It is an error if that
+    /// has been trimmed.
+    Beginning,
+    /// With the oldest record that the log still has.
+    Oldest,
+    /// After the record that ends here. It is an error if the next has been trimmed.
+    After(Lsn),
+}
 
 /// The records of a [`Standby`](super::Standby), in order, for the user's code to apply.
 ///
@@ -21,12 +35,19 @@ pub struct Applier {
     reading: Option<RecordReader>,
     /// The end of the last record handed out.
     position: Lsn,
+    /// Whether to warn if it starts with the oldest record, and that is not the first.
+    warns: bool,
     applied: Publisher,
 }
 
 impl Applier {
-    pub(super) fn new(current: Current, from: Lsn, applied: Publisher) -> Applier {
-        Applier { current, reading: None, position: from, applied }
+    pub(super) fn new(current: Current, from: Lsn, warns: bool, applied: Publisher) -> Applier {
+        Applier { current, reading: None, position: from, warns, applied }
+    }
+
+    /// A reader of the records that have not been handed out.
+    pub(super) fn reader(&self, wal: &Wal) -> Result<RecordReader> {
+        wal.read_records(self.position).map_err(explain)
     }
 
     /// Waits for the next record. Returns `None` once the standby has stopped, which
@@ -74,10 +95,14 @@ impl Applier {
                 let is_open = |node: &Arc<Node>| !node.durable().is_closed();
                 let found = self.current.wait_for(|node| node.as_ref().is_some_and(is_open)).await;
                 let Some(node) = found.ok().and_then(|node| node.clone()) else { return Ok(false) };
-                let reader = node.wal.read_records(self.position).map_err(explain)?;
+                let (reader, lsn) = (self.reader(&node.wal)?, node.wal.start());
+                if self.warns && self.position == Lsn::ZERO && lsn.get() > FIRST_LSN {
+                    let advice = "a state that is built from here lacks the earlier records";
+                    tracing::warn!(%lsn, advice, "applying from the oldest record of a trimmed log");
+                }
                 // What lies before the first record is not waiting to be applied.
-                self.position = self.position.max(node.wal.start());
-                self.applied.advance(node.wal.start());
+                self.position = self.position.max(lsn);
+                self.applied.advance(lsn);
                 self.reading = Some(reader);
                 continue;
             };

@@ -7,13 +7,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::follow::Follow;
-use super::{Applied, Applier, Running, Standby};
+use super::{Applied, Applier, ApplyFrom, Running, Standby};
 use crate::replication::Url;
 use crate::replication::credentials::Credentials;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::node::check_slot_name;
 use crate::replication::server::Server;
 use crate::replication::settings::{Settings, setters};
+use crate::wal::format::FIRST_LSN;
 use crate::{ConnectError, Lsn, Policy};
 
 /// Configures a [`Standby`].
@@ -60,6 +61,9 @@ impl StandbyBuilder {
     /// As [`open`](Self::open), with an [`Applier`] for the records that start at or after `from`:
     /// the end of the last one that you applied, or [`Lsn::ZERO`] for the oldest there is.
     ///
+    /// From [`Lsn::ZERO`], a log that has been trimmed gives a partial state, and a warning. Say
+    /// which you mean with [`open_applying_from`](Self::open_applying_from).
+    ///
     /// `from` is believed: all below it counts as applied, even if the log does not reach that far
     /// yet. After a [`rewind`](crate::replication::rewind()) to below it, build the state again, or
     /// the records that take the place of the rewound ones are skipped. The standby notices, and
@@ -69,10 +73,32 @@ impl StandbyBuilder {
     ///
     /// As for [`open`](Self::open).
     pub async fn open_applying(self, from: impl Into<Lsn>) -> Result<(Standby, Applier)> {
-        let from = from.into();
+        self.start_applying(from.into(), true).await
+    }
+
+    /// As [`open_applying`](Self::open_applying), and says what to do if the log has been trimmed.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open), and [`ErrorKind::Trimmed`] if the log lacks the records to start
+    /// with. If the standby has no log yet, the applier returns that error instead.
+    pub async fn open_applying_from(self, from: ApplyFrom) -> Result<(Standby, Applier)> {
+        let from = match from {
+            ApplyFrom::Oldest => Lsn::ZERO,
+            ApplyFrom::Beginning => Lsn::new(FIRST_LSN),
+            ApplyFrom::After(lsn) => lsn.max(Lsn::new(FIRST_LSN)),
+        };
+        let (standby, applier) = self.start_applying(from, false).await?;
+        if let Some(Err(error)) = standby.wal().map(|wal| applier.reader(&wal)) {
+            return standby.shutdown().await.and(Err(error));
+        }
+        Ok((standby, applier))
+    }
+
+    async fn start_applying(self, from: Lsn, warns: bool) -> Result<(Standby, Applier)> {
         let (publisher, mark) = crate::watermark(from);
         let standby = self.start(Applied { mark, automatic: None }).await?;
-        let applier = Applier::new(standby.0.current.clone(), from, publisher);
+        let applier = Applier::new(standby.0.current.clone(), from, warns, publisher);
         Ok((standby, applier))
     }
 

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Applied, receiver};
+use crate::Lsn;
 use crate::replication::client::Client;
 use crate::replication::error::{Error, ErrorKind, Result, log_stopped};
 use crate::replication::lineage::Lineage;
@@ -19,8 +20,10 @@ use crate::replication::settings::Settings;
 use crate::replication::wire::command::{Claim, Start};
 use crate::replication::{StreamKind, Url};
 use crate::sync::lock;
-use crate::wal::cut::{Tail, cut};
+use crate::wal::cut::{Cut, cut};
+use crate::wal::dir::Dir;
 use crate::wal::follower::Follower;
+use crate::wal::tail::Reason;
 use crate::wal::{self, Role, Wal};
 
 /// The pause before connecting again, at first and at the longest.
@@ -48,10 +51,14 @@ pub(super) struct Follow {
 impl Follow {
     /// Opens the log, if there is one.
     pub(super) async fn open(&mut self) -> Result<()> {
-        let Settings { dir, log, .. } = self.settings.clone();
-        self.follower = offload(move || match Follower::open(&dir, &log) {
-            Err(wal::Error::NotFound { .. }) => Ok(None),
-            opened => Ok(Some(opened?)),
+        let settings = self.settings.clone();
+        let is_automatic = self.applied.automatic.is_some();
+        let needed = if is_automatic { Lsn::MAX } else { self.applied.mark.get() };
+        self.follower = offload(move || {
+            settings.open_or_trim(needed, || match Follower::open(&settings.dir, &settings.log) {
+                Err(wal::Error::NotFound { .. }) => Ok(None),
+                opened => Ok(Some(opened?)),
+            })
         })
         .await?;
         self.publish().await
@@ -101,17 +108,23 @@ impl Follow {
             (None, None) => Ok(()),
         };
         serving.shutdown().await;
-        followed.and(closed)
+        followed.and(closed).inspect_err(|error| super::stopped::report(&self.upstream, error))
     }
 
     /// Runs until something happens that trying again cannot mend.
     async fn run(&mut self) -> Error {
+        let node = self.current.borrow().clone();
+        if let Some(node) = node
+            && let Err(error) = node.make_room().await
+        {
+            return error;
+        }
         let mut pause = BACK_OFF[0];
         let mut last_complaint = String::new();
         loop {
             let before = self.follower.as_ref().map(Follower::received);
             let Err(error) = self.follow().await;
-            *lock(&self.trouble) = Some(error.clone());
+            self.set_connection_error(Some(error.clone()));
             if !error.may_pass() {
                 return error;
             }
@@ -127,6 +140,14 @@ impl Follow {
             tokio::time::sleep(pause).await;
             pause = BACK_OFF[1].min(2 * pause);
         }
+    }
+
+    fn set_connection_error(&self, error: Option<Error>) {
+        self.current
+            .borrow()
+            .iter()
+            .for_each(|node| node.alerts.set_connection_error(error.clone()));
+        *lock(&self.trouble) = error;
     }
 
     /// Sees what a connection has left to the disk, since there may not be another.
@@ -151,7 +172,7 @@ impl Follow {
         self.join(lineage).await?;
         self.publish().await?;
         let mut link = self.start(client, epoch).await?;
-        *lock(&self.trouble) = None;
+        self.set_connection_error(None);
         let Some(follower) = &mut self.follower else { return Err(wal::Error::Closed.into()) };
         let timeout = self.settings.limits.peer_timeout;
         receiver::run(&mut link, role, follower, &self.applied, timeout).await
@@ -165,7 +186,6 @@ impl Follow {
             wal.wait(end).await.map_err(log_stopped)?;
             let keep = Lineage::of(wal, false).join(end, follower.confirmed(), &server)?;
             if keep < end {
-                tracing::warn!(lsn = %keep, bytes = end.get() - keep.get(), "discarding what the primary lost in a restart");
                 // Positions never go back, so the log's readers start again on a new opening.
                 self.current.send_replace(None);
                 wal.close().await?;
@@ -180,7 +200,8 @@ impl Follow {
                 (None, _) => Follower::create(&dir, &log, server.id, server.start)?,
                 (Some(follower), None) => follower,
                 (Some(_), Some(lsn)) => {
-                    cut(&dir, lsn, Tail::Discard).and_then(|_| Follower::open(&dir, &log))?
+                    set_aside(&dir, lsn)?;
+                    Follower::open(&dir, &log)?
                 }
             };
             follower.adopt(&server.epochs, server.sends_early)?;
@@ -209,4 +230,16 @@ impl Follow {
         tracing::info!(upstream = %self.upstream, lsn = %start.lsn, "streaming");
         Ok(link)
     }
+}
+
+/// Moves the unconfirmed records from `lsn` on to a tail file. This blocks.
+fn set_aside(dir: &Dir, lsn: Lsn) -> Result<()> {
+    let Cut { bytes, saved } = cut(dir, lsn, Reason::Unconfirmed)?;
+    let path = saved.unwrap_or_default();
+    // A standby cannot tell a crash from a restore, and may not have stored the last confirmation.
+    let advice = "these records are saved; they were never acknowledged if the primary only \
+                  crashed, but may have been acknowledged if it was restored from an older copy or \
+                  damaged";
+    tracing::warn!(%lsn, bytes, path = %path.display(), advice, "discarding what the primary lost in a restart");
+    Ok(())
 }

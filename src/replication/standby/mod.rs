@@ -4,6 +4,7 @@ mod applier;
 mod builder;
 mod follow;
 mod receiver;
+mod stopped;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -17,12 +18,12 @@ use super::credentials::Credentials;
 use super::error::{Error, ErrorKind, Result};
 use super::node::Node;
 use super::server::Current;
-use super::{Status, Url};
+use super::{Status, StreamKind, Url};
 use crate::sync::lock;
 use crate::wal::Wal;
 use crate::{Lsn, Publisher, Watermark};
 
-pub use applier::Applier;
+pub use applier::{Applier, ApplyFrom};
 pub use builder::StandbyBuilder;
 
 /// Stores the same bytes as a primary, or as another standby, and acknowledges them. Clones share
@@ -120,10 +121,25 @@ impl Standby {
     /// There is no log yet, it has stopped, or a file operation failed.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn> {
         let lsn = lsn.into();
-        let node = self.node().ok_or_else(|| {
-            ErrorKind::Unavailable.error("there is no log yet; wait until the server is reached")
-        })?;
-        Ok(node.trim(lsn).await?.0)
+        Ok(self.require_node()?.trim(lsn).await?.0)
+    }
+
+    /// As [`Primary::create_slot`](super::Primary::create_slot).
+    ///
+    /// # Errors
+    ///
+    /// As there, or there is no log yet.
+    pub async fn create_slot(&self, name: &str, kind: StreamKind) -> Result<Lsn> {
+        self.require_node()?.create_slot(name.to_owned(), kind, None).await
+    }
+
+    /// As [`Primary::drop_slot`](super::Primary::drop_slot).
+    ///
+    /// # Errors
+    ///
+    /// As there, or there is no log yet.
+    pub async fn drop_slot(&self, name: &str) -> Result<()> {
+        self.require_node()?.drop_slot(name.to_owned(), None).await
     }
 
     /// Waits until it has stopped, and its log is closed.
@@ -158,6 +174,12 @@ impl Standby {
     #[cfg(any(test, commitwait_fuzz))]
     pub(super) fn current(&self) -> Current {
         self.0.current.clone()
+    }
+
+    fn require_node(&self) -> Result<Arc<Node>> {
+        self.node().ok_or_else(|| {
+            ErrorKind::Unavailable.error("there is no log yet; wait until the server is reached")
+        })
     }
 
     fn node(&self) -> Option<Arc<Node>> {

@@ -191,12 +191,12 @@ async fn a_client_that_replies_only_when_asked_outlasts_the_timeout_on_a_slow_li
         loop {
             match client.message().await.unwrap() {
                 Message::Keepalive { wants_reply: true, .. } => client.reply(Ack::default()).await,
-                Message::Data { start, bytes, .. } if kind == "PHYSICAL" => {
-                    if start.get() + bytes.len() as u64 == end.get() {
+                Message::Data { start, bytes, .. } => {
+                    let length = if kind == "PHYSICAL" { bytes.len() as u64 } else { 0 };
+                    if start.get() + length == end.get() {
                         break;
                     }
                 }
-                Message::Data { start, .. } if start == end => break,
                 _ => {}
             }
         }

@@ -3,7 +3,8 @@
 use super::scripted::Scripted;
 use super::*;
 use crate::wal::View;
-use crate::wal::cut::{Tail, cut};
+use crate::wal::cut::cut;
+use crate::wal::tail::Reason;
 use Durability::{Local, Off, On, RemoteApply};
 
 /// Leaves `a` with the record "early", which `p` has sent but not flushed.
@@ -82,7 +83,7 @@ async fn failover_loses_no_commit_and_the_old_primary_rejoins_after_a_rewind() {
     );
     assert!(soon(applier.next()).await.unwrap().is_none(), "it applied its own history");
 
-    assert!(cut(&p.disk.dir(), fork, Tail::MoveAside).unwrap().saved.is_some());
+    assert!(cut(&p.disk.dir(), fork, Reason::Rewind).unwrap().saved.is_some());
     let rejoined = p.follow(p.standby(&a, "p")).await;
     commit(&new, "after", RemoteApply).await;
     assert_eq!(records(&rejoined.wal().unwrap()), ["acknowledged", "after"]);

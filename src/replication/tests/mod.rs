@@ -6,7 +6,13 @@
 #[cfg(test)]
 mod access;
 #[cfg(test)]
+mod alerts;
+#[cfg(test)]
 mod clients;
+#[cfg(test)]
+mod events;
+#[cfg(test)]
+mod full_disk;
 pub(crate) mod fuzz;
 #[cfg(test)]
 mod histories;

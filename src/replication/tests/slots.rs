@@ -144,8 +144,8 @@ async fn retention_goes_on_after_a_file_could_not_be_removed() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("").retain_bytes(SEGMENT_BYTES)).await;
     let disk = p.disk.clone();
-    p.disk.before_each(move |op, _| {
-        if op == Op::Remove {
+    p.disk.before_each(move |op, name| {
+        if op == Op::Remove && name.ends_with(".wal") {
             disk.inject(0, Fault::Error);
             disk.clear_hook();
         }

@@ -75,6 +75,13 @@ impl Control {
         self.confirmed.map_or(end, |confirmed| confirmed.min(end))
     }
 
+    /// Moves the start up to `start`. What lies below it no longer needs to be synced or confirmed.
+    pub(crate) fn trim_to(&mut self, start: u64) {
+        self.start = self.start.max(start);
+        self.synced = self.synced.max(start);
+        self.confirmed = self.confirmed.map(|confirmed| confirmed.max(start));
+    }
+
     pub(crate) fn encode(&self) -> Vec<u8> {
         let fixed = [
             self.id.0 as u64,

@@ -2,6 +2,7 @@
 
 pub(crate) mod control;
 pub(crate) mod envelope;
+pub(crate) mod names;
 pub(crate) mod record;
 pub(crate) mod verify;
 
@@ -22,6 +23,10 @@ pub(crate) const FIRST_LSN: u64 = *EXTENT_BYTES.end();
 
 /// No stored position or counter is above this, so sums of positions and lengths cannot overflow.
 pub(crate) const NUMBER_MAX: u64 = 1 << 62;
+
+/// A log adds no tail file by itself once it has this many, or if they would hold more than this.
+pub(crate) const TAIL_FILES_MAX: usize = 1024;
+pub(crate) const TAIL_BYTES_MAX: u64 = 1 << 30;
 
 /// Rounds `value` down to a multiple of `unit`, which is a power of two.
 pub(crate) fn round_down(value: u64, unit: u64) -> u64 {

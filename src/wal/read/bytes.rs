@@ -9,6 +9,7 @@ use super::{Reach, ReadCounters, Source, TryRead};
 use crate::wal::error::{Error, Result};
 use crate::wal::format::FIRST_LSN;
 use crate::wal::format::record::Header;
+use crate::wal::format::verify::Verifier;
 use crate::wal::scan::search_back;
 use crate::wal::segments::{Cursor, MISSING};
 use crate::{Lsn, WaitError, Watermark};
@@ -34,8 +35,10 @@ pub struct ByteReader {
     cursor: Cursor,
     pub(super) position: u64,
     unflushed: bool,
-    /// Whether it may read the trimmed bytes of the first segment.
+    /// Whether it reads for replication. It may then read the trimmed bytes of the first segment,
+    /// and it checks what comes from the files.
     stored: bool,
+    pub(super) verifier: Option<Verifier>,
     counters: ReadCounters,
 }
 
@@ -84,7 +87,8 @@ impl ByteReader {
     fn at(source: &Arc<Source>, position: u64, stored: bool) -> Result<Self> {
         let (source, cursor) = (source.clone(), source.segments.cursor());
         let counters = ReadCounters::default();
-        let reader = Self { source, cursor, position, unflushed: false, stored, counters };
+        let reader =
+            Self { source, cursor, position, unflushed: false, stored, verifier: None, counters };
         reader.require_untrimmed(position)?;
         Ok(reader)
     }
@@ -155,9 +159,12 @@ impl ByteReader {
             return Ok(TryRead::CaughtUp);
         }
         let wanted = available.min(buf.len() as u64) as usize;
-        let count = self.fetch(start, &mut buf[..wanted], reach)?;
+        let mut count = self.fetch(start, &mut buf[..wanted], reach)?;
         if count == 0 && wanted > 0 {
             return Ok(TryRead::NeedsFiles);
+        }
+        if self.stored {
+            count = self.check(&buf[..count], reach)?;
         }
         self.position += count as u64;
         let flushed = self.source.durable.get().get().clamp(start, self.position);
@@ -240,11 +247,10 @@ impl ByteReader {
 
     /// A file is gone either because a trim, here or in another process, took it, or by damage.
     fn explain_missing(&self, lsn: u64) -> Error {
-        let segments = &self.source.segments;
-        if let Ok(control) = segments.dir.reload_control() {
+        if let Ok(control) = self.source.segments.dir.require_control() {
             self.source.learn(&control);
         }
-        self.require_untrimmed(lsn).err().unwrap_or_else(|| segments.damaged(lsn, MISSING))
+        self.require_untrimmed(lsn).err().unwrap_or_else(|| self.source.damaged(lsn, MISSING))
     }
 }
 

@@ -1,21 +1,28 @@
 //! The one read path: the ring first, and the files for what it no longer holds.
 
 mod bytes;
+mod check;
 mod records;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::bytes::{ByteReader, Chunk};
 pub use self::records::{Record, RecordReader};
+use super::error::{Damage, Error};
 use super::format::control::Control;
 use super::format::record::Framing;
 use super::mark::Mark;
 use super::ring::Ring;
-use super::segments::Segments;
-use crate::Watermark;
-use crate::sync::Padded;
+use super::segments::{MISSING, Segments};
+use crate::sync::{Mutex, Padded, lock};
+use crate::{Lsn, Watermark};
+
+/// An open log remembers at most this many damaged places.
+const DAMAGE_MAX: usize = 100;
 
 /// The outcome of a read that may not block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +90,8 @@ pub(super) struct Source {
     start: AtomicU64,
     buffer_bytes: Padded<AtomicU64>,
     file_bytes: AtomicU64,
+    /// Where readers have found damage, by position.
+    damage: Mutex<BTreeMap<u64, Damage>>,
 }
 
 impl Source {
@@ -104,6 +113,7 @@ impl Source {
             start: AtomicU64::new(control.start),
             buffer_bytes: Padded::default(),
             file_bytes: AtomicU64::new(0),
+            damage: Mutex::default(),
         }
     }
 
@@ -129,6 +139,42 @@ impl Source {
     pub(super) fn learn(&self, control: &Control) {
         self.set_start(control.start);
         self.payload_bytes_max.fetch_max(control.payload_bytes_max, Relaxed);
+    }
+
+    /// The error for damage at `lsn`. An open log reports each place once, and remembers it.
+    fn damaged(&self, lsn: u64, reason: &'static str) -> Error {
+        let damage = self.segments.damage(lsn, reason);
+        let mut known = lock(&self.damage);
+        let is_new = known.len() < DAMAGE_MAX && known.insert(lsn, damage.clone()).is_none();
+        drop(known);
+        let error = Error::Damaged(damage);
+        if is_new && self.ring.is_some() {
+            let path = self.segments.path(lsn);
+            tracing::error!(path = %path.display(), lsn = %Lsn::new(lsn), %error, "the log is damaged");
+        }
+        error
+    }
+
+    /// Notes the first segment that is missing between the log's start and `end`. This blocks.
+    pub(super) fn find_missing_segments(&self, end: u64) -> Result<(), Error> {
+        let bases = self.segments.list()?;
+        let mut pieces = self.segments.pieces(self.start()..end, self.segments.bytes);
+        let missing =
+            pieces.find(|piece| bases.binary_search(&self.segments.base(piece.start)).is_err());
+        if let Some(piece) = missing {
+            self.damaged(piece.start, MISSING);
+        }
+        Ok(())
+    }
+
+    /// Forgets the damage in `range`, whose records have passed their checks: it was repaired.
+    fn found_intact(&self, range: Range<u64>) {
+        lock(&self.damage).retain(|lsn, _| !range.contains(lsn));
+    }
+
+    /// The first damage that a reader has found, unless it has been trimmed or repaired.
+    pub(super) fn damage(&self) -> Option<Damage> {
+        lock(&self.damage).range(self.start()..).next().map(|(_, damage)| damage.clone())
     }
 
     pub(super) fn counters(&self) -> ReadCounters {

@@ -187,7 +187,7 @@ impl RecordReader {
         let (start, size) = (self.position(), header.framed_bytes() as usize);
         let body = &self.buf[self.unread.start..][HEADER_BYTES..size];
         if !header.matches(body) {
-            return Err(self.bytes.source.segments.damaged(start.get(), BAD_PAYLOAD));
+            return Err(self.bytes.source.damaged(start.get(), BAD_PAYLOAD));
         }
         self.unread.start += size;
         let end = self.position();
@@ -211,11 +211,7 @@ impl RecordReader {
                 match header {
                     Some(header) => return Ok(TryRead::Ready(header)),
                     None if self.at_boundary => {
-                        return Err(self
-                            .bytes
-                            .source
-                            .segments
-                            .damaged(self.position().get(), BAD_HEADER));
+                        return Err(self.bytes.source.damaged(self.position().get(), BAD_HEADER));
                     }
                     None if reach == Reach::Buffers => return Ok(TryRead::NeedsFiles),
                     None => self.seek_boundary()?,

@@ -18,10 +18,14 @@ pub(crate) trait Storage: fmt::Debug + Send + Sync {
     fn path(&self) -> &Path;
 
     /// Durably creates the directory, unless it exists.
-    fn create(&self) -> io::Result<()>;
+    fn create(&self, file_mode: Option<u32>) -> io::Result<()>;
 
-    /// Takes the writer's lock, or returns `None` if it is held.
-    fn try_lock(&self) -> io::Result<Option<Lock>>;
+    /// Takes the writer's lock, or returns `None` if it is held. Files that are created under the
+    /// lock get `file_mode`, if one is given.
+    fn try_lock(&self, file_mode: Option<u32>) -> io::Result<Option<Lock>>;
+
+    /// How many more bytes the volume will take, if that can be known.
+    fn free_bytes(&self) -> Option<u64>;
 
     /// Whether files here can be opened for direct I/O. The caller holds the lock.
     fn supports_direct_io(&self) -> io::Result<bool>;
@@ -48,6 +52,7 @@ pub(crate) trait File: fmt::Debug + Send + Sync {
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
+    /// Its size. A file that is open for writing and has been deleted counts as empty.
     fn size(&self) -> io::Result<u64>;
 
     fn set_size(&mut self, size: u64) -> io::Result<()>;

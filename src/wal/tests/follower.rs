@@ -3,10 +3,11 @@
 use futures::FutureExt;
 
 use super::*;
-use crate::wal::cut::{Tail, cut};
+use crate::wal::cut::cut;
 use crate::wal::follower::{Follower, ReceiveError};
 use crate::wal::inspect::inspect_in;
 use crate::wal::storage::memory::Fault;
+use crate::wal::tail::Reason;
 use crate::wal::{AppendError, Epoch, EpochKind, Role, View};
 
 fn epochs(wal: &Wal) -> Vec<Epoch> {
@@ -208,15 +209,23 @@ fn only_unconfirmed_bytes_are_discarded_and_only_at_the_end_of_a_unit() {
     let unit = primary.commit_unit_blocking(&["a", "b"]).unwrap();
     catch_up(&mut follower, &primary);
     follower.confirm(at(10 * 256));
-    assert!(matches!(cut(&disk.dir(), at(10 * 256), Tail::Discard), Err(Error::Locked { .. })));
+    assert!(matches!(
+        cut(&disk.dir(), at(10 * 256), Reason::Unconfirmed),
+        Err(Error::Locked { .. })
+    ));
     drop(follower);
 
     let (before, mut view) = (disk.files(), View::open_in(&disk.dir()).unwrap());
     let mid_unit = unit.start.checked_add(24).unwrap();
     for to in [at(9 * 256), at(10 * 256 + 8), mid_unit, at(1 << 20), Lsn::MAX, Lsn::ZERO] {
-        assert!(cut(&disk.dir(), to, Tail::Discard).is_err() && disk.files() == before, "{to}");
+        assert!(
+            cut(&disk.dir(), to, Reason::Unconfirmed).is_err() && disk.files() == before,
+            "{to}"
+        );
     }
-    assert_eq!(cut(&disk.dir(), at(10 * 256), Tail::Discard).unwrap().saved, None);
+    let saved = cut(&disk.dir(), at(10 * 256), Reason::Unconfirmed).unwrap().saved.unwrap();
+    let saved = &disk.files()[saved.file_name().unwrap().to_str().unwrap()];
+    assert!(*saved == stream(&primary, at(10 * 256)..primary.end()));
     assert_eq!(view.refresh_blocking().unwrap(), at(10 * 256));
     assert_eq!(replay(&tiny().promote(true).open_in(&disk.dir()).unwrap()), entries[..10]);
 }
@@ -232,7 +241,7 @@ fn a_rewind_moves_the_tail_aside_even_if_it_is_damaged() {
     tail[0] ^= 0x10;
     let mut view = View::open_in(&disk.dir()).unwrap();
 
-    let saved = cut(&disk.dir(), at(30 * 256), Tail::MoveAside).unwrap().saved.unwrap();
+    let saved = cut(&disk.dir(), at(30 * 256), Reason::Rewind).unwrap().saved.unwrap();
     assert!(disk.files()[saved.file_name().unwrap().to_str().unwrap()] == tail);
     assert!(matches!(view.refresh_blocking(), Err(Error::Replaced { .. })));
     assert_eq!(replay(Follower::open(&disk.dir(), &tiny()).unwrap().wal()), entries[..30]);
@@ -249,7 +258,7 @@ fn a_stray_file_far_ahead_does_not_make_a_cut_fill_the_disk() {
         disk.dir().replace(&stray, |file| file.write_at(0, b"stray")).unwrap();
 
         let before = disk.files();
-        match cut(&disk.dir(), at(256), Tail::MoveAside) {
+        match cut(&disk.dir(), at(256), Reason::Rewind) {
             Ok(cut) => assert!(is_saved && cut.saved.is_some()),
             Err(error) => {
                 assert!(!is_saved && error.to_string().contains(&stray), "{error}");
@@ -266,7 +275,7 @@ fn a_power_cut_at_any_operation_of_a_cut_leaves_the_log_whole_or_cut() {
         catch_up(&mut follower, &primary);
         disk.kill();
         disk.inject(op, Fault::Halt);
-        let finished = cut(&disk.dir(), at(3 * 256), Tail::MoveAside).is_ok();
+        let finished = cut(&disk.dir(), at(3 * 256), Reason::Rewind).is_ok();
         disk.cut_power();
 
         let read = replay(Follower::open(&disk.dir(), &tiny()).unwrap().wal());

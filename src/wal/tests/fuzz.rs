@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::fuzz::{Input, reach};
 use crate::wal::View;
-use crate::wal::cut::{Tail, cut};
+use crate::wal::cut::cut;
 use crate::wal::format::control::Control;
 use crate::wal::format::envelope;
 use crate::wal::format::record::{ALIGN, HEADER_BYTES};
 use crate::wal::inspect::inspect_in;
 use crate::wal::storage::memory::Fault;
+use crate::wal::tail::Reason;
 
 type Files = BTreeMap<String, Vec<u8>>;
 
@@ -219,7 +220,7 @@ fn reopen(disk: &Memory, past: Option<&Past>, input: &mut Input<'_>) {
 /// Cutting off the damage is how an operator gets a log to open again.
 fn rewind(disk: &Memory, past: Option<&Past>, input: &mut Input<'_>) {
     let to = Lsn::new(somewhere(past.map_or(&[], |past| &past.records), input));
-    if let (Ok(_), Some(past)) = (cut(&disk.dir(), to, Tail::MoveAside), past) {
+    if let (Ok(_), Some(past)) = (cut(&disk.dir(), to, Reason::Rewind), past) {
         reach("a rewind");
         let wal = tiny().promote(true).open_in(&disk.dir()).unwrap();
         assert_eq!(wal.end(), to);

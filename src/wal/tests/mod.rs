@@ -6,7 +6,11 @@ mod crashes;
 mod follower;
 #[cfg(test)]
 mod format;
+#[cfg(test)]
+mod full_disk;
 pub(crate) mod fuzz;
+#[cfg(test)]
+mod operator;
 #[cfg(test)]
 mod reading;
 #[cfg(test)]

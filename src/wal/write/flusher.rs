@@ -5,8 +5,8 @@ use crate::wal::dir::Handle;
 use crate::wal::error::{Error, Result};
 use crate::wal::format::{BLOCK_BYTES, NUMBER_MAX, round_down};
 use crate::wal::ring::Ring;
-use crate::wal::segments::Segments;
-use crate::wal::storage::{Access, Blocks};
+use crate::wal::segments::{MISSING, Segments};
+use crate::wal::storage::Blocks;
 
 /// The most that one system call writes.
 const STAGING_BYTES: u64 = 512 << 10;
@@ -16,9 +16,10 @@ const STAGING_BYTES: u64 = 512 << 10;
 pub(super) struct Flusher {
     segments: Segments,
     window_bytes: u64,
-    file: Handle,
-    /// The position at which `file` starts.
-    base: u64,
+    /// `None` if the log ends where its last segment does, and the disk had no room for the next.
+    file: Option<Handle>,
+    /// The position at which `file` ends, or else the log.
+    file_end: u64,
     written: u64,
     synced: u64,
     /// Between writes, this starts with the filled part of the last block. The block is written
@@ -28,19 +29,20 @@ pub(super) struct Flusher {
 
 impl Flusher {
     /// Takes over recovered files that end at `end`.
-    pub(super) fn open(segments: Segments, end: u64, window_bytes: u64) -> Result<Self> {
-        let base = segments.base(end);
-        let mut file = match segments.open(end, Access::Write)? {
-            Some(file) => file,
-            None => Preparer::create_zeroed(&segments, base)?,
-        };
-        if file.size()? < segments.bytes {
-            file.set_size(segments.bytes)?;
-        }
+    pub(super) fn open(
+        segments: Segments,
+        preparer: &Preparer,
+        end: u64,
+        window_bytes: u64,
+    ) -> Result<Self> {
+        let mut file = preparer.open_last(end)?;
         let mut staging = Blocks::new(STAGING_BYTES.min(segments.bytes) as usize);
         let block = round_down(end, BLOCK_BYTES);
-        file.read_at(block - base, &mut staging[..(end - block) as usize])?;
-        Ok(Self { segments, window_bytes, file, base, written: end, synced: end, staging })
+        if let Some(file) = &mut file {
+            file.read_at(block - segments.base(end), &mut staging[..(end - block) as usize])?;
+        }
+        let file_end = if file.is_some() { segments.next_base(end) } else { end };
+        Ok(Self { segments, window_bytes, file, file_end, written: end, synced: end, staging })
     }
 
     pub(super) fn written(&self) -> u64 {
@@ -56,24 +58,30 @@ impl Flusher {
         if target > NUMBER_MAX {
             return Err(Error::Invalid("a log cannot pass position 2^62; start a new one".into()));
         }
+        // Before the first byte, so that a full disk leaves no half-written unit behind.
+        preparer.require_room(self.written, target)?;
         while self.written < target {
-            if self.written == self.base + self.segments.bytes {
+            if self.written == self.file_end {
                 self.sync()?;
-                self.file = preparer.take(self.written)?;
-                self.base = self.written;
+                self.file = Some(preparer.take(self.written)?);
+                self.file_end = self.segments.next_base(self.written);
             }
             if self.written == self.synced + self.window_bytes {
                 self.sync()?;
             }
-            let end = target.min(self.base + self.segments.bytes);
+            let end = target.min(self.file_end);
             self.write_blocks(ring, end.min(self.synced + self.window_bytes))?;
         }
         Ok(())
     }
 
     pub(super) fn sync(&mut self) -> Result<()> {
-        if self.synced < self.written {
-            self.file.sync()?;
+        if let Some(file) = self.file.as_mut().filter(|_| self.synced < self.written) {
+            file.sync()?;
+            // Writes and syncs still succeed after someone has deleted or shortened the file.
+            if file.size()? < self.segments.bytes {
+                return Err(self.segments.damaged(self.synced, MISSING));
+            }
             self.synced = self.written;
         }
         Ok(())
@@ -88,7 +96,8 @@ impl Flusher {
 
         ring.copy(self.written, &mut self.staging[offset(self.written)..offset(end)]);
         self.staging[offset(end)..padded].fill(0);
-        self.file.write_at(block - self.base, &self.staging[..padded])?;
+        let file = self.file.as_mut().ok_or_else(|| self.segments.damaged(block, MISSING))?;
+        file.write_at(block - self.segments.base(block), &self.staging[..padded])?;
         self.staging.copy_within(offset(round_down(end, BLOCK_BYTES))..offset(end), 0);
         self.written = end;
         Ok(())

@@ -123,14 +123,19 @@ impl Writer {
             }
         };
         // First the control file, so that a crash leaves spare segments and not missing ones.
-        self.store_control(&permit, |control| control.start = start)?;
+        drop(scanner);
         let segments = &self.source.segments;
-        segments.remove(|base| base < segments.base(start)).inspect_err(|error| {
+        let store = |control: &Control| segments.store_start(control);
+        self.store_with(&permit, |control| control.start = start, store)?;
+        segments.remove_before(start).inspect_err(|error| {
             // That sync may have been the one to carry a new segment's name.
             if matches!(error, Error::Io { action: "sync", .. }) {
                 self.fail(error.clone());
             }
         })?;
+        if self.lacks_room() {
+            self.find_room();
+        }
         tracing::debug!(dir = %self.dir().path().display(), lsn = %Lsn::new(start), "the log is trimmed");
         Ok(start)
     }
@@ -155,11 +160,20 @@ impl Writer {
         }
     }
 
-    fn store_control(&self, _: &Permit<'_>, change: impl FnOnce(&mut Control)) -> Result<()> {
+    fn store_control(&self, permit: &Permit<'_>, change: impl FnOnce(&mut Control)) -> Result<()> {
+        self.store_with(permit, change, |control| self.dir().store_control(control))
+    }
+
+    fn store_with(
+        &self,
+        _: &Permit<'_>,
+        change: impl FnOnce(&mut Control),
+        store: impl FnOnce(&Control) -> Result<()>,
+    ) -> Result<()> {
         let mut control = self.control(Control::clone);
         (control.synced, control.confirmed) = (self.flushed.get(), self.confirmed());
         change(&mut control);
-        self.dir().store_control(&control).inspect_err(|error| self.fail_after_store(error))?;
+        store(&control).inspect_err(|error| self.fail_after_store(error))?;
         *lock(&self.metadata.control) = control;
         Ok(())
     }

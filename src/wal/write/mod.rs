@@ -18,6 +18,7 @@ pub(super) mod filled;
 mod flusher;
 mod metadata;
 mod preparer;
+mod room;
 mod sleeper;
 pub(super) mod space;
 pub(super) mod threads;
@@ -36,7 +37,7 @@ use self::preparer::Preparer;
 use self::space::Space;
 use super::counters::Counters;
 use super::dir::Dir;
-use super::error::{Error, Result};
+use super::error::{Damage, Error, Result};
 use super::format::control::{Control, State};
 use super::mark::Mark;
 use super::options::Settings;
@@ -118,6 +119,9 @@ impl Writer {
             None => (&flushed, &appended),
         };
         let source = Source::new(&control, segments.clone(), Some(ring.clone()), durable, newest);
+        source.find_missing_segments(end)?;
+        let preparer = Preparer::new(segments.clone());
+        let flusher = Flusher::open(segments, &preparer, end, control.window_bytes)?;
         Ok(Self {
             settings,
             source: Arc::new(source),
@@ -128,8 +132,8 @@ impl Writer {
             written: Mark::new(end),
             flushed,
             gate,
-            flusher: Mutex::new(Flusher::open(segments.clone(), end, control.window_bytes)?),
-            preparer: Preparer::new(segments, end),
+            flusher: Mutex::new(flusher),
+            preparer,
             metadata: Metadata::new(control, dir_lock),
             flushes: AtomicU64::new(0),
             failure: OnceLock::new(),
@@ -156,6 +160,29 @@ impl Writer {
     /// The end of what readers are shown as flushed. On a standby, that is also confirmed.
     pub(crate) fn visible(&self) -> &Watermark {
         &self.source.durable
+    }
+
+    /// Returns `true` if the disk has room for the segment after the current one. This blocks.
+    pub(crate) fn find_room(&self) -> bool {
+        self.preparer.find_room(self.written.get())
+    }
+
+    /// Returns `true` if the disk had no room for the next segment when it was last asked.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(crate) fn lacks_room(&self) -> bool {
+        self.preparer.lacks_room()
+    }
+
+    /// The failure that has stopped the log, if one has.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    /// The damage that a reader has met, until it has been repaired or trimmed.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(crate) fn damage(&self) -> Option<Damage> {
+        self.source.damage()
     }
 
     pub(super) fn counters(&self) -> Counters {

@@ -8,11 +8,12 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::room::Room;
 use crate::sync::{Mutex, lock};
 use crate::wal::dir::Handle;
 use crate::wal::error::Result;
 use crate::wal::segments::Segments;
-use crate::wal::storage::Blocks;
+use crate::wal::storage::{Access, Blocks};
 
 /// Zeros written by one call. Much larger writes get larger pages in Linux's cache, and then a
 /// small commit costs more.
@@ -30,26 +31,69 @@ pub(super) struct Preparer {
     /// ORDERING: Relaxed. Where a stale value would matter, it is read under that lock.
     next: AtomicU64,
     spare: Mutex<Spare>,
+    room: Room,
 }
 
 #[derive(Debug)]
 enum Spare {
     Absent,
-    Present { base: u64, file: Handle, zeroed: u64 },
+    Present {
+        base: u64,
+        file: Handle,
+        zeroed: u64,
+    },
+    /// The disk had no room for it. The flusher looks again when it needs the segment.
+    Skipped {
+        base: u64,
+    },
     Stopped,
 }
 
 impl Preparer {
-    /// A preparer for the segments after the one that holds `end`.
-    pub(super) fn new(segments: Segments, end: u64) -> Self {
-        let next = AtomicU64::new(segments.next_base(end));
-        Self { segments, next, spare: Mutex::new(Spare::Absent) }
+    pub(super) fn new(segments: Segments) -> Self {
+        let spare = Mutex::new(Spare::Absent);
+        Self { segments, next: AtomicU64::new(0), spare, room: Room::default() }
     }
 
-    pub(super) fn create_zeroed(segments: &Segments, base: u64) -> Result<Handle> {
-        let mut file = segments.create(base)?;
-        write_zeros(&mut file, 0, segments.bytes)?;
-        Ok(file)
+    /// Opens or creates the segment that holds `end`, the end of a recovered log. Returns `None` if
+    /// that segment would be empty and the disk has no room for it.
+    pub(super) fn open_last(&self, end: u64) -> Result<Option<Handle>> {
+        let Self { segments, .. } = self;
+        let (base, next) = (segments.base(end), segments.next_base(end));
+        let (file, allocated) = match segments.open(end, Access::Write)? {
+            Some(file) if file.size()? >= segments.bytes => {
+                segments.mark_created(base)?;
+                (file, end)
+            }
+            // What is left is a file that a crash kept from being created whole.
+            _ if self.room.require(segments, base, next).is_ok() => {
+                let mut file = segments.create(base)?;
+                write_zeros(&mut file, 0, segments.bytes)?;
+                (file, next)
+            }
+            _ if end == base => {
+                self.next.store(base, Relaxed);
+                return Ok(None);
+            }
+            _ => (segments.create(base)?, end),
+        };
+        self.next.store(next, Relaxed);
+        self.room.begin_segment(allocated, next);
+        Ok(Some(file))
+    }
+
+    /// Fails unless the disk has room for the segments that hold the stream up to `end`.
+    pub(super) fn require_room(&self, written: u64, end: u64) -> Result<()> {
+        self.room.require(&self.segments, written, end)
+    }
+
+    /// Returns `true` if the disk has room for the next segment.
+    pub(super) fn find_room(&self, written: u64) -> bool {
+        self.require_room(written, self.next.load(Relaxed) + 1).is_ok()
+    }
+
+    pub(super) fn lacks_room(&self) -> bool {
+        self.room.is_short()
     }
 
     /// How far the log must be written for [`step`](Self::step) to have work.
@@ -62,6 +106,7 @@ impl Preparer {
             {
                 self.due_for(next + self.segments.bytes)
             }
+            Spare::Skipped { base } if base == next => self.due_for(next + self.segments.bytes),
             Spare::Stopped => u64::MAX,
             _ => self.due_for(next),
         }
@@ -77,6 +122,9 @@ impl Preparer {
         let next = self.next.load(Relaxed);
         match &mut *spare {
             _ if !is_due(next) => return Ok(false),
+            Spare::Absent if self.require_room(written, next + 1).is_err() => {
+                *spare = Spare::Skipped { base: next };
+            }
             Spare::Absent => {
                 *spare =
                     Spare::Present { base: next, file: self.segments.create(next)?, zeroed: 0 };
@@ -98,10 +146,12 @@ impl Preparer {
     /// The segment at `base`, for the flusher. It exists durably, and reads as zeros.
     pub(super) fn take(&self, base: u64) -> Result<Handle> {
         self.next.store(base + self.segments.bytes, Relaxed);
-        match std::mem::replace(&mut *lock(&self.spare), Spare::Absent) {
-            Spare::Present { file, .. } => Ok(file),
-            _ => self.segments.create(base),
-        }
+        let (file, zeroed) = match std::mem::replace(&mut *lock(&self.spare), Spare::Absent) {
+            Spare::Present { file, zeroed, .. } => (file, zeroed),
+            _ => (self.segments.create(base)?, 0),
+        };
+        self.room.begin_segment(base + zeroed, base + self.segments.bytes);
+        Ok(file)
     }
 
     /// Waits for the current step, and lets no other begin.
@@ -112,7 +162,7 @@ impl Preparer {
     /// Work on a segment begins a quarter of the way into the one before, so that a small log
     /// stays one file.
     fn due_for(&self, base: u64) -> u64 {
-        base - self.segments.bytes / 4 * 3
+        base.saturating_sub(self.segments.bytes / 4 * 3)
     }
 }
 

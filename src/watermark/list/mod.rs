@@ -187,6 +187,17 @@ impl WaitList {
         waiters
     }
 
+    /// How many of those waiters have a key below `limit`.
+    #[cfg(feature = "replication")]
+    pub(crate) fn count_below(&self, limit: u64) -> usize {
+        let mut waiters = 0;
+        let _ = self.visit(&mut |page| {
+            waiters += page.due(limit).0.count_ones() as usize;
+            ControlFlow::Continue(())
+        });
+        waiters
+    }
+
     /// The least key of those waiters.
     pub(crate) fn least(&self) -> Option<u64> {
         let mut least = u64::MAX;

@@ -51,6 +51,8 @@ fn a_stuck_stderr_stops_neither_commits_nor_the_shutdown() {
 fn dropped_events_are_counted_once_stderr_is_read_again() {
     let dir = tempdir().unwrap();
     let mut primary = command(&dir, &format!("primary --dir p --policy a {LISTEN}"));
+    // Nobody meets these policies, and the warnings of that would be counted too.
+    primary.env("RUST_LOG", "commitwait=info,commitwait::replication::node::alerts=off");
     let (_primary, address, stderr) = with_stuck_stderr(&mut primary);
     // Each of these events is different, and has over 50 kB.
     let policy = |number| {

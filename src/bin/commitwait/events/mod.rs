@@ -5,7 +5,7 @@ mod repeats;
 use std::io::{self, Write};
 
 use tracing::{Level, Metadata};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
@@ -16,6 +16,8 @@ pub fn show(level: Level) {
     let filter = asked().unwrap_or_else(|| Targets::new().with_target("commitwait", level));
     // Whichever events are shown, so are the counts of those that went missing.
     let filter = filter.with_targets([stderr::TARGET, repeats::TARGET].map(|t| (t, Level::WARN)));
+    // The command ends with this error, and adds what to do about it.
+    let filter = filter.with_target("commitwait::replication::standby::stopped", LevelFilter::OFF);
     let output = tracing_subscriber::fmt::layer().with_writer(ToQueue).log_internal_errors(false);
     tracing_subscriber::registry().with(output).with(repeats::Limit).with(filter).init();
 }

@@ -147,6 +147,14 @@ impl Ledger {
         });
     }
 
+    /// The place and payload of each commit that every primary must have.
+    pub(super) fn promised(&self) -> Vec<(Range<Lsn>, Vec<u8>)> {
+        self.promises
+            .iter()
+            .map(|promise| (promise.range.clone(), promise.payload.clone()))
+            .collect()
+    }
+
     pub(super) fn propose(&mut self, policy: &Policy) {
         self.policies.push(policy.clone());
         self.forget_secured();
@@ -214,11 +222,8 @@ impl Ledger {
                 let votes = done.iter().filter(|name| policy.priority(name) > 0).count();
                 !policy.is_none() && votes >= policy.count()
             };
-            // A standby speaks for what was trimmed before it came, while there was no policy.
-            let is_trimmed = self.nodes[primary].log.as_ref().unwrap().start() >= range.end
-                && policies.iter().any(Policy::is_none);
             assert!(
-                is_trimmed || policies.iter().any(is_met),
+                policies.iter().any(is_met),
                 "{range:?} was acknowledged at {durability} under {policies:?} by only {done:?}"
             );
             if policies.len() == 1 {

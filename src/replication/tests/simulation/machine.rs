@@ -11,10 +11,11 @@ use super::process::{Node, Process};
 use super::world::{millis, note, number, one_in, pick};
 use crate::replication::settings::Settings;
 use crate::replication::tests::{SEGMENT_BYTES, tiny};
-use crate::replication::{Error, ErrorKind, Primary, Standby};
+use crate::replication::{Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder};
 use crate::sync::lock;
-use crate::wal::cut::{Tail, cut};
+use crate::wal::cut::cut;
 use crate::wal::storage::memory::{Fault, Memory};
+use crate::wal::tail::Reason;
 use crate::{Lsn, Policy};
 
 pub(super) struct Machine {
@@ -56,6 +57,22 @@ impl Machine {
             network: network.clone(),
             ledger: Arc::clone(ledger),
         }
+    }
+
+    /// Its builder as a primary, for a process that the ledger does not watch.
+    pub(super) fn unwatched_primary(&self) -> PrimaryBuilder {
+        let mut builder = Primary::builder("").send_early(one_in(2));
+        self.configure(&mut builder.settings);
+        builder.settings.limits.retain_bytes = None;
+        builder
+    }
+
+    /// Its builder as a standby, for a process that the ledger does not watch.
+    pub(super) fn unwatched_standby(&self, upstream: Name) -> StandbyBuilder {
+        let mut builder = Standby::builder("", self.network.url(self.name, upstream), self.name);
+        self.configure(&mut builder.settings);
+        builder.settings.limits.retain_bytes = None;
+        builder
     }
 
     pub(super) fn primary(&self) -> Option<Primary> {
@@ -159,7 +176,7 @@ impl Machine {
     }
 
     pub(super) fn rewind(&mut self, to: Lsn) {
-        match cut(&self.disk.dir(), to, Tail::MoveAside) {
+        match cut(&self.disk.dir(), to, Reason::Rewind) {
             Ok(_) => note(self.name, "rewound", format_args!("to {to}")),
             Err(crate::wal::Error::Trimmed { .. }) => return self.wipe(),
             Err(error) => panic!("{} cannot be rewound to {to}: {error}", self.name),
@@ -174,7 +191,7 @@ impl Machine {
         self.start_afresh();
     }
 
-    fn start_afresh(&mut self) {
+    pub(super) fn start_afresh(&mut self) {
         lock(&self.ledger).enrol(self.name, &self.disk);
         self.forget_applied();
     }

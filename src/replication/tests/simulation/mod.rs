@@ -2,6 +2,7 @@
 //!
 //! A run is a few storms, in which the [`operator`] commits and breaks things, each followed by a
 //! calm, in which every wait must end. The [`ledger`] holds the cluster to its promises throughout.
+//! Some runs end with a [`mishap`], in which the operator harms a node's files.
 //!
 //! | variable | meaning |
 //! |---|---|
@@ -12,6 +13,7 @@ mod client;
 mod failover;
 mod ledger;
 mod machine;
+mod mishap;
 mod network;
 mod operator;
 mod process;
@@ -26,7 +28,7 @@ const SEEDS: Range<u64> = 0..150;
 const FAILURES_MAX: usize = 10;
 
 /// What the usual seeds must come across, or they would pass without showing much.
-const MUST_HAPPEN: [&str; 22] = [
+const MUST_HAPPEN: [&str; 32] = [
     "acknowledged at on",
     "acknowledged at remote_apply",
     "cancelled",
@@ -49,6 +51,16 @@ const MUST_HAPPEN: [&str; 22] = [
     "rewound",
     "wiped",
     "discarded early bytes",
+    "restored from a copy",
+    "emptied",
+    "file shortened",
+    "file deleted",
+    "rot in the tail",
+    "old settings",
+    "refused to open",
+    "came through a mishap",
+    "a standby refused a primary that lost commits",
+    "a lost commit is in a tail file",
 ];
 
 fn run(seed: u64) -> Run {

@@ -72,6 +72,11 @@ pub(super) async fn run() {
         cluster.calm().await;
     }
     cluster.compare_logs().await;
+    if one_in(2) && cluster.survives_mishap().await {
+        cluster.storm(&troubles).await;
+        cluster.calm().await;
+        cluster.compare_logs().await;
+    }
 }
 
 impl Cluster {
@@ -236,7 +241,7 @@ impl Cluster {
     }
 
     /// With no more faults and no new commit to stir things, every wait must end.
-    async fn calm(&mut self) {
+    pub(super) async fn calm(&mut self) {
         note("-", "calm", "");
         self.reap();
         self.machines.iter_mut().filter(|machine| machine.is_faulty).for_each(Machine::crash);
@@ -284,7 +289,7 @@ impl Cluster {
         }
     }
 
-    fn primary(&self) -> Primary {
+    pub(super) fn primary(&self) -> Primary {
         self.machines[self.leader].primary().unwrap()
     }
 

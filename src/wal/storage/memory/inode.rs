@@ -13,6 +13,8 @@ pub(super) type Shared = Arc<Mutex<Inode>>;
 pub(super) struct Inode {
     pub(super) cache: Vec<u8>,
     pub(super) disk: Vec<u8>,
+    /// The end of what has been written. The rest of the file takes no space.
+    pub(super) allocated: u64,
     /// For each dirty sector, the versions that it has had since the last sync.
     dirty: BTreeMap<usize, Vec<[u8; SECTOR]>>,
 }
@@ -27,6 +29,7 @@ impl Inode {
 
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         let end = offset + bytes.len();
+        self.allocated = self.allocated.max(end as u64);
         resize(&mut self.cache, end, false);
         self.cache[offset..end].copy_from_slice(bytes);
         for sector in offset / SECTOR..end.div_ceil(SECTOR) {
@@ -41,6 +44,7 @@ impl Inode {
             self.write(size, &vec![0; self.cache.len() - size]);
         }
         resize(&mut self.cache, size, true);
+        self.allocated = self.allocated.min(size as u64);
     }
 
     pub(super) fn sync(&mut self) {

@@ -37,6 +37,7 @@ pub(super) struct Machine {
     pub(super) life: u64,
     pub(super) locked: bool,
     pub(super) direct_io: bool,
+    pub(super) capacity: Option<u64>,
     pub(super) ops: u64,
     pub(super) bytes_read: u64,
     /// A fault, and the number of the operation at which it begins.
@@ -53,6 +54,7 @@ impl Machine {
             life: 0,
             locked: false,
             direct_io: true,
+            capacity: None,
             ops: 0,
             bytes_read: 0,
             fault: None,
@@ -77,6 +79,14 @@ impl Machine {
             }
             _ => Ok(()),
         })
+    }
+
+    pub(super) fn used_bytes(&self) -> u64 {
+        self.names.values().map(|inode| lock(inode).allocated).sum()
+    }
+
+    pub(super) fn free_bytes(&self) -> Option<u64> {
+        self.capacity.map(|capacity| capacity.saturating_sub(self.used_bytes()))
     }
 
     pub(super) fn find(&self, name: &str) -> io::Result<Shared> {

@@ -87,6 +87,16 @@ impl Memory {
         self.machine().cut_power();
     }
 
+    /// Limits the bytes that the files may take from now on. `None` lifts the limit.
+    pub(crate) fn set_capacity(&self, bytes: Option<u64>) {
+        self.machine().capacity = bytes;
+    }
+
+    /// The bytes that the files take.
+    pub(crate) fn used_bytes(&self) -> u64 {
+        self.machine().used_bytes()
+    }
+
     pub(crate) fn refuse_direct_io(&self) {
         self.machine().direct_io = false;
     }
@@ -121,6 +131,25 @@ impl Memory {
     /// Changes a file behind the log's back, durably.
     pub(crate) fn corrupt(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
         lock(&self.machine().names[name]).corrupt(change);
+    }
+
+    /// Deletes a file behind the log's back, durably.
+    #[cfg(feature = "replication")]
+    pub(crate) fn delete(&self, name: &str) {
+        let mut machine = self.machine();
+        machine.rename(name, None).unwrap();
+        machine.sync_names();
+    }
+
+    /// Durably puts a copy that [`Memory::files`] made in the place of all the files.
+    #[cfg(feature = "replication")]
+    pub(crate) fn restore(&self, files: std::collections::BTreeMap<String, Vec<u8>>) {
+        let mut machine = self.machine();
+        machine.names.clear();
+        for (name, bytes) in files {
+            lock(&machine.create(&name)).corrupt(|file| *file = bytes);
+        }
+        machine.sync_names();
     }
 
     fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -162,13 +191,17 @@ impl Storage for Process {
         Path::new("memory")
     }
 
-    fn create(&self) -> io::Result<()> {
+    fn create(&self, _: Option<u32>) -> io::Result<()> {
         Ok(())
     }
 
-    fn try_lock(&self) -> io::Result<Option<Lock>> {
+    fn try_lock(&self, _: Option<u32>) -> io::Result<Option<Lock>> {
         let was_locked = std::mem::replace(&mut self.atomic(Op::Lock, "")?.locked, true);
         Ok((!was_locked).then(|| Box::new(Locked(self.clone())) as Lock))
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        self.disk.machine().free_bytes()
     }
 
     fn supports_direct_io(&self) -> io::Result<bool> {
@@ -243,6 +276,10 @@ impl File for Open {
         assert!(!self.direct || alignment.is_multiple_of(BLOCK_BYTES), "unaligned direct write");
 
         let (mut machine, verdict) = self.process.begin(Op::Write, &self.name)?;
+        let growth = (offset + bytes.len() as u64).saturating_sub(lock(&self.inode).allocated);
+        if machine.free_bytes().is_some_and(|free| growth > free) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         let count = if verdict.is_ok() { bytes.len() } else { machine.rng.usize(..=bytes.len()) };
         lock(&self.inode).write(offset as usize, &bytes[..count]);
         verdict

@@ -1,0 +1,40 @@
+//! `commitwait trim`.
+
+use std::path::PathBuf;
+
+use commitwait::Lsn;
+use commitwait::replication::Trim;
+
+use crate::failure::{Failure, print};
+use crate::size;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    /// The log's directory
+    dir: PathBuf,
+
+    /// Keep at least this much, such as 1GB, and delete the files before it
+    #[arg(long, value_name = "SIZE", value_parser = size::parse, group = "target")]
+    retain: Option<u64>,
+
+    /// Forget the records that end at or below this
+    #[arg(long, value_name = "LSN", group = "target")]
+    to: Option<Lsn>,
+
+    /// Also forget what slots need, and what the standbys are not known to have
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(Args { dir, retain, to, force }: Args) -> Result<(), Failure> {
+    let trim = retain.map_or(Trim::to(to.unwrap_or_default()), Trim::retaining);
+    let trimmed = trim.force(force).run_blocking(dir)?;
+    match trimmed.held_back {
+        Some(reason) => print(format_args!(
+            "the log starts at {}, because {reason}; --force trims it all the same",
+            trimmed.start
+        )),
+        None => print(format_args!("the log starts at {}", trimmed.start)),
+    }
+}

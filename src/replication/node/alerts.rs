@@ -1,0 +1,140 @@
+//! Notices the states in which commits cannot pass or data is at risk, and reports them.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::Node;
+use crate::replication::error::{Error, Result};
+use crate::replication::status::{Alert, AlertKind, Status, explain_too_few_names};
+use crate::sync::lock;
+use crate::wal::tail;
+use crate::{Demand, Lsn, Mode, Watermark};
+
+/// How long commits stand still before that is reported, and how many such spans pass between two
+/// reports.
+const BLOCKED_AFTER: Duration = Duration::from_secs(1);
+const BLOCKED_REPEAT: u32 = 10;
+/// How long standbys have to connect before their absence is reported. They try every second.
+const VOTERS_AFTER: Duration = Duration::from_secs(2);
+
+/// The states that cannot be read off the log or the quorum.
+#[derive(Default)]
+pub(crate) struct Alerts {
+    /// Why commits stand still, by the mode that they wait for. `None` is the local flush.
+    blocked: Mutex<BTreeMap<Option<usize>, String>>,
+    connection_error: Mutex<Option<Error>>,
+    tail_files: Mutex<Vec<String>>,
+}
+
+impl Alerts {
+    /// Notes why this standby is not streaming, or that it is.
+    pub(crate) fn set_connection_error(&self, error: Option<Error>) {
+        *lock(&self.connection_error) = error;
+    }
+}
+
+impl Node {
+    /// The alerts that go with `status`.
+    pub(super) fn list_alerts(&self, status: &Status) -> Vec<Alert> {
+        use AlertKind::*;
+
+        let (writer, mut alerts) = (self.wal.writer(), Vec::new());
+        alerts.extend(writer.failure().map(|failure| LogStopped.alert(failure)));
+        alerts.extend(writer.damage().map(|damage| LogDamaged.alert(damage)));
+        let no_room =
+            "the disk has no room for the next segment; trim the log, or free other space";
+        alerts.extend(writer.lacks_room().then(|| DiskFull.alert(no_room)));
+        alerts.extend(status.explain_too_few_voters().map(|reason| TooFewVoters.alert(reason)));
+        alerts.extend(lock(&self.alerts.blocked).values().map(|why| CommitsBlocked.alert(why)));
+        alerts.extend(lock(&self.alerts.connection_error).iter().map(|e| NotStreaming.alert(e)));
+        for slot in &status.slots {
+            let alert =
+                |reason| SlotLost.alert(format_args!("slot {} is lost: {reason}", slot.name));
+            alerts.extend(slot.lost.as_ref().map(alert));
+        }
+        if let [first, others @ ..] = &lock(&self.alerts.tail_files)[..] {
+            let more = if others.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more", others.len())
+            };
+            alerts.push(TailSaved.alert(format_args!(
+                "the log has given up bytes that may have been acknowledged; look at {first}{more}, \
+                 and then remove what you do not need"
+            )));
+        }
+        alerts
+    }
+
+    /// Looks for tail files in the log's directory. This blocks.
+    pub(in crate::replication) fn list_tail_files(&self) -> Result<()> {
+        *lock(&self.alerts.tail_files) = tail::list_automatic(self.wal.writer().dir())?;
+        Ok(())
+    }
+
+    /// Warns when the policy cannot be met, whether or not a commit is waiting.
+    pub(super) async fn report_too_few_voters(&self) {
+        let Some(quorum) = self.quorum() else { return };
+        let (mut seen, mut reported) = (quorum.status(), None);
+        loop {
+            if !seen.policy.is_none() && explain_too_few_names(&seen.policy).is_none() {
+                sleep(VOTERS_AFTER).await;
+                seen = quorum.status();
+            }
+            let reason = self.status().explain_too_few_voters();
+            if let Some(reason) = reason.as_ref().filter(|_| reason != reported) {
+                tracing::warn!(policy = seen.policy.to_string(), reason, "no commit can pass");
+            }
+            let Some(changed) = quorum.changed(&seen).await else { return };
+            (seen, reported) = (changed, reason);
+        }
+    }
+
+    /// Warns while commits stand still, waiting for the standbys or for the local disk.
+    pub(super) async fn report_blocked_commits(&self) {
+        let Some(quorum) = self.quorum() else { return };
+        let [write, flush, apply] =
+            Mode::ALL.map(|mode| self.watch_waits(quorum.watermark(mode), Some(mode)));
+        tokio::join!(biased; write, flush, apply, self.watch_waits(self.wal.flushed().clone(), None));
+    }
+
+    async fn watch_waits(&self, mark: Watermark, mode: Option<Mode>) {
+        let (appended, key) = (self.wal.writer().appended(), mode.map(|mode| mode as usize));
+        while Demand::new(&mark.shared).await.is_ok() {
+            // A wait for a position beyond the log's end is not a commit.
+            if appended.wait(mark.get().get() + 1).await.is_err() {
+                return;
+            }
+            let (before, end) = (mark.get(), appended.get());
+            for span in 0.. {
+                sleep(BLOCKED_AFTER).await;
+                let waiting =
+                    mark.shared.waiting_up_to(if span == 0 { end } else { appended.get() });
+                if mark.get() != before || waiting == 0 {
+                    break;
+                }
+                let reason = self.explain_blocked(before, mode);
+                if span % BLOCKED_REPEAT == 0 {
+                    let mode = mode.map_or("local".to_owned(), |mode| mode.to_string());
+                    tracing::warn!(waiting, %mode, %reason, "commits are blocked");
+                }
+                lock(&self.alerts.blocked).insert(key, reason);
+            }
+            lock(&self.alerts.blocked).remove(&key);
+        }
+    }
+
+    /// Says why nothing beyond `position` is released in `mode`, or is flushed.
+    fn explain_blocked(&self, position: Lsn, mode: Option<Mode>) -> String {
+        let status = self.status();
+        match mode {
+            Some(mode) if status.flushed > position => {
+                status.explain_wait(position.get() + 1, mode)
+            }
+            _ => format!("the local disk has flushed nothing beyond {}", status.flushed),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! How much of its log a running node keeps.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Duty, Node};
+use crate::replication::error::Result;
+use crate::replication::side_files::Released;
+use crate::sync::lock;
+use crate::wal::format::round_down;
+use crate::{Lsn, Mode};
+
+/// How soon a trim that failed or was held back is tried again, at first and at the latest.
+const TRIM_RETRY: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(30)];
+
+/// With small segments, the released position is stored no more often than this.
+const STORE_RELEASED_BYTES: u64 = 64 << 10;
+
+/// Where a log that ends at `end` starts if it keeps its last `bytes`. That is a segment's boundary,
+/// since trimming inside one would lose records and free nothing.
+pub(crate) fn retention_start(end: Lsn, bytes: u64, segment_bytes: u64) -> Lsn {
+    Lsn::new(round_down(end.get().saturating_sub(bytes), segment_bytes))
+}
+
+impl Node {
+    /// Trims towards `lsn`. Returns the new start, and whether something held the trim back.
+    pub(in crate::replication) async fn trim(self: &Arc<Self>, lsn: Lsn) -> Result<(Lsn, bool)> {
+        self.with_files(move |node, pin| {
+            let wanted = lsn.min(node.durable().get());
+            let held = node.slots.lowest(&node.wal).min(node.peers.lowest());
+            let cut_off = wanted.checked_sub(node.limits.hold_bytes).unwrap_or_default();
+            let needed = match &node.duty {
+                Duty::Primary { quorum, .. } if quorum.policy().is_none() => Lsn::MAX,
+                Duty::Primary { .. } => node.known_released().flushed,
+                Duty::Standby { applied } => applied.get(),
+            };
+            let limit = wanted.min(held.max(cut_off)).min(needed);
+            // Or a crash would bring back slots that point into what is about to go.
+            node.slots.store(&node.wal)?;
+            pin.advance(limit);
+            let start = node.wal.trim_blocking(limit)?;
+            node.trimmer.advance(start);
+            node.slots.report_lost(&node.wal);
+            Ok((start, limit < wanted))
+        })
+        .await
+    }
+
+    /// Trims the log as it grows, if the settings ask for that.
+    pub(super) async fn retain(self: &Arc<Self>) {
+        let mut retry = TRIM_RETRY[0];
+        while self.limits.retain_bytes.is_some() {
+            let grown =
+                self.wal.writer().written().wait(self.wal.end().get() + self.wal.segment_bytes());
+            let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
+                if self.is_running() {
+                    tracing::error!(%error, "cannot trim the log");
+                }
+                true
+            });
+            retry = if held_back { TRIM_RETRY[1].min(2 * retry) } else { TRIM_RETRY[0] };
+            tokio::select! {
+                biased;
+                grown = grown => if grown.is_err() { return },
+                () = sleep(retry), if held_back => {}
+            }
+        }
+    }
+
+    /// Trims as the settings ask, and returns `true` if something held the trim back.
+    pub(super) async fn trim_to_retention(self: &Arc<Self>) -> Result<bool> {
+        let Some(start) = self.retention_start() else { return Ok(false) };
+        Ok(self.trim(start).await?.1)
+    }
+
+    /// If the disk has no room for another segment, trims before any record can ask for one. A
+    /// standby first waits until its user has applied what is to go.
+    pub(in crate::replication) async fn make_room(self: &Arc<Self>) -> Result<()> {
+        let Some(start) = self.retention_start() else { return Ok(()) };
+        if self.with_files(|node, _| Ok(node.wal.writer().find_room())).await? {
+            return Ok(());
+        }
+        if let Duty::Standby { applied } = &self.duty
+            && start > self.wal.start()
+        {
+            // If the applier has gone, the trim takes what it had applied.
+            let _ = applied.wait(start).await;
+        }
+        self.trim(start).await.map(drop)
+    }
+
+    fn retention_start(&self) -> Option<Lsn> {
+        let bytes = self.limits.retain_bytes?;
+        Some(retention_start(self.durable().get(), bytes, self.wal.segment_bytes()))
+    }
+
+    /// Returns `true` if the record that ends at `lsn` may have been trimmed before any standby had
+    /// it. Standbys that came later acknowledge its position all the same.
+    pub(in crate::replication) fn was_trimmed_unreplicated(&self, lsn: Lsn) -> bool {
+        lsn != Lsn::ZERO && lsn.get() <= self.unreplicated.load(Relaxed)
+    }
+
+    /// Stores the released position once for each segment, so that a stopped log can be trimmed.
+    pub(super) async fn keep_released(self: &Arc<Self>) {
+        while self.quorum().is_some() {
+            let next = self.wal.end().get() + self.wal.segment_bytes().max(STORE_RELEASED_BYTES);
+            if self.wal.writer().written().wait(next).await.is_err() {
+                return;
+            }
+            // A failure stops the log, which reports it.
+            let _ = self.with_files(|node, _| node.store_released(|released| released)).await;
+        }
+    }
+
+    /// Brings `released.meta` up to date, with `change`. The caller holds `files`. This blocks.
+    pub(super) fn store_released(&self, change: impl FnOnce(Released) -> Released) -> Result<()> {
+        let released = change(self.known_released());
+        if released != *lock(&self.released) {
+            released.store(&self.wal)?;
+            *lock(&self.released) = released;
+            self.unreplicated.store(released.unreplicated.get(), Relaxed);
+        }
+        Ok(())
+    }
+
+    /// What this run and the earlier ones have released.
+    fn known_released(&self) -> Released {
+        let stored = *lock(&self.released);
+        let now = self.quorum().map_or(Lsn::ZERO, |quorum| quorum.released(Mode::Flush));
+        // A standby that is sent bytes early can be ahead of the primary's own disk.
+        Released { flushed: stored.flushed.max(now.min(self.durable().get())), ..stored }
+    }
+}

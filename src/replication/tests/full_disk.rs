@@ -1,0 +1,104 @@
+//! A full disk is mended with the product alone: by a restart that trims, or by a trim of the
+//! stopped log.
+
+use super::*;
+use crate::replication::{AlertKind, StreamKind, Trim};
+use Durability::{Local, On};
+
+/// Room for about fifty segments, beside what a log leaves free.
+const CAPACITY: u64 = 456 << 10;
+
+fn epoch(host: &Host) -> u64 {
+    host.disk.dir().require_control().unwrap().epochs.last().unwrap().counter
+}
+
+/// Commits until the primary's log stops, and returns the end of the last commit.
+async fn fill_disk(primary: &Primary, durability: Durability) -> Lsn {
+    let mut end = FIRST;
+    while let Ok(commit) = soon(primary.commit([7; 1000], durability)).await {
+        end = commit.lsn();
+    }
+    assert!(primary.status().alerts.iter().any(|alert| alert.kind == AlertKind::DiskFull));
+    end
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_that_filled_its_disk_goes_on_when_it_is_restarted_with_retention() {
+    // In half of the runs, something else has taken the space that the log had left free.
+    for (policy, is_packed) in [("", false), ("", true), ("a", false), ("a", true)] {
+        let (p, a) = (Host::new(1), Host::new(2));
+        p.disk.set_capacity(Some(CAPACITY));
+        let primary = p.lead(p.primary(policy)).await;
+        let _standby = a.follow(a.standby(&p, "a")).await;
+        let end = fill_disk(&primary, On).await;
+        p.crash(primary);
+        if is_packed {
+            p.disk.set_capacity(Some(p.disk.used_bytes() + 100));
+            p.primary(policy).open().await.unwrap_err();
+            assert_eq!(epoch(&p), 1);
+            // The trim frees less than the spare space that a log needs in order to grow.
+            let primary = p.lead(p.primary(policy).retain_bytes(SEGMENT_BYTES)).await;
+            assert!(primary.wal().start() > FIRST && primary.wal().end() == end);
+            continue;
+        }
+        let primary = p.lead(p.primary(policy).retain_bytes(4 * SEGMENT_BYTES)).await;
+        assert_eq!((primary.wal().end(), epoch(&p)), (end, 2));
+        settle().await;
+        for _ in 0..400 {
+            commit(&primary, [7; 1000], On).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_filled_its_disk_applies_and_trims_before_it_takes_more() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    a.disk.set_capacity(Some(CAPACITY));
+    let primary = p.lead(p.primary("")).await;
+    let standby = a.follow(a.standby(&p, "a")).await;
+    let end = fill(&primary, 70).await;
+    assert!(refusal(&standby, ErrorKind::Log).await.contains("No space left"));
+    drop(standby);
+
+    let builder = a.standby(&p, "a").retain_bytes(SEGMENT_BYTES);
+    let (standby, mut applier) = a.apply(builder, Lsn::ZERO).await;
+    settle().await;
+    assert_eq!(standby.wal().unwrap().start(), FIRST, "it trimmed what was not applied");
+    while standby.applied().get() < end {
+        let record = soon(applier.next()).await.unwrap().unwrap().end();
+        applier.mark_applied(record);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let standby = a.follow(a.standby(&p, "a")).await;
+    fill(&primary, 2).await;
+    commit(&primary, "before the slot", On).await;
+    let held = primary.create_slot("s", StreamKind::Logical).await.unwrap();
+    fill(&primary, 2).await;
+    let released = commit(&primary, "released", On).await.lsn();
+    standby.shutdown().await.unwrap();
+    let end = fill(&primary, 2).await;
+    let trim = |trim: Trim| trim.run_in(&p.disk.dir());
+    assert!(trim(Trim::to(end)).unwrap_err().to_string().contains("open in another writer"));
+    primary.shutdown().await.unwrap();
+
+    p.disk.set_capacity(Some(p.disk.used_bytes()));
+    let trimmed = trim(Trim::to(end)).unwrap();
+    assert!(trimmed.start == held && trimmed.held_back.unwrap().contains("slot s"));
+    p.disk.delete("slots.meta");
+    let trimmed = trim(Trim::retaining(0)).unwrap();
+    assert!(trimmed.start == released && trimmed.held_back.unwrap().contains("standbys"));
+    p.disk.set_capacity(Some(p.disk.used_bytes()));
+    let trimmed = trim(Trim::to(Lsn::MAX).force(true)).unwrap();
+    assert_eq!((trimmed.start, trimmed.held_back, epoch(&p)), (end, None, 1));
+
+    p.disk.set_capacity(None);
+    let (primary, b) = (p.lead(p.primary("a")).await, Host::new(3));
+    let _standby = b.follow(b.standby(&p, "a")).await;
+    assert!(commit(&primary, "next", On).await.is_replicated());
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), Local);
+}

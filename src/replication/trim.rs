@@ -1,0 +1,122 @@
+//! Trims the log of a node that is not running.
+
+use std::path::Path;
+
+use super::error::Result;
+use super::node::{lowest_stored_slot, retention_start};
+use super::side_files::{self, RELEASED, Released};
+use crate::Lsn;
+use crate::wal::Role;
+use crate::wal::dir::Dir;
+use crate::wal::trim::StoppedLog;
+
+/// A trim of a log that is not open. It needs no free space, so it mends a full disk.
+///
+/// Like a running node's, it keeps what slots need, and on a primary with a policy all that is not
+/// known to be released. It cannot know what a standby's user has applied.
+///
+/// ```
+/// use commitwait::replication::Trim;
+///
+/// # let dir = tempfile::tempdir()?;
+/// let record = commitwait::wal::Wal::open(&dir)?.commit_blocking("no longer needed")?;
+/// assert_eq!(Trim::to(record.end).run_blocking(&dir)?.start, record.end);
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use = "a trim does nothing until it is run"]
+pub struct Trim {
+    target: Target,
+    force: bool,
+    /// How much more than the target a slot may keep.
+    max_held_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Target {
+    Position(Lsn),
+    Retain { bytes: u64, at_most: Lsn },
+}
+
+/// What a [`Trim`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trimmed {
+    /// The position of the log's first record now.
+    pub start: Lsn,
+    /// Why more was kept than was asked for, if it was, in words that may change.
+    pub held_back: Option<String>,
+}
+
+impl Trim {
+    /// Forgets the units of records that end at or below `lsn`.
+    pub fn to(lsn: impl Into<Lsn>) -> Trim {
+        Trim { target: Target::Position(lsn.into()), force: false, max_held_bytes: u64::MAX }
+    }
+
+    /// Forgets whole files, and keeps at least the log's last `bytes`.
+    pub fn retaining(bytes: u64) -> Trim {
+        Trim::for_retention(bytes, Lsn::MAX, u64::MAX)
+    }
+
+    /// The trim that a running node with these settings would make, if it needs all from `at_most`.
+    pub(super) fn for_retention(bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
+        Trim { target: Target::Retain { bytes, at_most }, force: false, max_held_bytes }
+    }
+
+    /// Also forgets what slots need, which loses them, and what no standby is known to have.
+    pub fn force(mut self, force: bool) -> Trim {
+        self.force = force;
+        self
+    }
+
+    /// Trims the log in `dir`. This blocks.
+    ///
+    /// # Errors
+    ///
+    /// There is no log, it is open, its tail is damaged, or a file operation failed.
+    pub fn run_blocking(self, dir: impl AsRef<Path>) -> Result<Trimmed> {
+        self.run_in(&Dir::on_disk(dir))
+    }
+
+    pub(super) fn run_in(self, dir: &Dir) -> Result<Trimmed> {
+        let mut log = StoppedLog::lock(dir)?;
+        let (control, end) = (log.control(), log.end());
+        let mut limit = match self.target {
+            Target::Position(lsn) => lsn.min(end),
+            Target::Retain { bytes, at_most } => {
+                retention_start(end, bytes, control.segment_bytes).min(at_most)
+            }
+        };
+        let has_policy = control.role == Role::Primary
+            && side_files::load_policy(dir)?.is_some_and(|policy| !policy.is_none());
+        let released = has_policy.then(|| Released::load(dir)).transpose()?;
+
+        let (wanted, mut held_back) = (limit, None);
+        if !self.force {
+            if let Some((name, restart)) = lowest_stored_slot(dir, control)?
+                && restart < limit
+            {
+                limit = restart.max(limit.checked_sub(self.max_held_bytes).unwrap_or_default());
+                held_back = Some(format!("slot {name} keeps the log from {restart}"));
+            }
+            if let Some(Released { flushed, .. }) = released.filter(|known| known.flushed < limit) {
+                limit = flushed;
+                held_back = Some("the standbys are not known to have the rest".to_owned());
+            }
+        }
+
+        // This is stored first if there is room, so that no crash leaves a trim that it omits.
+        let note =
+            released.map(|known| known.trimmed_to(limit)).filter(|&new| Some(new) != released);
+        let store =
+            |log: &StoppedLog| note.map_or(Ok(()), |n| log.store_side(RELEASED, &n.encode()));
+        let start = match store(&log) {
+            Err(error) if error.is_disk_full() => {
+                log.trim(limit).and_then(|s| store(&log).map(|()| s))
+            }
+            stored => stored.and_then(|()| log.trim(limit)),
+        }?;
+        Ok(Trimmed { start, held_back: held_back.filter(|_| start < wanted) })
+    }
+}

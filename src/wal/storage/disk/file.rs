@@ -1,0 +1,120 @@
+//! An open file on the real file system.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+
+use super::is_unsyncable;
+use super::lock::Refill;
+use crate::wal::format::{BLOCK_BYTES, round_down};
+use crate::wal::storage::{Access, Blocks, File};
+
+/// The most that one direct read fetches.
+const BOUNCE_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(super) struct DiskFile {
+    file: fs::File,
+    access: Access,
+    direct: bool,
+    /// Where direct reads land, since callers' buffers and ranges are not aligned.
+    bounce: Option<Blocks>,
+    /// Declared after `file`, so that it runs once the descriptor is free.
+    _refill: Option<Refill>,
+}
+
+impl DiskFile {
+    pub(super) fn new(
+        file: fs::File,
+        access: Access,
+        direct: bool,
+        refill: Option<Refill>,
+    ) -> Self {
+        Self { file, access, direct, bounce: None, _refill: refill }
+    }
+
+    fn read_once(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
+        if !self.direct {
+            return positioned::read(&self.file, offset, buf);
+        }
+        let bounce = self.bounce.get_or_insert_with(|| Blocks::new(BOUNCE_BYTES));
+        let block = round_down(offset, BLOCK_BYTES);
+        let skip = (offset - block) as usize;
+        let wanted = (skip + buf.len()).next_multiple_of(BLOCK_BYTES as usize).min(BOUNCE_BYTES);
+        let read = positioned::read(&self.file, block, &mut bounce[..wanted])?;
+        let count = read.saturating_sub(skip).min(buf.len());
+        buf[..count].copy_from_slice(&bounce[skip..][..count]);
+        Ok(count)
+    }
+}
+
+impl File for DiskFile {
+    fn read_at(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
+        let mut done = 0;
+        while done < buf.len() {
+            match self.read_once(offset + done as u64, &mut buf[done..]) {
+                Ok(0) => break,
+                Ok(count) => done += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(done)
+    }
+
+    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        positioned::write_all(&self.file, offset, bytes)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        let metadata = self.file.metadata()?;
+        #[cfg(unix)]
+        if self.access != Access::Read && std::os::unix::fs::MetadataExt::nlink(&metadata) == 0 {
+            return Ok(0);
+        }
+        Ok(metadata.len())
+    }
+
+    fn set_size(&mut self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        // On macOS this is `F_FULLFSYNC`, which unlike `fsync` empties the drive's cache.
+        match self.file.sync_data() {
+            // Read-only media have nothing to sync, and some systems let only writers do it.
+            Err(error) if self.access == Access::Read && is_unsyncable(&error) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+#[cfg(unix)]
+mod positioned {
+    use std::os::unix::fs::FileExt;
+    use std::{fs, io};
+
+    pub(super) fn read(file: &fs::File, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
+        file.read_at(buf, offset)
+    }
+
+    pub(super) fn write_all(file: &fs::File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        file.write_all_at(bytes, offset)
+    }
+}
+
+/// A [`DiskFile`] has one user at a time, so nothing comes between a seek and its read or write.
+#[cfg(not(unix))]
+mod positioned {
+    use std::fs;
+    use std::io::{self, Read, Seek, SeekFrom, Write};
+
+    pub(super) fn read(mut file: &fs::File, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
+        file.seek(SeekFrom::Start(offset))?;
+        file.read(buf)
+    }
+
+    pub(super) fn write_all(mut file: &fs::File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        file.seek(SeekFrom::Start(offset))?;
+        file.write_all(bytes)
+    }
+}

@@ -1,0 +1,58 @@
+//! Keeps a log from filling its disk to the last block.
+//!
+//! A segment is begun only if all of it fits, with some space to spare. So when a log stops for
+//! want of room, it can still be opened and trimmed, and its standbys can still connect.
+
+use std::io::{self, ErrorKind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use crate::wal::error::Result;
+use crate::wal::segments::Segments;
+
+/// Enough to replace the control file, or any side file, at its largest.
+const SPARE_BYTES: u64 = 256 << 10;
+
+/// ORDERING: Relaxed. A stale value costs one more question to the file system, or an estimate that
+/// is a little off; a write that then finds the disk full still fails safely.
+#[derive(Debug, Default)]
+pub(super) struct Room {
+    /// The end of the segments for which room has been found.
+    granted: AtomicU64,
+    /// The end of the zeros in the flusher's segment. The rest of it has no blocks yet.
+    allocated: AtomicU64,
+    is_short: AtomicBool,
+}
+
+impl Room {
+    /// Notes that the flusher has a segment that ends at `end` and has blocks up to `allocated`.
+    pub(super) fn begin_segment(&self, allocated: u64, end: u64) {
+        self.allocated.store(allocated, Relaxed);
+        self.granted.fetch_max(end, Relaxed);
+    }
+
+    /// Finds room for the segments that hold the stream up to `end`, which is `written` so far.
+    pub(super) fn require(&self, segments: &Segments, written: u64, end: u64) -> Result<()> {
+        if end <= self.granted.load(Relaxed) {
+            return Ok(());
+        }
+        let end = end.next_multiple_of(segments.bytes);
+        let needed = end.saturating_sub(written.max(self.allocated.load(Relaxed))) + SPARE_BYTES;
+        let Some(free) = segments.dir.free_bytes().filter(|&free| free < needed) else {
+            self.granted.fetch_max(end, Relaxed);
+            self.is_short.store(false, Relaxed);
+            return Ok(());
+        };
+        if !self.is_short.swap(true, Relaxed) {
+            let dir = segments.dir.path();
+            tracing::warn!(dir = %dir.display(), bytes = needed - free, "the disk has no room for the next segment");
+        }
+        let text = format!("No space left on device ({free} bytes are free, and {needed} needed)");
+        Err(segments.dir.context("add a segment to")(io::Error::new(ErrorKind::StorageFull, text)))
+    }
+
+    /// Returns `true` if the last search for room failed.
+    pub(super) fn is_short(&self) -> bool {
+        self.is_short.load(Relaxed)
+    }
+}
