@@ -180,9 +180,6 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
     };
     let open =
         |listen| Primary::builder(path("p")).policy("a".parse().unwrap()).listen(listen).open();
-    let commit = async |primary: &Primary| {
-        tokio::time::timeout(PATIENCE, primary.commit("x", Durability::On)).await.unwrap().unwrap()
-    };
 
     install("old");
     let primary = open(listen("127.0.0.1:0")).await.unwrap();
@@ -191,6 +188,12 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
     let standby = Standby::builder(path("a"), upstream, "a").listen(listen("127.0.0.1:0"));
     let standby = standby.open().await.unwrap();
     let second = standby.local_addr().unwrap();
+    let commit = async |primary: &Primary| {
+        tokio::select! {
+            commit = primary.commit("x", Durability::On) => commit.unwrap(),
+            stopped = tokio::time::timeout(PATIENCE, standby.stopped()) => panic!("{stopped:?}"),
+        }
+    };
     commit(&primary).await;
 
     for (bad, text) in
@@ -229,8 +232,11 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
     let primary = open(listen(&first.to_string())).await.unwrap();
     commit(&primary).await;
 
-    // It also reads its files for each connection, with no reload.
-    install("newest");
+    // It also reads its files for each connection, with no reload. It trusts both roots, because
+    // it may reach the old primary once more while that shuts down.
+    certificates(dir.path(), "live");
+    let roots = ["new-ca.crt", "live-ca.crt"].map(|root| fs::read(path(root)).unwrap());
+    fs::write(path("live-ca.crt"), roots.concat()).unwrap();
     primary.shutdown().await.unwrap();
     commit(&open(listen(&first.to_string())).await.unwrap()).await;
 }
