@@ -1,6 +1,9 @@
 //! A fuzzer's bytes, read as a series of choices.
 
-/// Edits make nothing longer than this, which is past the limits of policies and commands.
+use std::hash::{DefaultHasher, Hasher};
+
+/// How long edits may make a text. The longer is past the limits of policies and commands.
+const GROWN_BYTES_USUAL: usize = 4 << 10;
 const GROWN_BYTES_MAX: usize = 300 << 10;
 
 const EDGE_NUMBERS: [u64; 10] =
@@ -14,15 +17,24 @@ const EDGE_TEXTS: [&str; 20] = [
 ];
 
 /// Once the bytes run out, every choice is the first and the mildest, so that each loop ends.
-pub(crate) struct Input<'a>(&'a [u8]);
+pub(crate) struct Input<'a> {
+    rest: &'a [u8],
+    grown_bytes_max: usize,
+}
 
 impl<'a> Input<'a> {
     pub(crate) fn new(data: &'a [u8]) -> Self {
-        Self(data)
+        // A long text costs as much as a thousand short ones, so one input in 32 may have them. A
+        // hash picks it: were it a choice, the fuzzer would keep making it for the new counts.
+        let mut hasher = DefaultHasher::new();
+        hasher.write(data);
+        let may_be_long = hasher.finish().is_multiple_of(32);
+        let grown_bytes_max = if may_be_long { GROWN_BYTES_MAX } else { GROWN_BYTES_USUAL };
+        Self { rest: data, grown_bytes_max }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rest.is_empty()
     }
 
     /// Up to `max` of the next bytes, as they are.
@@ -80,7 +92,7 @@ impl<'a> Input<'a> {
             4 => self.pick(&EDGE_TEXTS).into(),
             5 => {
                 let times = if self.one_in(8) { 1 << self.below(18) } else { 2 };
-                let room = GROWN_BYTES_MAX.saturating_sub(bytes.len());
+                let room = self.grown_bytes_max.saturating_sub(bytes.len());
                 bytes[span.clone()].repeat(times.min(1 + room / span.len().max(1)))
             }
             _ => {
@@ -89,7 +101,7 @@ impl<'a> Input<'a> {
                 return bytes[span.start..].iter_mut().zip(field).for_each(|(b, new)| *b = *new);
             }
         };
-        bytes.splice(span, new);
+        *bytes = [&bytes[..span.start], &new, &bytes[span.end..]].concat();
     }
 
     /// A record whose header is valid at `lsn`, as no edit would make it. It may lie about the
@@ -128,7 +140,7 @@ impl<'a> Input<'a> {
 
     fn take(&mut self, count: usize) -> &'a [u8] {
         let taken;
-        (taken, self.0) = self.0.split_at(count.min(self.0.len()));
+        (taken, self.rest) = self.rest.split_at(count.min(self.rest.len()));
         taken
     }
 }

@@ -9,6 +9,8 @@
     allow(dead_code, reason = "which parts are used depends on the features")
 )]
 
+#[cfg(any(feature = "postgres", feature = "replication"))]
+mod conninfo;
 mod input;
 mod text;
 
@@ -32,7 +34,10 @@ pub fn run(target: &str, data: &[u8]) {
         "lsn" => text::lsn,
         "policy" => text::policy,
         "token" => text::token,
+        "conninfo" => conninfo::conninfo,
         "recovery" => wal::recovery,
+        "control" => wal::small_files::control,
+        "side_files" => replication::side_files::side_files,
         "command" => replication::text::command,
         "url" => replication::text::url,
         "server" => replication::server::server,

@@ -2,6 +2,7 @@
 
 mod relay;
 pub(crate) mod server;
+pub(crate) mod side_files;
 pub(crate) mod standby;
 pub(crate) mod text;
 
