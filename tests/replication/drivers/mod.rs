@@ -90,7 +90,7 @@ impl Scene {
                 let position = position(&status, pointer).unwrap();
                 assert!(position <= received, "{pointer} is {position}; it received {received}");
             }
-            position(&status, "/standbys/0/flush") >= Some(acknowledged)
+            position(&status, "/standbys/0/flush").expect("the stream has ended") >= acknowledged
         });
     }
 }
@@ -125,13 +125,22 @@ impl Client {
 
 #[test]
 fn real_driver_a_client_that_is_behind_releases_only_what_it_has_received() {
+    catch_up(8);
+}
+
+/// The sockets cannot hold all of this, so the primary has not sent the end when it first replies.
+#[test]
+fn real_driver_a_client_that_is_far_behind_is_told_no_position_that_it_was_not_sent() {
+    catch_up(32);
+}
+
+fn catch_up(records: usize) {
     const RECORD_BYTES: u64 = 250_000;
     for_each_driver(&["physical", "logical"], |scene| {
         let client = scene.connect();
         client.run("create s");
-        // This is more than the sockets hold, so the first keepalive comes in mid-stream.
         let record = "x".repeat(RECORD_BYTES as usize);
-        let ends: Vec<_> = (0..32).map(|_| scene.primary.commit(&record)).collect();
+        let ends: Vec<_> = (0..records).map(|_| scene.primary.commit(&record)).collect();
         let (end, mut record_ends) = (ends[ends.len() - 1], ends.iter());
 
         client.run(&format!("start s {START}"));
