@@ -24,7 +24,7 @@ use crate::conninfo::Host;
 use crate::{Lsn, Policy};
 
 /// How long getting in, or any one command, may take.
-const PATIENCE: Option<Duration> = Some(Duration::from_secs(10));
+const TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
 const READ_BYTES: usize = 256 << 10;
 /// More than any server has streams or slots, and than their rows take.
 const ROWS_MAX: usize = 4096;
@@ -47,7 +47,7 @@ const ANSWER_BYTES_MAX: usize = 16 << 20;
 pub struct Client {
     link: Link,
     /// Whether the answer to an earlier command may still come.
-    is_owed: bool,
+    awaits_answer: bool,
 }
 
 impl Client {
@@ -112,13 +112,13 @@ impl Client {
 
     /// Tries each host in turn. As in libpq, a refused login ends the search.
     pub(super) async fn connect_as(url: &Url, name: &str) -> Result<Client> {
-        let login = within(PATIENCE, "reading the credentials", url.login()).await?;
-        let limit = url.conninfo.seconds("connect_timeout").or(PATIENCE);
+        let login = within(TIMEOUT, "reading the credentials", url.login()).await?;
+        let limit = url.conninfo.seconds("connect_timeout").or(TIMEOUT);
         let mut errors = Vec::new();
         for host in &url.hosts {
             let what = format!("connecting to postgres://{}", authority(host));
             match within(limit, &what, Client::connect_to(host, url, &login, name)).await {
-                Err(error) if error.may_pass() => errors.push(error),
+                Err(error) if error.is_transient() => errors.push(error),
                 outcome => return outcome,
             }
         }
@@ -128,7 +128,7 @@ impl Client {
 
     async fn connect_to(host: &Host, url: &Url, login: &Login, name: &str) -> Result<Client> {
         let link = Link::new(dial(host, url).await?, READ_BYTES);
-        let mut client = Client { link, is_owed: false };
+        let mut client = Client { link, awaits_answer: false };
         if let Some(config) = &login.tls {
             client.secure(host, Arc::clone(config), url.conninfo.is_direct()).await?;
         }
@@ -214,20 +214,20 @@ impl Client {
 
     async fn query<T: Table>(&mut self, command: &str) -> Result<Vec<T>> {
         self.send(command)?;
-        within(PATIENCE, "a command", self.answer()).await
+        within(TIMEOUT, "a command", self.answer()).await
     }
 
     /// Turns the connection into a stream.
     pub(super) async fn start(mut self, start: &Start) -> Result<Link> {
         self.send(&start.to_string())?;
-        match within(PATIENCE, "starting the stream", self.message()).await? {
+        match within(TIMEOUT, "starting the stream", self.message()).await? {
             Message::StreamStarts => Ok(self.link),
             _ => Err(malformed("something else than the start of a stream")),
         }
     }
 
     fn send(&mut self, command: &str) -> Result<()> {
-        if std::mem::replace(&mut self.is_owed, true) {
+        if std::mem::replace(&mut self.awaits_answer, true) {
             return Err(ErrorKind::Invalid.error("an earlier command was cut short; connect again"));
         }
         frontend::put_query(&mut self.link.output, command);
@@ -252,7 +252,7 @@ impl Client {
                 }
                 Ok(Message::Complete) => {}
                 Ok(Message::Ready) => {
-                    self.is_owed = false;
+                    self.awaits_answer = false;
                     return Ok(rows);
                 }
                 Ok(_) => return Err(malformed("something else than an answer")),
@@ -260,7 +260,8 @@ impl Client {
                     // A server that only refused the command is ready for the next.
                     let refused = matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Denied)
                         || error.code() == OBJECT_IN_USE;
-                    self.is_owed = !(refused && matches!(self.message().await, Ok(Message::Ready)));
+                    self.awaits_answer =
+                        !(refused && matches!(self.message().await, Ok(Message::Ready)));
                     return Err(error);
                 }
             }

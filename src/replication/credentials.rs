@@ -5,21 +5,21 @@ use std::sync::{Arc, Mutex};
 use super::Url;
 use super::error::Result;
 use super::runtime::offload;
-use super::server::{Door, Server};
+use super::server::{Handshake, Server};
 use crate::sync::lock;
 
 /// The parts of a node that hold credentials. The lock puts reloads in order.
 pub(super) struct Credentials(Arc<Mutex<Holders>>);
 
 struct Holders {
-    door: Option<Arc<Door>>,
+    handshake: Option<Arc<Handshake>>,
     upstream: Option<Url>,
 }
 
 impl Credentials {
     pub(super) fn new(server: Option<&Server>, upstream: Option<Url>) -> Credentials {
-        let door = server.map(|server| Arc::clone(&server.door));
-        Credentials(Arc::new(Mutex::new(Holders { door, upstream })))
+        let handshake = server.map(|server| Arc::clone(&server.handshake));
+        Credentials(Arc::new(Mutex::new(Holders { handshake, upstream })))
     }
 
     pub(super) async fn reload(&self) -> Result<()> {
@@ -33,10 +33,10 @@ impl Credentials {
 
 impl Holders {
     fn reload(&self) -> Result<()> {
-        let secrets = self.door.as_deref().map(Door::read_secrets).transpose()?;
+        let secrets = self.handshake.as_deref().map(Handshake::read_secrets).transpose()?;
         let login = self.upstream.as_ref().map(Url::read_login).transpose()?;
-        if let Some((door, secrets)) = self.door.as_ref().zip(secrets) {
-            door.set_secrets(secrets);
+        if let Some((handshake, secrets)) = self.handshake.as_ref().zip(secrets) {
+            handshake.set_secrets(secrets);
         }
         if let Some((upstream, login)) = self.upstream.as_ref().zip(login) {
             upstream.remember(login);

@@ -126,7 +126,7 @@ impl Error {
     }
 
     /// Whether connecting again may help.
-    pub(super) fn may_pass(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         use ErrorKind::{ClosedByPeer, Network, Protocol, TimedOut, Unavailable};
         matches!(self.kind, Network | TimedOut | ClosedByPeer | Protocol | Unavailable)
     }

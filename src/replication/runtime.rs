@@ -42,10 +42,10 @@ pub(super) async fn within<T>(
 /// A timer for a deadline that keeps moving away. It is set again only when it rings, so it may
 /// ring early, and a busy connection does not touch the runtime's timers.
 #[derive(Default)]
-pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
+pub(super) struct Timer(Option<Pin<Box<Sleep>>>);
 
-impl Alarm {
-    pub(super) async fn ring(&mut self, deadline: Option<Instant>) {
+impl Timer {
+    pub(super) async fn expired(&mut self, deadline: Option<Instant>) {
         let Some(deadline) = deadline else { return pending().await };
         self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline))).await;
         self.0 = None;

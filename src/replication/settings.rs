@@ -19,7 +19,7 @@ pub(super) struct Settings {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) retain_bytes: Option<u64>,
-    pub(super) hold_bytes: u64,
+    pub(super) max_held_bytes: u64,
     pub(super) peer_timeout: Option<Duration>,
     pub(super) shutdown_timeout: Duration,
     /// Widens the window between a sender's finding nothing to send and its going to sleep.
@@ -31,7 +31,7 @@ impl Settings {
     pub(super) fn new(dir: &Path) -> Settings {
         let limits = Limits {
             retain_bytes: None,
-            hold_bytes: 1 << 30,
+            max_held_bytes: 1 << 30,
             peer_timeout: Some(Duration::from_secs(30)),
             shutdown_timeout: Duration::from_secs(5),
             #[cfg(test)]
@@ -49,7 +49,7 @@ impl Settings {
             (Err(error), Some(bytes))
                 if error.log_error().is_some_and(wal::Error::is_disk_full) =>
             {
-                Trim::for_retention(bytes, needed, self.limits.hold_bytes).run_in(&self.dir)?;
+                Trim::for_retention(bytes, needed, self.limits.max_held_bytes).run_in(&self.dir)?;
                 open()
             }
             (opened, _) => opened,
@@ -83,7 +83,7 @@ macro_rules! setters {
         /// How much more than a trim would keep is kept for slots and for connected readers, by
         /// default 1 GiB. One that falls further behind is cut off.
         pub fn max_held_bytes(mut self, bytes: u64) -> Self {
-            self.settings.limits.hold_bytes = bytes;
+            self.settings.limits.max_held_bytes = bytes;
             self
         }
 

@@ -121,14 +121,15 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
         records += run.records;
         let flaw = match scanner.judge(&run)? {
             Verdict::Damaged(flaw) => flaw,
-            Verdict::End { litter_end } => {
-                torn_tail = (litter_end > run.end).then(|| Lsn::new(run.end)..Lsn::new(litter_end));
+            Verdict::End { nonzero_end } => {
+                torn_tail =
+                    (nonzero_end > run.end).then(|| Lsn::new(run.end)..Lsn::new(nonzero_end));
                 break (run.end, true);
             }
         };
         damage.push(scanner.describe(flaw)?);
         let next = flaw.lsn + ALIGN;
-        match scanner.survey(next, next)?.header {
+        match scanner.scan_remainder(next, next)?.header {
             Some(header) if damage.len() < DAMAGE_MAX => from = header,
             more => break (run.end.max(control.synced), more.is_none()),
         }

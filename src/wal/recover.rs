@@ -34,10 +34,10 @@ pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
     end_at(dir, control, torn_tail)
 }
 
-/// Makes the log end where `litter` starts. The files must be zero from where it ends.
-pub(super) fn end_at(dir: &Dir, control: &mut Control, litter: Range<u64>) -> Result<()> {
+/// Makes the log end where `tail` starts. The files must be zero from where it ends.
+pub(super) fn end_at(dir: &Dir, control: &mut Control, tail: Range<u64>) -> Result<()> {
     let segments = Segments::buffered(dir, control.segment_bytes);
-    let end = litter.start;
+    let end = tail.start;
 
     if control.synced < end {
         make_durable(dir, control, end)?;
@@ -47,11 +47,11 @@ pub(super) fn end_at(dir: &Dir, control: &mut Control, litter: Range<u64>) -> Re
     // If it was found stored, the zeros that were seen may be in the page cache only.
     let resumed = control.state == State::Cutting;
     control.synced = end;
-    if resumed || !litter.is_empty() || segments.lacks_bytes(end)? {
+    if resumed || !tail.is_empty() || segments.lacks_bytes(end)? {
         control.state = State::Cutting;
         dir.store_control(control)?;
         let rest = end..segments.next_base(end);
-        let zeros = if resumed { rest } else { end..rest.end.min(litter.end) };
+        let zeros = if resumed { rest } else { end..rest.end.min(tail.end) };
         clear(&segments, zeros)?;
     }
     // Segments below the start are left over from a trim that was interrupted.

@@ -22,7 +22,7 @@ use super::error::{Damage, Error, Result};
 use super::format::control::{Control, State};
 use super::format::record::{ALIGN, BAD_HEADER, Framing, HEADER_BYTES, Header, framed_bytes};
 use super::format::round_down;
-use super::format::verify::{Flaw, Verifier};
+use super::format::verify::{BadRecord, Verifier};
 use super::segments::{Cursor, MISSING, Segments};
 use super::storage::Access;
 
@@ -38,26 +38,26 @@ pub(super) struct Run {
     pub(super) end: u64,
     pub(super) records: u64,
     /// What ended it, unless the limit did.
-    pub(super) flaw: Option<Flaw>,
+    pub(super) flaw: Option<BadRecord>,
 }
 
 /// What follows a [`Run`].
 #[derive(Debug)]
 pub(super) enum Verdict {
-    /// The log ends with the run. Bytes of no whole unit lie from there up to `litter_end`.
+    /// The log ends with the run. Bytes of no whole unit lie from there up to `nonzero_end`.
     End {
-        litter_end: u64,
+        nonzero_end: u64,
     },
-    Damaged(Flaw),
+    Damaged(BadRecord),
 }
 
 /// What lies in the files from some position on.
 #[derive(Debug)]
-pub(super) struct Survey {
-    /// All is zero from here on, unless `header` cut the survey short.
-    pub(super) litter_end: u64,
+pub(super) struct Remainder {
+    /// All is zero from here on, unless `header` cut the remainder short.
+    pub(super) nonzero_end: u64,
     pub(super) header: Option<u64>,
-    /// The end of the last record whose header was passed, or else where the survey began.
+    /// The end of the last record whose header was passed, or else where the remainder began.
     claimed_end: u64,
 }
 
@@ -141,7 +141,7 @@ impl<'a> Scanner<'a> {
         let from = self.tail_start(self.control.synced)?;
         let run = self.run_to_end(from)?;
         match self.judge(&run)? {
-            Verdict::End { litter_end } => Ok(run.end..litter_end),
+            Verdict::End { nonzero_end } => Ok(run.end..nonzero_end),
             Verdict::Damaged(flaw) => Err(Error::Damaged(self.describe(flaw)?)),
         }
     }
@@ -151,7 +151,7 @@ impl<'a> Scanner<'a> {
         let synced = self.control.synced;
         if run.end < synced {
             let reason = "the records do not end where the control file says";
-            return Ok(Verdict::Damaged(run.flaw.unwrap_or(Flaw {
+            return Ok(Verdict::Damaged(run.flaw.unwrap_or(BadRecord {
                 lsn: run.end,
                 end: synced,
                 reason,
@@ -159,9 +159,9 @@ impl<'a> Scanner<'a> {
         }
         // The tear, if it is one, lies below the flaw's end, and all writes within a window of it.
         let unwritten = run.flaw.map_or(u64::MAX, |flaw| flaw.end + self.control.window_bytes);
-        let survey = self.survey(run.end, unwritten)?;
+        let remainder = self.scan_remainder(run.end, unwritten)?;
         let Some(flaw) = run.flaw else {
-            return Ok(Verdict::End { litter_end: survey.litter_end });
+            return Ok(Verdict::End { nonzero_end: remainder.nonzero_end });
         };
 
         // A running writer may have overtaken the scan. If so, the bad record is good by now.
@@ -171,24 +171,25 @@ impl<'a> Scanner<'a> {
         let has_rotten_header =
             flaw.reason == BAD_HEADER && self.nonzero_end(header.clone())? > header.start;
         if self.run(flaw.lsn, flaw.end)?.flaw.is_none() {
-            return Ok(Verdict::End { litter_end: run.end });
+            return Ok(Verdict::End { nonzero_end: run.end });
         }
         // A record longer than the window has no header out there, but it has its payload.
-        let claimed_end = if has_rotten_header { u64::MAX } else { survey.claimed_end };
-        let was_synced =
-            survey.header.is_some() || claimed_end.min(survey.litter_end) >= unwritten + ALIGN;
+        let claimed_end = if has_rotten_header { u64::MAX } else { remainder.claimed_end };
+        let was_synced = remainder.header.is_some()
+            || claimed_end.min(remainder.nonzero_end) >= unwritten + ALIGN;
         // No writer has made more than one segment beyond what it could have written.
-        let is_far = survey.litter_end > self.segments.next_base(unwritten) + self.segments.bytes;
+        let is_far =
+            remainder.nonzero_end > self.segments.next_base(unwritten) + self.segments.bytes;
         Ok(match lost_bytes {
             _ if was_synced => Verdict::Damaged(flaw),
-            Some(end) => Verdict::Damaged(Flaw { end, reason: MISSING, ..flaw }),
-            None if is_far => Verdict::Damaged(Flaw { reason: STRAY_SEGMENT, ..flaw }),
-            None => Verdict::End { litter_end: survey.litter_end },
+            Some(end) => Verdict::Damaged(BadRecord { end, reason: MISSING, ..flaw }),
+            None if is_far => Verdict::Damaged(BadRecord { reason: STRAY_SEGMENT, ..flaw }),
+            None => Verdict::End { nonzero_end: remainder.nonzero_end },
         })
     }
 
     /// The end of the first segment that the bad record touches and that has lost bytes.
-    fn find_lost_bytes(&self, flaw: Flaw) -> Result<Option<u64>> {
+    fn find_lost_bytes(&self, flaw: BadRecord) -> Result<Option<u64>> {
         for piece in self.segments.pieces(flaw.lsn..flaw.end, self.segments.bytes) {
             if self.segments.lacks_bytes(piece.start)? {
                 return Ok(Some(self.segments.next_base(piece.start)));
@@ -202,9 +203,9 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads the files from `from`, until they end or show a header at or above `header_from`.
-    pub(super) fn survey(&mut self, from: u64, header_from: u64) -> Result<Survey> {
+    pub(super) fn scan_remainder(&mut self, from: u64, header_from: u64) -> Result<Remainder> {
         let (segments, framing) = (self.segments.clone(), self.control.framing());
-        let mut survey = Survey { litter_end: from, header: None, claimed_end: from };
+        let mut remainder = Remainder { nonzero_end: from, header: None, claimed_end: from };
         for base in segments.list()? {
             for piece in segments.pieces(from.max(base)..base + segments.bytes, CHUNK_BYTES) {
                 // One word more, for a header that straddles the piece's end.
@@ -214,20 +215,20 @@ impl<'a> Scanner<'a> {
                     continue;
                 }
                 let zeros = bytes.iter().rev().take_while(|&&byte| byte == 0).count();
-                survey.litter_end = (piece.end + ALIGN - zeros as u64).next_multiple_of(ALIGN);
+                remainder.nonzero_end = (piece.end + ALIGN - zeros as u64).next_multiple_of(ALIGN);
                 for (lsn, header) in framing.headers(piece.start, bytes) {
                     if lsn >= header_from {
-                        return Ok(Survey { header: Some(lsn), ..survey });
+                        return Ok(Remainder { header: Some(lsn), ..remainder });
                     }
-                    survey.claimed_end = lsn + header.framed_bytes();
+                    remainder.claimed_end = lsn + header.framed_bytes();
                 }
             }
         }
-        Ok(survey)
+        Ok(remainder)
     }
 
     /// Names the file and offset of `flaw`, or of the missing bytes that explain it.
-    pub(super) fn describe(&self, flaw: Flaw) -> Result<Damage> {
+    pub(super) fn describe(&self, flaw: BadRecord) -> Result<Damage> {
         for piece in self.segments.pieces(flaw.lsn..flaw.end, self.segments.bytes) {
             let size = self.segments.size(piece.start)?;
             let held_end = self.segments.base(piece.start).saturating_add(size);

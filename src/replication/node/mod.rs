@@ -1,11 +1,11 @@
 //! One opening of a log, with all that serving it needs. A primary and a standby each have one.
 
 mod alerts;
+mod background;
 mod peers;
 mod retention;
 mod slot_file;
 mod slots;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -21,17 +21,17 @@ use super::side_files::{self, Released};
 use super::status::{Status, StreamKind};
 use crate::sync::lock;
 use crate::wal::write::Pin;
-use crate::wal::{Role, Wal, history};
+use crate::wal::{self, Wal, history};
 use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 
 pub(super) use peers::{Peer, Peers};
 pub(super) use retention::retention_start;
-pub(super) use slots::{Lease, Slots, check_name as check_slot_name, lowest_stored_slot};
+pub(super) use slots::{AcquiredSlot, Slots, check_name as check_slot_name, lowest_stored_slot};
 
 pub(super) struct Node {
     pub(super) wal: Wal,
     pub(super) limits: Limits,
-    pub(super) duty: Duty,
+    pub(super) role: Role,
     pub(super) slots: Slots,
     pub(super) peers: Peers,
     pub(super) alerts: alerts::Alerts,
@@ -54,19 +54,19 @@ pub(super) struct Node {
     files: Mutex<Pin>,
 }
 
-pub(super) enum Duty {
+pub(super) enum Role {
     Primary { quorum: Quorum, sends_early: bool },
     Standby { applied: Watermark },
 }
 
 impl Node {
     /// This blocks.
-    pub(super) fn new(wal: Wal, limits: Limits, duty: Duty) -> Result<Arc<Node>> {
+    pub(super) fn new(wal: Wal, limits: Limits, role: Role) -> Result<Arc<Node>> {
         let (trimmer, trimmed) = crate::watermark(wal.start());
         let (finisher, finishing) = crate::watermark(Lsn::ZERO);
-        let released = match duty {
-            Duty::Primary { .. } => Released::load(wal.writer().dir())?,
-            Duty::Standby { .. } => Released::default(),
+        let released = match role {
+            Role::Primary { .. } => Released::load(wal.writer().dir())?,
+            Role::Standby { .. } => Released::default(),
         };
         let node = Arc::new(Node {
             alerts: alerts::Alerts::default(),
@@ -78,7 +78,7 @@ impl Node {
             streaming: watch::Sender::new(()),
             wal,
             limits,
-            duty,
+            role,
             trimmed,
             trimmer,
             finishing,
@@ -90,14 +90,14 @@ impl Node {
     }
 
     pub(super) fn quorum(&self) -> Option<&Quorum> {
-        match &self.duty {
-            Duty::Primary { quorum, .. } => Some(quorum),
-            Duty::Standby { .. } => None,
+        match &self.role {
+            Role::Primary { quorum, .. } => Some(quorum),
+            Role::Standby { .. } => None,
         }
     }
 
     pub(super) fn sends_early(&self) -> bool {
-        matches!(self.duty, Duty::Primary { sends_early: true, .. })
+        matches!(self.role, Role::Primary { sends_early: true, .. })
     }
 
     /// If not, the log has said why already, and what fails because of it needs no report.
@@ -212,7 +212,7 @@ impl Node {
         let epoch = self.wal.writer().control(|c| history::reached(&c.epochs, flushed).copied());
         let mut status = Status {
             alerts: Vec::new(),
-            role: if votes.is_some() { Role::Primary } else { Role::Standby },
+            role: if votes.is_some() { wal::Role::Primary } else { wal::Role::Standby },
             log_id: self.wal.id(),
             epoch: epoch.map_or(0, |epoch| epoch.counter),
             start: self.wal.start(),

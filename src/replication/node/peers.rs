@@ -24,24 +24,24 @@ pub(crate) struct Peer {
     /// A number that no other connection to this node has had.
     pub(crate) id: u64,
     pub(crate) name: String,
-    seen: Mutex<Seen>,
+    seen: Mutex<PeerState>,
 }
 
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct PeerState {
     /// The position from which it may yet ask for the log.
     pub(crate) needs: Option<Lsn>,
     pub(crate) stream: Option<StreamStatus>,
     /// Whether another stream with its name has started since.
-    has_rival: bool,
+    is_superseded: bool,
 }
 
 impl Peer {
-    pub(crate) fn seen(&self) -> MutexGuard<'_, Seen> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, PeerState> {
         lock(&self.seen)
     }
 
-    fn is_namesake(&self, other: &Peer) -> bool {
+    fn has_same_name(&self, other: &Peer) -> bool {
         self.name.eq_ignore_ascii_case(&other.name)
     }
 }
@@ -67,15 +67,15 @@ impl Peers {
     pub(crate) fn has_overtaken(&self, peer: &Arc<Peer>) -> bool {
         let all = self.all();
         let later = all.iter().rev().take_while(|other| !Arc::ptr_eq(other, peer));
-        later.filter(|other| other.is_namesake(peer)).any(|other| {
-            other.seen().stream.as_ref().is_some_and(|stream| stream.kind == StreamKind::Physical)
+        later.filter(|other| other.has_same_name(peer)).any(|other| {
+            other.state().stream.as_ref().is_some_and(|stream| stream.kind == StreamKind::Physical)
         })
     }
 
     /// Notes that `peer` has been granted a stream, and so takes over from any namesake.
     pub(crate) fn introduce(&self, peer: &Arc<Peer>) {
-        for other in self.all().iter().filter(|other| other.is_namesake(peer)) {
-            other.seen().has_rival = !Arc::ptr_eq(other, peer);
+        for other in self.all().iter().filter(|other| other.has_same_name(peer)) {
+            other.state().is_superseded = !Arc::ptr_eq(other, peer);
         }
     }
 
@@ -93,18 +93,18 @@ impl Peers {
     }
 
     pub(super) fn lowest(&self) -> Lsn {
-        self.all().iter().filter_map(|peer| peer.seen().needs).min().unwrap_or(Lsn::MAX)
+        self.all().iter().filter_map(|peer| peer.state().needs).min().unwrap_or(Lsn::MAX)
     }
 
     pub(super) fn status(&self, flushed: Lsn, votes: Option<&crate::Status>) -> Vec<StreamStatus> {
         let describe = |peer: &Arc<Peer>| {
-            let seen = peer.seen();
+            let seen = peer.state();
             let mut stream = seen.stream.clone()?;
             stream.lag_bytes = flushed.get().saturating_sub(seen.needs?.get());
             stream.no_vote = match votes {
                 None => Some("it follows a standby".to_owned()),
                 Some(_) if stream.kind == StreamKind::Logical => Some("it is logical".to_owned()),
-                Some(_) if seen.has_rival => Some("a newer connection has its name".to_owned()),
+                Some(_) if seen.is_superseded => Some("a newer connection has its name".to_owned()),
                 Some(votes) => vote(&mut stream, votes),
             };
             Some(stream)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Duty, Node};
+use super::{Node, Role};
 use crate::replication::error::Result;
 use crate::replication::side_files::Released;
 use crate::sync::lock;
@@ -31,11 +31,11 @@ impl Node {
         self.with_files(move |node, pin| {
             let wanted = lsn.min(node.durable().get());
             let held = node.slots.lowest(&node.wal).min(node.peers.lowest());
-            let cut_off = wanted.checked_sub(node.limits.hold_bytes).unwrap_or_default();
-            let needed = match &node.duty {
-                Duty::Primary { quorum, .. } if quorum.policy().is_none() => Lsn::MAX,
-                Duty::Primary { .. } => node.known_released().flushed,
-                Duty::Standby { applied } => applied.get(),
+            let cut_off = wanted.checked_sub(node.limits.max_held_bytes).unwrap_or_default();
+            let needed = match &node.role {
+                Role::Primary { quorum, .. } if quorum.policy().is_none() => Lsn::MAX,
+                Role::Primary { .. } => node.known_released().flushed,
+                Role::Standby { applied } => applied.get(),
             };
             let limit = wanted.min(held.max(cut_off)).min(needed);
             // Or a crash would bring back slots that point into what is about to go.
@@ -83,7 +83,7 @@ impl Node {
         if self.with_files(|node, _| Ok(node.wal.writer().find_room())).await? {
             return Ok(());
         }
-        if let Duty::Standby { applied } = &self.duty
+        if let Role::Standby { applied } = &self.role
             && start > self.wal.start()
         {
             // If the applier has gone, the trim takes what it had applied.

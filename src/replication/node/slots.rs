@@ -111,10 +111,16 @@ impl Slots {
     ///
     /// One of our standbys makes its slot if need be, and takes it over from its own name: its last
     /// connection may be dead without our knowing.
-    pub(crate) fn lease(&self, wal: &Wal, name: &str, peer: &Peer, start: &Start) -> Result<Lease> {
+    pub(crate) fn acquire(
+        &self,
+        wal: &Wal,
+        name: &str,
+        peer: &Peer,
+        start: &Start,
+    ) -> Result<AcquiredSlot> {
         let user = &peer.name;
         let mut table = lock(&self.0.table);
-        let is_ours = start.claim.is_some();
+        let is_ours = start.standby.is_some();
         if is_ours && !table.slots.contains_key(name) {
             table.create(name, Slot::new(start.kind, start.lsn, None))?;
         }
@@ -153,8 +159,13 @@ impl Slots {
         let number = table.leases;
         table.users.insert(name.to_owned(), (number, user.to_owned()));
         drop(table);
-        let lease =
-            Lease { shared: Arc::clone(&self.0), name: name.to_owned(), number, position, first };
+        let lease = AcquiredSlot {
+            shared: Arc::clone(&self.0),
+            name: name.to_owned(),
+            number,
+            position,
+            first,
+        };
         self.store(wal).map(|()| lease)
     }
 
@@ -269,7 +280,7 @@ fn why_lost(slot: &Slot, control: &Control) -> Option<&'static str> {
 }
 
 /// One connection's use of a slot.
-pub(crate) struct Lease {
+pub(crate) struct AcquiredSlot {
     shared: Arc<Shared>,
     name: String,
     number: u64,
@@ -279,7 +290,7 @@ pub(crate) struct Lease {
     pub(crate) first: Lsn,
 }
 
-impl Lease {
+impl AcquiredSlot {
     /// Lets go of the log below `flushed`. Returns false if the slot has been taken over.
     pub(crate) fn advance(&self, flushed: Lsn) -> bool {
         let mut table = lock(&self.shared.table);
@@ -299,7 +310,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for AcquiredSlot {
     fn drop(&mut self) {
         let mut table = lock(&self.shared.table);
         if self.is_held(&table) {

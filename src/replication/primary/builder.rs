@@ -9,13 +9,13 @@ use tokio::task::JoinSet;
 use super::{Primary, Running};
 use crate::replication::credentials::Credentials;
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::node::{Duty, Node};
+use crate::replication::node::{Node, Role};
 use crate::replication::runtime::offload;
 use crate::replication::server::Server;
 use crate::replication::settings::{Settings, setters};
 use crate::replication::side_files::{self, Released};
 use crate::wal::follower::Follower;
-use crate::wal::{Role, Wal};
+use crate::wal::{self, Wal};
 use crate::{Lsn, Policy, Quorum};
 
 /// Configures a [`Primary`].
@@ -84,7 +84,7 @@ impl PrimaryBuilder {
         node.make_room().await?;
 
         let mut tasks = JoinSet::new();
-        tasks.spawn(Arc::clone(&node).keep_up());
+        tasks.spawn(Arc::clone(&node).run_background());
         let address = server.map(|server| {
             let address = server.address;
             tasks.spawn(server.run(watch::channel(Some(Arc::clone(&node))).1));
@@ -99,7 +99,8 @@ impl PrimaryBuilder {
             let advice = "name the standbys that commits wait for, or give the empty policy";
             Err(ErrorKind::Invalid.error(format_args!("{what} needs a policy: {advice}")))
         };
-        let is_standby = dir.load_control()?.is_some_and(|control| control.role == Role::Standby);
+        let is_standby =
+            dir.load_control()?.is_some_and(|control| control.role == wal::Role::Standby);
         match &self.policy {
             None if self.promote && is_standby => return lacks_policy("a promotion"),
             None if listens && !is_standby && side_files::load_policy(dir)?.is_none() => {
@@ -120,8 +121,8 @@ impl PrimaryBuilder {
         let policy = self.settle_policy(&wal)?;
         // Nothing is released yet: the local log says nothing of what the standbys hold.
         let quorum = Quorum::new(policy);
-        let duty = Duty::Primary { quorum: quorum.clone(), sends_early: self.sends_early };
-        Ok((Node::new(wal, *limits, duty)?, quorum))
+        let role = Role::Primary { quorum: quorum.clone(), sends_early: self.sends_early };
+        Ok((Node::new(wal, *limits, role)?, quorum))
     }
 
     /// Returns the policy that is to be in force, and stores it if it is new.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::door::{Guest, SERVER_VERSION};
+use super::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use super::stream::Stream;
 use crate::replication::error::{
     Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
@@ -34,7 +34,7 @@ impl Answer {
 pub(super) async fn execute(
     command: Command,
     node: &Arc<Node>,
-    guest: &Guest,
+    client: &AuthenticatedPeer,
     peer: &Arc<Peer>,
 ) -> Result<Answer> {
     let peer = Arc::clone(peer);
@@ -43,12 +43,12 @@ pub(super) async fn execute(
         // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
         Command::IdentifySystem => Ok(Answer::row(
             &["systemid", "timeline", "xlogpos", "dbname"],
-            row![node.wal.id().system_identifier(), 1, node.voting_start(), ?guest.database],
+            row![node.wal.id().system_identifier(), 1, node.voting_start(), ?client.database],
         )),
         Command::IdentifyLog => {
             node.with_files(move |node, _| {
                 // A new standby will ask for the log from here.
-                peer.seen().needs = Some(node.wal.start());
+                peer.state().needs = Some(node.wal.start());
                 Ok(Answer::table(&[node.lineage()]))
             })
             .await
@@ -65,7 +65,7 @@ pub(super) async fn execute(
         }
         Command::Show(name) => show(&name, node),
         Command::ClearSearchPath => Ok(Answer::row(&["set_config"], row![""])),
-        Command::SetPolicy(_) if !guest.is_admin => Err(Error::coded(
+        Command::SetPolicy(_) if !client.is_admin => Err(Error::coded(
             INSUFFICIENT_PRIVILEGE,
             "only the user admin may change the policy, with the admin password that the primary \
              was started with",

@@ -1,8 +1,8 @@
 //! Serves a node's log: one task for each connection, whose troubles end with it.
 
 mod commands;
-mod door;
 mod feed;
+mod handshake;
 mod listen;
 mod sender;
 mod session;
@@ -25,7 +25,7 @@ use super::runtime::offload;
 use super::wire::backend;
 use crate::Quorum;
 
-pub(super) use door::Door;
+pub(super) use handshake::Handshake;
 pub use listen::Listen;
 
 /// Replies are small, so this bounds one drain to some four hundred of them.
@@ -45,7 +45,7 @@ pub(super) type Current = watch::Receiver<Option<Arc<Node>>>;
 pub(super) struct Server {
     source: Source,
     pub(super) address: SocketAddr,
-    pub(super) door: Arc<Door>,
+    pub(super) handshake: Arc<Handshake>,
     listen: Listen,
 }
 
@@ -63,8 +63,9 @@ impl Server {
         }
         #[cfg(any(test, commitwait_fuzz))]
         if let Some(incoming) = listen.incoming.clone() {
-            let (door, address) = (Arc::new(Door::new(&listen, true)?), ([127, 0, 0, 1], 0).into());
-            return Ok(Server { source: Source::Simulated(incoming), address, door, listen });
+            let (handshake, address) =
+                (Arc::new(Handshake::new(&listen, true)?), ([127, 0, 0, 1], 0).into());
+            return Ok(Server { source: Source::Simulated(incoming), address, handshake, listen });
         }
 
         let failed = |kind: ErrorKind| {
@@ -77,16 +78,16 @@ impl Server {
         let addresses: Vec<_> = addresses.map_err(failed(ErrorKind::Invalid))?.collect();
         let is_loopback = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
         let settings = listen.clone();
-        let door = Arc::new(offload(move || Door::new(&settings, is_loopback)).await?);
+        let handshake = Arc::new(offload(move || Handshake::new(&settings, is_loopback)).await?);
         let listener = TcpListener::bind(&*addresses).await.map_err(failed(ErrorKind::Network))?;
         let address = listener.local_addr().map_err(failed(ErrorKind::Network))?;
-        Ok(Server { source: Source::Tcp(listener), address, door, listen })
+        Ok(Server { source: Source::Tcp(listener), address, handshake, listen })
     }
 
     /// Accepts connections until this is dropped, which ends them all.
     pub(super) async fn run(self, current: Current) {
         tracing::info!(address = %self.address, "listening");
-        if self.door.is_open_house {
+        if self.handshake.trusts_everyone {
             let advice =
                 "set an admin password with --admin-password-file, or Listen::admin_password";
             tracing::warn!(advice, "every local user has the admin's rights");
@@ -104,8 +105,8 @@ impl Server {
             };
             while sessions.try_join_next().or_else(|| refusals.try_join_next()).is_some() {}
             if sessions.len() < max_connections && has_descriptors {
-                let door = Arc::clone(&self.door);
-                let session = session::run(link, door, handshake_timeout, current.clone());
+                let handshake = Arc::clone(&self.handshake);
+                let session = session::run(link, handshake, handshake_timeout, current.clone());
                 sessions.spawn(session.instrument(tracing::info_span!("connection", peer = %from)));
             } else if refusals.len() < REFUSALS_MAX {
                 let full = match has_descriptors {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::BytesMut;
 
 use crate::replication::error::{Error, ErrorKind, Result};
-use crate::replication::node::{Lease, Node, Peer};
+use crate::replication::node::{AcquiredSlot, Node, Peer};
 use crate::replication::status::StreamKind;
 use crate::replication::wire::command::logical_position;
 use crate::replication::wire::frontend::{Feedback, MESSAGE_BYTES_MAX};
@@ -19,15 +19,15 @@ use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum End {
     /// The peer wants to send commands again.
-    Done,
-    Goodbye,
+    CopyDone,
+    Terminate,
     /// We are shutting down, and the peer has everything.
     Finished,
 }
 
 pub(super) struct Sender {
     pub(super) peer: Arc<Peer>,
-    lease: Option<Lease>,
+    lease: Option<AcquiredSlot>,
     /// Present on a primary's physical streams.
     vote: Option<StandbyHandle>,
     /// The first position that the peer holds, for as long as unreleased commits may lie below it.
@@ -54,7 +54,7 @@ impl Sender {
     pub(super) fn new(
         node: &Node,
         peer: Arc<Peer>,
-        lease: Option<Lease>,
+        lease: Option<AcquiredSlot>,
         vote: Option<(StandbyHandle, Lsn)>,
         kind: StreamKind,
         start: Lsn,
@@ -94,7 +94,7 @@ impl Sender {
         let end = self.heard.read(input, sent, cast);
 
         // Before the release, so that whoever it wakes finds the status up to date.
-        let mut seen = self.peer.seen();
+        let mut seen = self.peer.state();
         seen.needs = seen.needs.max(Some(self.heard.stored()));
         if let Some(stream) = &mut seen.stream {
             (stream.sent, stream.ack, stream.reads) = (sent, self.heard.ack, reads);
@@ -122,7 +122,7 @@ impl Sender {
     }
 
     pub(super) fn has_stored(&self, lsn: Lsn) -> bool {
-        self.peer.seen().needs >= Some(lsn)
+        self.peer.state().needs >= Some(lsn)
     }
 }
 
@@ -150,9 +150,9 @@ impl Heard {
                     self.ack = ack;
                     self.wants_answer |= wants_answer;
                 }
-                Feedback::Transactions => {}
-                Feedback::Done => return Ok(Some(End::Done)),
-                Feedback::Goodbye => return Ok(Some(End::Goodbye)),
+                Feedback::HotStandby => {}
+                Feedback::CopyDone => return Ok(Some(End::CopyDone)),
+                Feedback::Terminate => return Ok(Some(End::Terminate)),
             }
         }
         Ok(None)
@@ -166,7 +166,7 @@ impl Heard {
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        let mut seen = self.peer.seen();
+        let mut seen = self.peer.state();
         (seen.needs, seen.stream) = (None, None);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Current;
 use super::commands::{self, Answer};
-use super::door::Door;
+use super::handshake::Handshake;
 use super::sender::End;
 use super::stream;
 use crate::replication::error::{ErrorKind, Result, log_closed};
@@ -16,8 +16,13 @@ use crate::replication::wire::frontend::{MESSAGE_BYTES_MAX, QUERY, TERMINATE};
 use crate::replication::wire::{COPY_DATA, COPY_DONE, Frame, backend};
 use crate::wal;
 
-pub(super) async fn run(mut link: Link, door: Arc<Door>, patience: Duration, current: Current) {
-    if let Err(error) = converse(&mut link, &door, patience, &current).await {
+pub(super) async fn run(
+    mut link: Link,
+    handshake: Arc<Handshake>,
+    timeout: Duration,
+    current: Current,
+) {
+    if let Err(error) = serve(&mut link, &handshake, timeout, &current).await {
         match error.kind() {
             ErrorKind::ClosedByPeer => tracing::debug!(%error, "a connection has ended"),
             // The log has reported this once, and the peer will come back for it again and again.
@@ -29,19 +34,19 @@ pub(super) async fn run(mut link: Link, door: Arc<Door>, patience: Duration, cur
     link.close().await;
 }
 
-async fn converse(
+async fn serve(
     link: &mut Link,
-    door: &Door,
-    patience: Duration,
+    handshake: &Handshake,
+    timeout: Duration,
     current: &Current,
 ) -> Result<()> {
-    let guest = within(Some(patience), "the handshake", door.admit(link)).await?;
+    let client = within(Some(timeout), "the handshake", handshake.admit(link)).await?;
     let not_yet = || {
         ErrorKind::Unavailable
             .error("this standby has not reached its primary yet; try again later")
     };
     let node = current.borrow().clone().ok_or_else(not_yet)?;
-    let peer = node.peers.add(guest.name.clone());
+    let peer = node.peers.add(client.name.clone());
     let _temporary_slots = node.slots.temporary_slots(&peer);
     loop {
         backend::put_ready(&mut link.output);
@@ -57,10 +62,10 @@ async fn converse(
             // A client that gives up waiting must not have its slot dropped later.
             Ok(command @ Command::DropSlot { waits: true, .. }) => tokio::select! {
                 biased;
-                answer = commands::execute(command, &node, &guest, &peer) => answer,
+                answer = commands::execute(command, &node, &client, &peer) => answer,
                 error = link.closed(MESSAGE_BYTES_MAX) => return Err(error),
             },
-            Ok(command) => commands::execute(command, &node, &guest, &peer).await,
+            Ok(command) => commands::execute(command, &node, &client, &peer).await,
             Err(error) => Err(error),
         };
         match answer {
@@ -72,8 +77,8 @@ async fn converse(
                 backend::put_complete(&mut link.output, "SHOW");
             }
             Ok(Answer::Stream(stream)) => match stream::run(link, &node, *stream).await? {
-                End::Done => backend::put_stream_end(&mut link.output),
-                End::Goodbye => return Ok(()),
+                End::CopyDone => backend::put_stream_end(&mut link.output),
+                End::Terminate => return Ok(()),
                 End::Finished => {
                     backend::put_complete(&mut link.output, "COPY 0");
                     return Ok(());

@@ -11,7 +11,7 @@ use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::link::Link;
 use crate::replication::liveness::Liveness;
 use crate::replication::node::{Node, Peer};
-use crate::replication::runtime::{Alarm, offload, success};
+use crate::replication::runtime::{Timer, offload, success};
 use crate::replication::status::{StreamKind, StreamStatus};
 use crate::replication::wire::backend;
 use crate::replication::wire::command::Start;
@@ -28,15 +28,15 @@ pub(super) struct Stream {
 impl Stream {
     /// Checks a request to stream, and grants it. No trim may be under way.
     pub(super) fn prepare(node: &Node, peer: Arc<Peer>, start: &Start) -> Result<Stream> {
-        let epoch = start.claim.map(|claim| claim.epoch);
+        let epoch = start.standby.map(|standby| standby.epoch);
         if epoch.is_some_and(|epoch| epoch != node.epoch()) {
             return Err(new_history());
         }
         // The network may deliver a request long after its standby gave up and connected again.
-        if start.claim.is_some() && node.peers.has_overtaken(&peer) {
+        if start.standby.is_some() && node.peers.has_overtaken(&peer) {
             return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
         }
-        let early = start.claim.is_some() && node.sends_early();
+        let early = start.standby.is_some() && node.sends_early();
         let end = if early { node.wal.end() } else { node.durable().get() };
         if start.lsn > end {
             let ahead = format!("the stream cannot start at {}: this log ends at {end}", start.lsn);
@@ -44,7 +44,7 @@ impl Stream {
                 .error(ahead)
                 .advising("check the position and the address"));
         }
-        let audience = match start.claim {
+        let audience = match start.standby {
             Some(_) => Audience::OurStandby,
             None => Audience::Other { name: &peer.name, kind: start.kind },
         };
@@ -52,12 +52,13 @@ impl Stream {
         if start.kind == StreamKind::Physical {
             Feed::new(node, start.lsn, audience)?;
         }
-        let lease = start.slot.as_ref().map(|slot| node.slots.lease(&node.wal, slot, &peer, start));
+        let lease =
+            start.slot.as_ref().map(|slot| node.slots.acquire(&node.wal, slot, &peer, start));
         let lease = lease.transpose()?;
         let feed = Feed::new(node, lease.as_ref().map_or(start.lsn, |l| l.position), audience)?;
 
         let proven = lease.as_ref().map_or(start.lsn, |lease| lease.first);
-        let first = start.claim.map_or(proven, |claim| claim.first);
+        let first = start.standby.map_or(proven, |standby| standby.first);
         let vote = match node.quorum().filter(|_| start.kind == StreamKind::Physical) {
             Some(quorum) => {
                 Some(quorum.connect(&peer.name).map_err(|e| ErrorKind::Unavailable.error(e))?)
@@ -67,7 +68,7 @@ impl Stream {
         if start.kind == StreamKind::Physical {
             node.peers.introduce(&peer);
         }
-        let mut seen = peer.seen();
+        let mut seen = peer.state();
         seen.needs = Some(feed.sent());
         seen.stream = Some(StreamStatus {
             name: peer.name.clone(),
@@ -127,7 +128,7 @@ async fn pump(
     let mut shutdown = std::pin::pin!(node.finishing.closed());
     let (mut is_finishing, mut has_asked) = (false, false);
     let mut liveness = Liveness::new(node.limits.peer_timeout, Instant::now());
-    let mut alarm = Alarm::default();
+    let mut timer = Timer::default();
 
     backend::put_stream_start(&mut link.output);
     feed.put_keepalive(&mut link.output, false);
@@ -176,7 +177,7 @@ async fn pump(
             }
             () = success(may_vote) => {}
             () = &mut shutdown, if !is_finishing => is_finishing = true,
-            () = alarm.ring(liveness.deadline()) => {
+            () = timer.expired(liveness.deadline()) => {
                 if link.take_activity() {
                     liveness.heard(Instant::now());
                 } else if liveness.needs_ping(Instant::now())? {

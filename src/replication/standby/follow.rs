@@ -13,18 +13,18 @@ use crate::replication::client::Client;
 use crate::replication::error::{Error, ErrorKind, Result, log_stopped};
 use crate::replication::lineage::Lineage;
 use crate::replication::link::Link;
-use crate::replication::node::{Duty, Node};
+use crate::replication::node::{Node, Role};
 use crate::replication::runtime::offload;
 use crate::replication::server::Server;
 use crate::replication::settings::Settings;
-use crate::replication::wire::command::{Claim, Start};
+use crate::replication::wire::command::{StandbyOptions, Start};
 use crate::replication::{StreamKind, Url};
 use crate::sync::lock;
 use crate::wal::cut::{Cut, cut};
 use crate::wal::dir::Dir;
 use crate::wal::follower::Follower;
 use crate::wal::tail::Reason;
-use crate::wal::{self, Role, Wal};
+use crate::wal::{self, Wal};
 
 /// The pause before connecting again, at first and at the longest.
 const BACK_OFF: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
@@ -71,14 +71,14 @@ impl Follow {
             return Ok(());
         };
         *lock(&self.opened) = Some(wal.clone());
-        let is_fit = wal.writer().control(|c| c.role == Role::Standby && !c.epochs.is_empty());
+        let is_fit = wal.writer().control(|c| c.role == wal::Role::Standby && !c.epochs.is_empty());
         if is_fit && self.current.borrow().is_none() {
             self.applied.catch_up(&wal);
-            let (limits, duty) =
-                (self.settings.limits, Duty::Standby { applied: self.applied.mark.clone() });
-            let node = offload(move || Node::new(wal, limits, duty)).await?;
+            let (limits, role) =
+                (self.settings.limits, Role::Standby { applied: self.applied.mark.clone() });
+            let node = offload(move || Node::new(wal, limits, role)).await?;
             self.upkeep = JoinSet::new();
-            self.upkeep.spawn(Arc::clone(&node).keep_up());
+            self.upkeep.spawn(Arc::clone(&node).run_background());
             self.current.send_replace(Some(node));
         }
         Ok(())
@@ -125,7 +125,7 @@ impl Follow {
             let before = self.follower.as_ref().map(Follower::received);
             let Err(error) = self.follow().await;
             self.set_connection_error(Some(error.clone()));
-            if !error.may_pass() {
+            if !error.is_transient() {
                 return error;
             }
             if let Err(error) = self.finish_storing().await {
@@ -218,7 +218,7 @@ impl Follow {
             slot: self.slot.clone(),
             kind: StreamKind::Physical,
             lsn: follower.received(),
-            claim: Some(Claim { epoch, first }),
+            standby: Some(StandbyOptions { epoch, first }),
         };
         let link = client.start(&start).await.map_err(|error| match error.kind() {
             ErrorKind::Trimmed => ErrorKind::Trimmed

@@ -9,7 +9,7 @@ use super::Applied;
 use crate::replication::error::{Error, ErrorKind, Result, log_stopped};
 use crate::replication::link::Link;
 use crate::replication::liveness::Liveness;
-use crate::replication::runtime::{Alarm, success};
+use crate::replication::runtime::{Timer, success};
 use crate::replication::wire::backend::Message;
 use crate::replication::wire::{frontend, malformed};
 use crate::wal::Role;
@@ -55,7 +55,7 @@ pub(super) async fn run(
     let mut reporter =
         Reporter { reported: Ack::default(), is_asked: false, asks: false, reported_at: now };
     let mut liveness = Liveness::new(timeout, now);
-    let mut alarm = Alarm::default();
+    let mut timer = Timer::default();
     // This wait is also what starts each flush, so it stays registered from turn to turn.
     let mut next_flush = past(flushed, flushed.get());
     loop {
@@ -87,7 +87,7 @@ pub(super) async fn run(
             exchanged = link.exchange() => exchanged?,
             () = success(Some(past(written, ack.write))) => {}
             () = success(Some(past(applying, apply))) => {}
-            () = alarm.ring(liveness.deadline()) => reporter.asks |= liveness.needs_ping(Instant::now())?,
+            () = timer.expired(liveness.deadline()) => reporter.asks |= liveness.needs_ping(Instant::now())?,
         }
     }
 }

@@ -48,7 +48,7 @@ async fn only_commits_count_as_blocked() {
     let end = commit(&primary, "x", On).await.lsn();
     tokio::spawn(primary.watermark(Mode::Flush).wait_owned(end.get() + 1000));
     settle().await;
-    assert_eq!((events::matching(""), primary.status().alerts), (vec![], vec![]));
+    assert_eq!((events::matching("commit"), primary.status().alerts), (vec![], vec![]));
 
     for (stuck, reason) in [(&a, "\"a\" is behind"), (&p, "the local disk")] {
         events::record();

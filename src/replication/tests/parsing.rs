@@ -1,13 +1,18 @@
 //! Commands and URLs as text.
 
 use crate::Lsn;
-use crate::replication::wire::command::{Claim, Command, Start};
+use crate::replication::wire::command::{Command, StandbyOptions, Start};
 use crate::replication::{Durability, StreamKind, Url};
 
 #[test]
 fn commands_parse_as_postgresqls_clients_send_them() {
     let start = |slot: Option<&str>, kind, lsn| {
-        Command::Start(Start { slot: slot.map(Into::into), kind, lsn: Lsn::new(lsn), claim: None })
+        Command::Start(Start {
+            slot: slot.map(Into::into),
+            kind,
+            lsn: Lsn::new(lsn),
+            standby: None,
+        })
     };
     for (text, command) in [
         ("identify_system ;", Command::IdentifySystem),
@@ -33,8 +38,8 @@ fn commands_parse_as_postgresqls_clients_send_them() {
     ] {
         assert_eq!(Command::parse(text).unwrap(), command, "{text}");
     }
-    let claim = Some(Claim { epoch: u64::MAX, first: Lsn::new(8) });
-    let ours = Start { slot: Some("s".into()), kind: StreamKind::Physical, lsn: Lsn::MAX, claim };
+    let standby = Some(StandbyOptions { epoch: u64::MAX, first: Lsn::new(8) });
+    let ours = Start { slot: Some("s".into()), kind: StreamKind::Physical, lsn: Lsn::MAX, standby };
     assert_eq!(Command::parse(&ours.to_string()).unwrap(), Command::Start(ours));
 }
 

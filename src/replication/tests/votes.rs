@@ -143,7 +143,7 @@ async fn a_standby_loses_neither_name_nor_vote_nor_slot_to_a_request_that_it_gav
 
     let epoch = p.disk.dir().require_control().unwrap().epochs[0].id;
     let start = format!("START_REPLICATION SLOT s {FIRST} (epoch '{epoch}', first '{FIRST}')");
-    assert!(abandoned.query(&start).await.unwrap_err().may_pass());
+    assert!(abandoned.query(&start).await.unwrap_err().is_transient());
     drop(abandoned);
 
     let _b = b.follow(b.standby(&p, "b")).await;

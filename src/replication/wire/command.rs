@@ -40,12 +40,12 @@ pub(crate) struct Start {
     pub(crate) kind: StreamKind,
     pub(crate) lsn: Lsn,
     /// Present if the client is one of our standbys.
-    pub(crate) claim: Option<Claim>,
+    pub(crate) standby: Option<StandbyOptions>,
 }
 
 /// What one of our standbys says of itself, once it has checked and stored the server's history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Claim {
+pub(crate) struct StandbyOptions {
     /// The id of the latest epoch in that history.
     pub(crate) epoch: u64,
     /// The first position that it ever stored.
@@ -57,9 +57,9 @@ impl fmt::Display for Start {
         f.write_str("START_REPLICATION ")?;
         self.slot.iter().try_for_each(|slot| write!(f, "SLOT {} ", quote(slot, '"')))?;
         write!(f, "{} {}", self.kind, self.lsn)?;
-        self.claim
-            .iter()
-            .try_for_each(|Claim { epoch, first }| write!(f, " (epoch '{epoch}', first '{first}')"))
+        self.standby.iter().try_for_each(|StandbyOptions { epoch, first }| {
+            write!(f, " (epoch '{epoch}', first '{first}')")
+        })
     }
 }
 
@@ -187,10 +187,12 @@ impl<'a> Words<'a> {
         }
         let at_options = *self;
         let options = self.options()?;
-        let claim = (kind == StreamKind::Physical && !options.is_empty())
-            .then(|| claim(&options).ok_or_else(|| at_options.expected("epoch and first")))
+        let standby = (kind == StreamKind::Physical && !options.is_empty())
+            .then(|| {
+                standby_options(&options).ok_or_else(|| at_options.expected("epoch and first"))
+            })
             .transpose()?;
-        Ok(Start { slot, kind, lsn, claim })
+        Ok(Start { slot, kind, lsn, standby })
     }
 
     /// A list such as `(name 'value', name)`. Unknown names are for later releases to use.
@@ -228,8 +230,8 @@ fn skip_comment(text: &str) -> Option<&str> {
     Some(rest)
 }
 
-fn claim(options: &BTreeMap<String, String>) -> Option<Claim> {
-    Some(Claim {
+fn standby_options(options: &BTreeMap<String, String>) -> Option<StandbyOptions> {
+    Some(StandbyOptions {
         epoch: options.get("epoch")?.parse().ok()?,
         first: options.get("first")?.parse().ok()?,
     })

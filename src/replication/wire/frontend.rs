@@ -9,7 +9,7 @@ use crate::Ack;
 use crate::replication::error::Result;
 
 /// The longest message before authentication.
-pub(crate) const GREETING_BYTES_MAX: usize = 10_000;
+pub(crate) const STARTUP_BYTES_MAX: usize = 10_000;
 /// The longest message after it, which has room for any policy in quotes.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 256 << 10;
 
@@ -24,20 +24,20 @@ const GSS_REQUEST: u32 = 80_877_104;
 
 /// A connection's first message, which has no tag.
 #[derive(Debug)]
-pub(crate) enum Greeting {
+pub(crate) enum StartupPacket {
     Tls,
     Gss,
     Cancel,
     Startup { minor_version: u16, parameters: BTreeMap<String, String> },
 }
 
-impl Greeting {
-    pub(crate) fn take(input: &mut BytesMut) -> Result<Option<Greeting>> {
-        let Some(mut body) = Body::take(input, 0, GREETING_BYTES_MAX)? else { return Ok(None) };
+impl StartupPacket {
+    pub(crate) fn take(input: &mut BytesMut) -> Result<Option<StartupPacket>> {
+        let Some(mut body) = Body::take(input, 0, STARTUP_BYTES_MAX)? else { return Ok(None) };
         Ok(Some(match body.u32()? {
-            TLS_REQUEST => Greeting::Tls,
-            GSS_REQUEST => Greeting::Gss,
-            CANCEL_REQUEST => Greeting::Cancel,
+            TLS_REQUEST => StartupPacket::Tls,
+            GSS_REQUEST => StartupPacket::Gss,
+            CANCEL_REQUEST => StartupPacket::Cancel,
             version if version >> 16 == 3 => {
                 let mut parameters = BTreeMap::new();
                 while let name = body.text()?
@@ -45,7 +45,7 @@ impl Greeting {
                 {
                     parameters.insert(name, body.text()?);
                 }
-                Greeting::Startup { minor_version: version as u16, parameters }
+                StartupPacket::Startup { minor_version: version as u16, parameters }
             }
             version => return Err(malformed(format_args!("protocol {}, not 3", version >> 16))),
         }))
@@ -93,10 +93,10 @@ pub(crate) enum Feedback {
         wants_answer: bool,
     },
     /// PostgreSQL's hot standby feedback, which means nothing to a log.
-    Transactions,
+    HotStandby,
     /// It has had enough of this stream, and may send commands again.
-    Done,
-    Goodbye,
+    CopyDone,
+    Terminate,
 }
 
 impl Feedback {
@@ -109,11 +109,11 @@ impl Feedback {
                     body.skip_timestamp()?;
                     Ok(Feedback::Reply { ack, wants_answer: body.u8()? != 0 })
                 }
-                b'h' => Ok(Feedback::Transactions),
+                b'h' => Ok(Feedback::HotStandby),
                 tag => Err(Frame { tag, ..frame }.unexpected()),
             },
-            super::COPY_DONE => Ok(Feedback::Done),
-            TERMINATE => Ok(Feedback::Goodbye),
+            super::COPY_DONE => Ok(Feedback::CopyDone),
+            TERMINATE => Ok(Feedback::Terminate),
             _ => Err(frame.unexpected()),
         }
     }

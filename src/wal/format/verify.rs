@@ -6,7 +6,7 @@ use super::record::{BAD_HEADER, BAD_PAYLOAD, Framing, HEADER_BYTES, Header};
 
 /// A record that is not valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Flaw {
+pub(crate) struct BadRecord {
     /// Where the record starts.
     pub(crate) lsn: u64,
     /// The first wrong byte lies below this: the record's end, or the header's if that is bad.
@@ -61,7 +61,7 @@ impl Verifier {
     }
 
     /// Takes bytes from the front of `input` until a unit ends, or `input` does.
-    pub(crate) fn take_unit(&mut self, input: &mut &[u8]) -> Result<(), Flaw> {
+    pub(crate) fn take_unit(&mut self, input: &mut &[u8]) -> Result<(), BadRecord> {
         loop {
             let Some(header) = self.take_header(input)? else { return Ok(()) };
             let payload_end = HEADER_BYTES as u64 + u64::from(header.len);
@@ -88,11 +88,11 @@ impl Verifier {
     }
 
     /// The flaw of a stream that has no next byte.
-    pub(crate) fn cut_short(&self, reason: &'static str) -> Flaw {
+    pub(crate) fn cut_short(&self, reason: &'static str) -> BadRecord {
         self.flaw(self.header.map_or(HEADER_BYTES as u64, |header| header.framed_bytes()), reason)
     }
 
-    fn take_header(&mut self, input: &mut &[u8]) -> Result<Option<Header>, Flaw> {
+    fn take_header(&mut self, input: &mut &[u8]) -> Result<Option<Header>, BadRecord> {
         if self.header.is_none() {
             let offset = self.taken as usize;
             let part = self.take_until(HEADER_BYTES as u64, input);
@@ -114,7 +114,7 @@ impl Verifier {
         taken
     }
 
-    fn flaw(&self, size: u64, reason: &'static str) -> Flaw {
-        Flaw { lsn: self.record, end: self.record + size, reason }
+    fn flaw(&self, size: u64, reason: &'static str) -> BadRecord {
+        BadRecord { lsn: self.record, end: self.record + size, reason }
     }
 }

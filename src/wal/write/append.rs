@@ -44,7 +44,7 @@ impl Writer {
     fn measure(&self, unit: Unit<'_>) -> Result<u64, AppendError> {
         let payloads = match unit {
             Unit::Framed(bytes) => return Ok(bytes.len() as u64),
-            Unit::Payloads(_) if self.gate.is_some() => return Err(AppendError::Standby),
+            Unit::Payloads(_) if self.visibility.is_some() => return Err(AppendError::Standby),
             Unit::Payloads(payloads) => payloads,
         };
         let Some((last, others)) = payloads.split_last() else { return Ok(0) };

@@ -59,7 +59,7 @@ pub(crate) struct Writer {
     written: Mark,
     flushed: Mark,
     /// Present on a standby.
-    gate: Option<Gate>,
+    visibility: Option<Visibility>,
     flusher: Mutex<Flusher>,
     preparer: Preparer,
     metadata: Metadata,
@@ -76,7 +76,7 @@ pub(crate) struct Writer {
 
 /// Keeps from a standby's readers what its primary may yet lose.
 #[derive(Debug)]
-struct Gate {
+struct Visibility {
     /// `None` while all that arrives has been flushed by the primary.
     confirmed: Mutex<Option<u64>>,
     /// The lower of `confirmed` and `flushed`.
@@ -109,13 +109,13 @@ impl Writer {
         let segments = Segments { dir: dir.clone(), bytes, direct: settings.direct_io };
         let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
         let (appended, flushed) = (Mark::new(end), Mark::new(end));
-        let gate = is_standby.then(|| Gate {
+        let visibility = is_standby.then(|| Visibility {
             confirmed: Mutex::new(control.confirmed),
             visible: Mark::new(control.visible(end)),
             changes: Mark::new(0),
         });
-        let (durable, newest) = match &gate {
-            Some(gate) => (&gate.visible, &gate.visible),
+        let (durable, newest) = match &visibility {
+            Some(visibility) => (&visibility.visible, &visibility.visible),
             None => (&flushed, &appended),
         };
         let source = Source::new(&control, segments.clone(), Some(ring.clone()), durable, newest);
@@ -131,7 +131,7 @@ impl Writer {
             appended,
             written: Mark::new(end),
             flushed,
-            gate,
+            visibility,
             flusher: Mutex::new(flusher),
             preparer,
             metadata: Metadata::new(control, dir_lock),
@@ -269,18 +269,18 @@ impl Writer {
 
     /// On a standby, changes the confirmed position, and shows readers what that allows.
     pub(super) fn confirm(&self, change: impl FnOnce(Option<u64>) -> Option<u64>) {
-        let Some(gate) = &self.gate else { return };
-        let mut guard = lock(&gate.confirmed);
+        let Some(visibility) = &self.visibility else { return };
+        let mut guard = lock(&visibility.confirmed);
         let confirmed = change(*guard);
         *guard = confirmed;
         let visible = self.flushed.get().min(confirmed.unwrap_or(u64::MAX));
         drop(guard);
-        gate.visible.advance(visible);
-        gate.changes.advance(confirmed.unwrap_or(0));
+        visibility.visible.advance(visible);
+        visibility.changes.advance(confirmed.unwrap_or(0));
     }
 
     pub(super) fn confirmed(&self) -> Option<u64> {
-        *lock(&self.gate.as_ref()?.confirmed)
+        *lock(&self.visibility.as_ref()?.confirmed)
     }
 
     /// Stops the log for good. The watermarks stay where they are.
@@ -296,7 +296,7 @@ impl Writer {
     fn close_watermarks(&self, cause: &Error) {
         self.space.close(cause);
         self.flushed.close(cause);
-        self.gate.iter().for_each(|gate| gate.visible.close(cause));
+        self.visibility.iter().for_each(|visibility| visibility.visible.close(cause));
         self.written.close(cause);
         self.appended.close(cause);
     }

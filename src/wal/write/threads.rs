@@ -105,15 +105,16 @@ fn run_preparer(writer: &Writer) {
     let mut changes_stored = 0;
     while !writer.running.watermark().is_closed() && writer.failure.get().is_none() {
         if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
-            changes_stored = writer.gate.as_ref().map_or(0, |gate| gate.changes.get());
+            changes_stored =
+                writer.visibility.as_ref().map_or(0, |visibility| visibility.changes.get());
             writer.store_confirmed_step();
         }
         let due = writer.preparer.due().min(writer.metadata.checkpoint_due());
         let due = async { writer.written().wait(due).await.map(|_| Woken::ToWork) };
         let confirmed = async {
-            match &writer.gate {
-                Some(gate) if deadline.is_none() => {
-                    let change = gate.changes.watermark().wait(changes_stored + 1);
+            match &writer.visibility {
+                Some(visibility) if deadline.is_none() => {
+                    let change = visibility.changes.watermark().wait(changes_stored + 1);
                     change.await.map(|_| Woken::ToStartTimer)
                 }
                 _ => pending().await,

@@ -128,7 +128,7 @@ impl Machine {
         limits.peer_timeout = self.peer_timeout;
         limits.shutdown_timeout = millis(0..=300);
         limits.retain_bytes = one_in(5).then(|| number(0..=3 * SEGMENT_BYTES));
-        limits.hold_bytes = pick(&[SEGMENT_BYTES, 1 << 30, 1 << 30]);
+        limits.max_held_bytes = pick(&[SEGMENT_BYTES, 1 << 30, 1 << 30]);
         limits.idle_pause = one_in(4).then(|| millis(1..=20));
     }
 

@@ -78,8 +78,8 @@ fn reopen(disk: &Memory, past: &Past, is_forged: bool, input: &mut Input<'_>) {
             return;
         }
     };
-    let Some(Verdict::Ends(litter)) = verdict else { panic!("{verdict:?}, but the log opened") };
-    assert_eq!(wal.end().get(), litter.start);
+    let Some(Verdict::Ends(tail)) = verdict else { panic!("{verdict:?}, but the log opened") };
+    assert_eq!(wal.end().get(), tail.start);
     let recovered = disk.files();
     assert_tidy(&recovered, wal.end());
     assert_saved(&damaged, &recovered, wal.end());
@@ -89,7 +89,7 @@ fn reopen(disk: &Memory, past: &Past, is_forged: bool, input: &mut Input<'_>) {
         reach(if report.torn_tail.is_some() { "a torn tail" } else { "a clean end" });
         assert!(error.is_none(), "inspect found no damage, but: {error:?}");
         assert_eq!((report.records, report.end), (records.len() as u64, wal.end()));
-        assert_eq!(report.torn_tail.map_or(litter.start, |tail| tail.end.get()), litter.end);
+        assert_eq!(report.torn_tail.map_or(tail.start, |tail| tail.end.get()), tail.end);
     }
     match (is_forged, &error) {
         (true, _) => reach("a forged log that opens"),

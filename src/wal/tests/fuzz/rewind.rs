@@ -18,7 +18,7 @@ pub(super) fn rewind(disk: &Memory, past: &Past, is_forged: bool, input: &mut In
     }
     // Where the log ends, if nothing has harmed it.
     let sound_end = match table::verdict(&before) {
-        Some(Verdict::Ends(litter)) if before == past.files => Some(Lsn::new(litter.start)),
+        Some(Verdict::Ends(tail)) if before == past.files => Some(Lsn::new(tail.start)),
         _ => None,
     };
 

@@ -21,14 +21,14 @@ pub(super) fn verdict(files: &Files) -> Option<Verdict> {
     let Control { state, synced, .. } = image.control;
     let limit = if state == State::Cutting { synced } else { u64::MAX };
     let (end, bad) = walk(&image, first_checked(&image), limit);
-    let litter = end..image.nonzero_end(end);
+    let tail = end..image.nonzero_end(end);
     let damage = match bad {
         _ if end < synced => Some("damage below the synced position"),
-        Some(bad) => damage(&image, bad, litter.clone()),
+        Some(bad) => damage(&image, bad, tail.clone()),
         None => None,
     };
     damage.inspect(|row| reach(row));
-    Some(if damage.is_some() { Verdict::Damaged } else { Verdict::Ends(litter) })
+    Some(if damage.is_some() { Verdict::Damaged } else { Verdict::Ends(tail) })
 }
 
 /// A bad record. If its header is bad, it ends with that.
@@ -38,19 +38,19 @@ struct Bad {
 }
 
 /// The row of the table by which a bad record above the synced position is damage, if there is one.
-fn damage(image: &Image<'_>, bad: Bad, litter: Range<u64>) -> Option<&'static str> {
+fn damage(image: &Image<'_>, bad: Bad, tail: Range<u64>) -> Option<&'static str> {
     let Control { window_bytes, segment_bytes, .. } = image.control;
     let window_end = bad.place.end + window_bytes;
-    let passes_window = litter.end > window_end;
+    let passes_window = tail.end > window_end;
     let is_rotten = !bad.has_header && image.read_or_zero(bad.place.clone()) != [0; HEADER_BYTES];
-    match image.headers(litter.clone()).last() {
+    match image.headers(tail.clone()).last() {
         _ if image.has_lost_bytes(bad.place) => Some("a segment that has lost bytes"),
         Some(&(lsn, _)) if lsn >= window_end => Some("a header beyond the window"),
         Some(&(lsn, header)) if passes_window && lsn + header.framed_bytes() > window_end => {
             Some("a payload beyond the window")
         }
         _ if passes_window && is_rotten => Some("a rotten header with bytes beyond the window"),
-        _ if litter.end > image.base(window_end) + 2 * segment_bytes => Some("a stray segment"),
+        _ if tail.end > image.base(window_end) + 2 * segment_bytes => Some("a stray segment"),
         _ => None,
     }
 }

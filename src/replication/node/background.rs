@@ -13,7 +13,7 @@ const SLOT_DELAY: Duration = Duration::from_millis(200);
 
 impl Node {
     /// Runs until the log stops.
-    pub(in crate::replication) async fn keep_up(self: Arc<Self>) {
+    pub(in crate::replication) async fn run_background(self: Arc<Self>) {
         let work = async {
             let (blocked, voters) = (self.report_blocked_commits(), self.report_too_few_voters());
             tokio::join!(biased; self.store_slots(), self.retain(), self.keep_released(), blocked, voters)

@@ -14,7 +14,7 @@ use crate::replication::link::{self, Link};
 use crate::replication::password::Password;
 use crate::replication::scram::{self, Secret};
 use crate::replication::wire::backend::{self, AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL};
-use crate::replication::wire::frontend::{self, GREETING_BYTES_MAX, Greeting, PASSWORD};
+use crate::replication::wire::frontend::{self, PASSWORD, STARTUP_BYTES_MAX, StartupPacket};
 use crate::replication::wire::{Body, Frame, malformed};
 use crate::sync::lock;
 
@@ -25,11 +25,11 @@ pub(super) const SERVER_VERSION: &str =
 /// The first byte of a TLS handshake. No startup message is long enough to begin with it.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub(in crate::replication) struct Door {
+pub(in crate::replication) struct Handshake {
     listen: Listen,
     secrets: Mutex<Arc<Secrets>>,
     /// Nobody needs a password, and only this machine can connect.
-    pub(super) is_open_house: bool,
+    pub(super) trusts_everyone: bool,
 }
 
 /// A listener's certificate and passwords, as they were when its files were read.
@@ -62,16 +62,16 @@ impl Secrets {
 
 /// Someone who has got in.
 #[derive(Clone)]
-pub(super) struct Guest {
+pub(super) struct AuthenticatedPeer {
     pub(super) name: String,
     /// The database that a logical client asked for, which it expects to hear back.
     pub(super) database: Option<String>,
     pub(super) is_admin: bool,
 }
 
-impl Door {
+impl Handshake {
     /// Checks the settings of a listener. This blocks.
-    pub(super) fn new(listen: &Listen, is_loopback: bool) -> Result<Door> {
+    pub(super) fn new(listen: &Listen, is_loopback: bool) -> Result<Handshake> {
         let Listen { password, admin_password, address, .. } = listen;
         if !is_loopback && password.is_none() && !listen.allow_no_password {
             return Err(ErrorKind::Invalid.error(format_args!(
@@ -79,10 +79,10 @@ impl Door {
                  log and acknowledge commits; set a password, or allow this with allow_no_password"
             )));
         }
-        Ok(Door {
+        Ok(Handshake {
             listen: listen.clone(),
             secrets: Mutex::new(Arc::new(Secrets::read(listen)?)),
-            is_open_house: is_loopback && password.is_none() && admin_password.is_none(),
+            trusts_everyone: is_loopback && password.is_none() && admin_password.is_none(),
         })
     }
 
@@ -96,9 +96,9 @@ impl Door {
         *lock(&self.secrets) = Arc::new(secrets);
     }
 
-    pub(super) async fn admit(&self, link: &mut Link) -> Result<Guest> {
+    pub(super) async fn admit(&self, link: &mut Link) -> Result<AuthenticatedPeer> {
         let secrets = Arc::clone(&lock(&self.secrets));
-        let mut parameters = greet(link, secrets.tls.as_ref()).await?;
+        let mut parameters = read_startup(link, secrets.tls.as_ref()).await?;
         let user = parameters.remove("user").unwrap_or_default();
         let admin = secrets.admin_password.as_ref().filter(|_| user == Listen::ADMIN_USER);
         if let Some(secret) = admin.or(secrets.password.as_ref()) {
@@ -121,12 +121,12 @@ impl Door {
         }
         let is_logical = parameters.get("replication").is_some_and(|kind| kind == "database");
         let database = is_logical.then(|| parameters.remove("database").unwrap_or(user));
-        Ok(Guest { name, database, is_admin: admin.is_some() || self.is_open_house })
+        Ok(AuthenticatedPeer { name, database, is_admin: admin.is_some() || self.trusts_everyone })
     }
 }
 
 /// Answers requests for encryption, and returns the parameters of the startup message.
-async fn greet(
+async fn read_startup(
     link: &mut Link,
     mut required_tls: Option<&TlsAcceptor>,
 ) -> Result<BTreeMap<String, String>> {
@@ -137,21 +137,21 @@ async fn greet(
     }
     // A client asks for each of the two kinds of encryption at most once.
     for _ in 0..3 {
-        match (link.next(Greeting::take).await?, required_tls) {
-            (Greeting::Tls, Some(acceptor)) => {
+        match (link.next(StartupPacket::take).await?, required_tls) {
+            (StartupPacket::Tls, Some(acceptor)) => {
                 link.output.put_u8(b'S');
                 link.flush().await?;
                 secure(link, acceptor, false).await?;
                 required_tls = None;
             }
-            (Greeting::Tls | Greeting::Gss, _) => link.output.put_u8(b'N'),
-            (Greeting::Cancel, _) => {
+            (StartupPacket::Tls | StartupPacket::Gss, _) => link.output.put_u8(b'N'),
+            (StartupPacket::Cancel, _) => {
                 return Err(ErrorKind::ClosedByPeer.error("nothing to cancel"));
             }
-            (Greeting::Startup { .. }, Some(_)) => {
+            (StartupPacket::Startup { .. }, Some(_)) => {
                 return Err(ErrorKind::Denied.error("TLS is required; use sslmode=verify-full"));
             }
-            (Greeting::Startup { minor_version, parameters }, None) => {
+            (StartupPacket::Startup { minor_version, parameters }, None) => {
                 let options: Vec<_> =
                     parameters.keys().filter(|p| p.starts_with("_pq_.")).collect();
                 if minor_version > 0 || !options.is_empty() {
@@ -165,12 +165,12 @@ async fn greet(
 }
 
 async fn secure(link: &mut Link, acceptor: &TlsAcceptor, direct: bool) -> Result<()> {
-    let handshake = async |plain| {
+    let accept = async |plain| {
         let stream = acceptor.accept(plain).await?;
         link::check_alpn(direct, stream.get_ref().1.alpn_protocol())?;
         Ok(stream)
     };
-    link.wrap(handshake).await
+    link.wrap(accept).await
 }
 
 async fn authenticate(link: &mut Link, secret: &Secret) -> Result<()> {
@@ -191,6 +191,6 @@ async fn authenticate(link: &mut Link, secret: &Secret) -> Result<()> {
 }
 
 async fn response(link: &mut Link) -> Result<Body> {
-    let frame = link.next(|input| Frame::take(input, GREETING_BYTES_MAX)).await?;
+    let frame = link.next(|input| Frame::take(input, STARTUP_BYTES_MAX)).await?;
     if frame.tag == PASSWORD { Ok(frame.body) } else { Err(frame.unexpected()) }
 }
