@@ -20,7 +20,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 async fn write(
     State(primary): State<Primary>,
@@ -28,7 +28,7 @@ async fn write(
     value: String,
 ) -> (StatusCode, String) {
     let record = serde_json::json!([key, value]).to_string();
-    match timeout(PATIENCE, primary.commit(record, Durability::On)).await {
+    match timeout(TIMEOUT, primary.commit(record, Durability::On)).await {
         Ok(Ok(commit)) => (StatusCode::OK, commit.lsn().to_string()),
         Ok(Err(CommitError::Refused(error))) => {
             (StatusCode::SERVICE_UNAVAILABLE, error.to_string())
@@ -53,7 +53,7 @@ async fn read(
 ) -> Result<String, StatusCode> {
     if let Some(after) = query.as_deref().and_then(|query| query.strip_prefix("after=")) {
         let after: Lsn = after.parse().map_err(|_| StatusCode::BAD_REQUEST)?;
-        let caught_up = timeout(PATIENCE, replica.applied.wait(after)).await;
+        let caught_up = timeout(TIMEOUT, replica.applied.wait(after)).await;
         caught_up.ok().and_then(Result::ok).ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
     }
     replica.values.read().unwrap().get(&key).cloned().ok_or(StatusCode::NOT_FOUND)

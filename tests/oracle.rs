@@ -104,7 +104,7 @@ fn large_quorums_agree_with_counting() {
     assert!(releases > 100, "the histories hardly released anything");
 }
 
-/// Between changes of the roster, a large one skips the counts that cannot release anything.
+/// Between changes of membership, a large quorum skips the counts that cannot release anything.
 #[test]
 fn steady_quorums_agree_with_counting() {
     let releases: u64 = (0..20).map(|seed| run(seed, 16, 2000, 200).counters().releases).sum();

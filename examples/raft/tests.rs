@@ -17,7 +17,7 @@ use crate::node::Node;
 use crate::progress::Progress;
 
 /// Many elections long.
-const AGES: Duration = Duration::from_secs(5);
+const LONG_TIME: Duration = Duration::from_secs(5);
 
 /// A cluster in which `"first"` is applied everywhere.
 async fn settled(cluster: &Cluster) -> &Node {
@@ -59,7 +59,7 @@ async fn a_follower_that_is_behind_reads_only_once_it_has_caught_up() {
     cluster.network.lose(move |m| m.to == id && m.msg_type == MessageType::MsgAppend);
     leader.propose("second").await.unwrap().committed().await.unwrap();
     let mut read = pin!(follower.read());
-    assert!(timeout(AGES, &mut read).await.is_err());
+    assert!(timeout(LONG_TIME, &mut read).await.is_err());
     assert_eq!(follower.applied.waiting(), 1);
 
     cluster.network.heal();
@@ -72,7 +72,7 @@ async fn overwritten_proposals_are_not_reported_committed() {
     let old = settled(&cluster).await;
     cluster.network.isolate(old.id());
     let doomed = join_all((0..5).map(|_| old.propose("doomed"))).await;
-    assert!(timeout(AGES, old.read()).await.is_err(), "a lone node served a read");
+    assert!(timeout(LONG_TIME, old.read()).await.is_err(), "a lone node served a read");
 
     for _ in 0..10 {
         cluster.propose("kept").await.1.committed().await.unwrap();
@@ -104,7 +104,7 @@ async fn every_reported_commit_survives_leaders_cut_off_in_mid_flight() {
     let mut proposals = Vec::new();
     for round in 0..30 {
         cluster.network.heal();
-        sleep(AGES).await;
+        sleep(LONG_TIME).await;
         let cut = random.u32(..20);
         for n in 0..20 {
             let item = format!("{round}.{n}");
@@ -118,7 +118,7 @@ async fn every_reported_commit_survives_leaders_cut_off_in_mid_flight() {
         sleep(TICK * random.u32(..100)).await;
     }
     cluster.network.heal();
-    sleep(AGES).await;
+    sleep(LONG_TIME).await;
 
     let lists = join_all(cluster.nodes.iter().map(|node| node.read().map(Result::unwrap))).await;
     assert!(lists.iter().all(|list| *list == lists[0]));
@@ -148,7 +148,7 @@ async fn a_late_answer_to_a_retried_read_confirms_no_other_read() {
         MessageType::MsgHeartbeatResponse if m.from == slow => delay.send(m.clone()).is_ok(),
         kind => kind == MessageType::MsgReadIndexResp,
     });
-    assert!(timeout(AGES, reader.read()).await.is_err());
+    assert!(timeout(LONG_TIME, reader.read()).await.is_err());
     let (retries, responses): (Vec<_>, Vec<_>) =
         delayed.try_iter().partition(|m| m.msg_type == MessageType::MsgReadIndex);
     let (mut plain, confirming): (Vec<_>, Vec<_>) =

@@ -9,7 +9,7 @@ use crate::{Lsn, Watermark};
 pub(super) struct Connection {
     pub(super) name: String,
     /// The highest position ever acknowledged, in each mode that someone has asked to follow.
-    pub(super) marks: [OnceBox<Watermark>; 3],
+    pub(super) watermarks: [OnceBox<Watermark>; 3],
     vote: Padded<Vote>,
     /// The same positions as of the last acknowledgement whose flush was zero, for the status.
     unflushed: [AtomicU64; 3],
@@ -40,16 +40,16 @@ impl Connection {
     pub(super) fn new(name: &str) -> Connection {
         Connection {
             name: name.to_owned(),
-            marks: Mode::ALL.map(|_| OnceBox::new()),
+            watermarks: Mode::ALL.map(|_| OnceBox::new()),
             vote: Padded::default(),
             unflushed: Default::default(),
         }
     }
 
     #[inline]
-    pub(super) fn marks(&self) -> impl Iterator<Item = (&Shared, Mode)> + Clone {
-        let marks = self.marks.iter().zip(Mode::ALL);
-        marks.filter_map(|(mark, mode)| Some((&*mark.get()?.shared, mode)))
+    pub(super) fn watermarks(&self) -> impl Iterator<Item = (&Shared, Mode)> + Clone {
+        let watermarks = self.watermarks.iter().zip(Mode::ALL);
+        watermarks.filter_map(|(mark, mode)| Some((&*mark.get()?.shared, mode)))
     }
 
     /// Stores `ack`, and returns whether that changed the candidacy.

@@ -1,10 +1,10 @@
 //! Counts of what a quorum has done.
 //!
-//! ORDERING: these order nothing. Each thread adds to its own lane, so they do not contend.
+//! ORDERING: these order nothing. Each thread adds to its own shard, so they do not contend.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::sync::{LANES, Padded, lane};
+use crate::sync::{Padded, SHARDS, shard};
 
 /// What a [`Quorum`](crate::Quorum) has done since it was made. The counts only rise, and agree
 /// with each other at rest.
@@ -48,10 +48,10 @@ impl Counters {
 }
 
 #[derive(Default)]
-pub(super) struct Tallies([Padded<Lane>; LANES]);
+pub(super) struct ShardedCounters([Padded<Shard>; SHARDS]);
 
 #[derive(Default)]
-struct Lane {
+struct Shard {
     slept: AtomicU64,
     hit: AtomicU64,
     released: AtomicU64,
@@ -59,40 +59,40 @@ struct Lane {
     cancelled: AtomicU64,
 }
 
-impl Tallies {
+impl ShardedCounters {
     #[inline]
     pub(super) fn started(&self, hit: bool) {
-        let lane = &self.0[lane()];
-        if hit { &lane.hit } else { &lane.slept }.fetch_add(1, Relaxed);
+        let shard = &self.0[shard()];
+        if hit { &shard.hit } else { &shard.slept }.fetch_add(1, Relaxed);
     }
 
     #[inline]
     pub(super) fn released(&self) {
-        self.0[lane()].released.fetch_add(1, Relaxed);
+        self.0[shard()].released.fetch_add(1, Relaxed);
     }
 
     #[inline]
     pub(super) fn woke(&self, wakers: u64) {
         if wakers > 0 {
-            self.0[lane()].woken.fetch_add(wakers, Relaxed);
+            self.0[shard()].woken.fetch_add(wakers, Relaxed);
         }
     }
 
     pub(super) fn cancelled(&self) {
-        self.0[lane()].cancelled.fetch_add(1, Relaxed);
+        self.0[shard()].cancelled.fetch_add(1, Relaxed);
     }
 
     pub(super) fn sum(&self) -> Counters {
-        let sum = |count: fn(&Lane) -> &AtomicU64| -> u64 {
-            self.0.iter().map(|lane| count(lane).load(Relaxed)).sum()
+        let sum = |count: fn(&Shard) -> &AtomicU64| -> u64 {
+            self.0.iter().map(|shard| count(shard).load(Relaxed)).sum()
         };
-        let fast_path_hits = sum(|lane| &lane.hit);
+        let fast_path_hits = sum(|shard| &shard.hit);
         Counters {
-            waits: fast_path_hits + sum(|lane| &lane.slept),
+            waits: fast_path_hits + sum(|shard| &shard.slept),
             fast_path_hits,
-            releases: sum(|lane| &lane.released),
-            wakeups: sum(|lane| &lane.woken),
-            cancellations: sum(|lane| &lane.cancelled),
+            releases: sum(|shard| &shard.released),
+            wakeups: sum(|shard| &shard.woken),
+            cancellations: sum(|shard| &shard.cancelled),
         }
     }
 }

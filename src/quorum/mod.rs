@@ -1,16 +1,16 @@
 //! Layer 2: a policy over standbys' acknowledgements, with one watermark for each mode.
 
+mod arithmetic;
 mod connection;
 mod counters;
 mod error;
-mod lull;
+mod membership;
 mod mode;
 mod policy;
-mod roster;
+mod recount;
 mod standby;
 mod state;
 mod status;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod wait;
@@ -126,8 +126,9 @@ impl Quorum {
         timeout: Duration,
     ) -> Result<Receipt, WaitError> {
         let target = lsn.into();
-        block_on_for(Committer::new(&*self.state, target, mode), timeout)
-            .unwrap_or_else(|| self.state.released(mode).give_up(target).map(Receipt::replicated))
+        block_on_for(Committer::new(&*self.state, target, mode), timeout).unwrap_or_else(|| {
+            self.state.released(mode).outcome_at_timeout(target).map(Receipt::replicated)
+        })
     }
 
     /// Connects a standby. It counts from its first acknowledgement with a flush position.
@@ -152,7 +153,7 @@ impl Quorum {
 
     /// The policy in force.
     pub fn policy(&self) -> Policy {
-        self.state.roster().policy.clone()
+        self.state.membership().policy.clone()
     }
 
     /// The highest position that a policy has ever covered in `mode`.
@@ -203,7 +204,7 @@ impl Quorum {
 
     /// What this quorum has done so far.
     pub fn counters(&self) -> Counters {
-        self.state.tallies.sum()
+        self.state.counters.sum()
     }
 
     /// Makes the released positions final. Waits above them fail with `cause`, now and later. The

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::connection::Connection;
-use super::lull::Lull;
-use super::roster::{Member, Roster};
+use super::membership::{Member, Membership};
+use super::recount::RecountThreshold;
 use super::state::State;
 use super::status::StandbyStatus;
 use super::{Ack, AckError, ConnectError, Mode, SyncState};
@@ -19,8 +19,8 @@ use crate::{Lsn, Watermark};
 pub struct StandbyHandle {
     state: Arc<State>,
     connection: Arc<Connection>,
-    /// The last roster seen, and this connection's role in it.
-    roster: Arc<Roster>,
+    /// The last membership seen, and this connection's role in it.
+    membership: Arc<Membership>,
     role: Role,
     /// The highest positions that it has acknowledged.
     highest: Ack,
@@ -39,7 +39,7 @@ impl Role {
     fn of(member: Option<&Member>) -> Role {
         match member {
             Some(member) if member.may_vote() => Role::Voter,
-            Some(member) if member.listed > 0 => Role::Replaced,
+            Some(member) if member.priority > 0 => Role::Replaced,
             _ => Role::Unlisted,
         }
     }
@@ -48,13 +48,13 @@ impl Role {
 impl StandbyHandle {
     pub(super) fn connect(state: &Arc<State>, name: &str) -> Result<StandbyHandle, ConnectError> {
         let connection = state.connect(name)?;
-        let roster = state.roster();
-        let role = Role::of(roster.member(&connection));
+        let membership = state.membership();
+        let role = Role::of(membership.member(&connection));
         // The handle exists before any waker runs, so that a panic in one still disconnects.
         let (state, highest, swept) = (Arc::clone(state), Ack::default(), Ack::default());
-        let handle = StandbyHandle { state, connection, roster, role, highest, swept };
+        let handle = StandbyHandle { state, connection, membership, role, highest, swept };
         tracing::debug!(standby = name, "standby connected");
-        handle.state.settle(&mut Wakeups::default());
+        handle.state.recount(&mut Wakeups::default());
         Ok(handle)
     }
 
@@ -72,7 +72,7 @@ impl StandbyHandle {
     /// If a waker panics, after all the others have been woken.
     #[inline]
     pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
-        self.admit()?;
+        self.check_can_ack()?;
         self.publish(ack, ack);
         Ok(())
     }
@@ -101,7 +101,7 @@ impl StandbyHandle {
     /// The highest position that this connection has acknowledged in `mode`, whether or not it
     /// votes. It is closed when the standby disconnects or the quorum closes.
     pub fn watermark(&self, mode: Mode) -> Watermark {
-        self.state.mark(&self.connection, mode, self.highest.get(mode))
+        self.state.connection_watermark(&self.connection, mode, self.highest.get(mode))
     }
 
     /// The name that it connected with.
@@ -120,15 +120,15 @@ impl StandbyHandle {
     }
 
     fn status(&self) -> Option<StandbyStatus> {
-        let roster = self.state.roster();
-        let mut all = roster.members.iter().zip(roster.states());
+        let membership = self.state.membership();
+        let mut all = membership.members.iter().zip(membership.states());
         let (member, state) =
             all.find(|(member, _)| Arc::ptr_eq(&member.connection, &self.connection))?;
         Some(StandbyStatus::new(member, state))
     }
 
     #[inline]
-    fn admit(&mut self) -> Result<(), AckError> {
+    fn check_can_ack(&mut self) -> Result<(), AckError> {
         if self.state.is_closed() {
             return Err(AckError::Closed);
         }
@@ -140,9 +140,9 @@ impl StandbyHandle {
 
     #[inline]
     fn refresh(&mut self) -> Role {
-        if !self.state.is_current(&self.roster) {
-            self.roster = self.state.roster();
-            self.role = Role::of(self.roster.member(&self.connection));
+        if !self.state.is_current(&self.membership) {
+            self.membership = self.state.membership();
+            self.role = Role::of(self.membership.member(&self.connection));
         }
         self.role
     }
@@ -151,10 +151,10 @@ impl StandbyHandle {
         // Its own watermarks rise first, so that whoever a release wakes finds them risen. They are
         // swept last, so that their wakers neither delay the vote nor miss it.
         self.highest = self.highest.max(highest);
-        self.connection.marks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
+        self.connection.watermarks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
         let mut wakeups = Wakeups::default();
         self.vote(last, &mut wakeups);
-        for (mark, mode) in self.connection.marks() {
+        for (mark, mode) in self.connection.watermarks() {
             mark.advance(self.highest.get(mode), &mut wakeups);
         }
     }
@@ -169,9 +169,9 @@ impl StandbyHandle {
             return self.state.release(released, &mut self.swept, wakeups);
         }
         while self.refresh() == Role::Voter // RECHECK
-            && !self.roster.lull.as_ref().is_some_and(Lull::spares)
-            && (candidacy_changed || !self.roster.is_spare(&self.connection))
-            && !self.state.try_release(&self.roster, &mut self.swept, wakeups)
+            && !self.membership.threshold.as_ref().is_some_and(RecountThreshold::can_skip_count)
+            && (candidacy_changed || !self.membership.is_potential(&self.connection))
+            && !self.state.try_release(&self.membership, &mut self.swept, wakeups)
         {}
         if candidacy_changed {
             self.state.announce_change(wakeups);
@@ -184,11 +184,11 @@ impl Drop for StandbyHandle {
         self.state.disconnect(&self.connection);
         tracing::debug!(standby = self.name(), "standby disconnected");
 
-        let ending = Ending::because(format!("standby {:?} disconnected", self.name()));
+        let reason = Ending::because(format!("standby {:?} disconnected", self.name()));
         let mut wakeups = Wakeups::default();
-        self.connection.marks().for_each(|(mark, _)| mark.seal(&ending));
-        self.state.settle(&mut wakeups);
-        self.connection.marks().for_each(|(mark, _)| mark.wake_all(&mut wakeups));
+        self.connection.watermarks().for_each(|(mark, _)| mark.mark_closed(&reason));
+        self.state.recount(&mut wakeups);
+        self.connection.watermarks().for_each(|(mark, _)| mark.wake_all(&mut wakeups));
     }
 }
 
@@ -217,7 +217,7 @@ impl Batch<'_> {
     /// As for [`StandbyHandle::ack`].
     #[inline]
     pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
-        self.standby.admit()?;
+        self.standby.check_can_ack()?;
         self.last = Some(ack);
         self.highest = self.highest.max(ack);
         Ok(())

@@ -1,21 +1,21 @@
 //! The state behind a quorum, and the two ways in which it changes.
 //!
 //! An *acknowledgement* stores positions and takes no lock. A *writer* (a connect, a disconnect, a
-//! new policy, the close) replaces the roster under `writer`. Both then count the votes, and
+//! new policy, the close) replaces the membership under `writer`. Both then count the votes, and
 //! neither runs a waker under the lock.
 //!
 //! ORDERING: each stores, has a `SeqCst` fence, and only then reads what the others stored. Of any
 //! two that race, at least one therefore sees both changes and releases what they add up to.
 //!
-//! A count is published only if, after it, the roster and every candidacy are as they were before
+//! A count is published only if, after it, the membership and every candidacy are as they were before
 //! it. Otherwise it could pair a position with a policy, or a set of candidates, that had ended
 //! before that position was acknowledged.
 
 use std::sync::Arc;
 
 use super::connection::Connection;
-use super::counters::Tallies;
-use super::roster::Roster;
+use super::counters::ShardedCounters;
+use super::membership::Membership;
 use super::{Ack, ConnectError, Mode, Policy, Quorum};
 use crate::sync::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use crate::sync::{ArcSwap, AtomicU64, Mutex, fence, lock};
@@ -29,12 +29,12 @@ pub(super) struct State {
     changes_made: AtomicU64,
     /// Goes up by one whenever the policy becomes empty or ceases to be; odd while it is empty.
     epoch: AtomicU64,
-    roster: ArcSwap<Roster>,
-    /// That of `roster`, stored after it. Checking this is cheaper than loading that.
+    membership: ArcSwap<Membership>,
+    /// That of `membership`, stored after it. Checking this is cheaper than loading that.
     version: AtomicU64,
     writer: Mutex<()>,
     count_duplicate_names: bool,
-    pub(super) tallies: Tallies,
+    pub(super) counters: ShardedCounters,
 }
 
 /// Tells a wait whether the policy has been empty at any time since it started.
@@ -48,11 +48,11 @@ impl State {
             changes: Watermark::new(Lsn::ZERO),
             changes_made: AtomicU64::new(0),
             epoch: AtomicU64::new(policy.is_none().into()),
-            roster: ArcSwap::new(Arc::new(Roster::new(0, policy, Vec::new()))),
+            membership: ArcSwap::new(Arc::new(Membership::new(0, policy, Vec::new()))),
             version: AtomicU64::new(0),
             writer: Mutex::new(()),
             count_duplicate_names,
-            tallies: Tallies::default(),
+            counters: ShardedCounters::default(),
         }
     }
 
@@ -72,21 +72,21 @@ impl State {
         self.first_closed().is_closed()
     }
 
-    pub(super) fn roster(&self) -> Arc<Roster> {
-        let roster = self.roster.load_full();
-        // Its writer may have stalled before `version`. Once anyone has seen a roster, the one
+    pub(super) fn membership(&self) -> Arc<Membership> {
+        let membership = self.membership.load_full();
+        // Its writer may have stalled before `version`. Once anyone has seen a membership, the one
         // before it must not pass for current.
         // ORDERING: as in `is_current` and `install`.
-        if self.version.load(Acquire) < roster.version {
-            self.version.fetch_max(roster.version, Release); // HELP
+        if self.version.load(Acquire) < membership.version {
+            self.version.fetch_max(membership.version, Release); // HELP
         }
-        roster
+        membership
     }
 
     #[inline]
-    pub(super) fn is_current(&self, roster: &Roster) -> bool {
-        // ORDERING: acquires the roster that was stored before it.
-        self.version.load(Acquire) <= roster.version
+    pub(super) fn is_current(&self, membership: &Membership) -> bool {
+        // ORDERING: acquires the membership that was stored before it.
+        self.version.load(Acquire) <= membership.version
     }
 
     #[inline]
@@ -102,7 +102,7 @@ impl State {
 
     pub(super) fn set_policy(&self, policy: Policy) {
         let writer = lock(&self.writer);
-        let old = self.roster();
+        let old = self.membership();
         let emptied = policy.is_none() && !old.policy.is_none();
         // ORDERING: the epoch is a condition of the wait lists. It is even whenever a policy can
         // be seen, so whoever has seen one cannot then commit without it.
@@ -118,9 +118,9 @@ impl State {
         let mut wakeups = Wakeups::default();
         if emptied {
             self.released.iter().for_each(|mark| mark.shared.wake_all(&mut wakeups));
-            self.tallies.woke(wakeups.count());
+            self.counters.woke(wakeups.count());
         }
-        self.settle(&mut wakeups);
+        self.recount(&mut wakeups);
     }
 
     pub(super) fn connect(&self, name: &str) -> Result<Arc<Connection>, ConnectError> {
@@ -129,7 +129,7 @@ impl State {
         }
         let connection = Arc::new(Connection::new(name));
         let _writer = lock(&self.writer);
-        let old = self.roster();
+        let old = self.membership();
         if self.is_closed() {
             return Err(ConnectError::Closed);
         }
@@ -142,50 +142,57 @@ impl State {
 
     pub(super) fn disconnect(&self, connection: &Arc<Connection>) {
         let _writer = lock(&self.writer);
-        self.install(self.roster().without(connection));
+        self.install(self.membership().without(connection));
     }
 
     /// A connection's own watermark. If it is new, it starts at `highest`.
-    pub(super) fn mark(&self, connection: &Connection, mode: Mode, highest: Lsn) -> Watermark {
+    pub(super) fn connection_watermark(
+        &self,
+        connection: &Connection,
+        mode: Mode,
+        highest: Lsn,
+    ) -> Watermark {
         // Under the lock, either a close finds it, or it finds the close.
         let _writer = lock(&self.writer);
-        let mark = connection.marks[mode as usize].get_or_init(|| Watermark::new(highest).into());
-        if let (_, Some(ending)) = self.first_closed().shared.read() {
-            mark.shared.seal(ending);
+        let mark =
+            connection.watermarks[mode as usize].get_or_init(|| Watermark::new(highest).into());
+        if let (_, Some(reason)) = self.first_closed().shared.read() {
+            mark.shared.mark_closed(reason);
         }
         mark.clone()
     }
 
-    /// [`State::settle`] must follow, once the lock is released.
-    fn install(&self, roster: Roster) {
-        let version = roster.version;
-        self.roster.store(Arc::new(roster));
-        // ORDERING: releases the roster.
+    /// [`State::recount`] must follow, once the lock is released.
+    fn install(&self, membership: Membership) {
+        let version = membership.version;
+        self.membership.store(Arc::new(membership));
+        // ORDERING: releases the membership.
         self.version.fetch_max(version, Release);
     }
 
-    /// Releases what a new roster covers, and announces the change.
-    pub(super) fn settle(&self, wakeups: &mut Wakeups) {
+    /// Releases what a new membership covers, and announces the change.
+    pub(super) fn recount(&self, wakeups: &mut Wakeups) {
         fence(SeqCst); // ORDERING: the writer's fence; see the top of this file.
-        while !self.try_release(&self.roster(), &mut Ack::default(), wakeups) {}
+        while !self.try_release(&self.membership(), &mut Ack::default(), wakeups) {}
         self.announce_change(wakeups);
     }
 
-    /// Releases what the votes cover. Returns false, having released nothing, if `roster` or a
+    /// Releases what the votes cover. Returns false, having released nothing, if `membership` or a
     /// candidacy changed meanwhile: some other thread has made progress, and the caller retries.
     #[inline]
     pub(super) fn try_release(
         &self,
-        roster: &Roster,
+        membership: &Membership,
         swept: &mut Ack,
         wakeups: &mut Wakeups,
     ) -> bool {
-        let lull = roster.lull.as_ref().map(|lull| (lull, lull.before_count()));
-        let count = roster.count_votes().filter(|_| self.is_current(roster)); // RECHECK
+        let threshold =
+            membership.threshold.as_ref().map(|threshold| (threshold, threshold.before_count()));
+        let count = membership.count_votes().filter(|_| self.is_current(membership)); // RECHECK
         let Some(count) = count else { return false };
         self.release(count.covered, swept, wakeups);
-        if let Some((lull, start)) = lull {
-            lull.after_count(start, count.missing);
+        if let Some((threshold, start)) = threshold {
+            threshold.after_count(start, count.missing);
         }
         true
     }
@@ -206,9 +213,9 @@ impl State {
         }
         *swept = swept.max(covered);
         if moved {
-            self.tallies.released();
+            self.counters.released();
         }
-        self.tallies.woke(wakeups.count() - woken_before);
+        self.counters.woke(wakeups.count() - woken_before);
     }
 
     pub(super) fn announce_change(&self, wakeups: &mut Wakeups) {
@@ -218,17 +225,17 @@ impl State {
         self.changes.shared.advance(Lsn::new(made), wakeups);
     }
 
-    pub(super) fn close(&self, ending: &Ending) {
+    pub(super) fn close(&self, reason: &Ending) {
         // Under the lock, all modes get the same cause and no standby connects unseen.
         let writer = lock(&self.writer);
-        let roster = self.roster();
-        let standbys = roster.members.iter().flat_map(|member| member.connection.marks());
+        let membership = self.membership();
+        let standbys = membership.members.iter().flat_map(|member| member.connection.watermarks());
         let own = self.released.iter().chain([&self.changes]).map(|mark| &*mark.shared);
-        let marks = own.chain(standbys.map(|(mark, _)| mark));
-        marks.clone().for_each(|mark| mark.seal(ending));
+        let watermarks = own.chain(standbys.map(|(mark, _)| mark));
+        watermarks.clone().for_each(|mark| mark.mark_closed(reason));
         drop(writer);
 
         let mut wakeups = Wakeups::default();
-        marks.for_each(|mark| mark.wake_all(&mut wakeups));
+        watermarks.for_each(|mark| mark.wake_all(&mut wakeups));
     }
 }

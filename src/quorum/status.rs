@@ -3,11 +3,11 @@
 use std::fmt;
 use std::task::Waker;
 
-use super::roster::Member;
+use super::membership::Member;
 use super::state::State;
 use super::{Ack, Policy};
 use crate::Lsn;
-use crate::watermark::{Attempt, Shared, Waiter, named_future};
+use crate::watermark::{RawWait, Shared, Waiter, named_future};
 
 /// A snapshot of a [`Quorum`](crate::Quorum), like PostgreSQL's `pg_stat_replication`.
 ///
@@ -57,10 +57,10 @@ impl Status {
     pub(super) fn new(state: &State) -> Status {
         // Read first, so that a change which the rest misses counts as a later one.
         let changes = state.changes.get();
-        let roster = state.roster();
-        let members = roster.members.iter().zip(roster.states());
+        let membership = state.membership();
+        let members = membership.members.iter().zip(membership.states());
         Status {
-            policy: roster.policy.clone(),
+            policy: membership.policy.clone(),
             released: state.all_released(),
             standbys: members.map(|(member, state)| StandbyStatus::new(member, state)).collect(),
             changes,
@@ -74,7 +74,7 @@ impl StandbyStatus {
         StandbyStatus {
             name: connection.name.clone(),
             ack: connection.report(),
-            priority: if state == SyncState::Async { 0 } else { member.listed },
+            priority: if state == SyncState::Async { 0 } else { member.priority },
             state,
             replaced: member.replaced,
         }
@@ -109,11 +109,11 @@ struct Change<'a> {
     waiter: Waiter<&'a Shared>,
 }
 
-impl Attempt for Change<'_> {
+impl RawWait for Change<'_> {
     type Output = Option<Status>;
 
-    fn attempt(&mut self, waker: &Waker) -> Option<Option<Status>> {
-        Some(self.waiter.attempt(waker)?.ok().map(|_| Status::new(self.state)))
+    fn try_finish(&mut self, waker: &Waker) -> Option<Option<Status>> {
+        Some(self.waiter.try_finish(waker)?.ok().map(|_| Status::new(self.state)))
     }
 }
 

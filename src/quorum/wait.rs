@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use super::state::{Epoch, State};
 use super::{Mode, Status};
-use crate::watermark::{Attempt, Ticket, named_future};
+use crate::watermark::{RawWait, Registration, named_future};
 use crate::{Lsn, WaitError};
 
 /// The result of a wait on a [`Quorum`](crate::Quorum).
@@ -62,7 +62,7 @@ pub(super) struct Committer<S: Deref<Target = State>> {
     state: S,
     target: Lsn,
     mode: Mode,
-    ticket: Ticket,
+    registration: Registration,
     /// The epoch at the first attempt.
     start: Option<Epoch>,
     asleep: bool,
@@ -71,36 +71,45 @@ pub(super) struct Committer<S: Deref<Target = State>> {
 impl<S: Deref<Target = State>> Committer<S> {
     #[inline]
     pub(super) fn new(state: S, target: Lsn, mode: Mode) -> Committer<S> {
-        Committer { state, target, mode, ticket: Ticket::default(), start: None, asleep: false }
+        Committer {
+            state,
+            target,
+            mode,
+            registration: Registration::default(),
+            start: None,
+            asleep: false,
+        }
     }
 }
 
-impl<S: Deref<Target = State>> Attempt for Committer<S> {
+impl<S: Deref<Target = State>> RawWait for Committer<S> {
     type Output = Result<Receipt, WaitError>;
 
     #[inline]
-    fn attempt(&mut self, waker: &Waker) -> Option<Self::Output> {
+    fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
         let (state, target) = (&*self.state, self.target);
         let released = state.released(self.mode);
         let first = self.start.is_none();
         let start = *self.start.get_or_insert_with(|| state.epoch());
 
-        let outcome = released.check_or_park(&mut self.ticket, target, waker, || {
+        let outcome = released.check_or_park(&mut self.registration, target, waker, || {
             // Read first, so that a close or a release that came before it takes precedence.
-            let excused = state.was_empty_since(start);
+            let policy_was_empty = state.was_empty_since(start);
             match released.read() {
                 (lsn, _) if lsn >= target => Some(Ok(Receipt::replicated(lsn))),
-                (lsn, Some(ending)) => Some(Err(ending.error(target, lsn))),
-                (lsn, None) => excused.then(|| match state.first_closed().shared.read().1 {
-                    Some(ending) => Err(ending.error(target, lsn)),
-                    None => Ok(Receipt { lsn, replicated: false }),
-                }),
+                (lsn, Some(reason)) => Some(Err(reason.error(target, lsn))),
+                (lsn, None) => {
+                    policy_was_empty.then(|| match state.first_closed().shared.read().1 {
+                        Some(reason) => Err(reason.error(target, lsn)),
+                        None => Ok(Receipt { lsn, replicated: false }),
+                    })
+                }
             }
         });
 
         self.asleep = outcome.is_none();
         if first {
-            state.tallies.started(!self.asleep);
+            state.counters.started(!self.asleep);
         }
         outcome
     }
@@ -115,9 +124,9 @@ impl<S: Deref<Target = State>> Drop for Committer<S> {
     #[inline]
     fn drop(&mut self) {
         if self.asleep {
-            self.state.tallies.cancelled();
+            self.state.counters.cancelled();
         }
-        self.state.released(self.mode).stop_waiting(&mut self.ticket);
+        self.state.released(self.mode).stop_waiting(&mut self.registration);
     }
 }
 

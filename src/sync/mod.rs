@@ -6,20 +6,20 @@
 
 #![allow(unused_imports, reason = "which primitives are used depends on the features")]
 
-mod lane;
+mod shard;
 
 #[cfg(test)]
 mod atomics;
 #[cfg(test)]
 pub(crate) mod freeze;
+#[cfg(test)]
+mod mocks;
 #[cfg(all(test, commitwait_loom))]
 pub(crate) mod model;
 #[cfg(test)]
-mod stand_ins;
-#[cfg(test)]
 pub(crate) mod task;
 
-pub(crate) use lane::{LANES, lane};
+pub(crate) use shard::{SHARDS, shard};
 pub(crate) use std::sync::atomic::Ordering;
 
 #[cfg(not(test))]
@@ -31,7 +31,7 @@ pub(crate) use {
 #[cfg(test)]
 pub(crate) use {
     atomics::{AtomicBool, AtomicU64, AtomicUsize},
-    stand_ins::{ArcSwap, OnceBox},
+    mocks::{ArcSwap, OnceBox},
 };
 
 #[cfg(all(test, commitwait_loom))]

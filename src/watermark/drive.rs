@@ -6,11 +6,11 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 /// A wait, apart from how it is driven. Dropping it gives up its place.
-pub(crate) trait Attempt {
+pub(crate) trait RawWait {
     type Output;
 
     /// The outcome, or else `None` once `waker` is sure to be woken when there may be one.
-    fn attempt(&mut self, waker: &Waker) -> Option<Self::Output>;
+    fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output>;
 
     /// Whether the last attempt is known to have found nothing.
     fn is_asleep(&self) -> bool {
@@ -20,13 +20,13 @@ pub(crate) trait Attempt {
 
 /// The body of every public future's `poll`. The wait is dropped as soon as it ends.
 #[inline]
-pub(crate) fn poll_fused<A: Attempt>(
+pub(crate) fn poll_fused<A: RawWait>(
     wait: &mut Option<A>,
     cx: &mut Context<'_>,
 ) -> Poll<A::Output> {
-    let Some(attempt) = wait else { return Poll::Pending };
-    let has_yielded = attempt.is_asleep();
-    let Some(output) = attempt.attempt(cx.waker()) else { return Poll::Pending };
+    let Some(raw) = wait else { return Poll::Pending };
+    let has_yielded = raw.is_asleep();
+    let Some(output) = raw.try_finish(cx.waker()) else { return Poll::Pending };
     if !has_yielded {
         ready!(spend_budget(cx));
     }
@@ -43,7 +43,7 @@ fn spend_budget(cx: &mut Context<'_>) -> Poll<()> {
     Poll::Ready(())
 }
 
-/// Declares a public future around an [`Attempt`].
+/// Declares a public future around an [`RawWait`].
 macro_rules! named_future {
     ($(#[$doc:meta])* $name:ident $(<$life:lifetime>)? ($wait:ty) -> $output:ty) => {
         $(#[$doc])*
@@ -73,10 +73,10 @@ macro_rules! named_future {
 pub(crate) use named_future;
 
 /// Blocks the thread until `wait` ends.
-pub(crate) fn block_on<A: Attempt>(mut wait: A) -> A::Output {
+pub(crate) fn block_on<A: RawWait>(mut wait: A) -> A::Output {
     with_thread_waker(|waker| {
         loop {
-            match wait.attempt(waker) {
+            match wait.try_finish(waker) {
                 Some(output) => return output,
                 None => thread::park(),
             }
@@ -85,11 +85,11 @@ pub(crate) fn block_on<A: Attempt>(mut wait: A) -> A::Output {
 }
 
 /// Blocks the thread until `wait` ends, or returns `None` after `timeout`.
-pub(crate) fn block_on_for<A: Attempt>(mut wait: A, timeout: Duration) -> Option<A::Output> {
+pub(crate) fn block_on_for<A: RawWait>(mut wait: A, timeout: Duration) -> Option<A::Output> {
     let start = Instant::now();
     with_thread_waker(|waker| {
         loop {
-            match wait.attempt(waker) {
+            match wait.try_finish(waker) {
                 Some(output) => return Some(output),
                 None => thread::park_timeout(timeout.checked_sub(start.elapsed())?),
             }

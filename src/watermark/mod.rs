@@ -1,6 +1,6 @@
 //! Layer 1: a position that only rises, and the futures that wait for it.
 
-mod demanders;
+mod demand;
 mod drive;
 mod error;
 mod list;
@@ -25,9 +25,9 @@ pub use tracker::{RangeError, Tracker};
 pub use wait::{OwnedWait, Wait};
 pub use watch::{Closed, Demand};
 
-pub(crate) use drive::{Attempt, block_on, block_on_for, named_future, poll_fused};
+pub(crate) use drive::{RawWait, block_on, block_on_for, named_future, poll_fused};
 pub(crate) use error::Ending;
-pub(crate) use list::{Ticket, Wakeups};
+pub(crate) use list::{Registration, Wakeups};
 pub(crate) use shared::Shared;
 pub(crate) use wait::Waiter;
 
@@ -114,7 +114,7 @@ impl Watermark {
     ) -> Result<Lsn, WaitError> {
         let target = lsn.into();
         block_on_for(Waiter::new(&*self.shared, target), timeout)
-            .unwrap_or_else(|| self.shared.give_up(target))
+            .unwrap_or_else(|| self.shared.outcome_at_timeout(target))
     }
 
     /// A stream of the position now and of each higher one, skipping those that a slow reader

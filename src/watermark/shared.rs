@@ -7,9 +7,9 @@
 use std::fmt;
 use std::task::Waker;
 
-use super::demanders::Demanders;
+use super::demand::DemandWaiters;
 use super::error::{Ending, WaitError};
-use super::list::{Ticket, WaitList, Wakeups};
+use super::list::{Registration, WaitList, Wakeups};
 use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, AtomicU64, OnceBox, Padded};
@@ -21,11 +21,11 @@ pub(crate) struct Shared {
     /// A wait for an LSN has the key one below it, which leaves `u64::MAX` free to mean "none".
     waiters: WaitList,
     /// A publisher writes here whenever it goes to sleep, so this has a cache line of its own.
-    pub(super) await_demand: Padded<Demanders>,
+    pub(super) await_demand: Padded<DemandWaiters>,
     /// All who await the close have the key 0.
     pub(super) await_close: WaitList,
     /// Set before `closed`, by the first closer.
-    ending: OnceBox<Ending>,
+    reason: OnceBox<Ending>,
     /// Set after `closed`, by the first to need it.
     last_position: OnceBox<Lsn>,
 }
@@ -36,9 +36,9 @@ impl Shared {
             position: Padded(AtomicU64::new(start.get())),
             closed: AtomicBool::new(false),
             waiters: WaitList::new(),
-            await_demand: Padded(Demanders::new()),
+            await_demand: Padded(DemandWaiters::new()),
             await_close: WaitList::new(),
-            ending: OnceBox::new(),
+            reason: OnceBox::new(),
             last_position: OnceBox::new(),
         }
     }
@@ -54,7 +54,7 @@ impl Shared {
     #[cold]
     fn read_closed(&self) -> (Lsn, Option<&Ending>) {
         let last = self.last_position.get_or_init(|| Box::new(self.position.load(SeqCst).into()));
-        (*last, self.ending.get())
+        (*last, self.reason.get())
     }
 
     #[inline]
@@ -95,8 +95,8 @@ impl Shared {
     }
 
     /// Closes without running any waker. [`Shared::wake_all`] must follow.
-    pub(crate) fn seal(&self, ending: &Ending) {
-        self.ending.get_or_init(|| Box::new(ending.clone()));
+    pub(crate) fn mark_closed(&self, reason: &Ending) {
+        self.reason.get_or_init(|| Box::new(reason.clone()));
         self.closed.store(true, SeqCst);
         // Fix the position now, so that no advance that starts after this call can count.
         self.read_closed();
@@ -111,8 +111,8 @@ impl Shared {
         self.await_close.wake_below(u64::MAX, wakeups);
     }
 
-    pub(crate) fn close(&self, ending: &Ending) {
-        self.seal(ending);
+    pub(crate) fn close(&self, reason: &Ending) {
+        self.mark_closed(reason);
         self.wake_all(&mut Wakeups::default());
     }
 
@@ -121,12 +121,12 @@ impl Shared {
     pub(crate) fn outcome(&self, target: Lsn) -> Option<Result<Lsn, WaitError>> {
         match self.read() {
             (position, _) if position >= target => Some(Ok(position)),
-            (position, ending) => Some(Err(ending?.error(target, position))),
+            (position, reason) => Some(Err(reason?.error(target, position))),
         }
     }
 
     /// How a wait for `target` ends when its time is up.
-    pub(crate) fn give_up(&self, target: Lsn) -> Result<Lsn, WaitError> {
+    pub(crate) fn outcome_at_timeout(&self, target: Lsn) -> Result<Lsn, WaitError> {
         let reached = self.get();
         self.outcome(target).unwrap_or_else(|| Err(WaitError::timed_out(target, reached)))
     }
@@ -137,20 +137,20 @@ impl Shared {
     #[inline]
     pub(crate) fn check_or_park<T>(
         &self,
-        ticket: &mut Ticket,
+        registration: &mut Registration,
         target: Lsn,
         waker: &Waker,
         check: impl Fn() -> Option<T>,
     ) -> Option<T> {
         if let Some(outcome) = check() {
             // If we parked, our recheck missed this, so its sweep cannot miss us.
-            ticket.leave_to_sweep();
+            registration.leave_to_sweep();
             return Some(outcome);
         }
         // The target is not covered, so it is above zero.
-        let outcome = self.waiters.park_and_check(ticket, target.get() - 1, waker, check);
+        let outcome = self.waiters.park_and_check(registration, target.get() - 1, waker, check);
         if outcome.is_some() {
-            self.waiters.leave(ticket);
+            self.waiters.leave(registration);
             return outcome;
         }
         if self.await_demand.any_asleep() {
@@ -160,16 +160,16 @@ impl Shared {
     }
 
     #[inline]
-    pub(crate) fn stop_waiting(&self, ticket: &mut Ticket) {
-        self.waiters.leave(ticket);
+    pub(crate) fn stop_waiting(&self, registration: &mut Registration) {
+        self.waiters.leave(registration);
     }
 
     /// How a wait for demand ends, if it ends now.
     pub(super) fn demand(&self) -> Option<Result<(), WaitError>> {
         match self.read() {
             (position, None) => self.waiters.any_from(position.get()).then_some(Ok(())),
-            (position, Some(ending)) => {
-                Some(Err(ending.error(position.checked_add(1).unwrap_or(Lsn::MAX), position)))
+            (position, Some(reason)) => {
+                Some(Err(reason.error(position.checked_add(1).unwrap_or(Lsn::MAX), position)))
             }
         }
     }
@@ -182,12 +182,12 @@ impl Shared {
 
 impl fmt::Debug for Shared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (position, ending) = self.read();
+        let (position, reason) = self.read();
         f.debug_struct("Watermark")
             .field("position", &position)
             .field("waiting", &self.waiting())
             .field("lowest_target", &self.waiters.least().map(|key| Lsn::new(key + 1)))
-            .field("closed", &ending)
+            .field("closed", &reason)
             .finish()
     }
 }

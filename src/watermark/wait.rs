@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{Attempt, Shared, Ticket, WaitError, named_future};
+use super::{RawWait, Registration, Shared, WaitError, named_future};
 use crate::Lsn;
 
 named_future! {
@@ -35,35 +35,35 @@ impl OwnedWait {
 pub(crate) struct Waiter<S: Deref<Target = Shared>> {
     shared: S,
     target: Lsn,
-    ticket: Ticket,
+    registration: Registration,
 }
 
 impl<S: Deref<Target = Shared>> Waiter<S> {
     #[inline]
     pub(crate) fn new(shared: S, target: Lsn) -> Waiter<S> {
-        Waiter { shared, target, ticket: Ticket::default() }
+        Waiter { shared, target, registration: Registration::default() }
     }
 }
 
-impl<S: Deref<Target = Shared>> Attempt for Waiter<S> {
+impl<S: Deref<Target = Shared>> RawWait for Waiter<S> {
     type Output = Result<Lsn, WaitError>;
 
     #[inline]
-    fn attempt(&mut self, waker: &Waker) -> Option<Self::Output> {
+    fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
         let (shared, target) = (&*self.shared, self.target);
-        shared.check_or_park(&mut self.ticket, target, waker, || shared.outcome(target))
+        shared.check_or_park(&mut self.registration, target, waker, || shared.outcome(target))
     }
 
     #[inline]
     fn is_asleep(&self) -> bool {
-        self.ticket.is_parked()
+        self.registration.is_parked()
     }
 }
 
 impl<S: Deref<Target = Shared>> Drop for Waiter<S> {
     #[inline]
     fn drop(&mut self) {
-        self.shared.stop_waiting(&mut self.ticket);
+        self.shared.stop_waiting(&mut self.registration);
     }
 }
 

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::task::Waker;
 
-use super::demanders::Hold;
-use super::{Attempt, Shared, Ticket, WaitError, named_future};
+use super::demand::SlotRef;
+use super::{RawWait, Registration, Shared, WaitError, named_future};
 
 named_future! {
     /// The future of [`Publisher::demand`](crate::Publisher::demand).
-    Demand<'a>(Demander<'a>) -> Result<(), WaitError>
+    Demand<'a>(DemandWaiter<'a>) -> Result<(), WaitError>
 }
 
 named_future! {
@@ -18,25 +18,25 @@ named_future! {
 
 impl<'a> Demand<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Demand<'a> {
-        Demand(Some(Demander { shared, registration: None }))
+        Demand(Some(DemandWaiter { shared, registration: None }))
     }
 }
 
 impl<'a> Closed<'a> {
     pub(super) fn new(shared: &'a Shared) -> Closed<'a> {
-        Closed(Some(CloseWatcher { shared, ticket: Ticket::default() }))
+        Closed(Some(CloseWatcher { shared, registration: Registration::default() }))
     }
 }
 
-struct Demander<'a> {
+struct DemandWaiter<'a> {
     shared: &'a Shared,
-    registration: Option<Hold<'a>>,
+    registration: Option<SlotRef<'a>>,
 }
 
-impl Attempt for Demander<'_> {
+impl RawWait for DemandWaiter<'_> {
     type Output = Result<(), WaitError>;
 
-    fn attempt(&mut self, waker: &Waker) -> Option<Self::Output> {
+    fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
         // The old slot is given up first, so that the new registration can reuse it.
         self.registration = None;
         self.shared.demand().or_else(|| {
@@ -46,7 +46,7 @@ impl Attempt for Demander<'_> {
     }
 }
 
-impl fmt::Debug for Demander<'_> {
+impl fmt::Debug for DemandWaiter<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shared.fmt(f)
     }
@@ -54,22 +54,23 @@ impl fmt::Debug for Demander<'_> {
 
 struct CloseWatcher<'a> {
     shared: &'a Shared,
-    ticket: Ticket,
+    registration: Registration,
 }
 
-impl Attempt for CloseWatcher<'_> {
+impl RawWait for CloseWatcher<'_> {
     type Output = ();
 
-    fn attempt(&mut self, waker: &Waker) -> Option<()> {
+    fn try_finish(&mut self, waker: &Waker) -> Option<()> {
         let check = || self.shared.read().1.map(drop);
-        check()
-            .or_else(|| self.shared.await_close.park_and_check(&mut self.ticket, 0, waker, check))
+        check().or_else(|| {
+            self.shared.await_close.park_and_check(&mut self.registration, 0, waker, check)
+        })
     }
 }
 
 impl Drop for CloseWatcher<'_> {
     fn drop(&mut self) {
-        self.shared.await_close.leave(&mut self.ticket);
+        self.shared.await_close.leave(&mut self.registration);
     }
 }
 

@@ -41,7 +41,7 @@ fn a_frozen_ack_delays_at_most_one_page_of_earlier_waits() {
 }
 
 #[test]
-fn a_frozen_ack_neither_prolongs_a_lull_nor_keeps_its_sweep_from_a_laggard() {
+fn a_frozen_ack_neither_delays_a_recount_nor_keeps_its_sweep_from_a_laggard() {
     for access in 0.. {
         let quorum = Quorum::new("ANY 3 (*)".parse().unwrap());
         let [mut victim, mut others @ ..] =

@@ -92,7 +92,7 @@ fn a_first_standby_that_becomes_a_candidate_in_mid_count_is_not_passed_over() {
 }
 
 #[test]
-fn a_spare_that_acks_as_its_leader_goes_is_counted() {
+fn a_potential_standby_that_acks_as_the_sync_one_goes_is_counted() {
     for disconnects in [false, true] {
         check(move || {
             let quorum = quorum("a, b");
@@ -225,7 +225,7 @@ fn a_position_that_was_taken_back_does_not_pair_with_a_later_ack() {
 }
 
 #[test]
-fn whoever_has_seen_the_close_is_not_excused_in_any_mode() {
+fn whoever_has_seen_the_close_is_not_released_by_the_empty_policy_in_any_mode() {
     check(|| {
         let quorum = quorum("");
         let operator = quorum.clone();
@@ -238,22 +238,22 @@ fn whoever_has_seen_the_close_is_not_excused_in_any_mode() {
 }
 
 thread_local! {
-    /// Gives the small rosters of a model a lull. All its threads run on the test's own.
-    pub(in crate::quorum) static IMAGINARY_VOTERS: Cell<usize> = const { Cell::new(0) };
+    /// Gives the small memberships of a model a lull. All its threads run on the test's own.
+    pub(in crate::quorum) static EXTRA_VOTERS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A quorum that spares the next acknowledgement its count.
-fn in_a_lull() -> (Quorum, [StandbyHandle; 2]) {
-    IMAGINARY_VOTERS.set(10);
+fn with_a_threshold() -> (Quorum, [StandbyHandle; 2]) {
+    EXTRA_VOTERS.set(10);
     let quorum = quorum("ANY 2 (a, b)");
     let standbys = ["a", "b"].map(|name| streaming(&quorum, name));
     (quorum, standbys)
 }
 
 #[test]
-fn the_ack_that_ends_a_lull_sees_those_that_were_spared() {
+fn the_ack_that_reaches_the_threshold_sees_those_that_skipped_their_count() {
     check(|| {
-        let (quorum, [a, mut b]) = in_a_lull();
+        let (quorum, [a, mut b]) = with_a_threshold();
         let a = ack_elsewhere(a, 10);
         b.ack(flush(20)).unwrap();
         let _a = a.join().unwrap();
@@ -262,9 +262,9 @@ fn the_ack_that_ends_a_lull_sees_those_that_were_spared() {
 }
 
 #[test]
-fn an_ack_that_a_count_missed_shortens_the_lull_after_it() {
+fn an_ack_that_a_count_missed_counts_towards_the_next_threshold() {
     check(|| {
-        let (quorum, [mut a, b]) = in_a_lull();
+        let (quorum, [mut a, b]) = with_a_threshold();
         a.ack(flush(10)).unwrap();
         let b = ack_elsewhere(b, 10);
         a.ack(flush(20)).unwrap();
@@ -275,10 +275,10 @@ fn an_ack_that_a_count_missed_shortens_the_lull_after_it() {
 }
 
 #[test]
-fn an_ack_under_the_old_roster_shortens_the_lull_of_the_new() {
+fn an_ack_under_the_old_membership_counts_towards_the_threshold_of_the_new() {
     check(|| {
         let written = |flushed| Ack { write: Lsn::new(5), ..flush(flushed) };
-        let (quorum, [mut a, mut b]) = in_a_lull();
+        let (quorum, [mut a, mut b]) = with_a_threshold();
         // Neither is listed, so that the model stays short.
         quorum.set_policy("c".parse().unwrap());
         a.ack(written(1)).unwrap();

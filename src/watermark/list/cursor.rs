@@ -14,10 +14,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::page::{Page, SLOTS};
-use crate::sync::{LANES, lane};
+use crate::sync::{SHARDS, shard};
 
 pub(super) struct Cursors {
-    pages: [AtomicUsize; LANES],
+    pages: [AtomicUsize; SHARDS],
     /// The page that was last taken.
     taken: AtomicUsize,
     window: AtomicUsize,
@@ -35,7 +35,7 @@ impl Cursors {
         claim: impl Fn(usize) -> Option<T>,
         pages: impl Fn(usize) -> &'a Page,
     ) -> (usize, T) {
-        let cursor = &self.pages[lane()];
+        let cursor = &self.pages[shard()];
         let (mut page, mut tried) = (cursor.load(Relaxed), 0);
         loop {
             if let Some(claimed) = claim(page) {

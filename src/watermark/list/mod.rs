@@ -12,8 +12,8 @@
 //! ```text
 //! waiter                                   sweeper
 //! 1. put the waker in a slot, arm it       1. make the condition true
-//! 2. lower each bound, page to root        2. read `reach`
-//! 3. raise `reach`                         3. read each bound, root to page
+//! 2. lower each bound, page to root        2. read `pages_in_use`
+//! 3. raise `pages_in_use`                         3. read each bound, root to page
 //! 4. check the condition again             4. read which slots are armed, and wake
 //! ```
 //!
@@ -44,7 +44,7 @@ pub(crate) use wakeups::Wakeups;
 pub(crate) struct WaitList {
     /// How many pages sweeps must look at. A `OnceBox` is not `SeqCst`, so a sweep cannot go by
     /// which ones are filled.
-    reach: AtomicUsize,
+    pages_in_use: AtomicUsize,
     pages: OnceBox<Pages>,
 }
 
@@ -58,9 +58,9 @@ struct Pages {
 
 /// The slot in which a waiter last parked, which a sweep may have evicted since.
 #[derive(Debug, Default)]
-pub(crate) struct Ticket(Option<Slot>);
+pub(crate) struct Registration(Option<Slot>);
 
-impl Ticket {
+impl Registration {
     #[inline]
     pub(crate) fn is_parked(&self) -> bool {
         self.0.is_some()
@@ -78,13 +78,13 @@ impl Ticket {
 struct Slot {
     /// The page's number and the index in that page.
     place: NonZeroU64,
-    stamp: u64,
+    generation: u64,
 }
 
 impl Slot {
     #[inline]
-    fn new(page: usize, index: u8, stamp: u64) -> Slot {
-        Slot { place: NonZeroU64::MIN | (page as u64) << 32 | u64::from(index) << 8, stamp }
+    fn new(page: usize, index: u8, generation: u64) -> Slot {
+        Slot { place: NonZeroU64::MIN | (page as u64) << 32 | u64::from(index) << 8, generation }
     }
 
     #[inline]
@@ -100,10 +100,10 @@ impl Slot {
 
 impl WaitList {
     pub(crate) fn new() -> WaitList {
-        WaitList { reach: AtomicUsize::new(0), pages: OnceBox::new() }
+        WaitList { pages_in_use: AtomicUsize::new(0), pages: OnceBox::new() }
     }
 
-    /// Leaves `waker` to be woken by a sweep above `key`, in place of the ticket's last one, and
+    /// Leaves `waker` to be woken by a sweep above `key`, in place of the registration's last one, and
     /// then returns what `check` finds.
     ///
     /// `check` must read with `SeqCst` what the sweeper wrote with `SeqCst`. `key` must be below
@@ -111,13 +111,13 @@ impl WaitList {
     #[inline]
     pub(crate) fn park_and_check<T>(
         &self,
-        ticket: &mut Ticket,
+        registration: &mut Registration,
         key: u64,
         waker: &Waker,
         check: impl Fn() -> Option<T>,
     ) -> Option<T> {
-        self.leave(ticket);
-        ticket.0 = Some(self.park(key, waker));
+        self.leave(registration);
+        registration.0 = Some(self.park(key, waker));
         check() // RECHECK: a sweep may have passed since the caller's check.
     }
 
@@ -130,35 +130,35 @@ impl WaitList {
             Some((found.claim()?, tier))
         };
         let (page, (claim, tier)) = pages.cursors.find(claim, |page| pages.get(page).0);
-        let (index, stamp) = claim.arm(key, waker);
+        let (index, generation) = claim.arm(key, waker);
         if let Some(tier) = tier {
             tier.lower(page - 1, key);
         }
         // ORDERING: the waiter's step 3.
-        if self.reach.load(SeqCst) <= page {
-            self.reach.fetch_max(page + 1, SeqCst);
+        if self.pages_in_use.load(SeqCst) <= page {
+            self.pages_in_use.fetch_max(page + 1, SeqCst);
         }
-        Slot::new(page, index, stamp)
+        Slot::new(page, index, generation)
     }
 
-    /// Gives up the ticket's slot, if it has one, and drops the waker in it.
+    /// Gives up the registration's slot, if it has one, and drops the waker in it.
     #[inline]
-    pub(crate) fn leave(&self, ticket: &mut Ticket) {
-        if let Some(slot) = ticket.0.take() {
-            self.vacate(slot);
+    pub(crate) fn leave(&self, registration: &mut Registration) {
+        if let Some(slot) = registration.0.take() {
+            self.free_slot(slot);
         }
     }
 
-    fn vacate(&self, slot: Slot) {
+    fn free_slot(&self, slot: Slot) {
         if let Some(pages) = self.pages.get() {
-            pages.get(slot.page()).0.leave(slot.index(), slot.stamp);
+            pages.get(slot.page()).0.leave(slot.index(), slot.generation);
         }
     }
 
     /// Wakes the waiters whose keys are below `limit`.
     #[inline]
     pub(crate) fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) {
-        if let Some((pages, in_tree)) = self.in_reach() {
+        if let Some((pages, in_tree)) = self.in_use() {
             let mut sweep = Sweep::below(limit, wakeups);
             sweep.visit(&pages.first);
             if in_tree > 0 {
@@ -210,7 +210,7 @@ impl WaitList {
 
     /// Calls `visitor` on each page that may have an armed slot.
     fn visit(&self, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
-        if let Some((pages, in_tree)) = self.in_reach() {
+        if let Some((pages, in_tree)) = self.in_use() {
             visitor(&pages.first)?;
             pages.rest.visit(in_tree, visitor)?;
         }
@@ -219,9 +219,9 @@ impl WaitList {
 
     /// The pages, and how many of those in the tree are in use.
     #[inline]
-    fn in_reach(&self) -> Option<(&Pages, usize)> {
-        // ORDERING: the sweeper's step 2. It also acquires the boxes filled before `reach` rose.
-        let in_tree = self.reach.load(SeqCst).checked_sub(1)?;
+    fn in_use(&self) -> Option<(&Pages, usize)> {
+        // ORDERING: the sweeper's step 2. It also acquires the boxes filled before `pages_in_use` rose.
+        let in_tree = self.pages_in_use.load(SeqCst).checked_sub(1)?;
         Some((self.pages.get()?, in_tree))
     }
 }

@@ -1,11 +1,11 @@
 //! A page of slots.
 //!
-//! | slot    | its stamp | its `armed` bit | who may touch its waker |
+//! | slot    | its generation | its `armed` bit | who may touch its waker |
 //! |---------|-----------|-----------------|-------------------------|
 //! | free    | even      | 0               | nobody |
-//! | claimed | odd       | 0               | the waiter that raised the stamp, until it arms the slot |
+//! | claimed | odd       | 0               | the waiter that raised the generation, until it arms the slot |
 //! | armed   | odd       | 1               | nobody |
-//! | evicted | odd       | 0               | whoever cleared the bit, until it raises the stamp |
+//! | evicted | odd       | 0               | whoever cleared the bit, until it raises the generation |
 //!
 //! Each step is one atomic operation, and hands the waker on with release and acquire. A sweep
 //! evicts a page's worth at once, and frees each slot with a plain store.
@@ -32,17 +32,17 @@ const ALL: u64 = u64::MAX >> (64 - SLOTS);
 pub(super) struct Page {
     armed: AtomicU64,
     keys: [AtomicU64; SLOTS],
-    tenants: [Tenant; SLOTS],
+    entries: [Entry; SLOTS],
 }
 
 #[derive(Default)]
-struct Tenant {
+struct Entry {
     /// Only rises, so that a waiter can tell whether the slot is still its own.
-    stamp: AtomicU64,
+    generation: AtomicU64,
     waker: UnsafeCell<Option<Waker>>,
 }
 
-// SAFETY: wakers are `Send`, and the stamps and the bitmap give each to one thread at a time; see
+// SAFETY: wakers are `Send`, and the generations and the bitmap give each to one thread at a time; see
 // the table.
 unsafe impl Sync for Page {}
 
@@ -54,7 +54,7 @@ impl Page {
         Page {
             armed: AtomicU64::new(0),
             keys: array::from_fn(|_| AtomicU64::new(0)),
-            tenants: array::from_fn(|_| Tenant::default()),
+            entries: array::from_fn(|_| Entry::default()),
         }
     }
 
@@ -69,16 +69,16 @@ impl Page {
         // ORDERING: only a guess at which slots are free.
         let mut unarmed = !self.armed.load(Relaxed) & ALL;
         iter::from_fn(|| pop(&mut unarmed)).find_map(|slot| {
-            Some(Claim { page: self, slot, stamp: self.tenants[index(slot)].claim()? })
+            Some(Claim { page: self, slot, generation: self.entries[index(slot)].claim()? })
         })
     }
 
-    /// Gives up the slot that was claimed with `stamp`, unless it has been evicted already.
+    /// Gives up the slot that was claimed with `generation`, unless it has been evicted already.
     #[inline]
-    pub(super) fn leave(&self, slot: u8, stamp: u64) {
+    pub(super) fn leave(&self, slot: u8, generation: u64) {
         // ORDERING: the first looks only save work. The last follows the eviction, which acquires
-        // the stamp of whoever armed the slot.
-        let is_ours = || self.tenants[index(slot)].stamp.load(Relaxed) == stamp;
+        // the generation of whoever armed the slot.
+        let is_ours = || self.entries[index(slot)].generation.load(Relaxed) == generation;
         if self.armed.load(Relaxed) & 1 << slot == 0 || !is_ours() {
             return;
         }
@@ -129,13 +129,13 @@ impl Page {
     }
 }
 
-impl Tenant {
-    /// Claims the slot if it is free, and returns its new stamp.
+impl Entry {
+    /// Claims the slot if it is free, and returns its new generation.
     #[inline]
     fn claim(&self) -> Option<u64> {
         // ORDERING: only a guess for the exchange, which acquires the slot from whoever freed it.
-        let free = Some(self.stamp.load(Relaxed)).filter(|stamp| stamp % 2 == 0)?;
-        self.stamp.compare_exchange(free, free + 1, Acquire, Relaxed).ok().map(|_| free + 1)
+        let free = Some(self.generation.load(Relaxed)).filter(|generation| generation % 2 == 0)?;
+        self.generation.compare_exchange(free, free + 1, Acquire, Relaxed).ok().map(|_| free + 1)
     }
 }
 
@@ -144,21 +144,21 @@ impl Tenant {
 pub(super) struct Claim<'a> {
     page: &'a Page,
     slot: u8,
-    stamp: u64,
+    generation: u64,
 }
 
 impl Claim<'_> {
-    /// Puts `waker` in the slot, for sweeps to find. Returns the slot and its stamp.
+    /// Puts `waker` in the slot, for sweeps to find. Returns the slot and its generation.
     #[inline]
     pub(super) fn arm(self, key: u64, waker: Waker) -> (u8, u64) {
-        let Claim { page, slot, stamp } = self;
+        let Claim { page, slot, generation } = self;
         // ORDERING: the slot is ours, and arming it publishes the key and the waker.
         page.keys[index(slot)].store(key, Relaxed);
-        // SAFETY: the slot is claimed, by us. Its last tenant's waker was taken out.
-        page.tenants[index(slot)].waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
+        // SAFETY: the slot is claimed, by us. Its last entry's waker was taken out.
+        page.entries[index(slot)].waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
         // ORDERING: the waiter's step 1.
         page.armed.fetch_or(1 << slot, SeqCst);
-        (slot, stamp)
+        (slot, generation)
     }
 }
 
@@ -173,11 +173,11 @@ impl Iterator for Evicted<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Waker> {
-        let tenant = &self.page.tenants[index(pop(&mut self.slots)?)];
+        let entry = &self.page.entries[index(pop(&mut self.slots)?)];
         // SAFETY: the slot is evicted, by us.
-        let waker = tenant.waker.with_mut(|cell| unsafe { (*cell).take() });
-        // ORDERING: nobody else writes an odd stamp. The store hands the slot to the next claim.
-        tenant.stamp.store(tenant.stamp.load(Relaxed) + 1, Release);
+        let waker = entry.waker.with_mut(|cell| unsafe { (*cell).take() });
+        // ORDERING: nobody else writes an odd generation. The store hands the slot to the next claim.
+        entry.generation.store(entry.generation.load(Relaxed) + 1, Release);
         waker
     }
 }

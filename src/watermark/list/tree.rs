@@ -55,7 +55,7 @@ impl Tree {
         self.tiers[tier].get_or_init(|| self.new_tier(tier))
     }
 
-    /// Makes the tiers before it first, so that whoever raises `reach` vouches for those too.
+    /// Makes the tiers before it first, so that whoever raises `pages_in_use` vouches for those too.
     #[cold]
     fn new_tier(&self, tier: usize) -> Box<Tier> {
         if let Some(page_before) = STARTS[tier].checked_sub(1) {

@@ -55,7 +55,7 @@ fn a_wait_pays_for_demand_only_while_someone_sleeps_on_it() {
 
     let demand = Task::start(publisher.demand());
     assert!(wait() > alone);
-    assert_eq!(wait(), alone, "after the demander was woken");
+    assert_eq!(wait(), alone, "after the demand waiter was woken");
     drop((demand, Task::start(publisher.demand())));
-    assert_eq!(wait(), alone, "after a demander was cancelled");
+    assert_eq!(wait(), alone, "after a demand waiter was cancelled");
 }

@@ -96,7 +96,7 @@ fn a_frozen_wait_keeps_no_publisher_asleep() {
 }
 
 #[test]
-fn a_frozen_demander_keeps_no_other_asleep() {
+fn a_frozen_demand_waiter_keeps_no_other_asleep() {
     for access in 0.. {
         let (publisher, mark) = watermark(0);
         let victim = || drop(Task::start(publisher.demand()));

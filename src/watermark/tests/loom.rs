@@ -150,7 +150,7 @@ fn a_waiter_that_was_woken_early_climbs_again() {
 }
 
 #[test]
-fn a_cancel_that_evicts_the_next_tenant_wakes_it() {
+fn a_cancel_that_evicts_the_next_waiter_wakes_it() {
     check_after(LEVELS, |publisher, mark| {
         let cancelled = Task::start(mark.wait(5));
         let (other, wait) = (publisher.clone(), mark.wait_owned(10));
@@ -237,9 +237,9 @@ fn a_waiter_that_parks_as_demand_is_awaited_is_noticed() {
     });
 }
 
-/// The first demander keeps the count above zero, and the second has to add a block.
+/// The first demand waiter keeps the count above zero, and the second has to add a block.
 #[test]
-fn a_waiter_that_parks_as_a_second_demander_registers_wakes_both() {
+fn a_waiter_that_parks_as_a_second_demand_waiter_registers_wakes_both() {
     check_after([0], |publisher, mark| {
         let mut first = Task::start(publisher.demand());
         let wait = park_elsewhere(mark, 10);
@@ -251,7 +251,7 @@ fn a_waiter_that_parks_as_a_second_demander_registers_wakes_both() {
 
 /// The other waiter may be anywhere in its own wake-up when this one's poll returns.
 #[test]
-fn a_waiter_does_not_rely_on_another_to_wake_a_demander() {
+fn a_waiter_does_not_rely_on_another_to_wake_a_demand_waiter() {
     check_after([0], |publisher, mark| {
         let mut demand = Task::start(publisher.demand());
         let other = park_elsewhere(mark, 5);
@@ -263,7 +263,7 @@ fn a_waiter_does_not_rely_on_another_to_wake_a_demander() {
 
 /// Loom also checks that the waker is neither dropped nor replaced while the waiter reads it.
 #[test]
-fn a_demander_that_moves_while_it_is_woken_has_its_new_waker_woken() {
+fn a_demand_waiter_that_moves_while_it_is_woken_has_its_new_waker_woken() {
     check_after([0], |publisher, mark| {
         let mut demand = Task::start(publisher.demand());
         let wait = mark.wait_owned(5);
@@ -277,7 +277,7 @@ fn a_demander_that_moves_while_it_is_woken_has_its_new_waker_woken() {
 }
 
 #[test]
-fn a_late_waiter_does_not_mark_the_next_demander_as_woken() {
+fn a_late_waiter_does_not_mark_the_next_demand_waiter_as_woken() {
     check_after([0], |publisher, mark| {
         let cancelled = Task::start(publisher.demand());
         let wait = park_elsewhere(mark, 5);

@@ -12,7 +12,7 @@ const REAL_DELAY_MAX: Duration = Duration::from_secs(2);
 
 pub struct Faults {
     /// One for each standby.
-    pub fates: Vec<Fate>,
+    pub fault_plans: Vec<FaultPlan>,
     /// What to say if the standbys that commits need go for good. No outage starts or ends later.
     pub loss: Option<String>,
     /// How long in all commits wait for standbys that do come back.
@@ -20,7 +20,7 @@ pub struct Faults {
 }
 
 #[derive(Clone)]
-pub struct Fate {
+pub struct FaultPlan {
     pub delay: Delay,
     /// In order of time.
     pub outages: Vec<Outage>,
@@ -48,7 +48,7 @@ impl Delay {
     }
 }
 
-impl Fate {
+impl FaultPlan {
     pub fn comes_back(&self) -> bool {
         self.outages.iter().any(|outage| outage.until.is_some())
     }
@@ -61,23 +61,30 @@ impl Fate {
 impl Faults {
     /// The error says which flag is wrong.
     pub fn plan(args: &Args, cluster: &Cluster) -> Result<Faults, String> {
-        let fates = delays(args, cluster)?.into_iter().zip(outages(args, cluster)?);
-        let fates = fates.map(|(delay, outages)| Fate { delay, outages }).collect();
-        let mut faults = Faults { fates, loss: None, blocked: Duration::ZERO };
+        let fault_plans = delays(args, cluster)?.into_iter().zip(outages(args, cluster)?);
+        let fault_plans =
+            fault_plans.map(|(delay, outages)| FaultPlan { delay, outages }).collect();
+        let mut faults = Faults { fault_plans, loss: None, blocked: Duration::ZERO };
         if args.durability.mode().is_some() {
-            faults.foresee(cluster);
+            faults.find_quorum_loss(cluster);
         }
         Ok(faults)
     }
 
     /// The longest that these faults can hold up every commit.
     pub fn longest_pause(&self) -> Duration {
-        self.blocked + self.fates.iter().map(|fate| fate.delay.longest()).max().unwrap_or_default()
+        self.blocked
+            + self
+                .fault_plans
+                .iter()
+                .map(|fault_plan| fault_plan.delay.longest())
+                .max()
+                .unwrap_or_default()
     }
 
     /// When standbys go or come back, in order.
     pub fn times(&self) -> Vec<Duration> {
-        let outages = self.fates.iter().flat_map(|fate| &fate.outages);
+        let outages = self.fault_plans.iter().flat_map(|fault_plan| &fault_plan.outages);
         let mut times: Vec<_> = outages.flat_map(|o| [Some(o.from), o.until]).flatten().collect();
         times.sort();
         times.dedup();
@@ -85,11 +92,11 @@ impl Faults {
     }
 
     /// Works out when too few standbys are there for the policy.
-    fn foresee(&mut self, cluster: &Cluster) {
+    fn find_quorum_loss(&mut self, cluster: &Cluster) {
         let policy = &cluster.policy;
         let mut unmet = None;
         for time in self.times() {
-            let left = cluster.listed().filter(|&i| !self.fates[i].is_away(time)).count();
+            let left = cluster.listed().filter(|&i| !self.fault_plans[i].is_away(time)).count();
             if left < policy.count() {
                 unmet.get_or_insert((time, left));
             } else if let Some((since, _)) = unmet.take() {
@@ -97,7 +104,7 @@ impl Faults {
             }
         }
         let Some((at, left)) = unmet else { return };
-        for Fate { outages, .. } in &mut self.fates {
+        for FaultPlan { outages, .. } in &mut self.fault_plans {
             outages.retain(|outage| outage.from <= at);
             outages.iter_mut().for_each(|outage| _ = outage.until.take_if(|until| *until > at));
         }
@@ -177,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_time_without_a_quorum_excuses_a_pause() {
+    fn only_the_time_without_a_quorum_allows_a_pause() {
         let faults = faults("-s1@10 -s2@20 +s1@50 -s3@60 +s2@61");
         assert_eq!(faults.longest_pause(), Duration::from_secs(31));
         assert!(faults.loss.is_none());

@@ -4,12 +4,12 @@
 //! `measure` drive it while its `faults` happen, and makes a `report`, which `output` shows.
 
 mod args;
+mod checker;
 mod cluster;
 mod faults;
 mod measure;
 mod output;
 mod plan;
-mod referee;
 mod report;
 mod step;
 mod system;

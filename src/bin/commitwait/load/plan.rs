@@ -10,7 +10,7 @@ use super::faults::Faults;
 use crate::failure::Failure;
 
 /// How long commits may stand still, beyond what the faults explain.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Plan {
     pub args: Args,
@@ -43,8 +43,8 @@ impl Plan {
     }
 
     /// How long a lack of progress lasts before it is a stall.
-    pub fn patience(&self) -> Duration {
-        PATIENCE + self.faults.longest_pause()
+    pub fn stall_timeout(&self) -> Duration {
+        STALL_TIMEOUT + self.faults.longest_pause()
     }
 
     pub fn record(&self) -> Vec<u8> {

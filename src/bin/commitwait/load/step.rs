@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::measure::{self, Cut, Load, Measured};
+use super::measure::{self, EarlyEnd, Load, Measured};
 use super::plan::Plan;
 use super::report::Report;
 use super::system::{Background, Local, Memory, Pipeline, System};
@@ -55,15 +55,15 @@ impl Step<'_> {
         let system = Arc::new(system);
         // The warm-up is a run of its own, so that nothing of it is under way when counting starts.
         let warm_up = self.warm_up(&system).await?;
-        system.settle().await?;
+        system.wait_for_catch_up().await?;
         let before = system.counts();
-        let interrupted = self.signals.is_stopping().then_some(Cut::Interrupted);
+        let interrupted = self.signals.is_stopping().then_some(EarlyEnd::Interrupted);
         let measured = match warm_up.cut.or(interrupted) {
             Some(cut) => Measured::nothing(Some(cut))?,
             None => self.measure(&system).await?,
         };
 
-        system.settle().await?;
+        system.wait_for_catch_up().await?;
         let counts = system.counts().since(&before);
         let commits = warm_up.commits + measured.commits;
         system.finish(commits..=commits + warm_up.unfinished + measured.unfinished).await?;
@@ -77,37 +77,44 @@ impl Step<'_> {
         let load = self.load("warming up", self.plan.args.warmup);
         measure::run(system, &load, async {
             self.signals.stopping().await;
-            Ok(Cut::Interrupted)
+            Ok(EarlyEnd::Interrupted)
         })
         .await
     }
 
     async fn measure(&self, system: &Arc<impl System>) -> Result<Measured, Failure> {
         let Plan { args, faults, .. } = self.plan;
-        let mut lives = system.start_outages(faults);
+        let mut outages = system.start_outages(faults);
         let lost = async {
-            join(&mut lives).await?;
+            join(&mut outages).await?;
             let Some(loss) = &faults.loss else { return std::future::pending().await };
-            Ok(Cut::Blocked(loss.clone()))
+            Ok(EarlyEnd::Blocked(loss.clone()))
         };
         let cut = async {
             tokio::select! {
-                () = self.signals.stopping() => Ok(Cut::Interrupted),
+                () = self.signals.stopping() => Ok(EarlyEnd::Interrupted),
                 lost = lost => lost,
             }
         };
         let measured = measure::run(system, &self.load("measuring", args.duration), cut).await?;
         match measured.cut {
-            Some(_) => lives.shutdown().await,
+            Some(_) => outages.shutdown().await,
             // A standby that is restarted at the last moment must catch up too.
-            None => join(&mut lives).await?,
+            None => join(&mut outages).await?,
         }
         Ok(measured)
     }
 
     fn load(&self, phase: &'static str, duration: Duration) -> Load {
-        let (rate, patience) = (self.plan.args.rate, self.plan.patience());
-        Load { phase, clients: self.clients, duration, rate, patience, timer: measure::on_thread }
+        let (rate, stall_timeout) = (self.plan.args.rate, self.plan.stall_timeout());
+        Load {
+            phase,
+            clients: self.clients,
+            duration,
+            rate,
+            stall_timeout,
+            timer: measure::on_thread,
+        }
     }
 }
 

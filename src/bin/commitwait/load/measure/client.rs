@@ -11,7 +11,7 @@ use super::{Run, Target};
 use crate::failure::Failure;
 
 /// Starts each commit as soon as the last is done.
-pub(super) async fn flat_out(target: Arc<impl Target>, run: Arc<Run>) -> Result<(), Failure> {
+pub(super) async fn closed_loop(target: Arc<impl Target>, run: Arc<Run>) -> Result<(), Failure> {
     let mut recorder = Recorder::new(&run);
     recorder.start(run.clock.now());
     loop {
@@ -84,6 +84,6 @@ impl<'a> Recorder<'a> {
 impl Drop for Recorder<'_> {
     fn drop(&mut self) {
         let age = self.in_flight.map(|since| self.run.clock.now().saturating_sub(since));
-        self.run.samples.hand_in_last(&mut self.batch, age);
+        self.run.samples.submit_last(&mut self.batch, age);
     }
 }

@@ -47,23 +47,23 @@ pub struct Load {
     pub rate: Option<u64>,
     /// It is a stall if no commit at all completes for this long. A single client that is never
     /// woken becomes one too, once the others have finished.
-    pub patience: Duration,
+    pub stall_timeout: Duration,
     pub timer: Timer,
 }
 
 /// Why a run ended early. Its figures still hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cut {
+pub enum EarlyEnd {
     Interrupted,
     /// No more commits can complete, for this reason.
     Blocked(String),
 }
 
-impl fmt::Display for Cut {
+impl fmt::Display for EarlyEnd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Cut::Interrupted => "interrupted",
-            Cut::Blocked(reason) => reason,
+            EarlyEnd::Interrupted => "interrupted",
+            EarlyEnd::Blocked(reason) => reason,
         })
     }
 }
@@ -80,7 +80,7 @@ struct Run {
 pub async fn run(
     target: &Arc<impl Target>,
     load: &Load,
-    cut: impl Future<Output = Result<Cut, Failure>>,
+    cut: impl Future<Output = Result<EarlyEnd, Failure>>,
 ) -> Result<Measured, Failure> {
     let samples = Samples::new(load.duration)?;
     let clock = Clock::start(load.duration);
@@ -91,7 +91,7 @@ pub async fn run(
     for number in 0..load.clients as u64 {
         let (target, run) = (Arc::clone(target), Arc::clone(&run));
         match run.pacer.clone() {
-            None => clients.spawn(client::flat_out(target, run)),
+            None => clients.spawn(client::closed_loop(target, run)),
             Some(pacer) => clients.spawn(client::paced(target, run, pacer, number)),
         };
     }
@@ -106,8 +106,8 @@ async fn supervise(
     run: &Run,
     clients: &mut JoinSet<Result<(), Failure>>,
     load: &Load,
-    cutting: impl Future<Output = Result<Cut, Failure>>,
-) -> Result<Option<Cut>, Failure> {
+    cutting: impl Future<Output = Result<EarlyEnd, Failure>>,
+) -> Result<Option<EarlyEnd>, Failure> {
     let (mut cutting, mut cut) = (pin!(cutting), None);
     let mut progress = Some(Progress(load));
     let mut ticks = interval(TICK);
@@ -133,8 +133,8 @@ async fn supervise(
                 commits = so_far;
                 if run.clock.now() >= give_up_at {
                     return Ok(cut);
-                } else if still > load.patience && cut.is_none() {
-                    return Err(stall(clients.len(), load.patience));
+                } else if still > load.stall_timeout && cut.is_none() {
+                    return Err(stall(clients.len(), load.stall_timeout));
                 } else if let Some(progress) = &progress {
                     progress.show(Duration::from_nanos(run.clock.now()), commits);
                 }
@@ -151,8 +151,8 @@ impl Run {
     }
 }
 
-fn stall(clients: usize, patience: Duration) -> Failure {
+fn stall(clients: usize, stall_timeout: Duration) -> Failure {
     Failure::Failed(format!(
-        "stall: {clients} clients are waiting, and no commit has completed for {patience:?}"
+        "stall: {clients} clients are waiting, and no commit has completed for {stall_timeout:?}"
     ))
 }

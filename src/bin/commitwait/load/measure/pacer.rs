@@ -13,28 +13,28 @@ use tokio::time::Instant;
 use super::clock::{Clock, nanos};
 use super::schedule::Schedule;
 
-/// Starts something that calls [`Beat::strike`] on time.
-pub type Timer = fn(Beat) -> io::Result<()>;
+/// Starts something that calls [`Ticker::tick`] on time.
+pub type Timer = fn(Ticker) -> io::Result<()>;
 
 /// A thread that sleeps is late by tens of microseconds, where tokio's timer has 1 ms steps.
-pub fn on_thread(beat: Beat) -> io::Result<()> {
+pub fn on_thread(ticker: Ticker) -> io::Result<()> {
     let keep_time = move || {
-        while let Some(pause) = beat.strike() {
+        while let Some(pause) = ticker.tick() {
             std::thread::sleep(pause);
         }
     };
     std::thread::Builder::new().name("pacer".into()).spawn(keep_time).map(drop)
 }
 
-pub struct Beat {
+pub struct Ticker {
     schedule: Schedule,
     start: Instant,
     due: Publisher,
 }
 
-impl Beat {
+impl Ticker {
     /// Releases what is due. Returns the time until more is, or `None` once the run is over.
-    pub fn strike(&self) -> Option<Duration> {
+    pub fn tick(&self) -> Option<Duration> {
         let count = self.schedule.count_before(nanos(self.start.elapsed()) + 1);
         self.due.advance(count);
         let next = self.start + Duration::from_nanos(self.schedule.due(count));
@@ -58,7 +58,7 @@ impl Pacer {
         timer: Timer,
     ) -> io::Result<Pacer> {
         let (publisher, due) = commitwait::watermark(1);
-        timer(Beat { schedule, start: clock.start, due: publisher.clone() })?;
+        timer(Ticker { schedule, start: clock.start, due: publisher.clone() })?;
         Ok(Pacer { schedule, next: AtomicU64::new(clients as u64), due, publisher })
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::Cut;
+use super::EarlyEnd;
 use super::clock::Clock;
 use super::schedule::Schedule;
 use super::timeline::Timeline;
@@ -22,7 +22,7 @@ pub struct Measured {
     pub window: Duration,
     /// That, or the time until the last commit was done, if it is longer.
     pub elapsed: Duration,
-    pub cut: Option<Cut>,
+    pub cut: Option<EarlyEnd>,
     /// Commits that completed.
     pub commits: u64,
     /// Commits that started, and were given up on.
@@ -41,7 +41,7 @@ pub struct Measured {
 }
 
 impl Measured {
-    pub fn nothing(cut: Option<Cut>) -> Result<Measured, Failure> {
+    pub fn nothing(cut: Option<EarlyEnd>) -> Result<Measured, Failure> {
         // Three digits, up to 36 years.
         let empty = Histogram::new_with_max(1 << 60, 3)?;
         Ok(Measured {
@@ -115,13 +115,13 @@ impl Samples {
         batch.latencies.push(latency);
         let before = std::mem::replace(&mut batch.last_done, now);
         if batch.latencies.len() == SAMPLES_PER_BATCH || now >= batch.slot_end {
-            self.hand_in(batch, before);
+            self.submit(batch, before);
         }
     }
 
     /// The last commit may be in a later slot than the others, which were done by `before`.
     #[cold]
-    fn hand_in(&self, batch: &mut Batch, before: u64) {
+    fn submit(&self, batch: &mut Batch, before: u64) {
         batch.slot_end = (batch.last_done + 1).next_multiple_of(self.slot);
         let mut so_far = self.lock();
         so_far.timeline.add(before, batch.latencies.len() as u64 - 1);
@@ -130,7 +130,7 @@ impl Samples {
     }
 
     /// Takes what is left of a client's batch, and the age of its `unfinished` commit.
-    pub fn hand_in_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
+    pub fn submit_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
         let mut so_far = self.lock();
         so_far.timeline.add(batch.last_done, batch.latencies.len() as u64);
         so_far.add(batch);
@@ -146,7 +146,12 @@ impl Samples {
     }
 
     /// The result, once every client has ended.
-    pub fn total(&self, clock: &Clock, schedule: Option<Schedule>, cut: Option<Cut>) -> Measured {
+    pub fn total(
+        &self,
+        clock: &Clock,
+        schedule: Option<Schedule>,
+        cut: Option<EarlyEnd>,
+    ) -> Measured {
         let window = Duration::from_nanos(clock.end());
         let mut total = Measured { window, cut, ..self.lock().clone() };
         total.elapsed = total.elapsed.max(window);

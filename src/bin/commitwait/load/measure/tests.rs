@@ -9,7 +9,7 @@ use super::*;
 use crate::load::report::Report;
 use crate::load::system::Counts;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -39,20 +39,27 @@ impl Target for Server {
 }
 
 fn load(clients: usize, rate: Option<u64>) -> Load {
-    let timer: Timer = |beat| {
+    let timer: Timer = |ticker| {
         tokio::spawn(async move {
-            while let Some(pause) = beat.strike() {
+            while let Some(pause) = ticker.tick() {
                 sleep(pause).await;
             }
         });
         Ok(())
     };
-    Load { phase: "testing", clients, duration: ms(10_000), rate, patience: PATIENCE, timer }
+    Load {
+        phase: "testing",
+        clients,
+        duration: ms(10_000),
+        rate,
+        stall_timeout: STALL_TIMEOUT,
+        timer,
+    }
 }
 
-async fn interrupt_at(time: u64) -> Result<Cut, Failure> {
+async fn interrupt_at(time: u64) -> Result<EarlyEnd, Failure> {
     sleep(ms(time)).await;
-    Ok(Cut::Interrupted)
+    Ok(EarlyEnd::Interrupted)
 }
 
 #[track_caller]
@@ -131,7 +138,7 @@ async fn an_interrupt_in_a_pause_accounts_for_every_commit_that_was_due() {
     let server = Server::new(1, [2000, 99_000]);
     let measured = run(&server, &load(5, Some(100)), interrupt_at(3000)).await.unwrap();
     assert_eq!((measured.commits, measured.unfinished, measured.unstarted), (200, 5, 95));
-    assert_eq!((measured.elapsed, &measured.cut), (ms(3000), &Some(Cut::Interrupted)));
+    assert_eq!((measured.elapsed, &measured.cut), (ms(3000), &Some(EarlyEnd::Interrupted)));
     assert_ms(&measured.latency_ns, 1.0, 2000.0);
 }
 
@@ -161,6 +168,6 @@ async fn one_client_that_is_never_woken_is_a_stall() {
     for rate in [None, Some(100)] {
         let target = Arc::new(LosesOneWakeUp(AtomicU64::new(0)));
         let failure = run(&target, &load(4, rate), pending()).await.err();
-        assert_eq!(failure, Some(stall(1, PATIENCE)));
+        assert_eq!(failure, Some(stall(1, STALL_TIMEOUT)));
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, ValueFormatter};
 
 /// Ways to divide a power of ten, the finest first.
-const LADDERS: [&[f64]; 5] = [
+const SUBDIVISIONS: [&[f64]; 5] = [
     &[1.0, 1.2, 1.4, 1.6, 1.8, 2.0, 2.2, 2.5, 3.0, 3.5, 4.0, 4.5, 5.0, 6.0, 7.0, 8.0, 9.0],
     &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0],
     &[1.0, 2.0, 5.0],
@@ -17,8 +17,8 @@ const LADDERS: [&[f64]; 5] = [
 /// `high` or above. There are at most `most`, unless the powers of ten alone are more.
 pub fn round_numbers(low: f64, high: f64, most: usize) -> Vec<f64> {
     let mut numbers = Vec::new();
-    for ladder in LADDERS {
-        let power = |exponent| ladder.iter().map(move |rung| rung * 10f64.powi(exponent));
+    for subdivision in SUBDIVISIONS {
+        let power = |exponent| subdivision.iter().map(move |rung| rung * 10f64.powi(exponent));
         let all: Vec<_> = (0..20).flat_map(power).collect();
         let first = all.partition_point(|&number| number <= low).saturating_sub(1);
         let last = all.partition_point(|&number| number < high).max(first + 1);

@@ -95,8 +95,8 @@ fn over_time(plan: &Plan, report: &Report) -> Panel {
     }
 
     let mut events = Vec::new();
-    for (name, fate) in plan.cluster.names.iter().zip(&plan.faults.fates) {
-        for Outage { from, until } in &fate.outages {
+    for (name, fault_plan) in plan.cluster.names.iter().zip(&plan.faults.fault_plans) {
+        for Outage { from, until } in &fault_plan.outages {
             events.push((from.as_secs_f64(), format!("{name} killed")));
             events.extend(until.map(|until| (until.as_secs_f64(), format!("{name} restarted"))));
         }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::PERCENTILES;
 use crate::failure::Failure;
-use crate::load::measure::Cut;
+use crate::load::measure::EarlyEnd;
 use crate::load::plan::Plan;
 use crate::load::report::Report;
 
@@ -41,9 +41,9 @@ fn step(plan: &Plan, report: &Report) -> Value {
         "commits_per_second": report.throughput(),
         "unfinished": measured.unfinished,
         "latency_us": microseconds(&measured.latency_ns),
-        "interrupted": measured.cut == Some(Cut::Interrupted),
+        "interrupted": measured.cut == Some(EarlyEnd::Interrupted),
     });
-    if let Some(Cut::Blocked(why)) = &measured.cut {
+    if let Some(EarlyEnd::Blocked(why)) = &measured.cut {
         object["error"] = why.as_str().into();
     }
     if let Some(rate) = report.rate {

@@ -8,7 +8,7 @@ mod panel;
 mod table;
 mod text;
 
-use super::measure::Cut;
+use super::measure::EarlyEnd;
 use super::plan::Plan;
 use super::report::Report;
 use crate::failure::{Failure, print};
@@ -31,7 +31,7 @@ impl<'a> Output<'a> {
 
     /// Takes a step's report. A sweep's table grows by a row at once.
     pub fn add(&mut self, report: Report) -> Result<(), Failure> {
-        self.is_interrupted = report.measured.cut == Some(Cut::Interrupted);
+        self.is_interrupted = report.measured.cut == Some(EarlyEnd::Interrupted);
         if report.due() == 0 && !self.steps.is_empty() {
             return Ok(());
         }

@@ -4,7 +4,7 @@
 use hdrhistogram::Histogram;
 
 use super::PERCENTILES;
-use crate::load::measure::{Cut, Measured};
+use crate::load::measure::{EarlyEnd, Measured};
 use crate::load::plan::Plan;
 use crate::load::report::Report;
 use crate::load::units::{grouped, time};
@@ -22,12 +22,12 @@ pub fn row(report: &Report) -> String {
         lag = cell(lag_ns, 0.5);
         notes.extend((report.due() > 0).then(|| verdict(report).to_owned()));
     }
-    for (&count, fate) in [(unstarted, "never started"), (unfinished, "never finished")] {
-        notes.extend((count > 0).then(|| format!("{} {fate}", grouped(count))));
+    for (&count, outcome) in [(unstarted, "never started"), (unfinished, "never finished")] {
+        notes.extend((count > 0).then(|| format!("{} {outcome}", grouped(count))));
     }
     notes.extend(cut.as_ref().map(|cut| match cut {
-        Cut::Interrupted => format!("interrupted at {:.2} s", report.seconds()),
-        Cut::Blocked(_) => format!("blocked at {:.2} s", report.seconds()),
+        EarlyEnd::Interrupted => format!("interrupted at {:.2} s", report.seconds()),
+        EarlyEnd::Blocked(_) => format!("blocked at {:.2} s", report.seconds()),
     }));
     let [clients, rate] = [report.clients as u64, report.throughput().round() as u64].map(grouped);
     let row = format!("{clients:>9}{rate:>12}{}{lag}  {}", latencies(latency_ns), notes.join(", "));

@@ -4,7 +4,7 @@ use hdrhistogram::Histogram;
 
 use super::{histogram, table};
 use crate::load::faults::Outage;
-use crate::load::measure::{Cut, Measured};
+use crate::load::measure::{EarlyEnd, Measured};
 use crate::load::plan::Plan;
 use crate::load::report::Report;
 use crate::load::units::{counted, grouped, spelled, time};
@@ -48,11 +48,11 @@ pub fn faults(Plan { args, cluster, faults }: &Plan) -> Option<String> {
     if !args.jitter.is_zero() {
         told.push(format!("up to {} of jitter", spelled(args.jitter)));
     }
-    for (name, fate) in cluster.names.iter().zip(&faults.fates) {
-        if fate.delay.fixed != args.delay {
-            told.push(format!("{name} is delayed by {}", spelled(fate.delay.fixed)));
+    for (name, fault_plan) in cluster.names.iter().zip(&faults.fault_plans) {
+        if fault_plan.delay.fixed != args.delay {
+            told.push(format!("{name} is delayed by {}", spelled(fault_plan.delay.fixed)));
         }
-        for &Outage { from, until } in &fate.outages {
+        for &Outage { from, until } in &fault_plan.outages {
             let until = until.map_or("on".into(), |until| format!("to {}", spelled(until)));
             told.push(format!("{name} is dead from {} {until}", spelled(from)));
         }
@@ -66,8 +66,8 @@ fn figures(plan: &Plan, report: &Report) -> String {
     let checked = if plan.checks_commits() { ", each checked" } else { "" };
     let cut = match measured.cut {
         None => "",
-        Some(Cut::Interrupted) => "; then interrupted",
-        Some(Cut::Blocked(_)) => "; then blocked",
+        Some(EarlyEnd::Interrupted) => "; then interrupted",
+        Some(EarlyEnd::Blocked(_)) => "; then blocked",
     };
     let mut lines = vec![
         ("commits", format!("{commits} in {seconds:.2} s{checked}{cut}")),
@@ -115,7 +115,8 @@ fn verdict(report: &Report) -> String {
 fn left_over(&Measured { unfinished, unstarted, .. }: &Measured) -> Option<String> {
     let counts = [(unstarted, "never started"), (unfinished, "never finished")];
     let told = counts.iter().filter(|(count, _)| *count > 0);
-    let told: Vec<_> = told.map(|(count, fate)| format!("{} {fate}", grouped(*count))).collect();
+    let told: Vec<_> =
+        told.map(|(count, outcome)| format!("{} {outcome}", grouped(*count))).collect();
     (!told.is_empty()).then(|| format!("{}; latency has their age at the end", told.join(", ")))
 }
 

@@ -11,10 +11,10 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
 use super::{Background, Counts, System};
 use crate::failure::Failure;
+use crate::load::checker::check_flushed;
 use crate::load::faults::Faults;
 use crate::load::measure::Target;
 use crate::load::plan::Plan;
-use crate::load::referee::check_flushed;
 
 /// What has been read is trimmed this often, so that a long run does not fill the disk.
 const TRIM_BYTES: u64 = 256 << 20;
@@ -60,7 +60,7 @@ impl System for Local {
         JoinSet::new()
     }
 
-    async fn settle(&self) -> Result<(), Failure> {
+    async fn wait_for_catch_up(&self) -> Result<(), Failure> {
         let end = self.wal.end();
         self.wal.wait(end).await?;
         self.read.position.watermark().wait(end).await?;
@@ -120,7 +120,7 @@ mod tests {
             let plan = Plan::of(&["--standbys", "0"]);
             let local = Local::start(&plan, dir.path(), Background::new().0).unwrap();
             tokio::try_join!(local.commit(), local.commit()).unwrap();
-            local.settle().await.unwrap();
+            local.wait_for_catch_up().await.unwrap();
             assert_eq!(local.finish(commits..=commits).await.is_ok(), passes);
         }
     }

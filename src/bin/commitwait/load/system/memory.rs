@@ -14,22 +14,22 @@ use tokio::time::{Instant, sleep_until};
 use super::outages::{self, Standbys};
 use super::{Background, Counts, System};
 use crate::failure::Failure;
+use crate::load::checker::CommitChecker;
 use crate::load::faults::{Delay, Faults};
 use crate::load::measure::Target;
 use crate::load::plan::Plan;
-use crate::load::referee::Referee;
 
 /// Standbys that report position 0 do not count, so the log starts above it.
 const START: Lsn = Lsn::new(1);
 
 pub struct Memory {
     quorum: Quorum,
-    referee: Referee,
+    checker: CommitChecker,
     mode: Mode,
     record_bytes: u64,
     end: End,
     written: Publisher,
-    seats: Vec<Seat>,
+    standbys: Vec<StandbyState>,
     background: Background,
 }
 
@@ -38,7 +38,7 @@ pub struct Memory {
 struct End(AtomicU64);
 
 /// What outlasts the death of a standby.
-struct Seat {
+struct StandbyState {
     name: String,
     delay: Delay,
     acknowledged: Arc<Acknowledged>,
@@ -58,25 +58,28 @@ impl Acknowledged {
 
 impl Memory {
     pub async fn start(plan: &Plan, background: Background) -> Result<Memory, Failure> {
-        let seats = plan.cluster.names.iter().zip(&plan.faults.fates).map(|(name, fate)| Seat {
-            name: name.clone(),
-            delay: fate.delay,
-            acknowledged: Arc::new(Acknowledged([START.get(); 3].map(AtomicU64::new))),
-            task: Mutex::default(),
-        });
+        let standbys =
+            plan.cluster.names.iter().zip(&plan.faults.fault_plans).map(|(name, fault_plan)| {
+                StandbyState {
+                    name: name.clone(),
+                    delay: fault_plan.delay,
+                    acknowledged: Arc::new(Acknowledged([START.get(); 3].map(AtomicU64::new))),
+                    task: Mutex::default(),
+                }
+            });
         let memory = Memory {
             quorum: Quorum::new(plan.cluster.policy.clone()),
-            referee: Referee::new(&plan.cluster),
+            checker: CommitChecker::new(&plan.cluster),
             // The plan has refused the levels that have no mode.
             mode: plan.args.durability.mode().unwrap_or(Mode::Flush),
             // Even an empty record has a header.
             record_bytes: plan.args.record_bytes.max(1) as u64,
             end: End(AtomicU64::new(START.get())),
             written: commitwait::watermark(START).0,
-            seats: seats.collect(),
+            standbys: standbys.collect(),
             background,
         };
-        for standby in 0..memory.seats.len() {
+        for standby in 0..memory.standbys.len() {
             memory.restart(standby).await?;
         }
         Ok(memory)
@@ -89,7 +92,7 @@ impl Target for Memory {
         let lsn = Lsn::new(self.end.0.fetch_add(self.record_bytes, Relaxed) + self.record_bytes);
         self.written.advance(lsn);
         self.quorum.wait(lsn, self.mode).await?;
-        self.referee.check(lsn, |standby| self.seats[standby].acknowledged.get(self.mode))
+        self.checker.check(lsn, |standby| self.standbys[standby].acknowledged.get(self.mode))
     }
 }
 
@@ -99,7 +102,7 @@ impl System for Memory {
     }
 
     /// These standbys store nothing, and their late replies release no commit.
-    async fn settle(&self) -> Result<(), Failure> {
+    async fn wait_for_catch_up(&self) -> Result<(), Failure> {
         Ok(())
     }
 
@@ -108,7 +111,7 @@ impl System for Memory {
     }
 
     async fn finish(&self, _: RangeInclusive<u64>) -> Result<(), Failure> {
-        for standby in 0..self.seats.len() {
+        for standby in 0..self.standbys.len() {
             self.kill(standby).await?;
         }
         Ok(())
@@ -116,18 +119,18 @@ impl System for Memory {
 }
 
 impl Standbys for Memory {
-    fn referee(&self) -> &Referee {
-        &self.referee
+    fn checker(&self) -> &CommitChecker {
+        &self.checker
     }
 
     async fn kill(&self, standby: usize) -> Result<(), Failure> {
-        let Some(task) = self.seats[standby].task.lock().await.take() else { return Ok(()) };
+        let Some(task) = self.standbys[standby].task.lock().await.take() else { return Ok(()) };
         task.abort();
         task.await.or_else(|error| if error.is_cancelled() { Ok(()) } else { Err(error.into()) })
     }
 
     async fn restart(&self, standby: usize) -> Result<(), Failure> {
-        let Seat { name, delay, acknowledged, task } = &self.seats[standby];
+        let StandbyState { name, delay, acknowledged, task } = &self.standbys[standby];
         let mut task = task.lock().await;
         let (handle, stored) = (self.quorum.connect(name)?, acknowledged.get(Mode::Apply));
         let mut standby = Standby { handle, acknowledged: Arc::clone(acknowledged), stored };

@@ -29,7 +29,7 @@ pub trait System: Target {
     fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>>;
 
     /// Waits until all that was committed has reached every reader and live standby.
-    async fn settle(&self) -> Result<(), Failure>;
+    async fn wait_for_catch_up(&self) -> Result<(), Failure>;
 
     /// What it has done since it started.
     fn counts(&self) -> Counts;

@@ -1,4 +1,4 @@
-//! Kills and restarts standbys on time, and keeps the referee informed.
+//! Kills and restarts standbys on time, and keeps the checker informed.
 
 use std::sync::Arc;
 
@@ -7,12 +7,12 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::failure::Failure;
+use crate::load::checker::CommitChecker;
 use crate::load::faults::{Faults, Outage};
-use crate::load::referee::Referee;
 
 /// A system whose standbys can be killed.
 pub trait Standbys: Send + Sync + 'static {
-    fn referee(&self) -> &Referee;
+    fn checker(&self) -> &CommitChecker;
 
     /// Returns once the primary has lost the standby's vote.
     fn kill(&self, standby: usize) -> impl Future<Output = Result<(), Failure>> + Send;
@@ -26,11 +26,15 @@ pub trait Standbys: Send + Sync + 'static {
 
 /// Gives each standby a task, so that one that is slow to stop does not delay the others.
 pub fn start(system: &Arc<impl Standbys>, faults: &Faults) -> JoinSet<Result<(), Failure>> {
-    let (start, fates) = (Instant::now(), faults.fates.iter().enumerate());
-    fates.map(|(i, fate)| suffer(Arc::clone(system), i, fate.outages.clone(), start)).collect()
+    let (start, fault_plans) = (Instant::now(), faults.fault_plans.iter().enumerate());
+    fault_plans
+        .map(|(i, fault_plan)| {
+            run_outages(Arc::clone(system), i, fault_plan.outages.clone(), start)
+        })
+        .collect()
 }
 
-async fn suffer(
+async fn run_outages(
     system: Arc<impl Standbys>,
     standby: usize,
     outages: Vec<Outage>,
@@ -40,17 +44,17 @@ async fn suffer(
     for Outage { from, until } in outages {
         sleep_until(start + from).await;
         returning.shutdown().await;
-        system.referee().leaves(standby);
+        system.checker().disconnecting(standby);
         system.kill(standby).await?;
 
         let Some(until) = until else { break };
         sleep_until(start + until).await;
         system.restart(standby).await?;
-        if system.referee().keeps_place(standby) {
+        if system.checker().keeps_place(standby) {
             let system = Arc::clone(&system);
             returning.spawn(async move {
                 let end = system.voting(standby).await;
-                system.referee().is_back(standby, end);
+                system.checker().reconnected(standby, end);
             });
         }
     }

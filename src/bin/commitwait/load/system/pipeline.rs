@@ -15,10 +15,10 @@ use super::outages::{self, Standbys};
 use super::replica::Replica;
 use super::{Background, Counts, System, relay};
 use crate::failure::Failure;
+use crate::load::checker::{CommitChecker, check_flushed};
 use crate::load::faults::Faults;
 use crate::load::measure::Target;
 use crate::load::plan::Plan;
-use crate::load::referee::{Referee, check_flushed};
 
 /// Each log is trimmed to about this, so that a long run does not fill the disk.
 const RETAIN_BYTES: u64 = 64 << 20;
@@ -30,10 +30,10 @@ const POLL: Duration = Duration::from_millis(2);
 pub struct Pipeline {
     primary: Primary,
     replicas: Vec<Replica>,
-    referee: Referee,
+    checker: CommitChecker,
     durability: Durability,
     record: Vec<u8>,
-    patience: Duration,
+    stall_timeout: Duration,
 }
 
 impl Pipeline {
@@ -54,28 +54,30 @@ impl Pipeline {
 
         // One at a time, since the order in which they connect breaks ties under FIRST.
         let mut replicas = Vec::new();
-        for (number, (name, fate)) in cluster.names.iter().zip(&faults.fates).enumerate() {
-            let address = if fate.delay.longest().is_zero() {
+        for (number, (name, fault_plan)) in
+            cluster.names.iter().zip(&faults.fault_plans).enumerate()
+        {
+            let address = if fault_plan.delay.longest().is_zero() {
                 direct
             } else {
-                relay::start(direct, fate.delay, &background).await?
+                relay::start(direct, fault_plan.delay, &background).await?
             };
             let id = format!("standby_{number}");
             let builder = Standby::builder(dir.join(&id), address.into(), name)
                 .log_options(options.clone())
                 .retain_bytes(RETAIN_BYTES);
-            let builder = if fate.comes_back() { builder.slot(id) } else { builder };
+            let builder = if fault_plan.comes_back() { builder.slot(id) } else { builder };
             let first = primary.wal().append([]).await?.end;
-            let patience = plan.patience() + fate.delay.longest();
-            replicas.push(Replica::start(name, builder, first, patience, &background).await?);
+            let stall_timeout = plan.stall_timeout() + fault_plan.delay.longest();
+            replicas.push(Replica::start(name, builder, first, stall_timeout, &background).await?);
         }
         Ok(Pipeline {
             primary,
             replicas,
-            referee: Referee::new(cluster),
+            checker: CommitChecker::new(cluster),
             durability: args.durability,
             record: plan.record(),
-            patience: plan.patience(),
+            stall_timeout: plan.stall_timeout(),
         })
     }
 
@@ -99,7 +101,7 @@ impl Target for Pipeline {
             check_flushed(self.primary.wal(), lsn)?;
         }
         let Some(mode) = self.durability.mode() else { return Ok(()) };
-        let check = || self.referee.check(lsn, |standby| self.replicas[standby].position(mode));
+        let check = || self.checker.check(lsn, |standby| self.replicas[standby].position(mode));
         let Err(early) = check() else { return Ok(()) };
         // A standby can acknowledge a moment before its restart has returned.
         let mut has_restarted = false;
@@ -116,11 +118,11 @@ impl System for Pipeline {
     }
 
     /// Every live standby must end up with every record, which it checks as it stores it.
-    async fn settle(&self) -> Result<(), Failure> {
+    async fn wait_for_catch_up(&self) -> Result<(), Failure> {
         let end = self.primary.wal().end();
         self.primary.wal().wait(end).await?;
         for replica in &self.replicas {
-            replica.catch_up(end, self.patience).await?;
+            replica.catch_up(end, self.stall_timeout).await?;
         }
         Ok(())
     }
@@ -139,14 +141,14 @@ impl System for Pipeline {
 }
 
 impl Standbys for Pipeline {
-    fn referee(&self) -> &Referee {
-        &self.referee
+    fn checker(&self) -> &CommitChecker {
+        &self.checker
     }
 
     async fn kill(&self, standby: usize) -> Result<(), Failure> {
         let replica = &self.replicas[standby];
         replica.stop().await?;
-        timeout(self.patience, self.wait_for(standby, |state| state.is_none())).await.map_err(
+        timeout(self.stall_timeout, self.wait_for(standby, |state| state.is_none())).await.map_err(
             |_| Failure::Failed(format!("stall: the primary has not seen {} go", replica.name)),
         )
     }
@@ -174,16 +176,16 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let plan = Plan::of(&["--policy", "ANY 2 (a, b)"]);
         let mut pipeline = Pipeline::start(&plan, dir.path(), Background::new().0).await.unwrap();
-        pipeline.referee.leaves(0);
+        pipeline.checker.disconnecting(0);
         pipeline.kill(0).await.unwrap();
         pipeline.primary.set_policy("b".parse().unwrap()).await.unwrap();
         assert!(is_failure(&pipeline.commit().await, "early release"));
-        pipeline.settle().await.unwrap();
+        pipeline.wait_for_catch_up().await.unwrap();
 
         // It comes back, but can no longer get the record that it missed.
         pipeline.primary.shutdown().await.unwrap();
         pipeline.restart(0).await.unwrap();
-        pipeline.patience = Duration::from_millis(10);
-        assert!(is_failure(&pipeline.settle().await, "stall: the standby a"));
+        pipeline.stall_timeout = Duration::from_millis(10);
+        assert!(is_failure(&pipeline.wait_for_catch_up().await, "stall: the standby a"));
     }
 }

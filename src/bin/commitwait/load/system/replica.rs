@@ -18,12 +18,12 @@ pub struct Replica {
     builder: StandbyBuilder,
     background: Background,
     /// The latest, even if it has ended: a dead standby still holds what it stored.
-    life: ArcSwap<Life>,
+    instance: ArcSwap<Instance>,
     /// Locked throughout a restart.
     is_running: Mutex<bool>,
 }
 
-struct Life {
+struct Instance {
     standby: Standby,
     wal: Wal,
     /// What earlier lives had applied, or `None` in the first. A new life may start below this.
@@ -36,51 +36,51 @@ impl Replica {
         name: &str,
         builder: StandbyBuilder,
         first: Lsn,
-        patience: Duration,
+        stall_timeout: Duration,
         background: &Background,
     ) -> Result<Replica, Failure> {
         let standby = builder.clone().open().await?;
-        reach(name, &standby, first, patience).await?;
+        wait_until_applied(name, &standby, first, stall_timeout).await?;
         Ok(Replica {
             name: name.to_owned(),
             builder,
             background: background.clone(),
-            life: ArcSwap::from_pointee(Life::new(standby, None, background)?),
+            instance: ArcSwap::from_pointee(Instance::new(standby, None, background)?),
             is_running: Mutex::new(true),
         })
     }
 
     /// How far its own log has come, whatever it has said of that.
     pub fn position(&self, mode: Mode) -> Lsn {
-        let life = self.life.load();
+        let instance = self.instance.load();
         match mode {
-            Mode::Write => life.wal.end(),
-            Mode::Flush => life.wal.flushed().get(),
+            Mode::Write => instance.wal.end(),
+            Mode::Flush => instance.wal.flushed().get(),
             Mode::Apply => {
-                life.standby.applied().get().max(life.applied_before.unwrap_or_default())
+                instance.standby.applied().get().max(instance.applied_before.unwrap_or_default())
             }
         }
     }
 
     /// Unless it is dead, waits until it has applied the log up to `lsn`.
-    pub async fn catch_up(&self, lsn: Lsn, patience: Duration) -> Result<(), Failure> {
+    pub async fn catch_up(&self, lsn: Lsn, stall_timeout: Duration) -> Result<(), Failure> {
         if !*self.is_running.lock().await {
             return Ok(());
         }
-        reach(&self.name, &self.life.load_full().standby, lsn, patience).await
+        wait_until_applied(&self.name, &self.instance.load_full().standby, lsn, stall_timeout).await
     }
 
     /// Drops its connection, with no goodbye, and closes its log.
     pub async fn stop(&self) -> Result<(), Failure> {
         *self.is_running.lock().await = false;
-        Ok(self.life.load_full().standby.shutdown().await?)
+        Ok(self.instance.load_full().standby.shutdown().await?)
     }
 
     pub async fn restart(&self) -> Result<(), Failure> {
         let mut is_running = self.is_running.lock().await;
         let applied = Some(self.position(Mode::Apply));
         let standby = self.builder.clone().open().await?;
-        self.life.store(Arc::new(Life::new(standby, applied, &self.background)?));
+        self.instance.store(Arc::new(Instance::new(standby, applied, &self.background)?));
         *is_running = true;
         Ok(())
     }
@@ -88,27 +88,32 @@ impl Replica {
     /// Waits for any restart that is under way, and says whether there has ever been one.
     pub async fn finish_restart(&self) -> bool {
         drop(self.is_running.lock().await);
-        self.life.load().applied_before.is_some()
+        self.instance.load().applied_before.is_some()
     }
 }
 
-impl Life {
+impl Instance {
     fn new(
         standby: Standby,
         applied_before: Option<Lsn>,
         background: &Background,
-    ) -> Result<Life, Failure> {
+    ) -> Result<Instance, Failure> {
         let wal = standby.wal().ok_or_else(|| Failure::Failed("a standby has no log".into()))?;
         let watched = standby.clone();
         background.spawn(async move { Ok(watched.stopped().await?) });
-        Ok(Life { standby, wal, applied_before })
+        Ok(Instance { standby, wal, applied_before })
     }
 }
 
-async fn reach(name: &str, standby: &Standby, lsn: Lsn, patience: Duration) -> Result<(), Failure> {
+async fn wait_until_applied(
+    name: &str,
+    standby: &Standby,
+    lsn: Lsn,
+    stall_timeout: Duration,
+) -> Result<(), Failure> {
     loop {
         let before = standby.applied().get();
-        match timeout(patience, standby.applied().wait(lsn)).await {
+        match timeout(stall_timeout, standby.applied().wait(lsn)).await {
             Ok(Ok(_)) => return Ok(()),
             Ok(Err(ended)) => {
                 return Err(standby.stopped().await.map_or_else(Failure::from, |()| ended.into()));

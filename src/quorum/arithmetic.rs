@@ -6,14 +6,14 @@ use crate::Lsn;
 /// The positions that `needed` of the `counted` standbys have reached. A mode that too few have
 /// reached is zero, and so is every mode if none is needed. It may reorder `counted`.
 #[inline]
-pub(super) fn tally(needed: usize, counted: &mut [Ack]) -> Ack {
+pub(super) fn quorum_positions(needed: usize, counted: &mut [Ack]) -> Ack {
     if !(1..=counted.len()).contains(&needed) {
         return Ack::default();
     }
     Ack::from_fn(|mode| nth_highest(counted, needed, |ack| ack.get(mode)))
 }
 
-/// How many more standbys must pass `covered`, their [`tally`], before it rises in any mode.
+/// How many more standbys must pass `covered`, their [`quorum_positions`], before it rises in any mode.
 pub(super) fn missing(needed: usize, counted: &[Ack], covered: Ack) -> usize {
     let ahead = |mode| counted.iter().filter(|ack| ack.get(mode) > covered.get(mode)).count();
     needed - Mode::ALL.map(ahead).into_iter().fold(0, usize::max)
@@ -46,17 +46,17 @@ mod tests {
             (2, &[30, 10, 20], 20),
             (3, &[30, 10, 20, 20, 50], 20),
         ] {
-            let tallied = tally(needed, &mut acks(flushed));
-            assert_eq!(tallied, Ack::flushed(released), "{needed} of {flushed:?}");
+            let positions = quorum_positions(needed, &mut acks(flushed));
+            assert_eq!(positions, Ack::flushed(released), "{needed} of {flushed:?}");
         }
     }
 
     #[test]
-    fn those_ahead_of_the_tally_are_not_missing() {
+    fn those_ahead_of_the_quorum_are_not_missing() {
         for (flushed, expected) in
             [(&[][..], 3), (&[10], 2), (&[10, 10, 10], 3), (&[20, 10, 10, 5], 2), (&[5, 9, 7], 1)]
         {
-            let covered = tally(3, &mut acks(flushed));
+            let covered = quorum_positions(3, &mut acks(flushed));
             assert_eq!(missing(3, &acks(flushed), covered), expected, "{flushed:?}");
         }
     }

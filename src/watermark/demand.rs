@@ -9,7 +9,7 @@
 //! | slot    | its state                 | who may touch its waker |
 //! |---------|---------------------------|-------------------------|
 //! | free    | 0                         | nobody |
-//! | claimed | `TAKEN`, one holder       | the demander, to write it |
+//! | claimed | `TAKEN`, one holder       | the demand waiter, to write it |
 //! | asleep  | `TAKEN`, `ASLEEP`, holders | the holders, to read it; a waiter may become one |
 //! | woken   | `TAKEN`, holders          | the holders, to read it |
 //! | left    | `TAKEN`                   | the last holder, to take it out |
@@ -17,15 +17,15 @@
 //! # Why no wake-up is lost
 //!
 //! ```text
-//! demander                                 waiter
+//! demand waiter                                 waiter
 //! 1. count itself in `asleep`              1. park, or close the watermark
 //! 2. set `ASLEEP` in its slot              2. read `asleep`
 //! 3. look for waiters and for a close      3. read the state of each slot, and wake
 //! ```
 //!
-//! ORDERING: these steps are `SeqCst`, so they fall in one order. If the demander's last step misses
+//! ORDERING: these steps are `SeqCst`, so they fall in one order. If the demand waiter's last step misses
 //! the waiter, the waiter finds the slot asleep, or else finds that another has finished waking it.
-//! A demander that is woken and finds no demand takes all three steps again.
+//! A demand waiter that is woken and finds no demand takes all three steps again.
 
 #![allow(unsafe_code)]
 
@@ -45,7 +45,7 @@ const HOLDER: usize = 4;
 /// Models start with one slot, so that a second registration has to add a block.
 const FIRST_BLOCK: usize = if cfg!(all(test, commitwait_loom)) { 1 } else { 4 };
 
-pub(super) struct Demanders {
+pub(super) struct DemandWaiters {
     /// This is never less than the number of slots that are asleep.
     asleep: AtomicUsize,
     first: OnceBox<Block>,
@@ -69,23 +69,23 @@ unsafe impl Sync for Slot {}
 /// A panic cannot leave a slot half changed, since no waker's code runs while one is written.
 impl std::panic::RefUnwindSafe for Slot {}
 
-impl Demanders {
-    pub(super) fn new() -> Demanders {
-        Demanders { asleep: AtomicUsize::new(0), first: OnceBox::new() }
+impl DemandWaiters {
+    pub(super) fn new() -> DemandWaiters {
+        DemandWaiters { asleep: AtomicUsize::new(0), first: OnceBox::new() }
     }
 
     /// Leaves `waker` to be woken until the result is dropped. The caller must then look for demand.
-    pub(super) fn register(&self, waker: &Waker) -> Hold<'_> {
+    pub(super) fn register(&self, waker: &Waker) -> SlotRef<'_> {
         // The clone comes first, so that no slot stays claimed if it panics.
         let waker = waker.clone();
         let slot = self.claim();
         // SAFETY: we have claimed the slot. Its last holder took the previous waker out.
         slot.waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
-        // ORDERING: the demander's step 1. It also publishes the slot's block.
+        // ORDERING: the demand waiter's step 1. It also publishes the slot's block.
         self.asleep.fetch_add(1, SeqCst);
-        // ORDERING: the demander's step 2. It also publishes the waker.
+        // ORDERING: the demand waiter's step 2. It also publishes the waker.
         slot.state.fetch_or(ASLEEP, SeqCst);
-        Hold { demanders: self, slot }
+        SlotRef { demand_waiters: self, slot }
     }
 
     fn claim(&self) -> &Slot {
@@ -99,19 +99,19 @@ impl Demanders {
         }
     }
 
-    /// Whether [`Demanders::wake`] may have anything to do.
+    /// Whether [`DemandWaiters::wake`] may have anything to do.
     #[inline]
     pub(super) fn any_asleep(&self) -> bool {
         // ORDERING: the waiter's step 2. It also acquires the blocks of those who are counted.
         self.asleep.load(SeqCst) > 0
     }
 
-    /// Wakes those whom nobody has finished waking. [`Demanders::any_asleep`] must come first.
+    /// Wakes those whom nobody has finished waking. [`DemandWaiters::any_asleep`] must come first.
     pub(super) fn wake(&self, wakeups: &mut Wakeups) {
         let blocks = iter::successors(self.first.get(), |block| block.next.get());
         for slot in blocks.flat_map(|block| &block.slots) {
             if !Waking::includes(slot) && slot.hold_if_asleep() {
-                let hold = Hold { demanders: self, slot };
+                let hold = SlotRef { demand_waiters: self, slot };
                 wakeups.run(move || hold.wake());
             }
         }
@@ -148,14 +148,14 @@ impl Slot {
     }
 }
 
-/// Keeps a slot's waker in place. The demander has one, and so has each waiter while it wakes it.
+/// Keeps a slot's waker in place. The demand waiter has one, and so has each waiter while it wakes it.
 /// Once any of them is dropped, the slot needs no further wake-up.
-pub(super) struct Hold<'a> {
-    demanders: &'a Demanders,
+pub(super) struct SlotRef<'a> {
+    demand_waiters: &'a DemandWaiters,
     slot: &'a Slot,
 }
 
-impl Hold<'_> {
+impl SlotRef<'_> {
     fn wake(self) {
         // SAFETY: nobody writes the waker while the slot has a holder.
         let wake =
@@ -164,12 +164,12 @@ impl Hold<'_> {
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for SlotRef<'_> {
     fn drop(&mut self) {
-        let Hold { demanders, slot } = *self;
-        // ORDERING: a waiter that misses these two writes only wakes the demander once more.
+        let SlotRef { demand_waiters, slot } = *self;
+        // ORDERING: a waiter that misses these two writes only wakes the demand waiter once more.
         if slot.state.fetch_and(!ASLEEP, Relaxed) & ASLEEP != 0 {
-            demanders.asleep.fetch_sub(1, Relaxed);
+            demand_waiters.asleep.fetch_sub(1, Relaxed);
         }
         // ORDERING: each holder releases its reads of the waker, and the last acquires them all.
         if slot.state.fetch_sub(HOLDER, AcqRel) == TAKEN | HOLDER {

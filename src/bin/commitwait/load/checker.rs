@@ -19,7 +19,7 @@ pub fn check_flushed(wal: &Wal, lsn: Lsn) -> Result<(), Failure> {
     }
 }
 
-pub struct Referee {
+pub struct CommitChecker {
     policy: Policy,
     /// The standbys that the policy lists, by priority.
     voters: Vec<Voter>,
@@ -29,20 +29,20 @@ struct Voter {
     standby: usize,
     priority: usize,
     /// Up to here, commits may rightly be released by those after it in the list.
-    excused_to: AtomicU64,
+    skippable_to: AtomicU64,
 }
 
-impl Referee {
-    pub fn new(cluster: &Cluster) -> Referee {
+impl CommitChecker {
+    pub fn new(cluster: &Cluster) -> CommitChecker {
         let is_ordered = cluster.policy.method() == Some(Method::First);
         let voter = |standby| Voter {
             standby,
             priority: cluster.priority(standby),
-            excused_to: AtomicU64::new(if is_ordered { 0 } else { u64::MAX }),
+            skippable_to: AtomicU64::new(if is_ordered { 0 } else { u64::MAX }),
         };
         let mut voters: Vec<_> = cluster.listed().map(voter).collect();
         voters.sort_by_key(|voter| voter.priority);
-        Referee { policy: cluster.policy.clone(), voters }
+        CommitChecker { policy: cluster.policy.clone(), voters }
     }
 
     /// Fails unless the standbys that the policy asks for are at `lsn`.
@@ -53,8 +53,8 @@ impl Referee {
                 break;
             } else if position(voter.standby) >= lsn {
                 holders += 1;
-            // ORDERING: pairs with `leaves`.
-            } else if voter.excused_to.load(Acquire) < lsn.get() {
+            // ORDERING: pairs with `disconnecting`.
+            } else if voter.skippable_to.load(Acquire) < lsn.get() {
                 break;
             }
         }
@@ -70,29 +70,29 @@ impl Referee {
 
     /// Lets others stand in for a standby that is about to go. Those of equal priority may come
     /// back in any order, so from now on any of them may stand in for another.
-    pub fn leaves(&self, standby: usize) {
-        for voter in self.equals(standby) {
+    pub fn disconnecting(&self, standby: usize) {
+        for voter in self.same_priority(standby) {
             // ORDERING: before the disconnect, so a commit which that releases finds the excuse.
-            voter.excused_to.store(u64::MAX, Release);
+            voter.skippable_to.store(u64::MAX, Release);
         }
     }
 
     /// Whether commits must wait for this standby again, once it is back.
     pub fn keeps_place(&self, standby: usize) -> bool {
-        self.policy.method() == Some(Method::First) && self.equals(standby).count() == 1
+        self.policy.method() == Some(Method::First) && self.same_priority(standby).count() == 1
     }
 
     /// Notes that a standby which [keeps its place](Self::keeps_place) was voting again before
     /// anything beyond `end` was written.
-    pub fn is_back(&self, standby: usize, end: Lsn) {
-        for voter in self.equals(standby) {
-            // ORDERING: as in `leaves`, though a stale value here only delays the stricter check.
-            voter.excused_to.store(end.get(), Release);
+    pub fn reconnected(&self, standby: usize, end: Lsn) {
+        for voter in self.same_priority(standby) {
+            // ORDERING: as in `disconnecting`, though a stale value here only delays the stricter check.
+            voter.skippable_to.store(end.get(), Release);
         }
     }
 
     /// The voters with this standby's priority, itself included.
-    fn equals(&self, standby: usize) -> impl Iterator<Item = &Voter> {
+    fn same_priority(&self, standby: usize) -> impl Iterator<Item = &Voter> {
         let own = self.voters.iter().find(|voter| voter.standby == standby);
         self.voters
             .iter()
@@ -106,21 +106,21 @@ mod tests {
 
     use super::*;
 
-    fn referee(policy: &str) -> Referee {
-        Referee::new(&Cluster::plan(Some(3), Some(policy.parse().unwrap())).unwrap())
+    fn checker(policy: &str) -> CommitChecker {
+        CommitChecker::new(&Cluster::plan(Some(3), Some(policy.parse().unwrap())).unwrap())
     }
 
-    fn passes(referee: &Referee, positions: [u64; 3]) -> bool {
-        referee.check(Lsn::new(10), |standby| positions[standby].into()).is_ok()
+    fn passes(checker: &CommitChecker, positions: [u64; 3]) -> bool {
+        checker.check(Lsn::new(10), |standby| positions[standby].into()).is_ok()
     }
 
     #[test]
     fn an_early_release_is_caught() {
-        assert!(passes(&referee("ANY 2 (a, b, c)"), [10, 0, 11]));
-        assert!(!passes(&referee("ANY 2 (a, b, c)"), [10, 9, 9]));
-        assert!(!passes(&referee("ANY 2 (a, b)"), [10, 0, 10]));
-        assert!(passes(&referee("FIRST 2 (a, b, c)"), [10, 10, 0]));
-        assert!(!passes(&referee("FIRST 2 (a, b, c)"), [10, 0, 10]));
+        assert!(passes(&checker("ANY 2 (a, b, c)"), [10, 0, 11]));
+        assert!(!passes(&checker("ANY 2 (a, b, c)"), [10, 9, 9]));
+        assert!(!passes(&checker("ANY 2 (a, b)"), [10, 0, 10]));
+        assert!(passes(&checker("FIRST 2 (a, b, c)"), [10, 10, 0]));
+        assert!(!passes(&checker("FIRST 2 (a, b, c)"), [10, 0, 10]));
     }
 
     #[test]
@@ -135,25 +135,25 @@ mod tests {
     }
 
     #[test]
-    fn a_spare_stands_in_only_for_one_that_is_away() {
-        let referee = referee("FIRST 2 (a, b, c)");
-        referee.leaves(0);
-        assert!(passes(&referee, [0, 10, 10]));
-        assert!(!passes(&referee, [0, 10, 0]));
-        assert!(!passes(&referee, [10, 0, 10]));
-        referee.is_back(0, Lsn::new(10));
-        assert!(passes(&referee, [0, 10, 10]));
-        referee.is_back(0, Lsn::new(9));
-        assert!(!passes(&referee, [0, 10, 10]));
+    fn a_potential_standby_counts_only_for_one_that_is_away() {
+        let checker = checker("FIRST 2 (a, b, c)");
+        checker.disconnecting(0);
+        assert!(passes(&checker, [0, 10, 10]));
+        assert!(!passes(&checker, [0, 10, 0]));
+        assert!(!passes(&checker, [10, 0, 10]));
+        checker.reconnected(0, Lsn::new(10));
+        assert!(passes(&checker, [0, 10, 10]));
+        checker.reconnected(0, Lsn::new(9));
+        assert!(!passes(&checker, [0, 10, 10]));
     }
 
     #[test]
     fn equals_lose_their_order_when_one_leaves() {
-        let referee = referee("FIRST 2 (a, *)");
-        assert!(!passes(&referee, [10, 0, 10]));
-        referee.leaves(2);
-        assert!(passes(&referee, [10, 0, 10]));
-        assert!(!passes(&referee, [0, 10, 10]));
-        assert!(referee.keeps_place(0) && !referee.keeps_place(2));
+        let checker = checker("FIRST 2 (a, *)");
+        assert!(!passes(&checker, [10, 0, 10]));
+        checker.disconnecting(2);
+        assert!(passes(&checker, [10, 0, 10]));
+        assert!(!passes(&checker, [0, 10, 10]));
+        assert!(checker.keeps_place(0) && !checker.keeps_place(2));
     }
 }

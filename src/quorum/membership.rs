@@ -1,29 +1,29 @@
-//! The policy and the connected standbys at one moment. A roster never changes; it is replaced.
+//! The policy and the connected standbys at one moment. A membership never changes; it is replaced.
 
 use std::sync::Arc;
 
+use super::arithmetic::{missing, quorum_positions};
 use super::connection::Connection;
-use super::lull::Lull;
 use super::policy::Method;
-use super::tally::{missing, tally};
+use super::recount::RecountThreshold;
 use super::{Ack, Policy, Quorum, SyncState};
 
-pub(super) struct Roster {
+pub(super) struct Membership {
     pub(super) version: u64,
     pub(super) policy: Policy,
-    /// In order of seat.
+    /// In order of ordinal.
     pub(super) members: Vec<Member>,
-    /// The members that may count, by priority and then by seat.
+    /// The members that may count, by priority and then by ordinal.
     voters: Vec<Arc<Connection>>,
     /// The most voters whose positions count at once.
     counted: usize,
-    pub(super) lull: Option<Lull>,
+    pub(super) threshold: Option<RecountThreshold>,
 }
 
 /// What the voters' acknowledgements add up to.
 pub(super) struct Count {
     pub(super) covered: Ack,
-    /// How many voters must move before more is covered, if the roster has a lull.
+    /// How many voters must move before more is covered, if the membership has a lull.
     pub(super) missing: usize,
 }
 
@@ -31,56 +31,62 @@ pub(super) struct Count {
 pub(super) struct Member {
     pub(super) connection: Arc<Connection>,
     /// The lowest number that was free when it connected. It breaks ties of priority.
-    pub(super) seat: usize,
+    pub(super) ordinal: usize,
     /// Its priority in the policy, or 0.
-    pub(super) listed: usize,
+    pub(super) priority: usize,
     /// Whether a newer connection has had its name.
     pub(super) replaced: bool,
 }
 
 impl Member {
     pub(super) fn may_vote(&self) -> bool {
-        self.listed > 0 && !self.replaced
+        self.priority > 0 && !self.replaced
     }
 }
 
-impl Roster {
-    pub(super) fn new(version: u64, policy: Policy, members: Vec<Member>) -> Roster {
+impl Membership {
+    pub(super) fn new(version: u64, policy: Policy, members: Vec<Member>) -> Membership {
         let voters: Vec<_> =
             by_priority(&members).map(|index| Arc::clone(&members[index].connection)).collect();
         let counted = match policy.method() {
             Some(Method::First) => voters.len().min(policy.count()),
             _ => voters.len(),
         };
-        let lull = Lull::pays(policy.count(), counted).then(Lull::default);
-        Roster { version, policy, members, voters, counted, lull }
+        let threshold = RecountThreshold::is_worthwhile(policy.count(), counted)
+            .then(RecountThreshold::default);
+        Membership { version, policy, members, voters, counted, threshold }
     }
 
-    pub(super) fn with_policy(&self, policy: Policy) -> Roster {
+    pub(super) fn with_policy(&self, policy: Policy) -> Membership {
         let mut members = self.members.clone();
         for member in &mut members {
-            member.listed = policy.priority(&member.connection.name);
+            member.priority = policy.priority(&member.connection.name);
         }
-        Roster::new(self.version + 1, policy, members)
+        Membership::new(self.version + 1, policy, members)
     }
 
-    pub(super) fn with(&self, connection: &Arc<Connection>, replace_namesakes: bool) -> Roster {
+    pub(super) fn with(
+        &self,
+        connection: &Arc<Connection>,
+        replace_duplicates: bool,
+    ) -> Membership {
         let mut members = self.members.clone();
         for member in &mut members {
             member.replaced |=
-                replace_namesakes && member.connection.name.eq_ignore_ascii_case(&connection.name);
+                replace_duplicates && member.connection.name.eq_ignore_ascii_case(&connection.name);
         }
-        let seat = members.iter().enumerate().take_while(|(i, member)| member.seat == *i).count();
-        let listed = self.policy.priority(&connection.name);
+        let ordinal =
+            members.iter().enumerate().take_while(|(i, member)| member.ordinal == *i).count();
+        let priority = self.policy.priority(&connection.name);
         let connection = Arc::clone(connection);
-        members.insert(seat, Member { connection, seat, listed, replaced: false });
-        Roster::new(self.version + 1, self.policy.clone(), members)
+        members.insert(ordinal, Member { connection, ordinal, priority, replaced: false });
+        Membership::new(self.version + 1, self.policy.clone(), members)
     }
 
-    pub(super) fn without(&self, connection: &Arc<Connection>) -> Roster {
+    pub(super) fn without(&self, connection: &Arc<Connection>) -> Membership {
         let mut members = self.members.clone();
         members.retain(|member| !Arc::ptr_eq(&member.connection, connection));
-        Roster::new(self.version + 1, self.policy.clone(), members)
+        Membership::new(self.version + 1, self.policy.clone(), members)
     }
 
     pub(super) fn member(&self, connection: &Arc<Connection>) -> Option<&Member> {
@@ -104,7 +110,7 @@ impl Roster {
 
     /// Whether a voter that is a candidate stands by while others are counted.
     #[inline]
-    pub(super) fn is_spare(&self, connection: &Arc<Connection>) -> bool {
+    pub(super) fn is_potential(&self, connection: &Arc<Connection>) -> bool {
         let candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
         self.counted < self.voters.len()
             && !candidates.take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
@@ -122,7 +128,7 @@ impl Roster {
         }
     }
 
-    /// Not inlined, so that a small roster does not pay for the stack frame of a large one.
+    /// Not inlined, so that a small membership does not pay for the stack frame of a large one.
     #[inline(never)]
     fn count_votes_on_stack<const VOTERS: usize>(&self) -> Option<Count> {
         let mut acks = [Ack::default(); VOTERS];
@@ -143,16 +149,16 @@ impl Roster {
         let steady = since == changes; // RECHECK
         steady.then(|| {
             let (needed, acks) = (self.policy.count(), &mut acks[..candidates]);
-            let covered = tally(needed, acks);
-            let missing = self.lull.as_ref().map_or(1, |_| missing(needed, acks, covered));
+            let covered = quorum_positions(needed, acks);
+            let missing = self.threshold.as_ref().map_or(1, |_| missing(needed, acks, covered));
             Count { covered, missing }
         })
     }
 }
 
-/// The indices of the members that may vote, by priority and then by seat.
+/// The indices of the members that may vote, by priority and then by ordinal.
 fn by_priority(members: &[Member]) -> impl Iterator<Item = usize> + use<> {
     let mut voters: Vec<_> = (0..members.len()).filter(|&i| members[i].may_vote()).collect();
-    voters.sort_by_key(|&index| members[index].listed);
+    voters.sort_by_key(|&index| members[index].priority);
     voters.into_iter()
 }
