@@ -105,7 +105,7 @@ async fn serve(routes: Router) -> std::io::Result<SocketAddr> {
     Ok(address)
 }
 
-/// What `curl` would do.
+/// Sends one HTTP request, as `curl` would.
 async fn request(to: SocketAddr, line: &str, body: &str) -> Result<String, Box<dyn Error>> {
     let (mut socket, mut response) = (TcpStream::connect(to).await?, String::new());
     let request = format!("{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());

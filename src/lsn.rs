@@ -27,26 +27,26 @@ impl Lsn {
     /// The highest position.
     pub const MAX: Lsn = Lsn(u64::MAX);
 
-    /// The position with this number.
+    /// Makes the position with this number.
     #[inline]
     pub const fn new(position: u64) -> Lsn {
         Lsn(position)
     }
 
-    /// This position as a number.
+    /// Returns this position as a number.
     #[inline]
     pub const fn get(self) -> u64 {
         self.0
     }
 
-    /// The position `distance` further on, or `None` past [`Lsn::MAX`].
+    /// Returns the position `distance` further on, or `None` past [`Lsn::MAX`].
     #[inline]
     #[must_use]
     pub fn checked_add(self, distance: u64) -> Option<Lsn> {
         self.0.checked_add(distance).map(Lsn)
     }
 
-    /// The position `distance` further back, or `None` below [`Lsn::ZERO`].
+    /// Returns the position `distance` further back, or `None` below [`Lsn::ZERO`].
     #[inline]
     #[must_use]
     pub fn checked_sub(self, distance: u64) -> Option<Lsn> {

@@ -19,7 +19,7 @@ pub(crate) fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
 }
 
-/// Commits a second, by tasks.
+/// Runs each client as a task, and returns commits a second.
 pub(crate) async fn tasks<L: Log>(log: &L, clients: usize, time: Duration) -> f64 {
     let start = Instant::now();
     let client = |log: L| async move {
@@ -34,7 +34,8 @@ pub(crate) async fn tasks<L: Log>(log: &L, clients: usize, time: Duration) -> f6
     running.join_all().await.iter().sum::<u64>() as f64 / start.elapsed().as_secs_f64()
 }
 
-/// Commits a second, by threads. Starting and ending them is not measured.
+/// Runs each client as a thread, and returns commits a second. Starting and ending them is not
+/// measured.
 pub(crate) fn threads(clients: usize, time: Duration, commit: impl Fn(usize) + Sync) -> f64 {
     let (barrier, start) = (Barrier::new(clients), OnceLock::new());
     let client = |index| {

@@ -18,7 +18,7 @@ impl Local {
         Local { wal: options.open(&dir).unwrap(), dir }
     }
 
-    /// Commits a second. What they wrote is trimmed afterwards.
+    /// Returns commits a second. The records are trimmed afterwards.
     pub(crate) async fn sample(&self, clients: usize, time: Duration) -> f64 {
         let rate = tasks(&self.wal, clients, time).await;
         self.wal.trim_blocking(self.wal.end()).unwrap();

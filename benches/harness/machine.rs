@@ -1,9 +1,9 @@
-//! What the figures were measured on.
+//! Describes the machine that the figures were measured on.
 
 use std::env::{consts, temp_dir};
 use std::{fs, thread};
 
-/// What Linux's `/proc` does not tell is left out.
+/// Describes the machine. What Linux's `/proc` does not tell is left out.
 pub(super) fn describe() -> String {
     let read = |path| fs::read_to_string(path).unwrap_or_default();
     let (cpus, mounts) = (read("/proc/cpuinfo"), read("/proc/mounts"));
@@ -26,7 +26,7 @@ pub(super) fn describe() -> String {
     text
 }
 
-/// Such as "PostgreSQL 18.1", from what `postgres --version` prints.
+/// Returns a name such as "PostgreSQL 18.1", from what `postgres --version` prints.
 pub(crate) fn postgres_name(version: &str) -> String {
     format!("PostgreSQL {}", version.split(' ').nth(2).unwrap())
 }

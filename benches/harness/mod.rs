@@ -21,7 +21,7 @@ pub(crate) use table::{Base, Row, Table, number};
 /// Measures the table of the name that it is given.
 type Measure = fn(&str);
 
-/// For tables that are measured whole or not at all.
+/// Measures the tables that the command line chooses, each whole or not at all.
 pub(crate) fn run_chosen(tables: &[(&str, Measure)]) {
     tables.iter().filter(|(name, _)| chosen(name)).for_each(|(name, measure)| measure(name));
 }

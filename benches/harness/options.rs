@@ -30,12 +30,12 @@ fn usage() -> ! {
     std::process::exit(2)
 }
 
-/// Whether the whole of this table is to be measured.
+/// Returns whether the whole of this table is to be measured.
 pub(crate) fn chosen(table: &str) -> bool {
     OPTIONS.filters.is_empty() || OPTIONS.filters.iter().any(|filter| table.starts_with(filter))
 }
 
-/// Whether this row or column of a table is to be measured.
+/// Returns whether this row or column of a table is to be measured.
 pub(crate) fn chosen_part(table: &str, part: &str) -> bool {
     chosen(table) || OPTIONS.filters.iter().any(|filter| part.contains(filter))
 }
@@ -44,7 +44,7 @@ pub(crate) fn is_quick() -> bool {
     OPTIONS.quick
 }
 
-/// How long to measure for: `millis`, or a tenth of that in a quick run.
+/// Returns how long to measure for: `millis`, or a tenth of that in a quick run.
 pub(crate) fn sample_time(millis: u64) -> Duration {
     Duration::from_millis(millis) / if is_quick() { 10 } else { 1 }
 }

@@ -1,4 +1,4 @@
-//! Taking samples in turns, and their statistics.
+//! Takes samples from the contenders in turn, and computes their statistics.
 
 use super::is_quick;
 
@@ -11,7 +11,7 @@ impl Samples {
         self.0.is_empty()
     }
 
-    /// Interpolates between the nearest two. There must be a sample.
+    /// Returns a quantile, interpolating between the nearest two samples. There must be a sample.
     pub(crate) fn quantile(&self, share: f64) -> f64 {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
@@ -28,13 +28,14 @@ impl Samples {
         [0.25, 0.5, 0.75].map(|share| self.quantile(share))
     }
 
-    /// Half the interquartile range, as a share of the median.
+    /// Returns half the interquartile range, as a share of the median.
     pub(crate) fn spread(&self) -> f64 {
         let [low, median, high] = self.quartiles();
         (high - low) / 2.0 / median
     }
 
-    /// A machine's speed drifts, so each sample is divided by that of `base` from the same round.
+    /// Returns the ratios to `base`. A machine's speed drifts, so each sample is divided by that of
+    /// `base` from the same round.
     pub(crate) fn over(&self, base: &Samples) -> Samples {
         self.0.iter().zip(&base.0).map(|(sample, base)| sample / base).collect()
     }

@@ -10,7 +10,7 @@ use super::options::OPTIONS;
 use super::{Samples, chosen, chosen_part, machine};
 
 pub(crate) struct Table {
-    /// That of its files, and of its markers in `docs/performance.md`.
+    /// The name of the table's files, and of its markers in `docs/performance.md`.
     pub(crate) name: String,
     /// What the figures are.
     pub(crate) title: String,
@@ -79,7 +79,8 @@ impl Table {
         }
     }
 
-    /// A cell's ratios to its base, unless it is the base, or that is zero, or either is missing.
+    /// Returns a cell's ratios to its base, unless it is the base, or that is zero, or either is
+    /// missing.
     pub(crate) fn ratios(&self, row: usize, column: usize) -> Option<Samples> {
         let base = match self.base {
             Base::FirstColumn if column > 0 => &self.rows[row].cells[0],
@@ -153,7 +154,7 @@ impl Table {
     }
 }
 
-/// Three significant digits, or two below 1, with commas between the thousands.
+/// Formats a number to three significant digits, or two below 1, with commas between the thousands.
 pub(crate) fn number(value: f64) -> String {
     let digits = if value < 1.0 { 2 } else { 3 };
     let rounded: f64 = format!("{value:.*e}", digits - 1).parse().unwrap();

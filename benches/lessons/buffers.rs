@@ -13,7 +13,7 @@ use crate::harness::local::Local;
 use crate::harness::{Base, Table, interleave_figures, sample_time};
 
 const LAG_BYTES: u64 = 6 << 20;
-/// As much as a sender reads at once.
+/// The size of one read, which is the same as a walsender's.
 const READ_BYTES: usize = 128 << 10;
 
 const LOGS: [(&str, u64, bool); 4] = [
@@ -34,7 +34,7 @@ pub(crate) fn compare(name: &str) {
     table.finish();
 }
 
-/// The time ends when the reader has come within its distance of the last commit.
+/// Takes one sample. The time ends when the reader has come within its distance of the last commit.
 fn sample(wal: &Wal) -> [f64; 3] {
     let (runtime, done) = (runtime(), AtomicBool::new(false));
     let mut reader = wal.read_bytes(wal.end()).unwrap();

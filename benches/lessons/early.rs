@@ -1,4 +1,4 @@
-//! Sending records to the standby during the primary's flush, and not after it.
+//! Measures sending records to the standby during the primary's flush, and not after it.
 
 use commitwait::replication::Durability;
 

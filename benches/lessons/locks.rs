@@ -1,4 +1,4 @@
-//! From PostgreSQL's one lock to none, a patch at a time.
+//! Measures each patch on the way from PostgreSQL's single lock to no lock.
 
 use std::ops::DerefMut;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -42,7 +42,8 @@ pub(crate) fn time(name: &str) {
     table.finish();
 }
 
-/// Counting costs time, so these are runs of their own.
+/// Counts how the lock is used. Counting costs time, so these runs are separate from the timed
+/// ones.
 pub(crate) fn traffic(name: &str) {
     let steps = patches::<Counted>();
     let rows = interleave_figures(7, &steps, |(_, run)| {

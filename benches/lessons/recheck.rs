@@ -12,7 +12,7 @@ use commitwait::{Publisher, Watermark};
 
 use crate::harness::{Base, Table, interleave_figures, sample_time};
 
-/// PostgreSQL's takes seconds.
+/// The interval between keepalives. PostgreSQL's is several seconds.
 const KEEPALIVE: Duration = Duration::from_millis(50);
 const PAUSE: Duration = Duration::from_millis(1);
 
@@ -63,7 +63,7 @@ fn sample<F: Flushed>(pause: Duration) -> [f64; 2] {
             acks.recv().unwrap();
         }
         let seconds = start.elapsed().as_secs_f64();
-        // One more, which nobody waits for, ends the sender.
+        // One more commit, which nobody waits for, ends the sender.
         drop(acks);
         flushed.advance(commits + 1);
         let (commits, stalls) = (commits as f64, sender.join().unwrap() as f64);

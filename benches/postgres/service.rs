@@ -13,7 +13,7 @@ use crate::harness::Samples;
 pub(crate) enum Commit {
     Synchronous,
     Future,
-    /// Not replicated, and so the most that the other two could reach.
+    /// The commit is not replicated, so its rate is the most that the other two could reach.
     Local,
 }
 
@@ -31,7 +31,7 @@ impl Commit {
 pub(crate) struct Load {
     pub(crate) tasks: usize,
     pub(crate) connections: usize,
-    /// Long enough for the queue at the pool to turn over.
+    /// The time to warm up for, which must be long enough for the queue at the pool to turn over.
     pub(crate) warm_up: Duration,
     pub(crate) time: Duration,
 }
@@ -72,7 +72,7 @@ pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> [f6
     let polls_before = monitor.status().polls;
     tokio::time::sleep_until(window.end.into()).await;
     let polls = monitor.status().polls - polls_before;
-    // Those still queued for a connection would not be counted.
+    // Tasks that are still queued for a connection would not be counted.
     pool.close();
     let latencies_ms = Samples(futures::future::try_join_all(tasks).await.unwrap().concat());
     let seconds = load.time.as_secs_f64();

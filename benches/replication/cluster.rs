@@ -15,7 +15,7 @@ const CHILD: &str = "--standbys";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Setup {
-    /// Commits wait for a majority of them.
+    /// The number of standbys. Commits wait for a majority of them.
     pub(crate) standbys: usize,
     /// The size of a standby's files and of its buffers. It retains four times this.
     pub(crate) standby_bytes: u64,
@@ -35,7 +35,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// The program's `main` must begin with [`serve_if_child`].
+    /// Starts the cluster. The program's `main` must begin with [`serve_if_child`].
     pub(crate) async fn start(setup: Setup) -> Cluster {
         let dir = tempfile::tempdir().unwrap();
         let primary = Primary::builder(dir.path().join("primary"))
@@ -60,7 +60,7 @@ impl Cluster {
         cluster
     }
 
-    /// Commits a second. The time ends when every standby has flushed them all.
+    /// Returns commits a second. The time ends when every standby has flushed them all.
     pub(crate) async fn sample(&self, clients: usize, level: Durability, time: Duration) -> f64 {
         let standbys = self.primary.status().streams.len();
         let start = Instant::now();

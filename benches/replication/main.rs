@@ -18,7 +18,7 @@ use harness::local::Local;
 use harness::{Base, Table, interleave, sample_time};
 use support::{Process, Programs, Server};
 
-/// Room for the clients, and no checkpoint during the run.
+/// Settings that leave room for the clients, and cause no checkpoint during the run.
 const POSTGRES: &str = "
 max_connections = 800
 shared_buffers = 256MB
@@ -63,7 +63,7 @@ fn postgres_pair(programs: &Programs) -> (Server, Server) {
     (primary, standby)
 }
 
-/// The rate of one whole second, once every client has connected and warmed up.
+/// Returns the rate of one whole second, once every client has connected and warmed up.
 fn pgbench(server: &Server, clients: usize) -> f64 {
     let warm_up_reports = 1 + clients / 500;
     let (clients, threads) = (clients.to_string(), clients.min(2).to_string());
@@ -78,7 +78,7 @@ fn pgbench(server: &Server, clients: usize) -> f64 {
             .stderr(stderr),
     );
     let mut rates = BufReader::new(progress).lines().map(|line| {
-        // Such as "progress: 2.0 s, 1140.0 tps, lat 0.877 ms stddev 0.115, 0 failed".
+        // A line looks like "progress: 2.0 s, 1140.0 tps, lat 0.877 ms stddev 0.115, 0 failed".
         let line = line.unwrap();
         let rate = line.split(", ").find_map(|field| field.strip_suffix(" tps")?.parse().ok());
         rate.unwrap_or_else(|| panic!("pgbench said: {line}"))

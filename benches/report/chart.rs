@@ -11,7 +11,7 @@ const LEFT: u32 = 230;
 const TOP: u32 = 34;
 const BOTTOM: u32 = 52;
 
-/// Okabe and Ito's, which the colour-blind can tell apart.
+/// Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -99,7 +99,7 @@ pub(crate) fn draw(table: &Table) -> Result<String> {
     Ok(svg)
 }
 
-/// Round numbers, as many as have room for their labels.
+/// Returns round numbers, as many as have room for their labels.
 fn ticks(low: f64, high: f64) -> impl Iterator<Item = f64> {
     let steps: &[u32] = match high / low {
         ..3.0 => &[10, 12, 15, 20, 25, 30, 40, 50, 60, 70, 80, 90],

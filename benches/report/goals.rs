@@ -86,8 +86,8 @@ fn line(name: &str, target: Target, ratios: Option<Samples>) -> String {
     format!("| {name} | {wanted} | {median}x | {low} to {high} | {verdict} |\n")
 }
 
-/// The cells that have samples, in these rows and columns. A name that is given in full stands for
-/// itself alone, and any other for all that start with it.
+/// Returns the cells that have samples, in these rows and columns. A name that is given in full
+/// stands for itself alone, and any other for all that start with it.
 fn cells<'a>(
     tables: &'a [Table],
     table: &str,

@@ -63,7 +63,8 @@ fn rewrite(docs: &Path) -> Result<()> {
     Ok(fs::write(path, page + last)?)
 }
 
-/// Of what stands before an end marker: the text to keep, and the name in the opening marker.
+/// Splits what stands before an end marker into the text to keep, and the name in the opening
+/// marker.
 fn prose_and_name(block: &str) -> Result<(&str, &str)> {
     let parts = block.split_once("<!-- ").and_then(|(prose, rest)| {
         let (name, old) = rest.split_once(" -->")?;
@@ -72,7 +73,7 @@ fn prose_and_name(block: &str) -> Result<(&str, &str)> {
     Ok(parts.ok_or("the page's markers are not in pairs")?)
 }
 
-/// One line, unless some parts were run on another machine.
+/// Describes the machine in one line, unless some parts were run on another machine.
 fn machines(tables: &[Table]) -> String {
     let mut machines = BTreeMap::<_, Vec<_>>::new();
     tables.iter().for_each(|table| machines.entry(&table.machine).or_default().push(&*table.name));

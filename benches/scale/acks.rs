@@ -6,7 +6,8 @@ use commitwait::{Ack, Mode, Policy, Quorum};
 
 use crate::harness::sample_time;
 
-/// Nanoseconds for each. Every standby acknowledges every position, in one of some random orders.
+/// Returns the nanoseconds for each acknowledgement. Every standby acknowledges every position, in
+/// one of some random orders.
 pub(crate) fn sample(policy: Policy) -> f64 {
     let quorum = Quorum::new(policy.clone());
     let mut standbys: Vec<_> = policy.names().map(|name| quorum.connect(name).unwrap()).collect();

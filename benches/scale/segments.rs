@@ -22,13 +22,13 @@ pub(crate) const FIGURES: [&str; 7] = [
     "segment trimmed with all the rest",
 ];
 
-/// The [`FIGURES`] in microseconds, with the files in the page cache.
+/// Returns the [`FIGURES`] in microseconds, with the files in the page cache.
 pub(crate) fn sample(segments: u64) -> [f64; 7] {
     let dir = tempfile::tempdir().unwrap();
     let open = || Options::new().segment_bytes(SEGMENT_BYTES).open(&dir).unwrap();
     let records = append(&open(), segments);
 
-    // Its buffers are empty now, so every read is from a file.
+    // The reopened log's buffers are empty, so every read is from a file.
     let (wal, opening) = timed(open);
     let ((), seeking) = timed(|| {
         for _ in 0..SEEKS {
@@ -45,7 +45,7 @@ pub(crate) fn sample(segments: u64) -> [f64; 7] {
     let (appended, appending) = timed(|| append(&wal, APPENDED_SEGMENTS));
     let ((), trimming_one) = timed(|| {
         for _ in 0..SINGLE_TRIMS {
-            // Past the first record that starts in the next segment.
+            // The trim goes past the first record that starts in the next segment.
             let next = (wal.start().get() / SEGMENT_BYTES + 1) * SEGMENT_BYTES;
             let start = wal.trim_blocking(next + SEGMENT_BYTES / 2).unwrap();
             assert_eq!(start.get() / SEGMENT_BYTES, next / SEGMENT_BYTES);

@@ -13,7 +13,7 @@ use atomic_waker::AtomicWaker;
 use commitwait::{Publisher, Watermark};
 use tokio::sync::{oneshot, watch};
 
-/// In every workload, no two waits have the same position.
+/// A way to wait for a position. In every workload, no two waits have the same position.
 pub(crate) trait Contender: Send + Sync + 'static {
     fn new(waiters: usize) -> Self;
     fn wait(&self, lsn: u64) -> impl Future<Output: Sized> + Send;

@@ -36,7 +36,7 @@ impl<const N: usize> Lock<[Queue; N]> for ParkingLot<N> {
 
 /// `N` queues under one lock, so that a release of all of them takes it once.
 pub(crate) struct List<L, const N: usize> {
-    /// Written under the lock.
+    /// The position of each queue. It is written under the lock.
     positions: [AtomicU64; N],
     queues: L,
 }
@@ -104,7 +104,8 @@ impl<L: Lock<[Queue; N]>, const N: usize> List<L, N> {
         List { positions: std::array::from_fn(|_| AtomicU64::new(0)), queues }
     }
 
-    /// Without `FAST_PATH`, a wait takes the lock even if it is covered already.
+    /// Waits in one queue. Without `FAST_PATH`, a wait takes the lock even if it is covered
+    /// already.
     pub(crate) fn wait_in<const FAST_PATH: bool>(
         &self,
         queue: usize,
@@ -148,7 +149,7 @@ impl<L: Lock<[Queue; N]>, const N: usize> List<L, N> {
         }
     }
 
-    /// The caller holds the lock.
+    /// Stores the new positions. The caller holds the lock.
     fn store(&self, positions: [u64; N]) -> [u64; N] {
         for (old, new) in self.positions.iter().zip(positions) {
             old.store(new.max(old.load(Relaxed)), Release);
@@ -177,12 +178,13 @@ struct Wait<'a, L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> {
     list: &'a List<L, N>,
     queue: usize,
     lsn: u64,
-    /// Ours only while the position is below `lsn`.
+    /// The wait's node, which it owns only while the position is below `lsn`.
     node: u32,
 }
 
 impl<L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> Wait<'_, L, N, FAST_PATH> {
-    /// A constant where there is one queue, which so pays nothing for the choice.
+    /// Returns the index of the queue. With one queue it is a constant, so the choice costs
+    /// nothing.
     fn queue(&self) -> usize {
         if N == 1 { 0 } else { self.queue }
     }

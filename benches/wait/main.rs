@@ -98,7 +98,7 @@ fn main() {
     table.finish();
 }
 
-/// A contender that is very slow at the workload sits out after three rounds.
+/// Samples every contender. One that is very slow at the workload is skipped after three rounds.
 fn compare<W: Copy>(rounds: usize, contenders: &[(&str, Sampler<W>)], workload: W) -> Vec<Samples> {
     let only = std::env::var("CONTENDER").unwrap_or_default();
     let mut spent = HashMap::<&str, (u32, Duration)>::new();

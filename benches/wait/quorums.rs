@@ -48,13 +48,13 @@ pub(crate) const WAKE_AFTER_UNLOCK: u8 = 1;
 pub(crate) const COUNT_OUTSIDE_LOCK: u8 = 2;
 pub(crate) const RELEASE_PER_BATCH: u8 = 3;
 
-/// With every patch.
+/// A [`SyncRep`] with every patch.
 pub(crate) type Patched<L> = SyncRep<L, RELEASE_PER_BATCH, true>;
 
 /// PostgreSQL's `syncrep.c` on the list: a queue for each mode, and positions for each standby.
 ///
-/// It has it easier than PostgreSQL or we do: the policy and the standbys are compiled in, the
-/// positions need no spinlock, and it keeps no counters.
+/// It does less work than PostgreSQL or commitwait: the policy and the standbys are compiled in,
+/// the positions need no spinlock, and it keeps no counters.
 pub(crate) struct SyncRep<L, const LEVEL: u8, const FAST_PATH: bool> {
     standbys: [Line<[AtomicU64; 3]>; 3],
     list: List<L, 3>,
@@ -79,7 +79,7 @@ impl<L: Lock<[Queue; 3]>, const LEVEL: u8, const FAST_PATH: bool> SyncRep<L, LEV
         }
     }
 
-    /// The second highest position in each mode.
+    /// Returns the second highest position in each mode.
     fn count(&self) -> [u64; 3] {
         std::array::from_fn(|mode| {
             let [a, b, c] = self.standbys.each_ref().map(|standby| standby.0[mode].load(Acquire));

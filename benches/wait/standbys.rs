@@ -22,9 +22,9 @@ pub(crate) struct Commits {
 }
 
 pub(crate) struct Sample {
-    /// For each commit.
+    /// The nanoseconds for each commit.
     pub(crate) nanos: f64,
-    /// With those of the warm-up.
+    /// The number of commits, including those of the warm-up.
     #[allow(dead_code, reason = "`lessons` reads it")]
     pub(crate) all_commits: u64,
 }
@@ -39,7 +39,7 @@ impl Commits {
         Commits { waiters, step, like_postgres: false }
     }
 
-    /// Nanoseconds for each commit.
+    /// Returns the nanoseconds for each commit.
     pub(crate) fn run<Q: AnyTwo>(self) -> f64 {
         self.sample::<Q>().nanos
     }

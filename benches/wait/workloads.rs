@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use crate::contenders::Contender;
 use crate::harness::sample_time;
 
-/// How long one sample is measured for, where the workload has no end of its own.
+/// Returns how long one sample is measured for, where the workload has no end of its own.
 pub(crate) fn sample() -> Duration {
     sample_time(40)
 }
 
-/// It has no I/O driver and no timers, which a worker would poll at every yield.
+/// Makes a runtime with no I/O driver and no timers, which a worker would poll at every yield.
 pub(crate) fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap()
 }
@@ -65,7 +65,7 @@ impl<C: Contender> Arena<C> {
         }
     }
 
-    /// The first of `count` new positions.
+    /// Takes `count` new positions, and returns the first.
     fn take(&self, count: u64) -> u64 {
         self.taken.0.fetch_add(count, Relaxed) + 1
     }

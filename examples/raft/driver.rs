@@ -26,7 +26,7 @@ pub(crate) struct Driver {
     network: Network,
     progress: Progress,
     applied: Watermark,
-    /// By their numbers.
+    /// The pending reads, by their numbers.
     reads: HashMap<u64, oneshot::Sender<u64>>,
     reads_started: u64,
     ticks: u64,
@@ -67,7 +67,7 @@ impl Driver {
     fn tick(&mut self) {
         self.node.tick();
         self.ticks += 1;
-        // Raft drops a read without a word when there is no leader, or a message is lost.
+        // Raft drops a read silently when there is no leader, or a message is lost.
         self.reads.retain(|_, reader| !reader.is_closed());
         for &read in self.reads.keys() {
             self.node.read_index(self.tag(read));
@@ -82,7 +82,8 @@ impl Driver {
 
     fn handle(&mut self, request: Request) {
         match request {
-            // It refuses only messages from strangers, and those that are not for the network.
+            // Raft refuses only messages from unknown peers, and local messages that arrive over
+            // the network.
             Request::Step(message) => drop(self.node.step(*message)),
             Request::Propose(item, reply) => drop(reply.send(self.propose(item))),
             Request::ReadIndex(reply) => {
@@ -94,7 +95,7 @@ impl Driver {
     }
 
     fn propose(&mut self, item: String) -> Option<Proposal> {
-        // A follower would forward it, and never learn its index.
+        // A follower would forward the proposal, and never learn its index.
         if self.node.raft.state != StateRole::Leader {
             return None;
         }

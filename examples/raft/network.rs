@@ -34,7 +34,7 @@ impl Network {
         }
     }
 
-    /// Loses these messages from now on, and no others.
+    /// Drops the messages that match `which` from now on, and no others.
     pub(crate) fn lose(&self, which: impl Fn(&Message) -> bool + Send + 'static) {
         self.0.lock().unwrap().loses = Some(Box::new(which));
     }

@@ -15,7 +15,7 @@ use crate::progress::{Progress, Proposal};
 
 type List = Arc<Mutex<Vec<String>>>;
 
-/// Dropping it stops the node, and ends the waits on it.
+/// A running node. Dropping it stops the node, and ends the waits on it.
 pub(crate) struct Node {
     id: u64,
     requests: mpsc::UnboundedSender<Request>,

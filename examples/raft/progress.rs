@@ -62,9 +62,9 @@ impl Proposal {
         Ok(self.index)
     }
 
-    /// Waits until it is also applied on the node that took it.
+    /// Waits until the entry is also applied on the node that took it.
     pub(crate) async fn applied(&self) -> Result<u64, WaitError> {
-        // Once it is committed, the index can mean no other entry.
+        // Once the entry is committed, the index can mean no other entry.
         self.applied.wait(self.committed().await?).await?;
         Ok(self.index)
     }

@@ -16,10 +16,10 @@ use crate::driver::TICK;
 use crate::node::Node;
 use crate::progress::Progress;
 
-/// Many elections long.
+/// A time that is long enough for many elections.
 const LONG_TIME: Duration = Duration::from_secs(5);
 
-/// A cluster in which `"first"` is applied everywhere.
+/// Returns a cluster in which `"first"` is applied everywhere.
 async fn settled(cluster: &Cluster) -> &Node {
     let (leader, first) = cluster.propose("first").await;
     let index = first.applied().await.unwrap();
@@ -114,7 +114,7 @@ async fn every_reported_commit_survives_leaders_cut_off_in_mid_flight() {
                 cluster.network.isolate(leader.id());
             }
         }
-        // Sometimes it is back before it is missed, and sometimes it is replaced.
+        // Sometimes the node is back before it is missed, and sometimes it is replaced.
         sleep(TICK * random.u32(..100)).await;
     }
     cluster.network.heal();
@@ -160,7 +160,7 @@ async fn a_late_answer_to_a_retried_read_confirms_no_other_read() {
         cluster.network.isolate(id);
     };
 
-    // What trickles in keeps it from noticing that it has been replaced.
+    // The messages that still arrive keep the old leader from noticing that it has been replaced.
     let second = loop {
         arrive(vec![plain.pop().unwrap()]);
         sleep(TICK).await;

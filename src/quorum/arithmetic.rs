@@ -3,8 +3,8 @@
 use super::{Ack, Mode};
 use crate::Lsn;
 
-/// The positions that `needed` of the `counted` standbys have reached. A mode that too few have
-/// reached is zero, and so is every mode if none is needed. It may reorder `counted`.
+/// Returns the positions that `needed` of the `counted` standbys have reached. A mode that too few
+/// have reached is zero, and so is every mode if none is needed. It may reorder `counted`.
 #[inline]
 pub(super) fn quorum_positions(needed: usize, counted: &mut [Ack]) -> Ack {
     if !(1..=counted.len()).contains(&needed) {
@@ -13,7 +13,8 @@ pub(super) fn quorum_positions(needed: usize, counted: &mut [Ack]) -> Ack {
     Ack::from_fn(|mode| nth_highest(counted, needed, |ack| ack.get(mode)))
 }
 
-/// How many more standbys must pass `covered`, their [`quorum_positions`], before it rises in any mode.
+/// Returns how many more standbys must pass `covered`, which is their [`quorum_positions`], before
+/// it rises in any mode.
 pub(super) fn missing(needed: usize, counted: &[Ack], covered: Ack) -> usize {
     let ahead = |mode| counted.iter().filter(|ack| ack.get(mode) > covered.get(mode)).count();
     needed - Mode::ALL.map(ahead).into_iter().fold(0, usize::max)
@@ -22,7 +23,7 @@ pub(super) fn missing(needed: usize, counted: &[Ack], covered: Ack) -> usize {
 #[inline]
 fn nth_highest(acks: &mut [Ack], n: usize, position: impl Fn(&Ack) -> Lsn) -> Lsn {
     match (&*acks, n) {
-        // The usual majority, which needs no sorting.
+        // Two of three is the usual majority, and needs no sorting.
         ([a, b, c], 2) => {
             let (a, b, c) = (position(a), position(b), position(c));
             a.min(b).max(a.max(b).min(c))

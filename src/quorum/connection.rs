@@ -1,4 +1,5 @@
-//! What one standby has acknowledged. Only its handle writes here; anyone may read.
+//! The positions that one standby has acknowledged. Only its `StandbyHandle` writes them, and any
+//! thread may read them.
 
 use super::{Ack, Mode};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
@@ -8,10 +9,12 @@ use crate::{Lsn, Watermark};
 
 pub(super) struct Connection {
     pub(super) name: String,
-    /// The highest position ever acknowledged, in each mode that someone has asked to follow.
+    /// The highest position ever acknowledged in each mode. A mode's watermark is made when someone
+    /// first asks for it.
     pub(super) watermarks: [OnceBox<Watermark>; 3],
     vote: Padded<Vote>,
-    /// The same positions as of the last acknowledgement whose flush was zero, for the status.
+    /// The highest positions as of the last acknowledgement whose flush was zero. Only the status
+    /// reads them.
     unflushed: [AtomicU64; 3],
 }
 
@@ -22,14 +25,14 @@ struct Vote {
     positions: [AtomicU64; 3],
 }
 
-/// Rises by one when a connection becomes a candidate or ceases to be one, and by two when it takes
-/// back a position. A reader that finds the same count twice knows that what it read in between
-/// still holds, and never has to wait for the writer.
+/// A version counter for a connection's vote. It rises by one when a connection becomes a candidate
+/// or ceases to be one, and by two when it lowers a position. A reader that finds the same value
+/// twice knows that what it read in between still holds, and never has to wait for the writer.
 #[derive(Clone, Copy)]
 pub(super) struct Candidacy(pub(super) u64);
 
 impl Candidacy {
-    /// Whether the last acknowledgement had a flush position.
+    /// Returns whether the last acknowledgement had a flush position.
     #[inline]
     pub(super) fn is_candidate(self) -> bool {
         self.0 % 2 == 1
@@ -56,7 +59,8 @@ impl Connection {
     #[inline]
     pub(super) fn store(&self, ack: Ack, highest: Ack) -> bool {
         // ORDERING: the stores release, so that whoever reads a position also sees every change of
-        // policy or candidacy that came before it. The loads are of our own writes.
+        // policy or candidacy that came before it. The loads are relaxed because they read this
+        // handle's own writes.
         let flushed = ack.flush != Lsn::ZERO;
         let mut fell = false;
         if flushed {
@@ -79,24 +83,24 @@ impl Connection {
 
     #[inline]
     pub(super) fn candidacy(&self) -> Candidacy {
-        // ORDERING: acquires the positions stored before it.
+        // ORDERING: this load acquires the positions stored before it.
         Candidacy(self.vote.candidacy.load(Acquire))
     }
 
-    /// What the status shows of it.
+    /// Returns the positions that the status shows for this connection.
     pub(super) fn report(&self) -> Ack {
         if self.candidacy().is_candidate() {
             return self.positions();
         }
-        // ORDERING: as for `positions`.
+        // ORDERING: these loads pair with the releases in `store`.
         let highest = |mode| Lsn::new(self.unflushed[mode as usize].load(Acquire));
         Ack { flush: Lsn::ZERO, ..Ack::from_fn(highest) }
     }
 
-    /// Meaningful only for a candidate.
+    /// Returns the positions that this connection votes with. They are valid only for a candidate.
     #[inline]
     pub(super) fn positions(&self) -> Ack {
-        // ORDERING: see `store`.
+        // ORDERING: these loads pair with the releases in `store`.
         Ack::from_fn(|mode| Lsn::new(self.vote.positions[mode as usize].load(Acquire)))
     }
 }

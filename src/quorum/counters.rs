@@ -1,6 +1,7 @@
 //! Counts of what a quorum has done.
 //!
-//! ORDERING: these order nothing. Each thread adds to its own shard, so they do not contend.
+//! ORDERING: the counters guard no data, so they are relaxed. Each thread adds to its own shard, to
+//! avoid contention.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -26,7 +27,8 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Each count with the name of its field, for a metrics system. Later releases may add more.
+    /// Returns each count with the name of its field, for a metrics system. Later releases may add
+    /// more.
     ///
     /// ```
     /// # let quorum = commitwait::Quorum::new("a".parse().unwrap());

@@ -1,4 +1,4 @@
-//! Why a standby is turned away.
+//! The errors that refuse a standby's connection or acknowledgement.
 
 use std::error::Error;
 use std::fmt;

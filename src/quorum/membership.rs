@@ -1,4 +1,5 @@
-//! The policy and the connected standbys at one moment. A membership never changes; it is replaced.
+//! The policy and the connected standbys at one moment. A `Membership` is immutable: a change
+//! replaces it with a new one.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::{Ack, Policy, Quorum, SyncState};
 pub(super) struct Membership {
     pub(super) version: u64,
     pub(super) policy: Policy,
-    /// In order of ordinal.
+    /// The connected standbys, sorted by ordinal.
     pub(super) members: Vec<Member>,
     /// The members that may count, by priority and then by ordinal.
     voters: Vec<Arc<Connection>>,
@@ -20,21 +21,22 @@ pub(super) struct Membership {
     pub(super) threshold: Option<RecountThreshold>,
 }
 
-/// What the voters' acknowledgements add up to.
+/// The result of counting the votes.
 pub(super) struct Count {
     pub(super) covered: Ack,
-    /// How many voters must move before more is covered, if the membership has a lull.
+    /// How many voters must move before more is covered, if there is a [`RecountThreshold`].
     pub(super) missing: usize,
 }
 
 #[derive(Clone)]
 pub(super) struct Member {
     pub(super) connection: Arc<Connection>,
-    /// The lowest number that was free when it connected. It breaks ties of priority.
+    /// The lowest number that was free when the standby connected. It breaks ties of priority, as
+    /// the index of a walsender does in PostgreSQL.
     pub(super) ordinal: usize,
-    /// Its priority in the policy, or 0.
+    /// The standby's priority in the policy, or 0 if it is not listed.
     pub(super) priority: usize,
-    /// Whether a newer connection has had its name.
+    /// Whether a newer connection has taken this standby's name.
     pub(super) replaced: bool,
 }
 
@@ -93,7 +95,7 @@ impl Membership {
         self.members.iter().find(|member| Arc::ptr_eq(&member.connection, connection))
     }
 
-    /// The part that each member plays now.
+    /// Returns the current `sync_state` of each member.
     pub(super) fn states(&self) -> Vec<SyncState> {
         let mut states = vec![SyncState::Async; self.members.len()];
         let is_candidate =
@@ -108,7 +110,8 @@ impl Membership {
         states
     }
 
-    /// Whether a voter that is a candidate stands by while others are counted.
+    /// Returns whether this candidate is only a potential standby under `FIRST`, because enough
+    /// others come before it.
     #[inline]
     pub(super) fn is_potential(&self, connection: &Arc<Connection>) -> bool {
         let candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
@@ -116,8 +119,8 @@ impl Membership {
             && !candidates.take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
     }
 
-    /// Returns `None` if a candidacy changed while the votes were read, so that they may never have
-    /// stood like this.
+    /// Counts the votes. Returns `None` if a candidacy changed while they were read, since the
+    /// values read may then never have held at the same time.
     #[inline]
     pub(super) fn count_votes(&self) -> Option<Count> {
         match self.counted {
@@ -128,12 +131,13 @@ impl Membership {
         }
     }
 
-    /// Not inlined, so that a small membership does not pay for the stack frame of a large one.
+    /// This is not inlined, so that a small membership does not pay for the stack frame of a large
+    /// one.
     #[inline(never)]
     fn count_votes_on_stack<const VOTERS: usize>(&self) -> Option<Count> {
         let mut acks = [Ack::default(); VOTERS];
         let (mut read, mut candidates) = (0, 0);
-        // The counts only rise, so an equal sum means that each is equal.
+        // Candidacy counters only rise, so an unchanged sum means that none has changed.
         let mut changes = 0;
         while candidates < self.counted
             && let Some(voter) = self.voters.get(read)
@@ -156,7 +160,7 @@ impl Membership {
     }
 }
 
-/// The indices of the members that may vote, by priority and then by ordinal.
+/// Returns the indices of the members that may vote, by priority and then by ordinal.
 fn by_priority(members: &[Member]) -> impl Iterator<Item = usize> + use<> {
     let mut voters: Vec<_> = (0..members.len()).filter(|&i| members[i].may_vote()).collect();
     voters.sort_by_key(|&index| members[index].priority);

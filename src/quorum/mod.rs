@@ -1,4 +1,4 @@
-//! Layer 2: a policy over standbys' acknowledgements, with one watermark for each mode.
+//! The quorum: a policy over standbys' acknowledgements, with one watermark for each mode.
 
 mod arithmetic;
 mod connection;
@@ -71,7 +71,7 @@ impl Quorum {
     /// The most standbys that can be connected at once.
     pub const MAX_STANDBYS: usize = 1024;
 
-    /// A quorum with nothing released and no standby connected.
+    /// Makes a quorum with nothing released and no standby connected.
     pub fn new(policy: Policy) -> Quorum {
         Quorum::builder(policy).build()
     }
@@ -151,18 +151,19 @@ impl Quorum {
         self.state.set_policy(policy);
     }
 
-    /// The policy in force.
+    /// Returns the policy in force.
     pub fn policy(&self) -> Policy {
         self.state.membership().policy.clone()
     }
 
-    /// The highest position that a policy has ever covered in `mode`.
+    /// Returns the highest position that a policy has ever covered in `mode`.
     #[inline]
     pub fn released(&self, mode: Mode) -> Lsn {
         self.state.released(mode).get()
     }
 
-    /// [`released`](Quorum::released) as a watermark. The empty policy does not end its waits.
+    /// Returns [`released`](Quorum::released) as a watermark. The empty policy does not end its
+    /// waits.
     pub fn watermark(&self, mode: Mode) -> Watermark {
         self.state.released[mode as usize].clone()
     }
@@ -173,7 +174,7 @@ impl Quorum {
         Demand::new(self.state.released(mode))
     }
 
-    /// The policy, the standbys and the released positions, now.
+    /// Returns a snapshot of the policy, the standbys and the released positions.
     pub fn status(&self) -> Status {
         Status::new(&self.state)
     }
@@ -202,7 +203,7 @@ impl Quorum {
         Changed::new(&self.state, since)
     }
 
-    /// What this quorum has done so far.
+    /// Returns counts of what this quorum has done so far.
     pub fn counters(&self) -> Counters {
         self.state.counters.sum()
     }
@@ -213,7 +214,7 @@ impl Quorum {
         self.state.close(&Ending::because(cause));
     }
 
-    /// Whether the quorum is closed.
+    /// Returns whether the quorum is closed.
     pub fn is_closed(&self) -> bool {
         self.state.is_closed()
     }
@@ -255,8 +256,8 @@ impl QuorumBuilder {
         self
     }
 
-    /// Gives each connection a vote, as PostgreSQL does, in place of each name. A standby that
-    /// reconnects can then count twice until its old connection is dropped.
+    /// Gives one vote to each connection, as PostgreSQL does, instead of one to each name. A
+    /// standby that reconnects can then count twice until its old connection is dropped.
     pub fn count_duplicate_names(mut self, count: bool) -> QuorumBuilder {
         self.count_duplicate_names = count;
         self

@@ -1,4 +1,4 @@
-//! The three things that a standby can have done with the log.
+//! The modes of a wait, and the acknowledgement that holds a position for each.
 
 use std::error::Error;
 use std::fmt;
@@ -21,7 +21,7 @@ pub enum Mode {
 }
 
 impl Mode {
-    /// All three, in the order in which a record passes them.
+    /// All three modes, in the order in which a record passes them.
     pub const ALL: [Mode; 3] = [Mode::Write, Mode::Flush, Mode::Apply];
 }
 
@@ -75,18 +75,18 @@ pub struct Ack {
 }
 
 impl Ack {
-    /// Written and flushed up to `lsn`, with nothing applied.
+    /// Reports the log as written and flushed up to `lsn`, with nothing applied.
     pub fn flushed(lsn: impl Into<Lsn>) -> Ack {
         Ack { apply: Lsn::ZERO, ..Ack::applied(lsn) }
     }
 
-    /// Written, flushed and applied up to `lsn`.
+    /// Reports the log as written, flushed and applied up to `lsn`.
     pub fn applied(lsn: impl Into<Lsn>) -> Ack {
         let lsn = lsn.into();
         Ack { write: lsn, flush: lsn, apply: lsn }
     }
 
-    /// The position for `mode`.
+    /// Returns the position for `mode`.
     pub fn get(&self, mode: Mode) -> Lsn {
         match mode {
             Mode::Write => self.write,
@@ -95,7 +95,7 @@ impl Ack {
         }
     }
 
-    /// The higher position of the two in each mode.
+    /// Returns the higher position of the two in each mode.
     pub(crate) fn max(self, other: Ack) -> Ack {
         Ack::from_fn(|mode| self.get(mode).max(other.get(mode)))
     }

@@ -22,9 +22,10 @@ pub struct StandbyHandle {
     /// The last membership seen, and this connection's role in it.
     membership: Arc<Membership>,
     role: Role,
-    /// The highest positions that it has acknowledged.
+    /// The highest positions that this connection has acknowledged.
     highest: Ack,
-    /// The highest that it has advanced the quorum's watermarks to, which it need not do again.
+    /// The highest positions to which this handle has advanced the quorum's watermarks. It need not
+    /// sweep up to them again.
     swept: Ack,
 }
 
@@ -60,7 +61,7 @@ impl StandbyHandle {
 
     /// Records the standby's positions and releases the waits that they complete.
     ///
-    /// It takes no lock and, once warm, allocates nothing. The positions are believed: check them
+    /// It takes no lock and, once warm, allocates nothing. The positions are trusted: check them
     /// against what was sent if the standby could be wrong.
     ///
     /// # Errors
@@ -98,23 +99,24 @@ impl StandbyHandle {
         Batch { standby: self, last: None, highest: Ack::default() }
     }
 
-    /// The highest position that this connection has acknowledged in `mode`, whether or not it
-    /// votes. It is closed when the standby disconnects or the quorum closes.
+    /// Returns a watermark of the highest position that this connection has acknowledged in `mode`,
+    /// whether or not it votes. It is closed when the standby disconnects or the quorum closes.
     pub fn watermark(&self, mode: Mode) -> Watermark {
         self.state.connection_watermark(&self.connection, mode, self.highest.get(mode))
     }
 
-    /// The name that it connected with.
+    /// Returns the name that the standby connected with.
     pub fn name(&self) -> &str {
         &self.connection.name
     }
 
-    /// Its [priority](crate::Policy::priority), or 0 while it is [`SyncState::Async`].
+    /// Returns the standby's [priority](crate::Policy::priority), or 0 while it is
+    /// [`SyncState::Async`].
     pub fn priority(&self) -> usize {
         self.status().map_or(0, |status| status.priority)
     }
 
-    /// The part that it plays in commits now.
+    /// Returns the part that the standby plays in commits now.
     pub fn state(&self) -> SyncState {
         self.status().map_or(SyncState::Async, |status| status.state)
     }
@@ -148,8 +150,9 @@ impl StandbyHandle {
     }
 
     fn publish(&mut self, last: Ack, highest: Ack) {
-        // Its own watermarks rise first, so that whoever a release wakes finds them risen. They are
-        // swept last, so that their wakers neither delay the vote nor miss it.
+        // The connection's own watermarks are raised first, so that a task which the release wakes
+        // sees their new positions. They are swept last, so that their wakers neither delay the
+        // vote nor miss it.
         self.highest = self.highest.max(highest);
         self.connection.watermarks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
         let mut wakeups = Wakeups::default();
@@ -165,7 +168,8 @@ impl StandbyHandle {
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
         let released = self.state.all_released();
         if !candidacy_changed && (ack.flush == Lsn::ZERO || released.max(ack) == released) {
-            // It adds nothing, but whoever released this much may have stalled in its sweep.
+            // This acknowledgement releases nothing new. It sweeps anyway, because the thread that
+            // released these positions may have stalled in its own sweep.
             return self.state.release(released, &mut self.swept, wakeups);
         }
         while self.refresh() == Role::Voter // RECHECK
@@ -198,9 +202,9 @@ impl fmt::Debug for StandbyHandle {
     }
 }
 
-/// Acknowledgements that take effect together, when this is dropped: by a `return`, a `?`, a panic
-/// or a cancelled task alike. Commits wait for as long as it is held, so do not hold it across an
-/// `await`.
+/// A batch of acknowledgements, which take effect together when it is dropped: by a `return`, a
+/// `?`, a panic or a cancelled task alike. Commits wait for as long as it is held, so do not hold
+/// it across an `await`.
 #[derive(Debug)]
 #[must_use = "a batch does nothing but collect acknowledgements"]
 pub struct Batch<'a> {

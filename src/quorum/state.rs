@@ -4,12 +4,13 @@
 //! new policy, the close) replaces the membership under `writer`. Both then count the votes, and
 //! neither runs a waker under the lock.
 //!
-//! ORDERING: each stores, has a `SeqCst` fence, and only then reads what the others stored. Of any
-//! two that race, at least one therefore sees both changes and releases what they add up to.
+//! ORDERING: each of the two stores its change, has a `SeqCst` fence, and only then reads what the
+//! others stored. Of any two that race, at least one therefore sees both changes and releases what
+//! they add up to.
 //!
-//! A count is published only if, after it, the membership and every candidacy are as they were before
-//! it. Otherwise it could pair a position with a policy, or a set of candidates, that had ended
-//! before that position was acknowledged.
+//! A count is published only if, after it, the membership and every candidacy are as they were
+//! before it. Otherwise it could pair a position with a policy, or a set of candidates, that had
+//! ended before that position was acknowledged.
 
 use std::sync::Arc;
 
@@ -24,13 +25,15 @@ use crate::{Lsn, Watermark};
 
 pub(super) struct State {
     pub(super) released: [Watermark; 3],
-    /// Stands at the number of changes to the status so far.
+    /// A watermark whose position is the number of changes to the status so far.
     pub(super) changes: Watermark,
     changes_made: AtomicU64,
-    /// Goes up by one whenever the policy becomes empty or ceases to be; odd while it is empty.
+    /// Increases by one whenever the policy becomes empty or ceases to be empty. It is odd while
+    /// the policy is empty.
     epoch: AtomicU64,
     membership: ArcSwap<Membership>,
-    /// That of `membership`, stored after it. Checking this is cheaper than loading that.
+    /// The version of `membership`, stored after it. Checking the version is cheaper than loading
+    /// the membership.
     version: AtomicU64,
     writer: Mutex<()>,
     count_duplicate_names: bool,
@@ -61,7 +64,8 @@ impl State {
         &self.released[mode as usize].shared
     }
 
-    /// The watermark that `close` seals first, and which so stands for the whole quorum.
+    /// Returns the watermark that `close` closes first. The quorum counts as closed once that one
+    /// is.
     #[inline]
     pub(super) fn first_closed(&self) -> &Watermark {
         &self.released[0]
@@ -74,8 +78,8 @@ impl State {
 
     pub(super) fn membership(&self) -> Arc<Membership> {
         let membership = self.membership.load_full();
-        // Its writer may have stalled before `version`. Once anyone has seen a membership, the one
-        // before it must not pass for current.
+        // The writer may have stalled before storing `version`, so the reader stores it. Once any
+        // thread has seen a membership, `is_current` must be false for the previous one.
         // ORDERING: as in `is_current` and `install`.
         if self.version.load(Acquire) < membership.version {
             self.version.fetch_max(membership.version, Release); // HELP
@@ -85,13 +89,14 @@ impl State {
 
     #[inline]
     pub(super) fn is_current(&self, membership: &Membership) -> bool {
-        // ORDERING: acquires the membership that was stored before it.
+        // ORDERING: this load acquires the membership that was stored before it.
         self.version.load(Acquire) <= membership.version
     }
 
     #[inline]
     pub(super) fn epoch(&self) -> Epoch {
-        // ORDERING: it is a condition of the wait lists.
+        // ORDERING: waiters recheck the epoch after parking, and the wait list needs that to be
+        // `SeqCst`.
         Epoch(self.epoch.load(SeqCst))
     }
 
@@ -104,8 +109,9 @@ impl State {
         let writer = lock(&self.writer);
         let old = self.membership();
         let emptied = policy.is_none() && !old.policy.is_none();
-        // ORDERING: the epoch is a condition of the wait lists. It is even whenever a policy can
-        // be seen, so whoever has seen one cannot then commit without it.
+        // ORDERING: waiters recheck the epoch after parking, so it is written with `SeqCst`. It is
+        // even whenever a non-empty policy is visible, so a thread that has seen such a policy
+        // cannot then commit without it.
         if old.policy.is_none() && !policy.is_none() {
             self.epoch.fetch_add(1, SeqCst);
         }
@@ -145,14 +151,15 @@ impl State {
         self.install(self.membership().without(connection));
     }
 
-    /// A connection's own watermark. If it is new, it starts at `highest`.
+    /// Returns a connection's own watermark. If it is new, it starts at `highest`.
     pub(super) fn connection_watermark(
         &self,
         connection: &Connection,
         mode: Mode,
         highest: Lsn,
     ) -> Watermark {
-        // Under the lock, either a close finds it, or it finds the close.
+        // The lock ensures that either `close` finds the new watermark, or this call sees the
+        // close.
         let _writer = lock(&self.writer);
         let mark =
             connection.watermarks[mode as usize].get_or_init(|| Watermark::new(highest).into());
@@ -162,11 +169,12 @@ impl State {
         mark.clone()
     }
 
-    /// [`State::recount`] must follow, once the lock is released.
+    /// Publishes a new membership. The caller must call [`State::recount`] after it releases the
+    /// lock.
     fn install(&self, membership: Membership) {
         let version = membership.version;
         self.membership.store(Arc::new(membership));
-        // ORDERING: releases the membership.
+        // ORDERING: this write releases the membership.
         self.version.fetch_max(version, Release);
     }
 
@@ -202,7 +210,7 @@ impl State {
         Ack::from_fn(|mode| self.released(mode).get())
     }
 
-    /// Advances the watermarks, where `covered` is beyond what the caller has `swept` before.
+    /// Advances each mode's watermark to `covered`, unless the caller has already `swept` that far.
     #[inline]
     pub(super) fn release(&self, covered: Ack, swept: &mut Ack, wakeups: &mut Wakeups) {
         let woken_before = wakeups.count();
@@ -226,7 +234,8 @@ impl State {
     }
 
     pub(super) fn close(&self, reason: &Ending) {
-        // Under the lock, all modes get the same cause and no standby connects unseen.
+        // The lock ensures that all modes get the same cause, and that no standby connects without
+        // being closed.
         let writer = lock(&self.writer);
         let membership = self.membership();
         let standbys = membership.members.iter().flat_map(|member| member.connection.watermarks());

@@ -1,4 +1,4 @@
-//! A quorum as an operator sees it.
+//! Snapshots of a quorum's state, and the future that waits for a change.
 
 use std::fmt;
 use std::task::Waker;
@@ -28,13 +28,14 @@ pub struct Status {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StandbyStatus {
-    /// The name that it connected with.
+    /// The name that the standby connected with.
     pub name: String,
-    /// Its last acknowledgement. While `flush` is zero, the other two are the highest so far.
+    /// The standby's last acknowledgement. While `flush` is zero, the other two are the highest so
+    /// far.
     pub ack: Ack,
-    /// Its [priority](Policy::priority), or 0 while it is [`SyncState::Async`].
+    /// The standby's [priority](Policy::priority), or 0 while it is [`SyncState::Async`].
     pub priority: usize,
-    /// The part that it plays in commits.
+    /// The part that the standby plays in commits.
     pub state: SyncState,
     /// Whether a newer connection has taken its name, so that it will never count again.
     pub replaced: bool,
@@ -43,19 +44,20 @@ pub struct StandbyStatus {
 /// The part that a standby plays in commits. It prints in lower case, as in PostgreSQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SyncState {
-    /// It does not count: it is not listed, is replaced, or reports no flush position.
+    /// The standby does not count: it is not listed, is replaced, or reports no flush position.
     Async,
-    /// Under `FIRST`, it will count if one ahead of it stops.
+    /// Under `FIRST`, the standby will count if one ahead of it stops.
     Potential,
-    /// Under `FIRST`, commits wait for it.
+    /// Under `FIRST`, commits wait for the standby.
     Sync,
-    /// Under `ANY`, it is one of those that can make up the number.
+    /// Under `ANY`, the standby is one of those that can form the quorum.
     Quorum,
 }
 
 impl Status {
     pub(super) fn new(state: &State) -> Status {
-        // Read first, so that a change which the rest misses counts as a later one.
+        // The count of changes is read first, so that a change which the reads below miss counts as
+        // a later one.
         let changes = state.changes.get();
         let membership = state.membership();
         let members = membership.members.iter().zip(membership.states());

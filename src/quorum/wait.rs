@@ -22,13 +22,14 @@ impl Receipt {
         Receipt { lsn, replicated: true }
     }
 
-    /// The position that was released when the wait ended. It covers the position waited for
-    /// exactly if the receipt [is replicated](Receipt::is_replicated).
+    /// Returns the position that was released when the wait ended. It covers the position waited
+    /// for exactly if the receipt [is replicated](Receipt::is_replicated).
     pub fn lsn(&self) -> Lsn {
         self.lsn
     }
 
-    /// Whether the standbys hold the record. If not, the wait ended because the policy was empty.
+    /// Returns whether the standbys hold the record. If not, the wait ended because the policy was
+    /// empty.
     pub fn is_replicated(&self) -> bool {
         self.replicated
     }
@@ -63,7 +64,7 @@ pub(super) struct Committer<S: Deref<Target = State>> {
     target: Lsn,
     mode: Mode,
     registration: Registration,
-    /// The epoch at the first attempt.
+    /// The policy's epoch at the first poll.
     start: Option<Epoch>,
     asleep: bool,
 }
@@ -93,7 +94,8 @@ impl<S: Deref<Target = State>> RawWait for Committer<S> {
         let start = *self.start.get_or_insert_with(|| state.epoch());
 
         let outcome = released.check_or_park(&mut self.registration, target, waker, || {
-            // Read first, so that a close or a release that came before it takes precedence.
+            // The epoch is read first, so that a close or a release that came before the empty
+            // policy takes precedence.
             let policy_was_empty = state.was_empty_since(start);
             match released.read() {
                 (lsn, _) if lsn >= target => Some(Ok(Receipt::replicated(lsn))),

@@ -1,5 +1,5 @@
-//! The atomics of unit tests: each access is a point at which a thread can be frozen or, under
-//! loom, preempted.
+//! Atomics for unit tests. Each access is a point at which a thread can be frozen or, under loom,
+//! preempted.
 
 #![allow(dead_code, reason = "which operations are used depends on the features")]
 
@@ -10,7 +10,7 @@ use std::sync::atomic as base;
 #[cfg(commitwait_loom)]
 use {super::model::Probe, loom::sync::atomic as base};
 
-/// Outside loom, an access needs no help.
+/// Does nothing. Only the loom build has to adjust accesses; see `model.rs`.
 #[cfg(not(commitwait_loom))]
 #[derive(Debug)]
 struct Probe;

@@ -18,7 +18,7 @@ thread_local! {
     static ACCESSES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Called before every atomic access.
+/// Counts an atomic access, and first freezes the thread if this is the chosen one.
 pub(super) fn point() {
     ACCESSES.set(ACCESSES.get() + 1);
     let Some(mut trap) = TRAP.try_with(Cell::take).ok().flatten() else {
@@ -26,7 +26,7 @@ pub(super) fn point() {
     };
     if trap.accesses_left == 0 {
         trap.frozen.send(()).unwrap();
-        // Ends when the sender is dropped, which a failing test does too.
+        // The `recv` returns when the sender is dropped, which a failing test does too.
         let _ = trap.thaw.recv();
     } else {
         trap.accesses_left -= 1;
@@ -49,7 +49,7 @@ pub(crate) fn at(access: usize, victim: impl FnOnce() + Send, meanwhile: impl Fn
     })
 }
 
-/// How many atomic accesses `work` makes on this thread.
+/// Returns how many atomic accesses `work` makes on this thread.
 pub(crate) fn count_accesses(work: impl FnOnce()) -> usize {
     let before = ACCESSES.get();
     work();

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use super::Ordering::{Acquire, Release};
 use super::{AtomicBool, AtomicUsize};
 
-/// `once_cell::race::OnceBox`.
+/// A mock of `once_cell::race::OnceBox`.
 pub(crate) struct OnceBox<T> {
     filled: AtomicBool,
     value: OnceLock<Box<T>>,
@@ -36,7 +36,7 @@ impl<T> OnceBox<T> {
     }
 }
 
-/// `arc_swap::ArcSwap`.
+/// A mock of `arc_swap::ArcSwap`.
 pub(crate) struct ArcSwap<T> {
     order: AtomicUsize,
     value: Mutex<Arc<T>>,

@@ -1,4 +1,4 @@
-//! What loom needs in order to check this crate faithfully.
+//! Helpers that loom needs in order to check this crate faithfully.
 
 use std::cell::Cell;
 use std::panic::Location;
@@ -55,7 +55,7 @@ impl Probe {
     }
 }
 
-/// Whether `COMMITWAIT_WEAKEN` names the caller's `file:line`; see `scripts/mutate`.
+/// Returns whether `COMMITWAIT_WEAKEN` names the caller's `file:line`; see `scripts/mutate`.
 #[track_caller]
 fn is_weakened() -> bool {
     static SITE: LazyLock<Option<(String, u32)>> = LazyLock::new(|| {

@@ -37,7 +37,8 @@ impl<F: Future + Unpin> Task<F> {
         self.poll();
     }
 
-    /// Polls for as long as it is woken, and gives the output if there is one by then.
+    /// Polls the future for as long as it has been woken, and returns its output if it has
+    /// finished.
     pub(crate) fn output(&mut self) -> Option<&F::Output> {
         while self.output.is_none() && self.woken.0.swap(false, Acquire) {
             self.poll();

@@ -1,10 +1,10 @@
-//! The wakers of those who await demand.
+//! The wakers of *demand waiters*: the tasks that await `Publisher::demand`.
 //!
 //! A [wait list](super::list) gives each waker to one thread, which may stall before it runs it.
 //! That would leave a publisher asleep, and with it every later wait. So here a waker stays in its
 //! slot until its own future removes it. Waiters wake it by reference, and mark it as woken only
-//! afterwards. Until one of them has got that far, each waiter that parks wakes it too, so a
-//! registration is woken at most once by each thread.
+//! afterwards. Until one waiter has marked it, every waiter that parks wakes it too. A registration
+//! is woken at most once by each thread.
 //!
 //! | slot    | its state                 | who may touch its waker |
 //! |---------|---------------------------|-------------------------|
@@ -23,9 +23,9 @@
 //! 3. look for waiters and for a close      3. read the state of each slot, and wake
 //! ```
 //!
-//! ORDERING: these steps are `SeqCst`, so they fall in one order. If the demand waiter's last step misses
-//! the waiter, the waiter finds the slot asleep, or else finds that another has finished waking it.
-//! A demand waiter that is woken and finds no demand takes all three steps again.
+//! ORDERING: these steps are `SeqCst`, so they fall in one order. If the demand waiter's last step
+//! misses the waiter, the waiter finds the slot asleep, or else finds that another has finished
+//! waking it. A demand waiter that is woken and finds no demand takes all three steps again.
 
 #![allow(unsafe_code)]
 
@@ -42,16 +42,17 @@ const ASLEEP: usize = 2;
 /// The rest of a slot's state counts its holders, in this unit.
 const HOLDER: usize = 4;
 
-/// Models start with one slot, so that a second registration has to add a block.
+/// Loom models start with one slot, so that a second registration has to add a block.
 const FIRST_BLOCK: usize = if cfg!(all(test, commitwait_loom)) { 1 } else { 4 };
 
 pub(super) struct DemandWaiters {
-    /// This is never less than the number of slots that are asleep.
+    /// An upper bound on the number of slots that are asleep.
     asleep: AtomicUsize,
     first: OnceBox<Block>,
 }
 
-/// Each block is twice as long as the one before it, and stays until the watermark is dropped.
+/// A block of slots. Each block is twice as long as the one before it, and stays until the
+/// watermark is dropped.
 struct Block {
     slots: Box<[Slot]>,
     next: OnceBox<Block>,
@@ -63,7 +64,8 @@ struct Slot {
     waker: UnsafeCell<Option<Waker>>,
 }
 
-// SAFETY: wakers are `Send` and `Sync`, and the state keeps readers and writers apart; see the table.
+// SAFETY: wakers are `Send` and `Sync`, and the state keeps readers and writers apart; see the
+// table.
 unsafe impl Sync for Slot {}
 
 /// A panic cannot leave a slot half changed, since no waker's code runs while one is written.
@@ -74,7 +76,8 @@ impl DemandWaiters {
         DemandWaiters { asleep: AtomicUsize::new(0), first: OnceBox::new() }
     }
 
-    /// Leaves `waker` to be woken until the result is dropped. The caller must then look for demand.
+    /// Registers `waker` until the result is dropped. The caller must check for demand after this
+    /// call.
     pub(super) fn register(&self, waker: &Waker) -> SlotRef<'_> {
         // The clone comes first, so that no slot stays claimed if it panics.
         let waker = waker.clone();
@@ -99,14 +102,15 @@ impl DemandWaiters {
         }
     }
 
-    /// Whether [`DemandWaiters::wake`] may have anything to do.
+    /// Returns whether [`DemandWaiters::wake`] may have anything to do.
     #[inline]
     pub(super) fn any_asleep(&self) -> bool {
-        // ORDERING: the waiter's step 2. It also acquires the blocks of those who are counted.
+        // ORDERING: the waiter's step 2. It also acquires the blocks of the slots that it counts.
         self.asleep.load(SeqCst) > 0
     }
 
-    /// Wakes those whom nobody has finished waking. [`DemandWaiters::any_asleep`] must come first.
+    /// Wakes each demand waiter that no thread has finished waking. Call
+    /// [`DemandWaiters::any_asleep`] first.
     pub(super) fn wake(&self, wakeups: &mut Wakeups) {
         let blocks = iter::successors(self.first.get(), |block| block.next.get());
         for slot in blocks.flat_map(|block| &block.slots) {
@@ -148,8 +152,9 @@ impl Slot {
     }
 }
 
-/// Keeps a slot's waker in place. The demand waiter has one, and so has each waiter while it wakes it.
-/// Once any of them is dropped, the slot needs no further wake-up.
+/// A counted reference to a slot, which keeps its waker in place. The demand waiter has one, and so
+/// has each waiter while it wakes it. Once any of them is dropped, the slot needs no further
+/// wake-up.
 pub(super) struct SlotRef<'a> {
     demand_waiters: &'a DemandWaiters,
     slot: &'a Slot,

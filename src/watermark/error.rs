@@ -1,4 +1,4 @@
-//! How a wait fails.
+//! The error of a failed wait.
 
 use std::error::Error;
 use std::fmt;
@@ -29,7 +29,8 @@ use crate::Lsn;
 #[derive(Clone, Debug)]
 pub struct WaitError(Arc<Details>);
 
-/// Behind a pointer, so that a wait's result fits in two registers.
+/// The fields of a [`WaitError`]. They are behind a pointer, so that a wait's result fits in two
+/// registers.
 #[derive(Debug)]
 struct Details {
     kind: WaitErrorKind,
@@ -55,17 +56,17 @@ impl WaitError {
         WaitError(Arc::new(Details { kind: WaitErrorKind::TimedOut, target, reached, cause: None }))
     }
 
-    /// Why the wait ended.
+    /// Returns why the wait ended.
     pub fn kind(&self) -> WaitErrorKind {
         self.0.kind
     }
 
-    /// The position that was waited for.
+    /// Returns the position that was waited for.
     pub fn target(&self) -> Lsn {
         self.0.target
     }
 
-    /// The position that the watermark had reached.
+    /// Returns the position that the watermark had reached.
     pub fn reached(&self) -> Lsn {
         self.0.reached
     }

@@ -1,4 +1,4 @@
-//! Layer 1: a position that only rises, and the futures that wait for it.
+//! The watermark: a position that only rises, and the futures that wait for it.
 
 mod demand;
 mod drive;
@@ -58,12 +58,12 @@ pub struct Watermark {
 }
 
 impl Watermark {
-    /// A watermark with no [`Publisher`]; its maker advances and closes it through `shared`.
+    /// Makes a watermark with no [`Publisher`]. The caller advances and closes it through `shared`.
     pub(crate) fn new(start: Lsn) -> Watermark {
         Watermark { shared: Arc::new(Shared::new(start)) }
     }
 
-    /// The position now.
+    /// Returns the current position.
     #[inline]
     pub fn get(&self) -> Lsn {
         self.shared.get()
@@ -117,8 +117,8 @@ impl Watermark {
             .unwrap_or_else(|| self.shared.outcome_at_timeout(target))
     }
 
-    /// A stream of the position now and of each higher one, skipping those that a slow reader
-    /// misses. It ends after the final position. While it is pending it counts as a waiter.
+    /// Returns a stream of the current position and of each higher one, skipping those that a slow
+    /// reader misses. It ends after the final position. While it is pending it counts as a waiter.
     ///
     /// ```
     /// use futures::executor::block_on_stream;
@@ -136,13 +136,13 @@ impl Watermark {
         Positions::new(self)
     }
 
-    /// How many waits have started and are not yet woken. It is exact only at rest, and its cost
-    /// grows with the number of waiters.
+    /// Returns how many waits have started and are not yet woken. It is exact only at rest, and its
+    /// cost grows with the number of waiters.
     pub fn waiting(&self) -> usize {
         self.shared.waiting()
     }
 
-    /// Whether the watermark is closed. If it is, its position is final.
+    /// Returns whether the watermark is closed. If it is, its position is final.
     pub fn is_closed(&self) -> bool {
         self.shared.is_closed()
     }
@@ -190,7 +190,7 @@ impl Publisher {
         self.mark.shared.close(&Ending::because(cause));
     }
 
-    /// The reading side.
+    /// Returns the watermark that this publisher advances.
     pub fn watermark(&self) -> Watermark {
         self.mark.clone()
     }
@@ -198,8 +198,8 @@ impl Publisher {
     /// Waits until someone is waiting above the position, so that a publisher can flush or poll
     /// only when there is a need. It is ready again at once for as long as that holds.
     ///
-    /// Each waiter that parks wakes it, until one of them has finished doing so. A waiter that
-    /// stalls therefore cannot keep it asleep, and threads that park together may each wake it
+    /// Each waiter that parks wakes this future, until one of them has finished doing so. A waiter
+    /// that stalls therefore cannot keep it asleep, and threads that park together may each wake it
     /// once. Any number of tasks may await demand, but it is made for a few: the work of going to
     /// sleep and of waking them grows with the most that ever did at once.
     ///

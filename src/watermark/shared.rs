@@ -1,8 +1,8 @@
 //! The state behind a watermark: its position, whether it is closed, and who waits on it.
 //!
-//! ORDERING: `position` and `closed` are the conditions of the [wait lists](super::list), so every
-//! access to them is `SeqCst`. That also makes a wait acquire what its publisher did before the
-//! advance.
+//! ORDERING: `position` and `closed` are what waiters recheck after parking in a [wait
+//! list](super::list), so every access to them is `SeqCst`. That also makes a wait acquire what its
+//! publisher did before the advance.
 
 use std::fmt;
 use std::task::Waker;
@@ -18,15 +18,16 @@ pub(crate) struct Shared {
     /// The highest position published, even after the close; `read` gives the one that counts.
     position: Padded<AtomicU64>,
     closed: AtomicBool,
-    /// A wait for an LSN has the key one below it, which leaves `u64::MAX` free to mean "none".
+    /// The waits for a position. A wait for an LSN has the key one below it, which leaves
+    /// `u64::MAX` free to mean "none".
     waiters: WaitList,
     /// A publisher writes here whenever it goes to sleep, so this has a cache line of its own.
     pub(super) await_demand: Padded<DemandWaiters>,
-    /// All who await the close have the key 0.
+    /// The waits for the close, all of which have the key 0.
     pub(super) await_close: WaitList,
-    /// Set before `closed`, by the first closer.
+    /// Why the watermark is closed. The first thread to close it sets this before `closed`.
     reason: OnceBox<Ending>,
-    /// Set after `closed`, by the first to need it.
+    /// The final position. The first thread that needs it sets it, after `closed`.
     last_position: OnceBox<Lsn>,
 }
 
@@ -43,10 +44,11 @@ impl Shared {
         }
     }
 
-    /// The position, and why it is final if it is.
+    /// Returns the position and, if the watermark is closed, the reason.
     #[inline]
     pub(crate) fn read(&self) -> (Lsn, Option<&Ending>) {
-        // In this order, a position read while open is no higher than the one fixed after closing.
+        // The position is read before `closed`, so a position that is returned while the watermark
+        // is open is never above the final one.
         let position = Lsn::new(self.position.load(SeqCst));
         if self.is_closed() { self.read_closed() } else { (position, None) } // RECHECK
     }
@@ -71,13 +73,14 @@ impl Shared {
         self.waiters.len()
     }
 
-    /// How many waits are for `lsn` or less.
+    /// Returns how many waits are for `lsn` or less.
     #[cfg(feature = "replication")]
     pub(crate) fn waiting_up_to(&self, lsn: Lsn) -> usize {
         self.waiters.count_below(lsn.get())
     }
 
-    /// Raises the position to `lsn`, wakes whom it covers, and returns the previous position.
+    /// Raises the position to `lsn`, wakes the waits that it covers, and returns the previous
+    /// position.
     #[inline]
     pub(crate) fn advance(&self, lsn: Lsn, wakeups: &mut Wakeups) -> Lsn {
         let (mut previous, None) = self.read() else {
@@ -86,7 +89,7 @@ impl Shared {
         if lsn > previous {
             previous = Lsn::new(self.position.fetch_max(lsn.get(), SeqCst));
         }
-        // A repeat sweeps too, in case whoever published it first has stalled.
+        // A repeated position sweeps too, in case the thread that published it first has stalled.
         if lsn >= previous {
             self.waiters.wake_below(lsn.get(), wakeups);
         }
@@ -94,7 +97,7 @@ impl Shared {
         if self.is_closed() { previous.min(self.get()) } else { previous }
     }
 
-    /// Closes without running any waker. [`Shared::wake_all`] must follow.
+    /// Marks the watermark as closed, without running any waker. [`Shared::wake_all`] must follow.
     pub(crate) fn mark_closed(&self, reason: &Ending) {
         self.reason.get_or_init(|| Box::new(reason.clone()));
         self.closed.store(true, SeqCst);
@@ -102,7 +105,7 @@ impl Shared {
         self.read_closed();
     }
 
-    /// Makes everyone check again.
+    /// Wakes every kind of waiter, so that each checks its condition again.
     pub(crate) fn wake_all(&self, wakeups: &mut Wakeups) {
         self.waiters.wake_below(u64::MAX, wakeups);
         if self.await_demand.any_asleep() {
@@ -116,7 +119,7 @@ impl Shared {
         self.wake_all(&mut Wakeups::default());
     }
 
-    /// How a wait for `target` ends, if it ends now.
+    /// Returns the result of a wait for `target`, or `None` if it must go on waiting.
     #[inline]
     pub(crate) fn outcome(&self, target: Lsn) -> Option<Result<Lsn, WaitError>> {
         match self.read() {
@@ -125,15 +128,15 @@ impl Shared {
         }
     }
 
-    /// How a wait for `target` ends when its time is up.
+    /// Returns the result of a wait for `target` whose timeout has expired.
     pub(crate) fn outcome_at_timeout(&self, target: Lsn) -> Result<Lsn, WaitError> {
         let reached = self.get();
         self.outcome(target).unwrap_or_else(|| Err(WaitError::timed_out(target, reached)))
     }
 
-    /// Returns what `check` finds, or else parks until `target` is covered or all are woken.
-    /// `check` must find something whenever [`Shared::outcome`] does, and only what a sweep
-    /// follows.
+    /// Returns the result of `check`, or else registers `waker` until `target` is covered or
+    /// [`Shared::wake_all`] runs. `check` must return `Some` whenever [`Shared::outcome`] does, and
+    /// only for a change that is followed by a sweep.
     #[inline]
     pub(crate) fn check_or_park<T>(
         &self,
@@ -143,7 +146,8 @@ impl Shared {
         check: impl Fn() -> Option<T>,
     ) -> Option<T> {
         if let Some(outcome) = check() {
-            // If we parked, our recheck missed this, so its sweep cannot miss us.
+            // If this wait has parked, its recheck missed this change, so the sweep that follows
+            // the change is sure to find its slot and free it.
             registration.leave_to_sweep();
             return Some(outcome);
         }
@@ -164,7 +168,7 @@ impl Shared {
         self.waiters.leave(registration);
     }
 
-    /// How a wait for demand ends, if it ends now.
+    /// Returns the result of a wait for demand, or `None` if it must go on waiting.
     pub(super) fn demand(&self) -> Option<Result<(), WaitError>> {
         match self.read() {
             (position, None) => self.waiters.any_from(position.get()).then_some(Ok(())),
@@ -174,7 +178,8 @@ impl Shared {
         }
     }
 
-    /// The first half of [`Shared::advance`], which must follow with `lsn` or more.
+    /// Raises the position without waking anyone. [`Shared::advance`] must follow, with `lsn` or
+    /// more.
     pub(crate) fn raise(&self, lsn: Lsn) {
         self.position.fetch_max(lsn.get(), SeqCst);
     }

@@ -66,13 +66,14 @@ impl Tracker {
         Ok(self.publisher.mark.get())
     }
 
-    /// The unfinished range that holds the watermark back, if anything above it is finished.
+    /// Returns the unfinished range that holds the watermark back, if anything above it is
+    /// finished.
     pub fn gap(&self) -> Option<Range<Lsn>> {
         let finished = lock(&self.finished);
         finished.runs.keys().next().map(|&start| finished.prefix..start)
     }
 
-    /// The watermark that this publishes to.
+    /// Returns the watermark that this tracker advances.
     pub fn watermark(&self) -> Watermark {
         self.publisher.watermark()
     }
@@ -82,7 +83,8 @@ impl Tracker {
         self.publisher.demand()
     }
 
-    /// Closes the watermark, as [`Publisher::close`] does: for a range that will never finish.
+    /// Closes the watermark, as [`Publisher::close`] does. Use it when there is a range that will
+    /// never finish.
     pub fn close(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
         self.publisher.close(cause);
     }

@@ -36,7 +36,7 @@ pub fn compare(name: &str) {
     }
 }
 
-/// Each log stays open from its first sample to its last.
+/// Samples the rate of every log. Each stays open from its first sample to its last.
 fn rates(clients: usize) -> Vec<Samples> {
     let logs = CONTENDERS.map(|(name, open)| {
         let dir = tempfile::tempdir().unwrap();
@@ -45,7 +45,8 @@ fn rates(clients: usize) -> Vec<Samples> {
     interleave(7, &logs, |log| log.as_ref().map(|(sample, _)| sample(clients, sample_time(250))))
 }
 
-/// One client, and small segments so that there are many switches.
+/// Measures the latency of a switch, with one client, and with small segments so that there are
+/// many switches.
 pub fn segment_switch(name: &str) {
     const SEGMENT_BYTES: u64 = 1 << 20;
     let dir = tempfile::tempdir().unwrap();

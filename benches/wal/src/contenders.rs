@@ -32,7 +32,7 @@ pub fn commitwait_threads(dir: &Path) -> Sampler {
     })
 }
 
-/// With `large_files`, it moves to a new file as seldom as commitwait does.
+/// Opens okaywal. With `large_files`, it moves to a new file as seldom as commitwait does.
 pub fn okaywal(dir: &Path, large_files: bool) -> Sampler {
     let mut config = okaywal::Configuration::default_for(dir);
     if large_files {
@@ -49,7 +49,8 @@ pub fn okaywal(dir: &Path, large_files: bool) -> Sampler {
     })
 }
 
-/// With `prefill`, it writes over files that it made beforehand, outside the measured time.
+/// Opens raft-engine. With `prefill`, it writes over files that it made beforehand, outside the
+/// measured time.
 pub fn raft_engine(dir: &Path, prefill: bool) -> Sampler {
     let engine = Engine::open(Config {
         dir: dir.to_str().unwrap().into(),
@@ -67,7 +68,7 @@ pub fn raft_engine(dir: &Path, prefill: bool) -> Sampler {
     })
 }
 
-/// No log at all: a write and a sync for each record, over a file of zeros.
+/// Uses no log at all: it makes a write and a sync for each record, over a file of zeros.
 pub fn bare(dir: &Path) -> Sampler {
     const FILE_BYTES: u64 = 16 << 20;
     let mut file = File::create(dir.join("bare")).unwrap();

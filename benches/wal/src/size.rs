@@ -1,4 +1,5 @@
-//! Opening and replaying a log, and one ten times larger. Each sample is a process of its own.
+//! Measures opening and replaying a log, and one ten times larger. Each sample is a process of its
+//! own.
 
 use std::process::Command;
 use std::time::Instant;
@@ -11,7 +12,7 @@ use crate::harness::{Base, Table, interleave_figures, is_quick};
 pub const CHILD: &str = "--child";
 
 pub fn compare(name: &str) {
-    // Both end at the same place in a segment, since opening reads the rest of the last one.
+    // Both logs end at the same place in a segment, since opening reads the rest of the last one.
     let sizes = if is_quick() { [1, 2] } else { [8, 80] };
     let logs = sizes.map(|segments| {
         let dir = tempfile::tempdir().unwrap();
@@ -36,7 +37,8 @@ fn sample(dir: &tempfile::TempDir) -> [f64; 4] {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-/// Prints its figures, appends a little and exits without closing, for the next one to recover.
+/// Runs in a child process. It prints its figures, appends a little and exits without closing the
+/// log, so that the next child has to recover it.
 pub fn open_and_replay(dir: &str) {
     let start = Instant::now();
     let wal = Wal::open(dir).unwrap();
@@ -60,7 +62,7 @@ fn append(wal: &Wal, bytes: u64) {
     wal.wait_blocking(end).unwrap();
 }
 
-/// Zero where there is no `/proc`.
+/// Returns the peak memory of this process, or zero where there is no `/proc`.
 fn peak_megabytes() -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));

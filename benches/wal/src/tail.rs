@@ -1,4 +1,4 @@
-//! Where the bytes of a reader that follows the tail come from.
+//! Measures where the bytes of a reader that follows the tail come from.
 
 use std::thread;
 

@@ -1,4 +1,4 @@
-//! What is wrong with a policy, where, and how to mend it.
+//! The error that says what is wrong with a policy, where, and how to fix it.
 
 use std::error::Error;
 use std::fmt;
@@ -44,7 +44,7 @@ impl PolicyError {
         PolicyError { problem, place: Some(Place { offset, character }) }
     }
 
-    /// The byte offset of the fault in the text that was parsed, if it lies in one place.
+    /// Returns the byte offset of the fault in the text that was parsed, if it lies in one place.
     pub fn offset(&self) -> Option<usize> {
         self.place.map(|place| place.offset)
     }

@@ -26,7 +26,7 @@ pub(super) struct Token<'a> {
 }
 
 impl<'a> Token<'a> {
-    /// The first token of `policy` at or after the byte `offset`.
+    /// Returns the first token of `policy` at or after the byte `offset`.
     pub(super) fn at(policy: &'a str, offset: usize) -> Token<'a> {
         let rest = policy[offset..].trim_start_matches(is_blank);
         let run = |within: fn(char) -> bool| rest.find(|c| !within(c)).unwrap_or(rest.len());
@@ -56,7 +56,7 @@ impl<'a> Token<'a> {
         self.offset + self.text.len()
     }
 
-    /// The name that this token spells, if it is one.
+    /// Returns the name that this token spells, if it is one.
     pub(super) fn name(&self) -> Option<Cow<'a, str>> {
         match self.kind {
             Kind::Word | Kind::Number => Some(self.text.into()),
@@ -86,7 +86,7 @@ fn quoted(text: &str) -> (Kind, usize) {
     (Kind::Quoted, end)
 }
 
-/// `name` as it must be written in a policy.
+/// Returns `name` as it must be written in a policy.
 pub(super) fn quote_if_needed(name: &str) -> Cow<'_, str> {
     match Token::at(name, 0) {
         Token { kind: Kind::Word | Kind::Number, text, .. } if text == name => name.into(),

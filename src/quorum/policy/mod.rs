@@ -36,7 +36,7 @@ use error::Problem;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Policy {
     method: Method,
-    /// Zero only in the empty policy.
+    /// How many standbys a commit needs. It is zero only in the empty policy.
     count: usize,
     names: Arc<[String]>,
 }
@@ -45,9 +45,9 @@ pub struct Policy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
-    /// Those that are streaming and come first in the list.
+    /// The standbys that are streaming and come first in the list count.
     First,
-    /// Whichever are furthest ahead.
+    /// The standbys that are furthest ahead count.
     Any,
 }
 
@@ -60,7 +60,8 @@ impl Policy {
 
     const MAX_COUNT: usize = i32::MAX as usize;
 
-    /// A commit needs any `count` of `names`, which are taken as they are, without quotes.
+    /// Makes a policy under which a commit needs any `count` of `names`, which are taken as they
+    /// are, without quotes.
     ///
     /// # Errors
     ///
@@ -72,7 +73,7 @@ impl Policy {
         Policy::new(Method::Any, count, names)
     }
 
-    /// A commit needs the first `count` of `names` that are streaming.
+    /// Makes a policy under which a commit needs the first `count` of `names` that are streaming.
     ///
     /// # Errors
     ///
@@ -84,7 +85,7 @@ impl Policy {
         Policy::new(Method::First, count, names)
     }
 
-    /// The empty policy: commits wait for no standby, and are not reported as replicated.
+    /// Returns the empty policy: commits wait for no standby, and are not reported as replicated.
     pub fn none() -> Policy {
         Policy { method: Method::First, count: 0, names: Arc::new([]) }
     }
@@ -108,23 +109,23 @@ impl Policy {
         Ok(policy)
     }
 
-    /// Whether this is the empty policy.
+    /// Returns whether this is the empty policy.
     pub fn is_none(&self) -> bool {
         self.count == 0
     }
 
-    /// How many standbys a commit needs. It may be more than are listed.
+    /// Returns how many standbys a commit needs. It may be more than are listed.
     pub fn count(&self) -> usize {
         self.count
     }
 
-    /// The names as they are listed, with any repeats and `*`.
+    /// Returns the names as they are listed, with any repeats and `*`.
     pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.names.iter().map(String::as_str)
     }
 
-    /// The priority of a standby with this name: 0 if it is not listed, 1 under `ANY`, and under
-    /// `FIRST` its place in the list, counting from 1.
+    /// Returns the priority of a standby with this name: 0 if it is not listed, 1 under `ANY`, and
+    /// under `FIRST` its place in the list, counting from 1.
     pub fn priority(&self, name: &str) -> usize {
         let place = self.names().position(|entry| entry == "*" || entry.eq_ignore_ascii_case(name));
         match (place, self.method) {
@@ -134,7 +135,7 @@ impl Policy {
         }
     }
 
-    /// How it chooses among the standbys, unless it is empty.
+    /// Returns how the policy chooses among the standbys, or `None` if it is empty.
     #[inline]
     pub fn method(&self) -> Option<Method> {
         (!self.is_none()).then_some(self.method)

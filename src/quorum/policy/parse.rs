@@ -52,7 +52,7 @@ impl<'a> Parser<'a> {
         if self.token.kind == kind { Ok(self.take()) } else { Err(self.unexpected(expected, None)) }
     }
 
-    /// Parses from the count to the end.
+    /// Parses the rest of a policy, starting at its count.
     fn counted(&mut self, method: Method) -> Result<Policy, PolicyError> {
         let number = self.take();
         self.expect(Kind::Open, "the names in parentheses")?;
@@ -86,7 +86,8 @@ impl<'a> Parser<'a> {
         Ok(names)
     }
 
-    /// The current token is wrong. It may be part of a name that starts at `name_start`.
+    /// Makes the error for an unexpected current token, which may be part of a name that starts at
+    /// `name_start`.
     fn unexpected(&self, expected: &'static str, name_start: Option<usize>) -> PolicyError {
         let problem = match self.token.kind {
             Kind::Unterminated => Problem::Unterminated,
@@ -104,7 +105,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// The list entry that `rest` starts with, in quotes, if that would mend it.
+/// Returns the list entry that `rest` starts with, in quotes, if quoting would make it valid.
 fn quoted_name(rest: &str) -> Option<String> {
     let entry = rest.split([',', '(', ')']).next()?.trim_matches(lex::is_blank);
     let name = entry.trim_matches('\'');

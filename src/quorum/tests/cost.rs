@@ -1,9 +1,11 @@
-//! Needless counts change no answer, and show only in the work that is done.
+//! Tests of the work that an acknowledgement does. A needless count changes no result, so only
+//! these tests can catch it.
 
 use crate::sync::freeze::count_accesses;
 use crate::{Ack, Quorum};
 
-/// The atomic accesses for each acknowledgement, when every standby gives one for every position.
+/// Returns the atomic accesses for each acknowledgement, when every standby gives one for every
+/// position.
 fn cost(policy: &str, standbys: usize) -> usize {
     const ROUNDS: u64 = 20;
     let quorum = Quorum::new(policy.parse().unwrap());

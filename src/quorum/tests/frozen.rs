@@ -1,4 +1,4 @@
-//! Lock-freedom, tested: a thread is frozen before each of its atomic accesses in turn.
+//! Tests of lock-freedom. A thread is frozen before each of its atomic accesses in turn.
 
 use crate::sync::freeze;
 use crate::sync::task::Task;

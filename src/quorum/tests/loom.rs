@@ -12,7 +12,8 @@ fn quorum(policy: &str) -> Quorum {
     Quorum::new(policy.parse().unwrap())
 }
 
-/// One mode shows every race, and keeps the models small.
+/// Makes an acknowledgement of a flush alone. One mode shows every race, and keeps the models
+/// small.
 fn flush(lsn: u64) -> Ack {
     Ack { flush: Lsn::new(lsn), ..Ack::default() }
 }
@@ -23,7 +24,8 @@ fn streaming(quorum: &Quorum, name: &str) -> StandbyHandle {
     standby
 }
 
-/// Hands the standby back, since its disconnect would count the votes again and hide a miss.
+/// Acknowledges on another thread. The thread returns the standby, since its disconnect would count
+/// the votes again and hide a miss.
 fn ack_elsewhere(mut standby: StandbyHandle, lsn: u64) -> JoinHandle<StandbyHandle> {
     spawn(move || {
         let _ = standby.ack(flush(lsn));
@@ -238,11 +240,12 @@ fn whoever_has_seen_the_close_is_not_released_by_the_empty_policy_in_any_mode() 
 }
 
 thread_local! {
-    /// Gives the small memberships of a model a lull. All its threads run on the test's own.
+    /// Added to the number of voters, so that a model's small membership gets a `RecountThreshold`.
+    /// Loom runs all of a model's threads on the test's thread, so they share this value.
     pub(in crate::quorum) static EXTRA_VOTERS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// A quorum that spares the next acknowledgement its count.
+/// Returns a quorum whose next acknowledgement will skip its count.
 fn with_a_threshold() -> (Quorum, [StandbyHandle; 2]) {
     EXTRA_VOTERS.set(10);
     let quorum = quorum("ANY 2 (a, b)");
@@ -279,7 +282,7 @@ fn an_ack_under_the_old_membership_counts_towards_the_threshold_of_the_new() {
     check(|| {
         let written = |flushed| Ack { write: Lsn::new(5), ..flush(flushed) };
         let (quorum, [mut a, mut b]) = with_a_threshold();
-        // Neither is listed, so that the model stays short.
+        // Neither standby is listed, so that the model stays short.
         quorum.set_policy("c".parse().unwrap());
         a.ack(written(1)).unwrap();
         let a = spawn(move || a.ack(written(10)).map(|()| a));

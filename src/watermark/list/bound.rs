@@ -23,10 +23,10 @@ impl Bound {
         Bound(AtomicU64::new(EMPTY))
     }
 
-    /// Makes sure that any later sweep above `key` enters.
+    /// Lowers the bound, so that any later sweep above `key` looks beneath it.
     #[inline]
     pub(super) fn lower(&self, key: u64) {
-        // ORDERING: the waiter's step 2, also when it only reads.
+        // ORDERING: this is the waiter's step 2 (see `list/mod.rs`), even if it writes nothing.
         let mut word = self.0.load(SeqCst);
         loop {
             let lowered = match word {
@@ -42,15 +42,15 @@ impl Bound {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        // ORDERING: the sweeper's step 3, for those who only look.
+        // ORDERING: this is the sweeper's step 3 (see `list/mod.rs`), for callers that wake nobody.
         self.0.load(SeqCst) == EMPTY
     }
 
-    /// Runs `enter` if a key below `limit` may be beneath; it returns the least key that it left,
-    /// or `u64::MAX`. Returns a bound on what is beneath now.
+    /// Runs `enter` if a key below `limit` may be beneath this bound. `enter` returns the least key
+    /// that it left, or `u64::MAX`. Returns a bound on what is beneath now.
     #[inline]
     pub(super) fn sweep(&self, limit: u64, enter: impl FnOnce() -> u64) -> u64 {
-        // ORDERING: the sweeper's step 3.
+        // ORDERING: this is the sweeper's step 3; see `list/mod.rs`.
         let word = self.0.load(SeqCst);
         if word >= limit && !is_token(word) {
             return word;
@@ -60,13 +60,14 @@ impl Bound {
         // is unique without a shared counter.
         let anchor = 0_u32;
         let token = (&raw const anchor).addr() as u64 | 1;
-        // ORDERING: before the reads beneath, so that a waiter they miss meets the token.
+        // ORDERING: the swap comes before the reads in `enter`, so that a waiter which they miss
+        // meets the token.
         self.0.swap(token, SeqCst);
         let least = match enter() {
             EMPTY => EMPTY,
             key => key & !1,
         };
-        // ORDERING: sweeps and waiters read it in their own `SeqCst` steps.
+        // ORDERING: sweeps and waiters read this value in their own `SeqCst` steps.
         match self.0.compare_exchange(token, least, SeqCst, SeqCst) {
             Ok(_) => least,
             Err(_) => 0,

@@ -4,12 +4,12 @@
 //! taken. So threads have pages of their own, and keys that arrive together share a page, which one
 //! sweep empties.
 //!
-//! The walk wraps at the end of a window of pages. Whoever gets there counts the waiters and sizes
-//! the window to keep an eighth of it free. A lap thus yields at least eight slots for each page
-//! that it visits, however waiters leave, and memory follows the most waiters alive at once. Page 0
-//! has no bound, so once it is too small it is left out, and costs the sweeps nothing.
+//! The walk wraps at the end of a window of pages. The thread that gets there counts the waiters
+//! and sizes the window to keep an eighth of it free. A lap thus yields at least eight slots for
+//! each page that it visits, however waiters leave, and memory follows the most waiters alive at
+//! once. Page 0 has no bound, so once it is too small it is left out, and costs the sweeps nothing.
 //!
-//! ORDERING: all of this is a hint, and orders nothing.
+//! ORDERING: cursors are only hints and guard no data, so every access is relaxed.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

@@ -1,9 +1,10 @@
 //! The wait list: a lock-free set of wakers, each under a key.
 //!
-//! Wakers sit in the slots of [pages](page). The first page is looked at by every sweep. The rest
-//! hang from a [`tree`] whose entries are lower [bounds](bound) on the keys beneath them, so a
-//! sweep visits only the pages that may hold something due. Pages come with the first waiter, are
-//! reused through a [`cursor`], and stay until the list is dropped.
+//! Wakers sit in the slots of [pages](page). A *sweep* wakes all the wakers whose keys are below a
+//! limit. Every sweep looks at the first page. The rest hang from a [`tree`] whose entries are
+//! lower [bounds](bound) on the keys beneath them, so a sweep visits only the pages that may hold
+//! something due. Pages are allocated when a waiter first needs them, are reused through a
+//! [`cursor`], and stay until the list is dropped.
 //!
 //! # Why no wake-up is lost
 //!
@@ -19,7 +20,8 @@
 //!
 //! ORDERING: every one of these steps is `SeqCst`, so they fall in one order. If the waiter's last
 //! step misses the condition, all its steps come before all the sweeper's, and the sweeper finds a
-//! trail down to the slot. [`bound`] shows why another sweep cannot wipe that trail out.
+//! low bound at every level above the slot. [`bound`] shows why another sweep cannot raise those
+//! bounds.
 
 mod bound;
 mod cursor;
@@ -42,7 +44,7 @@ use tree::{Tier, Tree, Visitor};
 pub(crate) use wakeups::Wakeups;
 
 pub(crate) struct WaitList {
-    /// How many pages sweeps must look at. A `OnceBox` is not `SeqCst`, so a sweep cannot go by
+    /// How many pages sweeps must look at. A `OnceBox` is not `SeqCst`, so a sweep cannot rely on
     /// which ones are filled.
     pages_in_use: AtomicUsize,
     pages: OnceBox<Pages>,
@@ -66,14 +68,15 @@ impl Registration {
         self.0.is_some()
     }
 
-    /// In place of [`WaitList::leave`], when a sweep is sure to evict the slot if none has yet.
+    /// Forgets the slot. Use this instead of [`WaitList::leave`] when a sweep is sure to evict the
+    /// slot if none has yet.
     #[inline]
     pub(crate) fn leave_to_sweep(&mut self) {
         self.0 = None;
     }
 }
 
-/// Two whole words, so that a future is cheap to move.
+/// The address of a slot. It is two whole words, so that a future is cheap to move.
 #[derive(Clone, Copy, Debug)]
 struct Slot {
     /// The page's number and the index in that page.
@@ -103,8 +106,8 @@ impl WaitList {
         WaitList { pages_in_use: AtomicUsize::new(0), pages: OnceBox::new() }
     }
 
-    /// Leaves `waker` to be woken by a sweep above `key`, in place of the registration's last one, and
-    /// then returns what `check` finds.
+    /// Registers `waker` to be woken by a sweep above `key`, replacing the registration's previous
+    /// waker, and then returns the result of `check`.
     ///
     /// `check` must read with `SeqCst` what the sweeper wrote with `SeqCst`. `key` must be below
     /// `u64::MAX`.
@@ -122,7 +125,8 @@ impl WaitList {
     }
 
     fn park(&self, key: u64, waker: &Waker) -> Slot {
-        // First, because it is someone else's code, and a slot must not stay claimed if it panics.
+        // The clone comes first, because it runs a user's code, and a slot must not stay claimed if
+        // that panics.
         let waker = waker.clone();
         let pages = self.pages.get_or_init(Pages::new);
         let claim = |page| {
@@ -134,7 +138,7 @@ impl WaitList {
         if let Some(tier) = tier {
             tier.lower(page - 1, key);
         }
-        // ORDERING: the waiter's step 3.
+        // ORDERING: this is the waiter's step 3; see the top of this file.
         if self.pages_in_use.load(SeqCst) <= page {
             self.pages_in_use.fetch_max(page + 1, SeqCst);
         }
@@ -168,7 +172,7 @@ impl WaitList {
         }
     }
 
-    /// Whether any waiter has a key of `limit` or more.
+    /// Returns whether any waiter has a key of `limit` or more.
     pub(crate) fn any_from(&self, limit: u64) -> bool {
         self.visit(&mut |page| match page.any_from(limit) {
             true => ControlFlow::Break(()),
@@ -177,7 +181,7 @@ impl WaitList {
         .is_break()
     }
 
-    /// How many waiters are parked and not yet woken.
+    /// Returns how many waiters are parked and not yet woken.
     pub(crate) fn len(&self) -> usize {
         let mut waiters = 0;
         let _ = self.visit(&mut |page| {
@@ -187,7 +191,7 @@ impl WaitList {
         waiters
     }
 
-    /// How many of those waiters have a key below `limit`.
+    /// Returns how many parked waiters have a key below `limit`.
     #[cfg(feature = "replication")]
     pub(crate) fn count_below(&self, limit: u64) -> usize {
         let mut waiters = 0;
@@ -198,7 +202,7 @@ impl WaitList {
         waiters
     }
 
-    /// The least key of those waiters.
+    /// Returns the least key of any parked waiter.
     pub(crate) fn least(&self) -> Option<u64> {
         let mut least = u64::MAX;
         let _ = self.visit(&mut |page| {
@@ -217,10 +221,11 @@ impl WaitList {
         ControlFlow::Continue(())
     }
 
-    /// The pages, and how many of those in the tree are in use.
+    /// Returns the pages, and how many of those in the tree are in use.
     #[inline]
     fn in_use(&self) -> Option<(&Pages, usize)> {
-        // ORDERING: the sweeper's step 2. It also acquires the boxes filled before `pages_in_use` rose.
+        // ORDERING: this is the sweeper's step 2. It also acquires the boxes filled before
+        // `pages_in_use` rose.
         let in_tree = self.pages_in_use.load(SeqCst).checked_sub(1)?;
         Some((self.pages.get()?, in_tree))
     }
@@ -232,7 +237,7 @@ impl Pages {
         Box::new(Pages { first: Page::new(), rest: Tree::new(), cursors: Cursors::new() })
     }
 
-    /// The page with this number, which is made if it is new, and the tier that holds it.
+    /// Returns the page with this number, which is made if it is new, and the tier that holds it.
     #[inline(always)]
     fn get(&self, page: usize) -> (&Page, Option<&Tier>) {
         let Some(page) = page.checked_sub(1) else { return (&self.first, None) };

@@ -1,4 +1,4 @@
-//! A page of slots.
+//! A page of the wait list: 64 slots, each of which holds one waker and its key.
 //!
 //! | slot    | its generation | its `armed` bit | who may touch its waker |
 //! |---------|-----------|-----------------|-------------------------|
@@ -10,8 +10,9 @@
 //! Each step is one atomic operation, and hands the waker on with release and acquire. A sweep
 //! evicts a page's worth at once, and frees each slot with a plain store.
 //!
-//! An armed slot can change hands between someone's looking at it and evicting it. Whoever evicts a
-//! slot that is not its own therefore always wakes it, and a waiter that is woken early parks anew.
+//! An armed slot can be reused by another waiter between the time that a thread looks at it and the
+//! time that it evicts it. A thread that evicts another waiter's slot therefore always wakes it,
+//! and a waiter that is woken early parks again.
 
 #![allow(unsafe_code)]
 
@@ -23,7 +24,7 @@ use super::Wakeups;
 use crate::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crate::sync::{AtomicU64, UnsafeCell};
 
-/// Models use tiny pages, to reach every level of the tree with a handful of waiters.
+/// Loom models use tiny pages, to reach every level of the tree with a handful of waiters.
 pub(super) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
 const ALL: u64 = u64::MAX >> (64 - SLOTS);
 
@@ -37,13 +38,14 @@ pub(super) struct Page {
 
 #[derive(Default)]
 struct Entry {
-    /// Only rises, so that a waiter can tell whether the slot is still its own.
+    /// A counter that rises at each claim and each release, so that a waiter can tell whether the
+    /// slot is still its own.
     generation: AtomicU64,
     waker: UnsafeCell<Option<Waker>>,
 }
 
-// SAFETY: wakers are `Send`, and the generations and the bitmap give each to one thread at a time; see
-// the table.
+// SAFETY: wakers are `Send`, and the generations and the bitmap give each to one thread at a time;
+// see the table.
 unsafe impl Sync for Page {}
 
 /// A panic cannot leave a slot half changed, since no waker's code runs in mid-step.
@@ -66,7 +68,7 @@ impl Page {
     /// Claims the lowest free slot, if there is one.
     #[inline]
     pub(super) fn claim(&self) -> Option<Claim<'_>> {
-        // ORDERING: only a guess at which slots are free.
+        // ORDERING: this load is only a guess at which slots are free.
         let mut unarmed = !self.armed.load(Relaxed) & ALL;
         iter::from_fn(|| pop(&mut unarmed)).find_map(|slot| {
             Some(Claim { page: self, slot, generation: self.entries[index(slot)].claim()? })
@@ -76,8 +78,8 @@ impl Page {
     /// Gives up the slot that was claimed with `generation`, unless it has been evicted already.
     #[inline]
     pub(super) fn leave(&self, slot: u8, generation: u64) {
-        // ORDERING: the first looks only save work. The last follows the eviction, which acquires
-        // the generation of whoever armed the slot.
+        // ORDERING: the loads before the eviction only save work. The last load follows the
+        // eviction, which acquires the generation of whoever armed the slot.
         let is_ours = || self.entries[index(slot)].generation.load(Relaxed) == generation;
         if self.armed.load(Relaxed) & 1 << slot == 0 || !is_ours() {
             return;
@@ -89,7 +91,8 @@ impl Page {
         }
     }
 
-    /// The armed slots with keys below `limit`, and the least key of the others, or `u64::MAX`.
+    /// Returns the armed slots with keys below `limit`, and the least key of the others, or
+    /// `u64::MAX`.
     #[inline]
     pub(super) fn due(&self, limit: u64) -> (u64, u64) {
         let (mut due, mut least) = (0, u64::MAX);
@@ -103,10 +106,10 @@ impl Page {
         (due, least)
     }
 
-    /// Takes over those of `slots` that are armed.
+    /// Disarms those of `slots` that are armed, and takes ownership of their wakers.
     #[inline]
     pub(super) fn evict(&self, slots: u64) -> Evicted<'_> {
-        // ORDERING: acquires the slots from those who armed them.
+        // ORDERING: this acquires the slots from the waiters that armed them.
         let slots = self.armed.fetch_and(!slots, Acquire) & slots;
         Evicted { page: self, slots }
     }
@@ -116,13 +119,14 @@ impl Page {
     }
 
     pub(super) fn armed_count(&self) -> usize {
-        // ORDERING: a statistic.
+        // ORDERING: the count is only a statistic.
         self.armed.load(Relaxed).count_ones() as usize
     }
 
     #[inline]
     fn armed_keys(&self) -> impl Iterator<Item = (u8, u64)> {
-        // ORDERING: the sweeper's step 4. It acquires the keys of the slots that it shows.
+        // ORDERING: this is the sweeper's step 4 (see `list/mod.rs`). It acquires the keys of the
+        // slots that it shows.
         let mut armed = self.armed.load(SeqCst);
         iter::from_fn(move || pop(&mut armed))
             .map(|slot| (slot, self.keys[index(slot)].load(Relaxed)))
@@ -133,7 +137,8 @@ impl Entry {
     /// Claims the slot if it is free, and returns its new generation.
     #[inline]
     fn claim(&self) -> Option<u64> {
-        // ORDERING: only a guess for the exchange, which acquires the slot from whoever freed it.
+        // ORDERING: the load is only a guess for the exchange, which acquires the slot from whoever
+        // freed it.
         let free = Some(self.generation.load(Relaxed)).filter(|generation| generation % 2 == 0)?;
         self.generation.compare_exchange(free, free + 1, Acquire, Relaxed).ok().map(|_| free + 1)
     }
@@ -154,9 +159,9 @@ impl Claim<'_> {
         let Claim { page, slot, generation } = self;
         // ORDERING: the slot is ours, and arming it publishes the key and the waker.
         page.keys[index(slot)].store(key, Relaxed);
-        // SAFETY: the slot is claimed, by us. Its last entry's waker was taken out.
+        // SAFETY: this thread has claimed the slot, and the previous waker was taken out of it.
         page.entries[index(slot)].waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
-        // ORDERING: the waiter's step 1.
+        // ORDERING: this is the waiter's step 1; see `list/mod.rs`.
         page.armed.fetch_or(1 << slot, SeqCst);
         (slot, generation)
     }
@@ -174,15 +179,16 @@ impl Iterator for Evicted<'_> {
     #[inline]
     fn next(&mut self) -> Option<Waker> {
         let entry = &self.page.entries[index(pop(&mut self.slots)?)];
-        // SAFETY: the slot is evicted, by us.
+        // SAFETY: this thread has evicted the slot, so no other may touch its waker.
         let waker = entry.waker.with_mut(|cell| unsafe { (*cell).take() });
-        // ORDERING: nobody else writes an odd generation. The store hands the slot to the next claim.
+        // ORDERING: nobody else writes an odd generation. The store hands the slot to the next
+        // claim.
         entry.generation.store(entry.generation.load(Relaxed) + 1, Release);
         waker
     }
 }
 
-/// The remainder changes nothing, and saves a bounds check.
+/// Converts a slot's number to an index. The remainder changes nothing, but saves a bounds check.
 #[inline]
 fn index(slot: u8) -> usize {
     usize::from(slot) % SLOTS

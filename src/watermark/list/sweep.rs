@@ -1,10 +1,11 @@
-//! One pass over a list.
+//! A sweep: one pass over a wait list, which wakes the keys below a limit.
 
 use super::Wakeups;
 use super::page::{Evicted, Page};
 
-/// It wakes a page's slots only when it comes to the next page, or ends. Wakers are slow, and this
-/// way that page's bound has its value back first, so waiters that land there do not spoil it.
+/// A sweep wakes a page's slots only when it comes to the next page, or ends. Wakers are slow, and
+/// the delay lets the page's bound be restored first, so that a waiter which parks there meanwhile
+/// does not meet the sweep's token.
 pub(super) struct Sweep<'a> {
     pub(super) limit: u64,
     evicted: Option<Evicted<'a>>,
@@ -20,7 +21,8 @@ impl<'a> Sweep<'a> {
     /// Evicts the slots that are due. Returns the least key left, or `u64::MAX`.
     #[inline]
     pub(super) fn visit(&mut self, page: &'a Page) -> u64 {
-        // First, so that no waker runs between reading the keys and acting on them.
+        // The previous page is woken first, so that no waker runs between reading this page's keys
+        // and acting on them.
         self.finish();
         let (due, least) = page.due(self.limit);
         if due != 0 {

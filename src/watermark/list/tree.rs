@@ -5,7 +5,8 @@
 //! grown, and growing replaces nothing.
 //!
 //! A tier's bounds are numbered level by level, as in a heap: 0 to 15 are at the top, and the row
-//! of 16 beneath bound `n` starts at `16 * (n + 1)`. A page's own bound so has the page's number.
+//! of 16 beneath bound `n` starts at `16 * (n + 1)`. A page's own bound therefore has the page's
+//! number.
 
 use std::array;
 use std::iter;
@@ -17,7 +18,7 @@ use super::sweep::Sweep;
 use crate::sync::{OnceBox, Padded};
 
 const FANOUT: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 16 };
-/// Enough for 18 billion waiters, or for any model.
+/// Enough tiers for 18 billion waiters, or for any loom model.
 const TIERS: usize = if cfg!(all(test, commitwait_loom)) { 3 } else { 7 };
 
 /// The number of each tier's first page, and of the page after the last tier.
@@ -35,9 +36,10 @@ pub(super) struct Tree {
 }
 
 pub(super) struct Tier {
-    /// The number of its first page.
+    /// The number of the tier's first page.
     start: usize,
-    /// A page is there before its bound is first lowered, so whoever sees the bound sees the page.
+    /// A page is allocated before its bound is first lowered, so whoever sees the bound sees the
+    /// page.
     pages: Box<[OnceBox<Page>]>,
     rows: Box<[Padded<[Bound; FANOUT]>]>,
 }
@@ -47,15 +49,16 @@ impl Tree {
         Tree { tiers: array::from_fn(|_| OnceBox::new()) }
     }
 
-    /// The tier that holds `page`. It is made if it is new; of two threads that make it at once,
-    /// neither waits.
+    /// Returns the tier that holds `page`. It is made if it is new; of two threads that make it at
+    /// once, neither waits.
     #[inline]
     pub(super) fn tier(&self, page: usize) -> &Tier {
         let tier = tier_of(page);
         self.tiers[tier].get_or_init(|| self.new_tier(tier))
     }
 
-    /// Makes the tiers before it first, so that whoever raises `pages_in_use` vouches for those too.
+    /// Makes a tier, after making all earlier ones. A waiter that raises `pages_in_use` thus
+    /// publishes those too.
     #[cold]
     fn new_tier(&self, tier: usize) -> Box<Tier> {
         if let Some(page_before) = STARTS[tier].checked_sub(1) {
@@ -95,7 +98,7 @@ impl Tier {
         })
     }
 
-    /// The page with this number, which is made if it is new.
+    /// Returns the page with this number, which is made if it is new.
     #[inline]
     pub(super) fn page(&self, page: usize) -> &Page {
         self.pages[page - self.start].get_or_init(Page::boxed)
@@ -112,7 +115,7 @@ impl Tier {
         }
     }
 
-    /// Returns a bound on the keys left beneath this row.
+    /// Sweeps beneath a row of bounds, and returns a bound on the keys that are left.
     fn sweep_row<'a>(&'a self, row: usize, sweep: &mut Sweep<'a>) -> u64 {
         let mut least = u64::MAX;
         for (bound, number) in self.rows[row].iter().zip(row * FANOUT..) {

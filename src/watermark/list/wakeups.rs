@@ -1,4 +1,4 @@
-//! Runs wakers, which are other people's code.
+//! Runs wakers, which are users' code and may panic.
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};

@@ -1,10 +1,11 @@
-//! A bound that is too low loses no wake-up, and shows only in the work that is done.
+//! Tests of the work that each operation does. A bound that is too low loses no wake-up, so only
+//! these tests can catch it.
 
 use crate::sync::freeze::count_accesses;
 use crate::sync::task::Task;
 use crate::watermark;
 
-/// Enough for three tiers.
+/// Enough waiters to need three tiers.
 const CROWD: u64 = 20_000;
 
 #[test]
@@ -42,7 +43,7 @@ fn a_wait_that_was_woken_does_not_touch_the_list_again() {
     let (publisher, mark) = watermark(0);
     let mut wait = Task::start(mark.wait(1));
     publisher.advance(1);
-    // The task's flag, the position, and whether it is closed.
+    // The three accesses are to the task's flag, the position, and `closed`.
     assert_eq!(count_accesses(move || assert!(wait.succeeded())), 3);
 }
 

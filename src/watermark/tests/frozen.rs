@@ -1,10 +1,10 @@
-//! Lock-freedom, tested: a thread is frozen before each of its atomic accesses in turn.
+//! Tests of lock-freedom. A thread is frozen before each of its atomic accesses in turn.
 
 use crate::sync::freeze;
 use crate::sync::task::Task;
 use crate::{OwnedWait, Publisher, Watermark, watermark};
 
-/// Enough to fill the first page and the first tier, and to reach into the second.
+/// Enough waiters to fill the first page and the first tier, and to reach into the second.
 const CROWD: u64 = 1200;
 const PAGE: usize = 64;
 
@@ -19,7 +19,7 @@ fn freeze_everywhere<V: FnOnce() + Send>(
         // One in five is covered by an advance to 10, so that such a sweep has work on every page.
         let mut crowd = park(&mark, (0..CROWD).map(|i| if i % 5 == 0 { 10 } else { 20 }));
         let was_frozen = freeze::at(access, victim(&publisher, &mark), || {
-            // Frees slots for reuse while the victim may still be looking at them.
+            // This frees slots for reuse while the victim may still be looking at them.
             crowd.drain(..2 * PAGE);
             let mut later = park(&mark, [15, 20].repeat(2 * PAGE));
             publisher.advance(20);

@@ -1,4 +1,5 @@
-//! Checks each commit against the log and the policy. It counts for itself, apart from the quorum.
+//! Checks each commit against the log and the policy. It counts the votes itself, independently of
+//! the quorum.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -28,7 +29,8 @@ pub struct CommitChecker {
 struct Voter {
     standby: usize,
     priority: usize,
-    /// Up to here, commits may rightly be released by those after it in the list.
+    /// Commits up to this position may be released without this standby, by those after it in the
+    /// list.
     skippable_to: AtomicU64,
 }
 
@@ -68,16 +70,17 @@ impl CommitChecker {
         )))
     }
 
-    /// Lets others stand in for a standby that is about to go. Those of equal priority may come
-    /// back in any order, so from now on any of them may stand in for another.
+    /// Lets other standbys count in place of one that is about to disconnect. Standbys of equal
+    /// priority may reconnect in any order, so from now on any of them may be skipped.
     pub fn disconnecting(&self, standby: usize) {
         for voter in self.same_priority(standby) {
-            // ORDERING: before the disconnect, so a commit which that releases finds the excuse.
+            // ORDERING: this store comes before the disconnect, so the check of a commit that the
+            // disconnect releases sees it.
             voter.skippable_to.store(u64::MAX, Release);
         }
     }
 
-    /// Whether commits must wait for this standby again, once it is back.
+    /// Returns whether commits must wait for this standby again, once it is back.
     pub fn keeps_place(&self, standby: usize) -> bool {
         self.policy.method() == Some(Method::First) && self.same_priority(standby).count() == 1
     }
@@ -86,12 +89,13 @@ impl CommitChecker {
     /// anything beyond `end` was written.
     pub fn reconnected(&self, standby: usize, end: Lsn) {
         for voter in self.same_priority(standby) {
-            // ORDERING: as in `disconnecting`, though a stale value here only delays the stricter check.
+            // ORDERING: as in `disconnecting`, though a stale value here only delays the stricter
+            // check.
             voter.skippable_to.store(end.get(), Release);
         }
     }
 
-    /// The voters with this standby's priority, itself included.
+    /// Returns the voters with this standby's priority, itself included.
     fn same_priority(&self, standby: usize) -> impl Iterator<Item = &Voter> {
         let own = self.voters.iter().find(|voter| voter.standby == standby);
         self.voters

@@ -9,7 +9,8 @@ const DEFAULT_STANDBYS: usize = 3;
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub policy: Policy,
-    /// In the order in which they connect. Elsewhere, a standby is its index here.
+    /// The standbys' names, in the order in which they connect. Other code refers to a standby by
+    /// its index in this list.
     pub names: Vec<String>,
 }
 
@@ -52,7 +53,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// The standbys whose acknowledgements can count.
+    /// Returns the standbys whose acknowledgements can count.
     pub fn listed(&self) -> impl Iterator<Item = usize> {
         (0..self.names.len()).filter(|&standby| self.priority(standby) > 0)
     }

@@ -11,9 +11,10 @@ use super::values::Timed;
 const REAL_DELAY_MAX: Duration = Duration::from_secs(2);
 
 pub struct Faults {
-    /// One for each standby.
+    /// The faults of each standby.
     pub fault_plans: Vec<FaultPlan>,
-    /// What to say if the standbys that commits need go for good. No outage starts or ends later.
+    /// The message to show if the standbys that commits need are lost for good. No outage starts or
+    /// ends after that loss.
     pub loss: Option<String>,
     /// How long in all commits wait for standbys that do come back.
     blocked: Duration,
@@ -22,7 +23,7 @@ pub struct Faults {
 #[derive(Clone)]
 pub struct FaultPlan {
     pub delay: Delay,
-    /// In order of time.
+    /// The standby's outages, in order of time.
     pub outages: Vec<Outage>,
 }
 
@@ -59,7 +60,7 @@ impl FaultPlan {
 }
 
 impl Faults {
-    /// The error says which flag is wrong.
+    /// Plans the faults that the flags ask for. The error says which flag is wrong.
     pub fn plan(args: &Args, cluster: &Cluster) -> Result<Faults, String> {
         let fault_plans = delays(args, cluster)?.into_iter().zip(outages(args, cluster)?);
         let fault_plans =
@@ -71,7 +72,7 @@ impl Faults {
         Ok(faults)
     }
 
-    /// The longest that these faults can hold up every commit.
+    /// Returns the longest that these faults can hold up every commit.
     pub fn longest_pause(&self) -> Duration {
         self.blocked
             + self
@@ -82,7 +83,7 @@ impl Faults {
                 .unwrap_or_default()
     }
 
-    /// When standbys go or come back, in order.
+    /// Returns the times at which standbys are killed or restarted, in order.
     pub fn times(&self) -> Vec<Duration> {
         let outages = self.fault_plans.iter().flat_map(|fault_plan| &fault_plan.outages);
         let mut times: Vec<_> = outages.flat_map(|o| [Some(o.from), o.until]).flatten().collect();

@@ -36,13 +36,13 @@ impl Plan {
         self.args.clients.len() > 1
     }
 
-    /// Whether a commit promises anything, for a check to hold it to.
+    /// Returns whether the durability level promises anything that can be checked.
     pub fn checks_commits(&self) -> bool {
         let waits_for_nothing = self.args.in_memory && self.cluster.policy.is_none();
         self.args.durability != Durability::Off && !waits_for_nothing
     }
 
-    /// How long a lack of progress lasts before it is a stall.
+    /// Returns how long a lack of progress lasts before it is a stall.
     pub fn stall_timeout(&self) -> Duration {
         STALL_TIMEOUT + self.faults.longest_pause()
     }

@@ -27,12 +27,13 @@ impl Report {
         (self.measured.commits > 0).then(|| count as f64 / self.measured.commits as f64)
     }
 
-    /// The commits that were due, whatever became of them.
+    /// Returns the commits that were due, whatever became of them.
     pub fn due(&self) -> u64 {
         self.measured.latency_ns.len()
     }
 
-    /// Whether every commit that was due completed, with no backlog to work off after the end.
+    /// Returns whether every commit that was due completed, with no backlog to work off after the
+    /// end.
     pub fn is_rate_kept(&self) -> bool {
         let Measured { window, commits, latency_ns, .. } = &self.measured;
         // The last commit is due just before the end, and takes at least as long as the fastest.

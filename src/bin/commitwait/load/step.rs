@@ -1,4 +1,4 @@
-//! One number of clients, from a clean start to the final checks.
+//! A step: the run for one number of clients, from a clean start to the final checks.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,7 +20,8 @@ pub fn run(
     dir: Option<&Path>,
     signals: &Signals,
 ) -> Result<Report, Failure> {
-    // Dropped in reverse, so that whatever has the logs open ends before they are removed.
+    // These are dropped in reverse order, so that whatever has the logs open ends before they are
+    // removed.
     let logs = dir.map(tempfile::tempdir_in).transpose()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
 

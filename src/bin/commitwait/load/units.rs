@@ -1,8 +1,8 @@
-//! Numbers as people read them.
+//! Formats numbers for people to read.
 
 use std::time::Duration;
 
-/// `1,234,567`.
+/// Formats a number with commas, as in `1,234,567`.
 pub fn grouped(number: u64) -> String {
     match (number / 1000, number % 1000) {
         (0, low) => low.to_string(),
@@ -10,22 +10,22 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
-/// `1 client`, `2 clients`.
+/// Formats a count with its noun, as in `1 client` or `2 clients`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
-/// `1.25s`, exactly, as a flag would have it.
+/// Formats a time exactly and in the syntax of the flags, as in `1.25s`.
 pub fn spelled(time: Duration) -> String {
     if time.is_zero() { "0s".into() } else { format!("{time:?}") }
 }
 
-/// `1.25 ms`, to three digits.
+/// Formats a time to three digits, as in `1.25 ms`.
 pub fn time(nanos: f64) -> String {
     scaled(nanos, &[" ns", " µs", " ms", " s"])
 }
 
-/// `1.25M`, to three digits.
+/// Formats a number to three digits, as in `1.25M`.
 pub fn short(number: f64) -> String {
     scaled(number, &["", "k", "M"])
 }

@@ -22,12 +22,13 @@ pub fn between(least: usize, most: usize) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(least as u64..=most as u64)
 }
 
-/// A time short enough to add to any instant. A bare number is seconds, as in wrk and pgbench.
+/// Parses a time that is short enough to add to any instant. A bare number is seconds, as in wrk
+/// and pgbench.
 pub fn time(text: &str) -> Result<Duration, String> {
     text.parse().map(Duration::from_secs).map_or_else(|_| delay(text), within_a_year)
 }
 
-/// A time with its unit, since a bare delay is as likely to mean milliseconds as seconds.
+/// Parses a time with its unit, since a bare delay is as likely to mean milliseconds as seconds.
 pub fn delay(text: &str) -> Result<Duration, String> {
     let time = humantime::parse_duration(text);
     within_a_year(time.map_err(|_| "it must be a time with a unit, such as 20ms, 5s or 2m")?)
@@ -41,7 +42,7 @@ pub fn run_time(text: &str) -> Result<Duration, String> {
     Some(time(text)?).filter(|time| !time.is_zero()).ok_or("it must be above zero".into())
 }
 
-/// Commits a second: `500`, `2.5k` or `1M`, with or without `/s`.
+/// Parses a rate in commits a second: `500`, `2.5k` or `1M`, with or without `/s`.
 pub fn rate(text: &str) -> Result<u64, String> {
     let text = text.strip_suffix("/s").or(text.strip_suffix("/1s")).unwrap_or(text);
     // An exponent scales exactly, where a product would be rounded.

@@ -1,6 +1,6 @@
-//! One committer. These are the loops that are measured.
+//! The loops that a client runs, which are what is measured.
 //!
-//! Each is one flat future, since a task's state moves between the cores with every commit.
+//! Each loop is one flat future, since a task's state moves between the cores with every commit.
 
 use std::sync::Arc;
 
@@ -52,7 +52,7 @@ pub(super) async fn paced(
     }
 }
 
-/// Hands in a client's last samples however it ends, with the commit that it was given up on.
+/// Submits a client's last samples when it is dropped, with any commit that is still unfinished.
 struct Recorder<'a> {
     run: &'a Run,
     batch: Batch,
@@ -70,7 +70,7 @@ impl<'a> Recorder<'a> {
         self.in_flight = Some(since);
     }
 
-    /// Notes that it is done, and returns the time.
+    /// Notes that the commit is done, and returns the time.
     #[inline]
     fn finish(&mut self) -> u64 {
         let now = self.run.clock.now();

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How long past the end overdue commits may still start, and past a cut, finish.
+/// The grace period: how long after the end overdue commits may still start, and how long after an
+/// early end they may still finish.
 pub const GRACE: u64 = 1_000_000_000;
 
-/// Every commit reads this, so it has a cache line to itself.
+/// The start and end of a run. Every commit reads them, so it has a cache line to itself.
 #[repr(align(128))]
 pub struct Clock {
     pub start: Instant,
@@ -40,7 +41,7 @@ impl Clock {
     }
 }
 
-/// The flags allow a year, and this holds five hundred.
+/// Converts a time to nanoseconds. The flags allow one year, and a `u64` holds five hundred.
 pub fn nanos(time: Duration) -> u64 {
     time.as_nanos() as u64
 }

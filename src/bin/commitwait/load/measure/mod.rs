@@ -43,7 +43,8 @@ pub struct Load {
     pub phase: &'static str,
     pub clients: usize,
     pub duration: Duration,
-    /// Commits a second. Without it, each client starts a commit as soon as its last is done.
+    /// The target rate, in commits a second. Without it, each client starts a commit as soon as its
+    /// last is done.
     pub rate: Option<u64>,
     /// It is a stall if no commit at all completes for this long. A single client that is never
     /// woken becomes one too, once the others have finished.
@@ -76,7 +77,7 @@ struct Run {
 }
 
 /// Runs the clients for their time, and then until each one's last commit is done. If `cut` ends
-/// first, so does their time, and commits that outlast the grace are left unfinished.
+/// first, so does their time, and commits that outlast the grace period are left unfinished.
 pub async fn run(
     target: &Arc<impl Target>,
     load: &Load,
@@ -111,7 +112,7 @@ async fn supervise(
     let (mut cutting, mut cut) = (pin!(cutting), None);
     let mut progress = Some(Progress(load));
     let mut ticks = interval(TICK);
-    // Patience is counted in ticks, so that a process that was suspended has not stalled.
+    // The stall timeout is counted in ticks, so that time spent suspended is not taken for a stall.
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let (mut commits, mut still) = (0, Duration::ZERO);
     let mut give_up_at = u64::MAX;
@@ -144,7 +145,7 @@ async fn supervise(
 }
 
 impl Run {
-    /// Makes now the end of the run.
+    /// Ends the run now.
     fn stop(&self) {
         let end = self.clock.end_now();
         self.pacer.iter().for_each(|pacer| pacer.stop(end));

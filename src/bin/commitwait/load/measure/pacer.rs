@@ -16,7 +16,8 @@ use super::schedule::Schedule;
 /// Starts something that calls [`Ticker::tick`] on time.
 pub type Timer = fn(Ticker) -> io::Result<()>;
 
-/// A thread that sleeps is late by tens of microseconds, where tokio's timer has 1 ms steps.
+/// Runs the ticker on a thread. A thread that sleeps is late by tens of microseconds, whereas
+/// tokio's timer has 1 ms steps.
 pub fn on_thread(ticker: Ticker) -> io::Result<()> {
     let keep_time = move || {
         while let Some(pause) = ticker.tick() {
@@ -33,7 +34,8 @@ pub struct Ticker {
 }
 
 impl Ticker {
-    /// Releases what is due. Returns the time until more is, or `None` once the run is over.
+    /// Releases the commits that are due. Returns the time until the next is due, or `None` once
+    /// the run is over.
     pub fn tick(&self) -> Option<Duration> {
         let count = self.schedule.count_before(nanos(self.start.elapsed()) + 1);
         self.due.advance(count);
@@ -50,7 +52,7 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    /// Each of the `clients` starts with the commit that has its own number.
+    /// Starts the pacer. Each of the `clients` starts with the commit that has its own number.
     pub fn start(
         schedule: Schedule,
         clients: usize,
@@ -66,7 +68,7 @@ impl Pacer {
         self.schedule
     }
 
-    /// The number of the next commit that has no client.
+    /// Takes the number of the next commit that has no client.
     pub fn take(&self) -> u64 {
         // ORDERING: numbers need only be distinct.
         self.next.fetch_add(1, Relaxed)
@@ -77,7 +79,7 @@ impl Pacer {
         self.due.wait(number + 1).await.is_ok()
     }
 
-    /// Releases the commits that are due before `end`, and sends the other clients home.
+    /// Releases the commits that are due before `end`, and tells the other clients to finish.
     pub fn stop(&self, end: u64) {
         self.publisher.advance(self.schedule.count_before(end));
         self.publisher.close("the run is over");

@@ -1,4 +1,4 @@
-//! Gathers the clients' timings, a batch at a time, so that they seldom meet at the lock.
+//! Gathers the clients' timings, a batch at a time, so that they seldom contend for the lock.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -18,9 +18,9 @@ const BACKLOG_PARTS: u64 = 100_000;
 /// The result of a run.
 #[derive(Clone)]
 pub struct Measured {
-    /// How long the run was meant to last, or lasted until it was cut.
+    /// How long the run was meant to last, or how long it lasted if it ended early.
     pub window: Duration,
-    /// That, or the time until the last commit was done, if it is longer.
+    /// The longer of `window` and the time until the last commit was done.
     pub elapsed: Duration,
     pub cut: Option<EarlyEnd>,
     /// Commits that completed.
@@ -31,7 +31,8 @@ pub struct Measured {
     pub unstarted: u64,
     /// Commits that started late because no client was free when they were due.
     pub queued: u64,
-    /// Every commit that was due. One that did not complete counts with its age at the end.
+    /// The latency of every commit that was due. One that did not complete counts with its age at
+    /// the end.
     pub latency_ns: Histogram<u64>,
     /// At a fixed rate, the time from when a commit was due until it started.
     pub lag_ns: Histogram<u64>,
@@ -42,7 +43,7 @@ pub struct Measured {
 
 impl Measured {
     pub fn nothing(cut: Option<EarlyEnd>) -> Result<Measured, Failure> {
-        // Three digits, up to 36 years.
+        // The histograms keep three digits, for times of up to 36 years.
         let empty = Histogram::new_with_max(1 << 60, 3)?;
         Ok(Measured {
             window: Duration::ZERO,
@@ -85,11 +86,12 @@ impl Measured {
     }
 }
 
-/// What one client has yet to hand in. Its commits all completed in one slot of the timeline.
+/// The samples that one client has yet to submit. Its commits all completed in one slot of the
+/// timeline.
 #[derive(Default)]
 pub struct Batch {
     latencies: Vec<u64>,
-    /// At a fixed rate, one for each commit that has started.
+    /// At a fixed rate, the lag of each commit that has started.
     pub lags: Vec<u64>,
     pub queued: u64,
     last_done: u64,
@@ -129,7 +131,7 @@ impl Samples {
         so_far.add(batch);
     }
 
-    /// Takes what is left of a client's batch, and the age of its `unfinished` commit.
+    /// Submits what is left of a client's batch, and the age of its `unfinished` commit.
     pub fn submit_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
         let mut so_far = self.lock();
         so_far.timeline.add(batch.last_done, batch.latencies.len() as u64);
@@ -140,12 +142,12 @@ impl Samples {
         }
     }
 
-    /// The commits that have been handed in.
+    /// Returns how many commits have been submitted.
     pub fn commits(&self) -> u64 {
         self.lock().commits
     }
 
-    /// The result, once every client has ended.
+    /// Returns the result, once every client has ended.
     pub fn total(
         &self,
         clock: &Clock,

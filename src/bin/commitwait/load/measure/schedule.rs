@@ -12,12 +12,13 @@ impl Schedule {
         Schedule { per_second: per_second.into() }
     }
 
-    /// Each time is worked out from the start, so that rounding does not add up.
+    /// Returns when a commit is due. Each time is worked out from the start, so that rounding does
+    /// not add up.
     pub fn due(self, number: u64) -> u64 {
         (u128::from(number) * SECOND / self.per_second) as u64
     }
 
-    /// How many commits are due before `time`.
+    /// Returns how many commits are due before `time`.
     pub fn count_before(self, time: u64) -> u64 {
         (u128::from(time) * self.per_second).div_ceil(SECOND) as u64
     }

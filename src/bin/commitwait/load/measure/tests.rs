@@ -1,4 +1,4 @@
-//! Whole runs in paused time, where every figure is known beforehand.
+//! Tests of whole runs in paused time, where every figure is known beforehand.
 
 use std::future::pending;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,7 +15,7 @@ const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-/// Takes `service` for each commit, but completes none during the `pause`.
+/// A fake server that takes `service` for each commit, but completes none during the `pause`.
 struct Server {
     service: Duration,
     pause: std::ops::Range<Instant>,

@@ -14,7 +14,8 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Even a long run starts with short slots, since it may be interrupted early.
+    /// Makes an empty timeline. Even a long run starts with short slots, since it may be
+    /// interrupted early.
     pub fn new(duration: Duration) -> Timeline {
         let slot = (duration / 50).clamp(Duration::from_millis(10), Duration::from_millis(100));
         Timeline { slot: nanos(slot), counts: Vec::new() }
@@ -36,7 +37,7 @@ impl Timeline {
         self.counts[index] += commits;
     }
 
-    /// The middle of each slot that is over by `end`, in seconds, and its commits a second.
+    /// Returns the middle of each slot that is over by `end`, in seconds, and its commits a second.
     pub fn rates(&self, end: Duration) -> Vec<(f64, f64)> {
         let seconds = Duration::from_nanos(self.slot).as_secs_f64();
         let counts = self.counts.iter().chain(std::iter::repeat(&0));

@@ -1,4 +1,4 @@
-//! Scales with round numbers on them.
+//! The axes of charts and histograms, with ticks at round numbers.
 
 use std::ops::Range;
 
@@ -13,8 +13,8 @@ const SUBDIVISIONS: [&[f64]; 5] = [
     &[1.0],
 ];
 
-/// Two or more round numbers, about evenly spaced on a logarithmic scale, from `low` or below to
-/// `high` or above. There are at most `most`, unless the powers of ten alone are more.
+/// Returns two or more round numbers, about evenly spaced on a logarithmic scale, from `low` or
+/// below to `high` or above. There are at most `most`, unless the powers of ten alone are more.
 pub fn round_numbers(low: f64, high: f64, most: usize) -> Vec<f64> {
     let mut numbers = Vec::new();
     for subdivision in SUBDIVISIONS {
@@ -42,7 +42,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// From zero to a round number at or above `high`.
+    /// Makes an axis from zero to a round number at or above `high`.
     pub fn linear(title: &'static str, high: f64, label: fn(f64) -> String) -> Axis {
         let least = if high > 0.0 { high / 8.0 } else { 1.0 };
         let power = 10f64.powf(least.log10().floor());
@@ -53,7 +53,7 @@ impl Axis {
         Axis { title, range: 0.0..steps * step, ticks, is_logarithmic: false, label }
     }
 
-    /// A logarithmic axis with a little room beyond its `ticks`, which are in order.
+    /// Makes a logarithmic axis with a little room beyond its `ticks`, which are in order.
     pub fn logarithmic(title: &'static str, ticks: Vec<f64>, label: fn(f64) -> String) -> Axis {
         let [low, high] = [ticks.first(), ticks.last()].map(|tick| tick.copied().unwrap_or(1.0));
         let room = (high / low).powf(0.02).max(1.01);

@@ -71,7 +71,8 @@ fn heading(plan: &Plan, steps: &[Report]) -> Vec<String> {
     lines
 }
 
-/// The x of a percentile is the "one in x" commits that are slower, which spreads the tail out.
+/// Plots latency by percentile. A percentile is drawn at x if one commit in x is slower, which
+/// spreads the tail out.
 fn by_percentile(report: &Report) -> Panel {
     let nines = (report.due() as f64).log10().ceil().clamp(1.0, 7.0) as i32;
     let line = |name, nanos: &Histogram<u64>| {

@@ -8,7 +8,7 @@ use crate::load::units::{grouped, time};
 const ROWS_MAX: usize = 14;
 const BAR_WIDTH: usize = 36;
 
-/// One row for each range of latency, with its commits and the share of all up to there.
+/// Draws one row for each range of latency, with its commits and the share of all up to there.
 pub fn draw(nanos: &Histogram<u64>) -> String {
     let bounds = round_numbers(nanos.min().max(1) as f64, nanos.max() as f64, ROWS_MAX + 1);
     let bounds = &bounds[1..];
@@ -24,7 +24,7 @@ pub fn draw(nanos: &Histogram<u64>) -> String {
     let mut so_far = 0;
     for (&bound, &count) in bounds.iter().zip(&counts) {
         so_far += count;
-        // Rounded down, so that it says 100% only when nothing is slower.
+        // The share is rounded down, so that it says 100% only when nothing is slower.
         let share = (1e5 * (so_far as f64 / nanos.len() as f64)).floor() / 1e3;
         let (bound, bar, count) = (time(bound), bar(count as f64 / most as f64), grouped(count));
         text += &format!("\n{bound:>9}  {bar:BAR_WIDTH$}{count:>14}{share:>11.3}%");
@@ -32,7 +32,7 @@ pub fn draw(nanos: &Histogram<u64>) -> String {
     text
 }
 
-/// Rounds up, so that the rarest latencies still show.
+/// Draws a bar. Its length is rounded up, so that the rarest latencies still show.
 fn bar(share: f64) -> String {
     let eighths = (share * (8 * BAR_WIDTH) as f64).ceil() as usize;
     "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]

@@ -1,4 +1,4 @@
-//! `--json`.
+//! The output of `load --json`.
 
 use hdrhistogram::Histogram;
 use serde_json::{Value, json};
@@ -9,7 +9,8 @@ use crate::load::measure::EarlyEnd;
 use crate::load::plan::Plan;
 use crate::load::report::Report;
 
-/// A sweep has the fields of its `last` step, so that what reads one run can read it too.
+/// Builds the JSON of a run. A sweep also has the fields of its `last` step, so that a program
+/// which reads one run can read it too.
 pub fn run(
     plan: &Plan,
     last: &Report,
@@ -67,7 +68,7 @@ fn step(plan: &Plan, report: &Report) -> Value {
     object
 }
 
-/// With no samples, each figure is null.
+/// Summarises a histogram in microseconds. With no samples, each figure is null.
 fn microseconds(nanos: &Histogram<u64>) -> Value {
     let percentiles = PERCENTILES.map(|(name, at)| (name, nanos.value_at_quantile(at) as f64));
     let figures = [("min", nanos.min() as f64), ("mean", nanos.mean().round())];

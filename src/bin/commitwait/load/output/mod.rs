@@ -23,7 +23,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// Fails now if the chart could not be written later.
+    /// Prepares the output. It fails now if the chart could not be written later.
     pub fn new(plan: &'a Plan) -> Result<Output<'a>, Failure> {
         plan.args.chart.as_deref().map(chart::probe).transpose()?;
         Ok(Output { plan, steps: Vec::new(), is_interrupted: false })
@@ -45,7 +45,7 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Shows the rest, if any step has figures. The run may have ended in a `failure`.
+    /// Shows the remaining output, if any step has figures. The run may have ended in a `failure`.
     pub fn finish(self, failure: Option<&Failure>) -> Result<(), Failure> {
         let Output { plan, steps, is_interrupted } = self;
         let Some(last) = steps.last() else { return Ok(()) };

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 const WIDTH: u32 = 900;
 const PANEL_HEIGHT: u32 = 360;
 const FONT: &str = "sans-serif";
-/// Okabe and Ito's, which the colour-blind can tell apart.
+/// Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
 const GREY: RGBColor = RGBColor(90, 90, 90);
 /// A line with no more points than this has a dot on each.

@@ -34,7 +34,7 @@ pub fn row(report: &Report) -> String {
     row.trim_end().to_owned()
 }
 
-/// Whether the rate was kept, in brief.
+/// Says in a few words whether the rate was kept.
 pub fn verdict(report: &Report) -> &'static str {
     match (report.is_rate_kept(), report.measured.queued) {
         (false, _) => "NOT KEPT",

@@ -18,7 +18,7 @@ pub fn summary(plan: &Plan, report: &Report) -> String {
     parts.join("\n\n")
 }
 
-/// What was run.
+/// Describes what was run.
 pub fn setting(plan: &Plan) -> String {
     let Plan { args, cluster, .. } = plan;
     let clients: Vec<_> = args.clients.iter().map(usize::to_string).collect();
@@ -93,7 +93,7 @@ fn figures(plan: &Plan, report: &Report) -> String {
     labelled(&lines)
 }
 
-/// Whether the rate was kept.
+/// Says whether the rate was kept.
 fn verdict(report: &Report) -> String {
     let Measured { queued, unstarted, lag_ns, cut, .. } = &report.measured;
     if !report.is_rate_kept() {

@@ -8,7 +8,7 @@ use crate::failure::Failure;
 pub struct Background(mpsc::UnboundedSender<Failure>);
 
 impl Background {
-    /// The future ends with the first failure, if there ever is one.
+    /// Returns a spawner, and a future that ends with the first failure, if there ever is one.
     pub fn new() -> (Background, impl Future<Output = Failure>) {
         let (sender, mut failures) = mpsc::unbounded_channel();
         let first = async move {

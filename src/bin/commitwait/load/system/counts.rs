@@ -5,9 +5,9 @@ use commitwait::wal;
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
-    /// Present if commits wait on a quorum.
+    /// The quorum's counters, if commits wait on one.
     pub quorum: Option<QuorumCounts>,
-    /// Present if there is a log.
+    /// The log's counters, if there is one.
     pub log: Option<LogCounts>,
 }
 

@@ -103,7 +103,7 @@ async fn follow(wal: Wal, mut reader: RecordReader, progress: Progress) -> Resul
         if is_due && trimming.as_ref().is_none_or(JoinHandle::is_finished) {
             trimmed = reader.position();
             let wal = wal.clone();
-            // A trim that fails in earnest stops the log, and the close reports that.
+            // A trim that fails with an I/O error stops the log, and the close reports that.
             trimming = Some(spawn_blocking(move || wal.trim_blocking(trimmed)));
         }
     }

@@ -33,11 +33,12 @@ pub struct Memory {
     background: Background,
 }
 
-/// Every commit writes this, so it keeps off the cache lines that every commit reads.
+/// The end of the simulated log. Every commit writes it, so it is kept off the cache lines that
+/// every commit reads.
 #[repr(align(128))]
 struct End(AtomicU64);
 
-/// What outlasts the death of a standby.
+/// The state of a standby that survives when it is killed.
 struct StandbyState {
     name: String,
     delay: Delay,
@@ -101,7 +102,7 @@ impl System for Memory {
         outages::start(self, faults)
     }
 
-    /// These standbys store nothing, and their late replies release no commit.
+    /// Returns at once: these standbys store nothing, and their late replies release no commit.
     async fn wait_for_catch_up(&self) -> Result<(), Failure> {
         Ok(())
     }
@@ -139,7 +140,7 @@ impl Standbys for Memory {
         Ok(())
     }
 
-    /// It has voted already, in `restart`.
+    /// Returns at once, since the standby has already voted in `restart`.
     async fn voting(&self, _: usize) -> Lsn {
         self.written.watermark().get()
     }
@@ -152,7 +153,7 @@ struct Standby {
 }
 
 impl Standby {
-    /// Answers for all that is written, in order, `delay` later.
+    /// Acknowledges all that is written, in order, `delay` later.
     async fn follow(mut self, log: Watermark, delay: Delay) -> Result<(), Failure> {
         let mut sent = self.stored;
         let mut in_flight = VecDeque::<(Instant, Lsn)>::new();
@@ -173,7 +174,8 @@ impl Standby {
             sent = written;
             if delay.longest().is_zero() {
                 self.store(sent)?;
-                // Or this task and one committer would keep waking each other, ahead of the rest.
+                // Without this yield, this task and one committer would keep waking each other,
+                // ahead of the rest.
                 tokio::task::yield_now().await;
             } else {
                 in_flight.push_back((Instant::now() + delay.draw(), sent));
@@ -189,7 +191,8 @@ impl Standby {
             (Mode::Flush, Ack { write: lsn, flush: lsn, apply: stored }),
             (Mode::Apply, Ack::applied(lsn)),
         ] {
-            // ORDERING: before the acknowledgement, so a rightful release is never called early.
+            // ORDERING: this store comes before the acknowledgement, so the checker never takes a
+            // correct release for an early one.
             self.acknowledged.0[mode as usize].store(lsn.get(), Release);
             self.handle.ack(ack)?;
         }

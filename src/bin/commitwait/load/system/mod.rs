@@ -1,4 +1,4 @@
-//! What is put under load: a log, a quorum, or the whole pipeline.
+//! The systems that can be put under load: a log, a quorum, or the whole pipeline.
 
 mod background;
 mod counts;
@@ -31,9 +31,10 @@ pub trait System: Target {
     /// Waits until all that was committed has reached every reader and live standby.
     async fn wait_for_catch_up(&self) -> Result<(), Failure>;
 
-    /// What it has done since it started.
+    /// Returns the system's counters since it started.
     fn counts(&self) -> Counts;
 
-    /// Shuts it down, and makes any last check. The clients have left this many `records`.
+    /// Shuts the system down, and makes any last check. `records` bounds how many records the
+    /// clients have written.
     async fn finish(&self, records: RangeInclusive<u64>) -> Result<(), Failure>;
 }

@@ -1,4 +1,4 @@
-//! Kills and restarts standbys on time, and keeps the checker informed.
+//! Kills and restarts standbys on time, and tells the commit checker about it.
 
 use std::sync::Arc;
 

@@ -52,7 +52,8 @@ impl Pipeline {
         let direct = primary.local_addr();
         let direct = direct.ok_or_else(|| Failure::Failed("the primary has no address".into()))?;
 
-        // One at a time, since the order in which they connect breaks ties under FIRST.
+        // The standbys start one at a time, since the order in which they connect breaks ties under
+        // FIRST.
         let mut replicas = Vec::new();
         for (number, (name, fault_plan)) in
             cluster.names.iter().zip(&faults.fault_plans).enumerate()
@@ -117,7 +118,8 @@ impl System for Pipeline {
         outages::start(self, faults)
     }
 
-    /// Every live standby must end up with every record, which it checks as it stores it.
+    /// Waits until every live standby has every record. A standby checks each record as it stores
+    /// it.
     async fn wait_for_catch_up(&self) -> Result<(), Failure> {
         let end = self.primary.wal().end();
         self.primary.wal().wait(end).await?;
@@ -182,7 +184,7 @@ mod tests {
         assert!(is_failure(&pipeline.commit().await, "early release"));
         pipeline.wait_for_catch_up().await.unwrap();
 
-        // It comes back, but can no longer get the record that it missed.
+        // The standby comes back, but can no longer get the record that it missed.
         pipeline.primary.shutdown().await.unwrap();
         pipeline.restart(0).await.unwrap();
         pipeline.stall_timeout = Duration::from_millis(10);

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Background;
 use crate::load::faults::Delay;
 
-/// The most that is on its way at once. Beyond this, the primary finds the socket full.
+/// The most bytes in flight at once. Beyond this, the primary finds the socket full.
 const WINDOW_BYTES: usize = 64 << 20;
 const READ_BYTES: usize = 256 << 10;
 
@@ -44,7 +44,8 @@ async fn relay(mut standby: TcpStream, primary: SocketAddr, delay: Delay) -> io:
     }
 }
 
-/// Reads on while earlier bytes wait, so that delays overlap as on a long wire.
+/// Copies bytes after a delay. It reads on while earlier bytes wait, so that delays overlap as on a
+/// long wire.
 async fn copy_late(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,

@@ -1,4 +1,4 @@
-//! A real standby, through its deaths and restarts.
+//! A real standby that can be killed and restarted.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,16 +17,17 @@ pub struct Replica {
     pub name: String,
     builder: StandbyBuilder,
     background: Background,
-    /// The latest, even if it has ended: a dead standby still holds what it stored.
+    /// The latest instance, even if it has stopped: a killed standby still holds what it stored.
     instance: ArcSwap<Instance>,
-    /// Locked throughout a restart.
+    /// Whether the standby is running. The lock is held throughout a restart.
     is_running: Mutex<bool>,
 }
 
 struct Instance {
     standby: Standby,
     wal: Wal,
-    /// What earlier lives had applied, or `None` in the first. A new life may start below this.
+    /// The position that earlier instances had applied, or `None` in the first. A new instance may
+    /// start below it.
     applied_before: Option<Lsn>,
 }
 
@@ -50,7 +51,7 @@ impl Replica {
         })
     }
 
-    /// How far its own log has come, whatever it has said of that.
+    /// Returns the position of the standby's own log, whatever it has reported.
     pub fn position(&self, mode: Mode) -> Lsn {
         let instance = self.instance.load();
         match mode {
@@ -62,7 +63,7 @@ impl Replica {
         }
     }
 
-    /// Unless it is dead, waits until it has applied the log up to `lsn`.
+    /// Waits until the standby has applied the log up to `lsn`, unless it has been killed.
     pub async fn catch_up(&self, lsn: Lsn, stall_timeout: Duration) -> Result<(), Failure> {
         if !*self.is_running.lock().await {
             return Ok(());
@@ -70,7 +71,7 @@ impl Replica {
         wait_until_applied(&self.name, &self.instance.load_full().standby, lsn, stall_timeout).await
     }
 
-    /// Drops its connection, with no goodbye, and closes its log.
+    /// Drops the standby's connection without notice, and closes its log.
     pub async fn stop(&self) -> Result<(), Failure> {
         *self.is_running.lock().await = false;
         Ok(self.instance.load_full().standby.shutdown().await?)
