@@ -27,7 +27,9 @@
 //! publish "index + 1". `Ok` means that the position is covered. A [`WaitError`] means that the
 //! **outcome is unknown**, not that the commit failed.
 //!
-//! An error's text includes that of its cause, which is also its `source`.
+//! An error's text includes that of its cause, so printing the error alone is enough. The `source`
+//! of a [`WaitError`] is the value that its watermark was closed with. Not every error has a
+//! `source`: a `wal::Error` holds the operating system's error in a field instead.
 //!
 //! The futures run on any executor. With the default feature `tokio` one that never sleeps
 //! spends tokio's cooperative budget, so that a loop over waits that are already covered still
@@ -46,6 +48,7 @@ mod lsn;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod quorum;
+mod quoting;
 #[cfg(feature = "replication")]
 pub mod replication;
 mod sync;

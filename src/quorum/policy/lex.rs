@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::quoting::{quote, unquote};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Any,
@@ -36,7 +38,10 @@ impl<'a> Token<'a> {
             Some(')') => (Kind::Close, 1),
             Some(',') => (Kind::Comma, 1),
             Some('*') => (Kind::Word, 1),
-            Some('"') => quoted(rest),
+            Some('"') => match unquote(rest, '"') {
+                Some((_, length)) => (Kind::Quoted, length),
+                None => (Kind::Unterminated, rest.len()),
+            },
             Some('0'..='9') => (Kind::Number, run(|c| c.is_ascii_digit())),
             Some(c) if starts_word(c) => {
                 let length = run(|c| starts_word(c) || c.is_ascii_digit() || c == '$');
@@ -60,7 +65,7 @@ impl<'a> Token<'a> {
     pub(super) fn name(&self) -> Option<Cow<'a, str>> {
         match self.kind {
             Kind::Word | Kind::Number => Some(self.text.into()),
-            Kind::Quoted => Some(self.text[1..self.text.len() - 1].replace("\"\"", "\"").into()),
+            Kind::Quoted => unquote(self.text, '"').map(|(name, _)| name.into()),
             _ => None,
         }
     }
@@ -74,22 +79,10 @@ fn starts_word(c: char) -> bool {
     c.is_ascii_alphabetic() || c == '_' || !c.is_ascii()
 }
 
-/// Measures the quoted name that `text` starts with. Two quotes in a row stand for one.
-fn quoted(text: &str) -> (Kind, usize) {
-    let mut end = 0;
-    while text[end..].starts_with('"') {
-        match text[end + 1..].find('"') {
-            Some(inner) => end += inner + 2,
-            None => return (Kind::Unterminated, text.len()),
-        }
-    }
-    (Kind::Quoted, end)
-}
-
 /// Returns `name` as it must be written in a policy.
 pub(super) fn quote_if_needed(name: &str) -> Cow<'_, str> {
     match Token::at(name, 0) {
         Token { kind: Kind::Word | Kind::Number, text, .. } if text == name => name.into(),
-        _ => format!("\"{}\"", name.replace('"', "\"\"")).into(),
+        _ => quote(name, '"').into(),
     }
 }
