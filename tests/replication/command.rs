@@ -78,6 +78,22 @@ fn a_new_policy_releases_at_once_and_outlives_a_crash() {
 }
 
 #[test]
+fn inspect_and_status_use_the_same_names_for_the_same_things() {
+    let dir = tempdir().unwrap();
+    let primary = Node::start(&dir, &format!("{PRIMARY} --policy a"));
+    let _standby = standby(&dir, &primary, "a", "");
+    let end = primary.commit("one").to_string();
+    let (status, report) = (primary.status(), inspect(&dir, "p"));
+    for name in ["log_id", "identity", "system_id", "role", "epoch", "start"] {
+        assert!(!status[name].is_null() && status[name] == report[name], "{name}");
+    }
+    for json in [status, report] {
+        assert_eq!(json["log_id"], json["identity"]);
+        assert_eq!([&json["flushed"], &json["durable_end"]], [end.as_str(); 2]);
+    }
+}
+
+#[test]
 fn a_commit_that_times_out_has_an_unknown_outcome() {
     let dir = tempdir().unwrap();
     let mut primary = Node::start(&dir, &format!("{PRIMARY} --policy a --timeout 50ms"));

@@ -49,9 +49,12 @@ fn to_json(status: &Status) -> Value {
     json!({
         "role": status.role.to_string(),
         "log_id": status.log_id.to_string(),
+        "identity": status.log_id.to_string(),
+        "system_id": status.log_id.system_identifier().to_string(),
         "epoch": status.epoch,
         "start": status.start.to_string(),
         "flushed": status.flushed.to_string(),
+        "durable_end": status.flushed.to_string(),
         "policy": status.policy.to_string(),
         "released": positions(status.released),
         "standbys": Value::from_iter(status.streams.iter().map(stream)),
