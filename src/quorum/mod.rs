@@ -18,9 +18,10 @@ mod wait;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::watermark::{Ending, block_on, block_on_for};
+use crate::sync::{block_on, block_on_until};
+use crate::watermark::{Ending, RawWait};
 use crate::{Closed, Demand, Lsn, WaitError, Watermark};
 use state::State;
 use wait::Committer;
@@ -111,7 +112,8 @@ impl Quorum {
     ///
     /// If the quorum is closed below `lsn`.
     pub fn wait_blocking(&self, lsn: impl Into<Lsn>, mode: Mode) -> Result<Receipt, WaitError> {
-        block_on(Committer::new(&*self.state, lsn.into(), mode))
+        let mut wait = Committer::new(&*self.state, lsn.into(), mode);
+        block_on(|waker| wait.try_finish(waker))
     }
 
     /// Like [`wait_blocking`](Quorum::wait_blocking), for at most `timeout`.
@@ -126,7 +128,11 @@ impl Quorum {
         timeout: Duration,
     ) -> Result<Receipt, WaitError> {
         let target = lsn.into();
-        block_on_for(Committer::new(&*self.state, target, mode), timeout).unwrap_or_else(|| {
+        let mut wait = Committer::new(&*self.state, target, mode);
+        block_on_until(Instant::now().checked_add(timeout), None, move |waker| {
+            wait.try_finish(waker)
+        })
+        .unwrap_or_else(|| {
             self.state.released(mode).outcome_at_timeout(target).map(Receipt::replicated)
         })
     }

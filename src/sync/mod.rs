@@ -1,11 +1,13 @@
-//! The one door to concurrency primitives.
+//! The atomics, cells and locks that the lock-free algorithms are built on.
 //!
 //! A normal build gets the real ones. Unit tests get atomics that can freeze a thread at any
-//! access, and with `--cfg commitwait_loom` those sit on loom's, so both kinds of test run the
-//! code that ships. Values that no protocol depends on (counters, search hints) use `std` directly.
+//! access, and with `--cfg commitwait_loom` those wrap loom's, so both kinds of test run the code
+//! that ships. The watermark, the quorum and the log's ring take theirs from here. What no model
+//! covers may use `std` or tokio directly, as counters, hints, [`block_on()`] and replication do.
 
 #![allow(unused_imports, reason = "which primitives are used depends on the features")]
 
+mod block_on;
 mod shard;
 
 #[cfg(test)]
@@ -19,6 +21,7 @@ pub(crate) mod model;
 #[cfg(test)]
 pub(crate) mod task;
 
+pub(crate) use block_on::{block_on, block_on_until};
 pub(crate) use shard::{SHARDS, shard};
 pub(crate) use std::sync::atomic::Ordering;
 
@@ -62,7 +65,11 @@ impl<T> UnsafeCell<T> {
     }
 }
 
-/// Locks `mutex`, poisoned or not: no code of a user's runs under our locks.
+/// Locks `mutex`, even if it is poisoned.
+///
+/// A user's code can run, and so panic, under some locks: the log runs wakers under its flusher's
+/// lock, and a `tracing` subscriber runs wherever an event is emitted. Use this function only where
+/// such a panic leaves the data valid. The flusher's lock stops the log instead.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(|poison| poison.into_inner())
 }

@@ -1,8 +1,8 @@
 //! The watermark: a position that only rises, and the futures that wait for it.
 
 mod demand;
-mod drive;
 mod error;
+mod future;
 mod list;
 mod positions;
 mod shared;
@@ -15,9 +15,10 @@ mod watch;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::Lsn;
+use crate::sync::{block_on, block_on_until};
 
 pub use error::{WaitError, WaitErrorKind};
 pub use positions::Positions;
@@ -25,8 +26,8 @@ pub use tracker::{RangeError, Tracker};
 pub use wait::{OwnedWait, Wait};
 pub use watch::{Closed, Demand};
 
-pub(crate) use drive::{RawWait, block_on, block_on_for, named_future, poll_fused};
 pub(crate) use error::Ending;
+pub(crate) use future::{RawWait, named_future, poll_fused};
 pub(crate) use list::{Registration, Wakeups};
 pub(crate) use shared::Shared;
 pub(crate) use wait::Waiter;
@@ -99,7 +100,8 @@ impl Watermark {
     ///
     /// If the watermark is closed below `lsn`.
     pub fn wait_blocking(&self, lsn: impl Into<Lsn>) -> Result<Lsn, WaitError> {
-        block_on(Waiter::new(&*self.shared, lsn.into()))
+        let mut wait = Waiter::new(&*self.shared, lsn.into());
+        block_on(|waker| wait.try_finish(waker))
     }
 
     /// Like [`wait_blocking`](Watermark::wait_blocking), for at most `timeout`.
@@ -113,8 +115,11 @@ impl Watermark {
         timeout: Duration,
     ) -> Result<Lsn, WaitError> {
         let target = lsn.into();
-        block_on_for(Waiter::new(&*self.shared, target), timeout)
-            .unwrap_or_else(|| self.shared.outcome_at_timeout(target))
+        let mut wait = Waiter::new(&*self.shared, target);
+        block_on_until(Instant::now().checked_add(timeout), None, move |waker| {
+            wait.try_finish(waker)
+        })
+        .unwrap_or_else(|| self.shared.outcome_at_timeout(target))
     }
 
     /// Returns a stream of the current position and of each higher one, skipping those that a slow

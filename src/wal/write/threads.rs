@@ -23,7 +23,7 @@ pub(crate) fn spawn(writer: &Arc<Writer>) -> Result<Vec<JoinHandle<()>>> {
             if catch_unwind(AssertUnwindSafe(|| run(&own))).is_err() {
                 own.fail(Error::Panicked);
             }
-            _ = Sleeper::new().block_on(own.running.watermark().closed(), None);
+            _ = Sleeper::default().block_on(own.running.watermark().closed(), None);
             _ = catch_unwind(AssertUnwindSafe(|| own.finish()));
             own.open.close(&Error::Panicked);
         });
@@ -67,7 +67,7 @@ enum Woken {
 }
 
 fn run_flusher(writer: &Writer) {
-    let mut sleeper = Sleeper::new();
+    let mut sleeper = Sleeper::default();
     // While the log is in use the timer keeps running, or each append would wake this thread to
     // start it. It ticks twice in each delay, and flushes only for what the last tick saw: a
     // caller who flushes for itself never finds this thread queueing for the lock.
@@ -100,7 +100,7 @@ fn run_flusher(writer: &Writer) {
 }
 
 fn run_preparer(writer: &Writer) {
-    let mut sleeper = Sleeper::new();
+    let mut sleeper = Sleeper::default();
     let mut deadline: Option<Instant> = None;
     let mut changes_stored = 0;
     while !writer.running.watermark().is_closed() && writer.failure.get().is_none() {
