@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use commitwait::wal::{ByteReader, Options, Wal};
 
-use crate::harness::clients::{runtime, tasks};
-use crate::harness::local::Local;
-use crate::harness::{Base, Table, interleave_figures, sample_time};
+use crate::support::harness::clients::{runtime, tasks};
+use crate::support::harness::local::Local;
+use crate::support::harness::{Base, Table, interleave_figures, sample_time};
 
 const LAG_BYTES: u64 = 6 << 20;
 /// The size of one read, which is the same as a walsender's.

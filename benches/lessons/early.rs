@@ -2,9 +2,9 @@
 
 use commitwait::replication::Durability;
 
-use crate::cluster::{Cluster, Setup};
-use crate::harness::clients::runtime;
-use crate::harness::{Base, Table, interleave, sample_time};
+use crate::support::cluster::{Cluster, Setup};
+use crate::support::harness::clients::runtime;
+use crate::support::harness::{Base, Table, interleave, sample_time};
 
 pub(crate) fn compare(name: &str) {
     let runtime = runtime();

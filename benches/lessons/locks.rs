@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use commitwait::Quorum;
 
-use crate::harness::{Base, Table, interleave, interleave_figures};
-use crate::list::{Lock, ParkingLot, Queue, Std};
-use crate::quorums::{COUNT_OUTSIDE_LOCK, Patched, RELEASE_PER_BATCH, SyncRep, WAKE_AFTER_UNLOCK};
-use crate::standbys::{Commits, Sample};
+use crate::support::harness::{Base, Table, interleave, interleave_figures};
+use crate::support::list::{Lock, ParkingLot, Queue, Std};
+use crate::support::quorums::{
+    COUNT_OUTSIDE_LOCK, Patched, RELEASE_PER_BATCH, SyncRep, WAKE_AFTER_UNLOCK,
+};
+use crate::support::standbys::{Commits, Sample};
 
 type Step = (&'static str, fn(Commits) -> Sample);
 

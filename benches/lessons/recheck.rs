@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use commitwait::{Publisher, Watermark};
 
-use crate::harness::{Base, Table, interleave_figures, sample_time};
+use crate::support::harness::{Base, Table, interleave_figures, sample_time};
 
 /// The interval between keepalives. PostgreSQL's is several seconds.
 const KEEPALIVE: Duration = Duration::from_millis(50);

@@ -1,12 +1,13 @@
 //! The load tester's two default runs.
 
-#[path = "../harness/mod.rs"]
-mod harness;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::process::{Command, Stdio};
 
-use harness::{Base, Table, interleave_figures, is_quick};
 use serde_json::Value;
+use support::harness;
+use support::harness::{Base, Table, interleave_figures, is_quick};
 
 const RUNS: [&str; 2] = ["load", "load --in-memory"];
 

@@ -2,17 +2,16 @@
 //!
 //! It runs the last version that `COMMITWAIT_POSTGRES` lists.
 
-#[path = "../harness/mod.rs"]
-mod harness;
 mod service;
-#[path = "../../tests/support/mod.rs"]
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::time::Duration;
 
-use harness::{Base, Table, chosen, interleave_figures, is_quick};
 use service::{Commit, FIGURES, Load};
-use support::{Link, Programs, Server};
+use support::harness;
+use support::harness::{Base, Table, chosen, interleave_figures, is_quick};
+use support::postgres::{Link, Programs, Server};
 
 const POLICY: &str = "ANY 1 (a, b)";
 const ROUND_TRIP: Duration = Duration::from_millis(20);

@@ -7,7 +7,7 @@ use commitwait::postgres::{Monitor, Requirement, Token};
 use deadpool_postgres::{Manager, Pool};
 use tokio_postgres::{Config, NoTls};
 
-use crate::harness::Samples;
+use crate::support::harness::Samples;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Commit {

@@ -2,21 +2,19 @@
 //!
 //! Each standby is a process of its own, and every node syncs to the same file system.
 
-mod cluster;
-#[path = "../harness/mod.rs"]
-mod harness;
-#[path = "../../tests/support/mod.rs"]
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::io::{self, BufRead, BufReader};
 use std::process::Stdio;
 
-use cluster::{Cluster, Setup};
 use commitwait::replication::Durability;
 use commitwait::wal::Options;
-use harness::local::Local;
-use harness::{Base, Table, interleave, sample_time};
-use support::{Process, Programs, Server};
+use support::cluster::{Cluster, Setup};
+use support::harness::local::Local;
+use support::harness::{Base, Table, interleave, sample_time};
+use support::postgres::{Process, Programs, Server};
+use support::{cluster, harness};
 
 /// Settings that leave room for the clients, and cause no checkpoint during the run.
 const POSTGRES: &str = "

@@ -4,7 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::Result;
-use crate::harness::{Base, Samples, Table, number};
+use crate::support::harness::{Base, Samples, Table, number};
 
 const WIDTH: u32 = 820;
 const LEFT: u32 = 230;

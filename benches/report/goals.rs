@@ -1,6 +1,6 @@
 //! The project's goals for speed, and whether the samples meet them.
 
-use crate::harness::{Samples, Table, number};
+use crate::support::harness::{Samples, Table, number};
 
 #[derive(Clone, Copy)]
 enum Target {

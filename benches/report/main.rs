@@ -5,15 +5,15 @@
 
 mod chart;
 mod goals;
-#[path = "../harness/mod.rs"]
-mod harness;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use harness::Table;
+use support::harness::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use commitwait::{Ack, Mode, Policy, Quorum};
 
-use crate::harness::sample_time;
+use crate::support::harness::sample_time;
 
 /// Returns the nanoseconds for each acknowledgement. Every standby acknowledges every position, in
 /// one of some random orders.

@@ -1,34 +1,23 @@
 //! The cost of a unit of work at the usual size and at ten times it.
 
-#![allow(dead_code, reason = "it uses a part of the other benchmarks' modules")]
-
 mod acks;
-#[path = "../replication/cluster.rs"]
-mod cluster;
-#[path = "../wait/contenders.rs"]
-mod contenders;
-#[path = "../harness/mod.rs"]
-mod harness;
-#[path = "../wait/list.rs"]
-mod list;
-#[path = "../wait/quorums.rs"]
-mod quorums;
 mod segments;
-#[path = "../wait/standbys.rs"]
-mod standbys;
-#[path = "../wait/workloads.rs"]
-mod workloads;
+#[path = "../support/mod.rs"]
+mod support;
 
-use cluster::{Cluster, Setup, names};
 use commitwait::replication::Durability;
 use commitwait::wal::Options;
 use commitwait::{Policy, Quorum};
-use contenders::Commitwait;
-use harness::clients::runtime;
-use harness::local::Local;
-use harness::{Base, Table, interleave, interleave_figures, is_quick, number, sample_time};
-use standbys::Commits;
-use workloads::Workload::Tasks;
+use support::cluster::{Cluster, Setup, names};
+use support::contenders::Commitwait;
+use support::harness::clients::runtime;
+use support::harness::local::Local;
+use support::harness::{
+    Base, Table, interleave, interleave_figures, is_quick, number, sample_time,
+};
+use support::standbys::Commits;
+use support::workloads::Workload::Tasks;
+use support::{cluster, harness};
 
 fn main() {
     cluster::serve_if_child();

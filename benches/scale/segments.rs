@@ -5,7 +5,7 @@ use std::time::Instant;
 use commitwait::Lsn;
 use commitwait::wal::{Options, Wal, inspect};
 
-use crate::harness::clients::RECORD;
+use crate::support::harness::clients::RECORD;
 
 const SEGMENT_BYTES: u64 = 64 << 10;
 const APPENDED_SEGMENTS: u64 = 10;

@@ -2,24 +2,20 @@
 //!
 //! For profiling, `CONTENDER=commitwait` in the environment runs that one alone.
 
-mod contenders;
-#[path = "../harness/mod.rs"]
-mod harness;
-mod list;
-mod quorums;
-mod standbys;
-mod workloads;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use commitwait::Quorum;
-use contenders::{Commitwait, Map, Ring, Watch};
-use harness::{Base, Samples, Table, interleave};
-use list::{List, Lock, ParkingLot, Queue, Std};
-use quorums::Patched;
-use standbys::Commits;
-use workloads::Workload::{self, Cancel, Drain, Tasks, Threads};
+use support::contenders::{Commitwait, Map, Ring, Watch};
+use support::harness;
+use support::harness::{Base, Samples, Table, interleave};
+use support::list::{List, Lock, ParkingLot, Queue, Std};
+use support::quorums::Patched;
+use support::standbys::Commits;
+use support::workloads::Workload::{self, Cancel, Drain, Tasks, Threads};
 
 const MILLION: u64 = 1_000_000;
 

@@ -4,7 +4,7 @@
 
 mod commits;
 mod contenders;
-#[path = "../../harness/mod.rs"]
+#[path = "../../support/harness/mod.rs"]
 mod harness;
 mod size;
 mod tail;

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use commitwait::{Ack, Lsn};
 
-use crate::quorums::AnyTwo;
-use crate::workloads::{Line, runtime, sample};
+use super::quorums::AnyTwo;
+use super::workloads::{Line, runtime, sample};
 
 /// On two tokio workers, `waiters` tasks each take the next position and await its flush. Each
 /// standby acknowledges `step` more, in all three modes, whenever it is `waiters` behind. None
@@ -25,7 +25,6 @@ pub(crate) struct Sample {
     /// The nanoseconds for each commit.
     pub(crate) nanos: f64,
     /// The number of commits, including those of the warm-up.
-    #[allow(dead_code, reason = "`lessons` reads it")]
     pub(crate) all_commits: u64,
 }
 

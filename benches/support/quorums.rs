@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use commitwait::{Ack, Mode, Quorum, StandbyHandle};
 
-use crate::list::{List, Lock, Queue};
-use crate::workloads::Line;
+use super::list::{List, Lock, Queue};
+use super::workloads::Line;
 
 /// Three standbys under `ANY 2`.
 pub(crate) trait AnyTwo: Send + Sync + 'static {

@@ -12,7 +12,7 @@ use std::task::{Context, Poll, Waker};
 
 use arrayvec::ArrayVec;
 
-use crate::contenders::Contender;
+use super::contenders::Contender;
 
 /// Which mutex is faster depends on the workload, so the list runs with both.
 pub(crate) trait Lock<T>: From<T> + Send + Sync + 'static {

@@ -7,8 +7,8 @@ use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::contenders::Contender;
-use crate::harness::sample_time;
+use super::contenders::Contender;
+use super::harness::sample_time;
 
 /// Returns how long one sample is measured for, where the workload has no end of its own.
 pub(crate) fn sample() -> Duration {

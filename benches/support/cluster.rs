@@ -9,7 +9,7 @@ use commitwait::replication::{Durability, Listen, Primary, Standby, StreamStatus
 use commitwait::wal::Options;
 use tempfile::TempDir;
 
-use crate::harness::clients::{Log, RECORD, runtime, tasks};
+use super::harness::clients::{Log, RECORD, runtime, tasks};
 
 const CHILD: &str = "--standbys";
 
