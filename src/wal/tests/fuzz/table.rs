@@ -42,7 +42,9 @@ fn damage(image: &Image<'_>, bad: Bad, tail: Range<u64>) -> Option<&'static str>
     let Control { window_bytes, segment_bytes, .. } = image.control;
     let window_end = bad.place.end + window_bytes;
     let passes_window = tail.end > window_end;
-    let is_rotten = !bad.has_header && image.read_or_zero(bad.place.clone()) != [0; HEADER_BYTES];
+    // A header that the files hold only in part is missing, not wrong.
+    let is_wrong = |header: Vec<u8>| header != [0; HEADER_BYTES];
+    let is_rotten = !bad.has_header && image.read(bad.place.clone()).is_some_and(is_wrong);
     match image.headers(tail.clone()).last() {
         _ if image.has_lost_bytes(bad.place) => Some("a segment that has lost bytes"),
         Some(&(lsn, _)) if lsn >= window_end => Some("a header beyond the window"),
