@@ -6,18 +6,18 @@
 //! afterwards. Until one waiter has marked it, every waiter that parks wakes it too. A registration
 //! is woken at most once by each thread.
 //!
-//! | slot    | its state                 | who may touch its waker |
-//! |---------|---------------------------|-------------------------|
-//! | free    | 0                         | nobody |
-//! | claimed | `TAKEN`, one holder       | the demand waiter, to write it |
+//! | slot    | its state                  | who may touch its waker |
+//! |---------|----------------------------|-------------------------|
+//! | free    | 0                          | nobody |
+//! | claimed | `TAKEN`, one holder        | the demand waiter, to write it |
 //! | asleep  | `TAKEN`, `ASLEEP`, holders | the holders, to read it; a waiter may become one |
-//! | woken   | `TAKEN`, holders          | the holders, to read it |
-//! | left    | `TAKEN`                   | the last holder, to take it out |
+//! | woken   | `TAKEN`, holders           | the holders, to read it |
+//! | left    | `TAKEN`                    | the last holder, to take it out |
 //!
 //! # Why no wake-up is lost
 //!
 //! ```text
-//! demand waiter                                 waiter
+//! demand waiter                            waiter
 //! 1. count itself in `asleep`              1. park, or close the watermark
 //! 2. set `ASLEEP` in its slot              2. read `asleep`
 //! 3. look for waiters and for a close      3. read the state of each slot, and wake
@@ -39,7 +39,7 @@ use crate::sync::{AtomicUsize, OnceBox, UnsafeCell, thread_local};
 
 const TAKEN: usize = 1;
 const ASLEEP: usize = 2;
-/// The rest of a slot's state counts its holders, in this unit.
+/// The rest of a slot's state counts its holders, each a [`SlotRef`], in this unit.
 const HOLDER: usize = 4;
 
 /// Loom models start with one slot, so that a second registration has to add a block.
@@ -115,8 +115,8 @@ impl DemandWaiters {
         let blocks = iter::successors(self.first.get(), |block| block.next.get());
         for slot in blocks.flat_map(|block| &block.slots) {
             if !Waking::includes(slot) && slot.hold_if_asleep() {
-                let hold = SlotRef { demand_waiters: self, slot };
-                wakeups.run(move || hold.wake());
+                let slot_ref = SlotRef { demand_waiters: self, slot };
+                wakeups.run(move || slot_ref.wake());
             }
         }
     }

@@ -1,11 +1,11 @@
 //! A page of the wait list: 64 slots, each of which holds one waker and its key.
 //!
-//! | slot    | its generation | its `armed` bit | who may touch its waker |
-//! |---------|-----------|-----------------|-------------------------|
-//! | free    | even      | 0               | nobody |
-//! | claimed | odd       | 0               | the waiter that raised the generation, until it arms the slot |
-//! | armed   | odd       | 1               | nobody |
-//! | evicted | odd       | 0               | whoever cleared the bit, until it raises the generation |
+//! | slot    | generation | `armed` bit | who may touch its waker |
+//! |---------|------------|-------------|-------------------------|
+//! | free    | even       | 0           | nobody |
+//! | claimed | odd        | 0           | the waiter that raised the generation, until it arms it |
+//! | armed   | odd        | 1           | nobody |
+//! | evicted | odd        | 0           | whoever cleared the bit, until it raises the generation |
 //!
 //! Each step is one atomic operation, and hands the waker on with release and acquire. A sweep
 //! evicts a page's worth at once, and frees each slot with a plain store.
