@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::feed::Feed;
 use super::history::Timeline;
-use super::pace::{Pace, Pause};
-use super::rounds::Runner;
+use super::publisher::PollPublisher;
+use super::rounds::RoundRunner;
+use super::schedule::{Pause, PollSchedule};
 use super::session::{Connector, Session};
 use super::shared::Shared;
 use super::snapshot::Snapshot;
@@ -27,13 +27,13 @@ pub(super) struct Driver {
     pub(super) shared: Arc<Shared>,
     pub(super) connector: Connector,
     pub(super) session: Option<Session>,
-    pub(super) feed: Feed,
-    pub(super) pace: Pace,
-    pub(super) polls: Runner,
+    pub(super) publisher: PollPublisher,
+    pub(super) schedule: PollSchedule,
+    pub(super) polls: RoundRunner,
 }
 
 impl Driver {
-    pub(super) async fn run(mut self, mut searches: Runner) {
+    pub(super) async fn run(mut self, mut searches: RoundRunner) {
         let (shared, connector) = (Arc::clone(&self.shared), self.connector.clone());
         loop {
             self.session = Some(tokio::select! {
@@ -44,14 +44,15 @@ impl Driver {
         }
     }
 
-    /// It may be dropped at any `await`: those whom it has not answered are still demand.
+    /// Polls the primary whenever someone waits. The future may be dropped at any `await`, since
+    /// the waits that it has not answered still count as demand.
     async fn poll_on_demand(&mut self) -> Infallible {
         loop {
-            if let Some(pause) = self.pace.pause(Instant::now()) {
+            if let Some(pause) = self.schedule.pause(Instant::now()) {
                 self.pause(pause).await;
             }
             if self.wait_for_demand().await {
-                self.pace.woke(Instant::now());
+                self.schedule.woke(Instant::now());
             }
 
             self.polls.start();
@@ -62,7 +63,7 @@ impl Driver {
                 self.polls.finish();
             }
             if failure.is_some() {
-                sleep(self.pace.failed()).await;
+                sleep(self.schedule.failed()).await;
             }
         }
     }
@@ -80,9 +81,9 @@ impl Driver {
         }
     }
 
-    /// Returns whether there was a time when nobody was waiting.
+    /// Waits until someone is waiting. Returns whether there was a time when nobody was.
     async fn wait_for_demand(&self) -> bool {
-        let mut demands: Vec<_> = self.feed.demands().chain([self.polls.demand()]).collect();
+        let mut demands: Vec<_> = self.publisher.demands().chain([self.polls.demand()]).collect();
         let mut was_idle = false;
         poll_fn(|cx| {
             if demands.iter_mut().any(|demand| Pin::new(demand).poll(cx).is_ready()) {
@@ -111,7 +112,7 @@ impl Driver {
 
     fn publish(&mut self, polled: Result<Snapshot, Error>) {
         let new_policies = mem::take(&mut *lock(&self.shared.new_policies));
-        self.feed.take_up(new_policies);
+        self.publisher.add_policies(new_policies);
 
         let last_error = self.shared.view.load_full().error.as_ref().map(Error::kind);
         match polled {
@@ -119,27 +120,28 @@ impl Driver {
                 if last_error.is_some() {
                     tracing::info!("the primary answers again");
                 }
-                let moved = self.feed.update(snapshot);
-                self.pace.polled(moved, Instant::now());
+                let moved = self.publisher.update(snapshot);
+                self.schedule.polled(moved, Instant::now());
             }
             Err(error) => {
                 if last_error != Some(error.kind()) {
                     tracing::warn!(%error, "cannot poll the primary");
                 }
-                self.feed.fail(error);
+                self.publisher.fail(error);
             }
         }
-        self.shared.view.store(Arc::new(self.feed.view()));
+        self.shared.view.store(Arc::new(self.publisher.view()));
     }
 }
 
-/// Returns a primary on a later timeline, with the round that found it still to be finished.
+/// Searches on demand until it finds a primary on a later timeline. The caller must finish that
+/// round.
 ///
 /// A replaced primary may go on answering polls, and then only a token tells of the failover.
 /// This runs beside the polls, so that a host which is slow to answer holds up no other wait.
 /// What it sees is not published: it may be older than a poll that a wait is relying on.
 async fn search_on_demand(
-    searches: &mut Runner,
+    searches: &mut RoundRunner,
     shared: &Shared,
     connector: &Connector,
 ) -> Session {

@@ -15,14 +15,14 @@ use crate::conninfo::{Conninfo, Host, passfile, unsupported};
 
 /// One host to try.
 pub(super) struct Endpoint {
-    /// For messages.
+    /// The host's name, for messages.
     pub(super) name: String,
     pub(super) config: Config,
-    /// For a second try, with TLS the other way, where `sslmode` leaves that open.
+    /// The settings for a second try, with TLS the other way, where `sslmode` leaves that open.
     pub(super) fallback: Option<Config>,
 }
 
-/// The hosts to try, in order. It reads files, and so may block.
+/// Returns the hosts to try, in order. It reads files, and so may block.
 pub(super) fn load(conninfo: &Conninfo) -> Result<(Vec<Endpoint>, MakeRustlsConnect), Error> {
     let (hosts, mode) = (conninfo.hosts()?, conninfo.ssl_mode(SslMode::Prefer)?);
     let (common, passwords) = (common_config(conninfo)?, passfile::read(conninfo));
@@ -63,7 +63,7 @@ pub(super) fn load(conninfo: &Conninfo) -> Result<(Vec<Endpoint>, MakeRustlsConn
     Ok((endpoints, MakeRustlsConnect::new(conninfo.client_config(strongest, Rules::Libpq)?)))
 }
 
-/// How to connect, and how to try again if that is rejected.
+/// Returns how to connect, and how to try again if that is rejected.
 fn attempts(mode: SslMode) -> (config::SslMode, Option<config::SslMode>) {
     use config::SslMode::{Disable, Prefer, Require};
     match mode {
@@ -74,7 +74,7 @@ fn attempts(mode: SslMode) -> (config::SslMode, Option<config::SslMode>) {
     }
 }
 
-/// The settings that are the same for every host.
+/// Returns the settings that are the same for every host.
 fn common_config(conninfo: &Conninfo) -> Result<Config, Error> {
     let mut config = Config::new();
     let user = conninfo.get("user").map_or_else(whoami::username, |user| Ok(user.to_owned()));
@@ -104,7 +104,7 @@ fn common_config(conninfo: &Conninfo) -> Result<Config, Error> {
     Ok(config)
 }
 
-/// Where libpq is usually built to look.
+/// Returns the host or socket directory that libpq is usually built to default to.
 fn default_host() -> &'static str {
     match "/var/run/postgresql" {
         _ if cfg!(not(unix)) => "localhost",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::{error, fmt, io};
 
-use crate::watermark::Ending;
+use crate::watermark::CloseReason;
 use crate::{Lsn, WaitError, conninfo};
 
 /// Why a monitor or a token could not be made, or why a wait ended.
@@ -53,7 +53,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// What kind of error this is.
+    /// Returns what kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
@@ -79,8 +79,9 @@ impl Error {
 
     pub(super) fn client(error: tokio_postgres::Error) -> Error {
         let cause = error::Error::source(&error);
-        let passing = match (error.code(), cause.and_then(|c| c.downcast_ref::<io::Error>())) {
-            // A broken connection, a shortage of resources, or a start, shutdown or crash.
+        let is_transient = match (error.code(), cause.and_then(|c| c.downcast_ref::<io::Error>())) {
+            // These classes mean a broken connection, a shortage of resources, or a start, shutdown
+            // or crash.
             (Some(state), _) => matches!(state.code().get(..2), Some("08" | "53" | "57")),
             // TLS reports a bad certificate as invalid data.
             (None, Some(io)) => io.kind() != io::ErrorKind::InvalidData,
@@ -91,28 +92,30 @@ impl Error {
             (None, Some(cause)) => format!("{error}: {cause}"),
             (None, None) => error.to_string(),
         };
-        let kind = if passing { ErrorKind::Unavailable } else { ErrorKind::Denied };
+        let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Denied };
         Error { kind, message: message.into(), source: Some(Arc::new(error)) }
     }
 
-    /// The same error, said of `place`.
+    /// Returns the same error, with `place` in its message.
     pub(super) fn at(self, place: impl fmt::Display) -> Error {
         Error { message: format!("{place}: {self}").into(), ..self }
     }
 
-    /// The errors of two hosts, with the kind of the one that is likelier to be the primary.
+    /// Joins the errors of two hosts, keeping the kind of the one that is likelier to be the
+    /// primary.
     pub(super) fn and(self, other: Error) -> Error {
         let message = format!("{self}; {other}").into();
         let weight = |error: &Error| match error.kind {
             ErrorKind::NotPrimary => 0,
             ErrorKind::Unavailable => 1,
-            // What keeps the monitor from a server that does answer will not pass by itself.
+            // An error from a server that does answer will not clear by itself.
             _ => 2,
         };
         Error { message, ..if weight(&other) > weight(&self) { other } else { self } }
     }
 
-    /// The errors of two tries at one host. The first may only mean that TLS was the wrong way.
+    /// Joins the errors of two tries at one host. The first may only mean that TLS was the wrong
+    /// way.
     pub(super) fn then(self, second: Error) -> Error {
         if self.message == second.message {
             return second;
@@ -120,9 +123,9 @@ impl Error {
         Error { message: format!("{self}; on a second try: {second}").into(), ..second }
     }
 
-    /// How a wait for `target` ends when this keeps it from starting.
+    /// Returns the error of a wait for `target` that this error kept from starting.
     pub(super) fn ends_wait(self, target: Lsn) -> WaitError {
-        Ending::because(self).error(target, Lsn::ZERO)
+        CloseReason::because(self).error(target, Lsn::ZERO)
     }
 }
 

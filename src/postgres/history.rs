@@ -1,4 +1,4 @@
-//! When two positions are positions in the same WAL.
+//! Decides whether two positions belong to the same WAL.
 //!
 //! A token holds a flush position, so its WAL survives a crash, and a timeline, which a promotion
 //! changes. That leaves two ways for one timeline to name two histories: a server loses flushed WAL
@@ -19,7 +19,7 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    /// `digits` are the first eight of a WAL file's name.
+    /// Parses a timeline. `digits` are the first eight digits of a WAL file's name.
     pub(super) fn from_hex(system: i64, digits: &str) -> Option<Timeline> {
         let plain = digits.len() == 8 && digits.bytes().all(|b| b.is_ascii_hexdigit());
         let id = u32::from_str_radix(digits, 16).ok().filter(|_| plain)?;
@@ -56,7 +56,7 @@ pub(super) struct Run {
     pub(super) started: SystemTime,
     /// Where recovery ended, if there was any. The WAL beyond is this run's own.
     pub(super) recovered: Option<Lsn>,
-    /// Whether it began as a streaming standby.
+    /// Whether the run began as a streaming standby.
     pub(super) promoted: bool,
 }
 
@@ -64,7 +64,7 @@ pub(super) struct Run {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Primary {
     pub(super) timeline: Timeline,
-    /// Its place among the hosts of the connection string.
+    /// The server's index among the hosts of the connection string.
     pub(super) host: usize,
     pub(super) run: Run,
     pub(super) flushed: Lsn,
@@ -99,13 +99,13 @@ pub(super) struct History {
     pub(super) timeline: Timeline,
     /// The timeline has had other WAL up to here, so a token this low could mean either.
     pub(super) ambiguous: Option<Lsn>,
-    /// Set by the driver, before it publishes another history.
-    pub(super) ending: OnceLock<Error>,
+    /// Why this history ended. The driver sets it before it publishes another history.
+    pub(super) end_reason: OnceLock<Error>,
 }
 
 impl History {
     pub(super) fn new(timeline: Timeline, ambiguous: Option<Lsn>) -> History {
-        History { timeline, ambiguous, ending: OnceLock::new() }
+        History { timeline, ambiguous, end_reason: OnceLock::new() }
     }
 
     /// Fails unless `token` is from this history, of which the primary has flushed `flushed`.

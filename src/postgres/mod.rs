@@ -31,18 +31,18 @@
 //! As there, a failed wait is not a rollback: a [`WaitError`](crate::WaitError) means that the
 //! outcome is unknown. Its source is an [`Error`] that says why.
 
-mod ballot;
 mod driver;
 mod endpoint;
 mod error;
-mod feed;
 mod history;
 mod monitor;
-mod pace;
+mod policy_quorum;
+mod positions;
+mod publisher;
 mod replicas;
 mod requirement;
-mod roll;
 mod rounds;
+mod schedule;
 mod session;
 mod shared;
 mod snapshot;

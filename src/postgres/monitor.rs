@@ -8,9 +8,9 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::driver::Driver;
-use super::feed::Feed;
-use super::pace::Pace;
+use super::publisher::PollPublisher;
 use super::rounds::rounds;
+use super::schedule::PollSchedule;
 use super::session::Connector;
 use super::shared::Shared;
 use super::{Error, Replicas, Requirement, StandbyStatus, Token};
@@ -20,7 +20,7 @@ use crate::{Lsn, Policy, WaitError};
 /// One connection to a cluster's primary, which reads the standbys' positions for all who wait.
 ///
 /// It polls only while someone is waiting. If it loses the primary it keeps looking, and waits go
-/// on meanwhile, so give them a [timeout](tokio::time::timeout). Trouble that will not pass by
+/// on meanwhile, so give them a [timeout](tokio::time::timeout). An error that will not clear by
 /// itself, such as a revoked privilege, ends them instead; the monitor recovers once it is fixed.
 ///
 /// Clones share the connection. It is closed when the last of them, and of the [`Requirement`]s
@@ -75,7 +75,7 @@ impl Monitor {
         Ok(Replicas::new(self.clone(), names))
     }
 
-    /// A token for all that the primary has flushed by now.
+    /// Returns a token for all that the primary has flushed by now.
     ///
     /// It says nothing of a commit that a failover has already lost. To await a commit of your
     /// own, use [`Token::after_commit`].
@@ -104,7 +104,7 @@ impl Monitor {
         Ok(Token { timeline: view.history.timeline, lsn })
     }
 
-    /// What the last poll found. While nobody waits there are no polls, and this grows old.
+    /// Returns what the last poll found. While nobody waits there are no polls, and this grows old.
     pub fn status(&self) -> Status {
         let view = self.shared.view.load_full();
         Status {
@@ -143,22 +143,22 @@ pub struct MonitorBuilder {
 }
 
 impl MonitorBuilder {
-    /// The pause between polls while waits are outstanding: 1 ms unless set. The first few polls
-    /// after an idle time have none, and it grows to 100 ms while no standby moves.
+    /// Sets the pause between polls while waits are outstanding: 1 ms unless set. The first few
+    /// polls after an idle time have none, and it grows to 100 ms while no standby moves.
     pub fn poll_interval(mut self, interval: Duration) -> MonitorBuilder {
         self.poll_interval = interval;
         self
     }
 
-    /// How long a server may take to answer before it is given up for lost: 5 s unless set. It
+    /// Sets how long a server may take to answer before it is given up for lost: 5 s unless set. It
     /// applies to connecting too, unless the connection string has a `connect_timeout`.
     pub fn response_timeout(mut self, timeout: Duration) -> MonitorBuilder {
         self.response_timeout = timeout;
         self
     }
 
-    /// Gives each connection a vote, as PostgreSQL does, in place of each name. A standby that
-    /// reconnects can then count twice until the primary drops its old connection.
+    /// Gives one vote to each connection, as PostgreSQL does, instead of one to each name. A
+    /// standby that reconnects can then count twice until the primary drops its old connection.
     pub fn count_duplicate_names(mut self, count: bool) -> MonitorBuilder {
         self.count_duplicate_names = count;
         self
@@ -168,7 +168,8 @@ impl MonitorBuilder {
     ///
     /// `conninfo` is a libpq connection string, as a URL or as `key=value` pairs. It may list
     /// several hosts, of which the primary is used. The `PG*` environment variables, services, the
-    /// password file and `~/.postgresql` fill its gaps. A setting that cannot be honoured is an error.
+    /// password file and `~/.postgresql` fill its gaps. A setting that cannot be honoured is an
+    /// error.
     ///
     /// # Errors
     ///
@@ -182,16 +183,16 @@ impl MonitorBuilder {
         let connector = Connector::new(conninfo, self.response_timeout).await?;
         let (session, first) = connector.find_primary(|_| Ok(())).await?;
 
-        let feed = Feed::new(first, self.count_duplicate_names);
+        let publisher = PollPublisher::new(first, self.count_duplicate_names);
         let ((poller, polls), (searcher, searches)) = (rounds(), rounds());
-        let view = ArcSwap::new(Arc::new(feed.view()));
+        let view = ArcSwap::new(Arc::new(publisher.view()));
         let shared = Arc::new(Shared { view, polls, searches, new_policies: Mutex::default() });
         let driver = Driver {
             shared: Arc::clone(&shared),
             connector,
             session: Some(session),
-            feed,
-            pace: Pace::new(self.poll_interval, Instant::now()),
+            publisher,
+            schedule: PollSchedule::new(self.poll_interval, Instant::now()),
             polls: poller,
         };
         let task = tokio::spawn(driver.run(searcher));

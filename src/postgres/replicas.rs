@@ -1,4 +1,4 @@
-//! Waiting to read one's own writes.
+//! Waits for a replica to apply a commit, so that a client can read its own writes.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ use crate::{Policy, WaitError};
 #[derive(Clone)]
 pub struct Replicas {
     monitor: Monitor,
-    /// Their priorities are the order of preference.
+    /// The replicas' names. Their priorities are the order of preference.
     names: Policy,
 }
 
@@ -46,7 +46,7 @@ impl Replicas {
         loop {
             let located = self.monitor.shared.locate(token).await;
             let view = located.map_err(|error| error.ends_wait(token.lsn))?;
-            if let Some(name) = view.roll.first_to_apply(&self.names, token.lsn).await {
+            if let Some(name) = view.positions.first_to_apply(&self.names, token.lsn).await {
                 return Ok(name.to_owned());
             }
         }

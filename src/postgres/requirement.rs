@@ -1,4 +1,4 @@
-//! Waiting for a policy.
+//! Waits for the standbys that a policy asks for.
 
 use std::fmt;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::{Mode, Policy, Receipt, WaitError};
 #[derive(Clone)]
 pub struct Requirement {
     monitor: Monitor,
-    /// Its address names this requirement's quorum in each view.
+    /// The address of this `Arc` identifies this requirement's quorum in each view.
     policy: Arc<Policy>,
 }
 
@@ -66,7 +66,7 @@ impl Requirement {
         }
     }
 
-    /// The policy.
+    /// Returns the policy.
     pub fn policy(&self) -> &Policy {
         &self.policy
     }

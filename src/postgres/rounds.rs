@@ -6,13 +6,13 @@
 use super::Error;
 use crate::{Demand, Publisher, Watermark, watermark};
 
-pub(super) fn rounds() -> (Runner, Rounds) {
+pub(super) fn rounds() -> (RoundRunner, Rounds) {
     let (start, started) = watermark(0);
     let (finish, finished) = watermark(0);
-    (Runner { start, finish, count: 0 }, Rounds { started, finished })
+    (RoundRunner { start, finish, count: 0 }, Rounds { started, finished })
 }
 
-/// The side that asks.
+/// The handle with which a wait asks for a round.
 pub(super) struct Rounds {
     started: Watermark,
     finished: Watermark,
@@ -29,14 +29,15 @@ impl Rounds {
     }
 }
 
-/// The side that works. A round that it never finishes is made up for by the next.
-pub(super) struct Runner {
+/// The handle with which the driver runs rounds. A round that it never finishes is made up for by
+/// the next.
+pub(super) struct RoundRunner {
     start: Publisher,
     finish: Publisher,
     count: u64,
 }
 
-impl Runner {
+impl RoundRunner {
     pub(super) fn demand(&self) -> Demand<'_> {
         self.finish.demand()
     }

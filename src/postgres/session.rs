@@ -14,7 +14,7 @@ use super::snapshot::{QUERY, Snapshot};
 use super::{Error, ErrorKind};
 use crate::conninfo::Conninfo;
 
-/// Where the primary may be.
+/// Connects to the hosts on which the primary may be.
 #[derive(Clone)]
 pub(super) struct Connector {
     conninfo: Arc<Conninfo>,
@@ -79,7 +79,7 @@ impl Connector {
 }
 
 pub(super) struct Session {
-    /// Its place among the hosts of the connection string.
+    /// The server's index among the hosts of the connection string.
     host: usize,
     client: Client,
     query: Statement,

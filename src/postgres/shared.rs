@@ -10,7 +10,7 @@
 use std::sync::{Arc, Weak};
 
 use super::history::History;
-use super::roll::Roll;
+use super::positions::ReplicaPositions;
 use super::rounds::Rounds;
 use super::snapshot::Snapshot;
 use super::{Error, ErrorKind, Token};
@@ -18,12 +18,12 @@ use crate::sync::{ArcSwap, Mutex};
 use crate::{Policy, Quorum, Watermark};
 
 pub(super) struct Shared {
-    /// Only the driver stores here.
+    /// The latest view. Only the driver stores it.
     pub(super) view: ArcSwap<View>,
     pub(super) polls: Rounds,
     /// Searches of every host for a primary on a later timeline.
     pub(super) searches: Rounds,
-    /// Policies that the driver has yet to take up. No wait takes this lock.
+    /// Policies that the driver has yet to add. No wait takes this lock.
     pub(super) new_policies: Mutex<Vec<Weak<Policy>>>,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct View {
     /// The primary's flush position. It is closed when the primary restarts.
     pub(super) flushed: Watermark,
     pub(super) quorums: Vec<(Weak<Policy>, Quorum)>,
-    pub(super) roll: Arc<Roll>,
+    pub(super) positions: Arc<ReplicaPositions>,
 }
 
 impl View {
@@ -51,21 +51,21 @@ impl View {
 }
 
 impl Shared {
-    /// A view that is newer than this call.
+    /// Waits for a view that is newer than this call.
     pub(super) async fn fresh_view(&self) -> Result<Arc<View>, Error> {
         loop {
             self.polls.next().await?;
             let view = self.view.load_full();
             match &view.error {
                 None => return Ok(view),
-                // Its snapshot may be from before this call.
+                // This view's snapshot may be from before this call.
                 Some(error) if error.kind() == ErrorKind::Unavailable => {}
                 Some(error) => return Err(error.clone()),
             }
         }
     }
 
-    /// A view that is newer than this call, and whose history holds `token`.
+    /// Waits for a view that is newer than this call, and whose history holds `token`.
     pub(super) async fn locate(&self, token: Token) -> Result<Arc<View>, Error> {
         let before = Arc::clone(&self.view.load_full().history);
         if before.timeline.is_after(token.timeline) {
@@ -77,9 +77,11 @@ impl Shared {
             self.searches.next().await?;
             view = self.fresh_view().await?;
         }
-        // If this timeline has been reused meanwhile, the token could be from either side.
-        if let Some(ending) = before.ending.get().filter(|_| before.timeline == token.timeline) {
-            return Err(ending.clone());
+        // If this timeline has been reused meanwhile, the token could be from either history.
+        if let Some(end_reason) =
+            before.end_reason.get().filter(|_| before.timeline == token.timeline)
+        {
+            return Err(end_reason.clone());
         }
         view.check_holds(token).map(|()| view)
     }

@@ -5,12 +5,14 @@ use tokio_postgres::types::{FromSql, PgLsn};
 
 use super::history::{Primary, Run, Timeline};
 use super::{Error, ErrorKind, StandbyStatus};
+use crate::quoting::quote;
 use crate::{Ack, Lsn, Mode};
 
 /// Gives a row for each physical walsender, or one for none. Every answer says which server it is
 /// from, so nothing rests on a connection staying with one server.
 ///
-/// Logical senders are told by their database. Their slot could be gone by the time it is read.
+/// Logical walsenders are recognised by having a database, since their slot could be gone by the
+/// time it is read.
 pub(super) const QUERY: &str = "\
 WITH server AS MATERIALIZED (
   SELECT current_user::text AS role, pg_has_role('pg_read_all_stats', 'USAGE') AS privileged,
@@ -28,7 +30,7 @@ FROM server LEFT JOIN (
 #[derive(Clone, Debug)]
 pub(super) struct Snapshot {
     pub(super) primary: Primary,
-    /// Oldest connection first.
+    /// The standbys, with the oldest connection first.
     pub(super) standbys: Vec<StandbyStatus>,
 }
 
@@ -56,10 +58,10 @@ fn primary(row: &Row, host: usize) -> Result<Primary, Error> {
         return Err(Error::new(ErrorKind::NotPrimary, message));
     };
     if !get::<bool>(row, "privileged")? {
-        let role = get::<&str>(row, "role")?.replace('"', "\"\"");
+        let role = quote(get(row, "role")?, '"');
         let message = format!(
             "the role cannot see the standbys' positions; as a superuser, run: \
-             GRANT pg_read_all_stats TO \"{role}\""
+             GRANT pg_read_all_stats TO {role}"
         );
         return Err(Error::new(ErrorKind::MissingPrivilege, message));
     }
@@ -89,28 +91,29 @@ fn standby(row: &Row) -> Result<Option<StandbyStatus>, Error> {
     Ok(Some(StandbyStatus { name, id: (start, pid), state, ack, excluded }))
 }
 
-/// Why a connection's own row rules it out, if it does.
+/// Returns why a connection's own row rules it out, if it does.
 pub(super) fn exclusion(state: &str, ack: Ack, sent: Lsn) -> Option<&'static str> {
     if state != "streaming" {
         Some("it is not streaming")
     } else if ack.flush == Lsn::ZERO {
         Some("it reports no flush position")
     } else if Mode::ALL.iter().any(|&mode| ack.get(mode) > sent) {
-        // A standby that followed the old primary past a promotion does, each time it retries.
+        // A standby that followed the old primary past a promotion does this, each time it retries.
         Some("it reports WAL that this primary has not sent")
     } else {
         None
     }
 }
 
-/// `pg_basebackup` streams and flushes WAL, and may go by the name of the standby that it is
-/// building. Its other connection, which copies the files, has the same name.
+/// Returns whether `standby` belongs to a base backup. `pg_basebackup` streams and flushes WAL, and
+/// may go by the name of the standby that it is building. Its other connection, which copies the
+/// files, has the same name.
 fn is_backup_stream(standby: &StandbyStatus, all: &[StandbyStatus]) -> bool {
     let copies_files = |other: &StandbyStatus| matches!(&*other.state, "backup" | "startup");
     standby.state == "streaming"
         && !standby.applies()
         && (standby.name == "pg_basebackup"
-            || all.iter().any(|other| other.is_namesake(standby) && copies_files(other)))
+            || all.iter().any(|other| other.has_same_name(standby) && copies_files(other)))
 }
 
 fn get<'a, T: FromSql<'a>>(row: &'a Row, column: &str) -> Result<T, Error> {

@@ -23,33 +23,33 @@ pub(super) fn check_names(policy: &Policy) -> Result<(), Error> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StandbyStatus {
     pub(super) name: String,
-    /// Its walsender's start and process, which no other connection shares.
+    /// The walsender's start time and process ID, a pair that no other connection shares.
     pub(super) id: (SystemTime, i32),
     pub(super) state: String,
     pub(super) ack: Ack,
-    /// Why it has no vote, if it has none.
+    /// Why the standby has no vote, if it has none.
     pub(super) excluded: Option<&'static str>,
 }
 
 impl StandbyStatus {
-    /// Its `application_name`, which is what a policy lists.
+    /// Returns the standby's `application_name`, which is what a policy lists.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its `state`, such as `streaming` or `catchup`.
+    /// Returns the standby's `state`, such as `streaming` or `catchup`.
     pub fn state(&self) -> &str {
         &self.state
     }
 
-    /// The positions that it has reported, with zero for those that it has not.
+    /// Returns the positions that the standby has reported, with zero for those that it has not.
     pub fn ack(&self) -> Ack {
         self.ack
     }
 
-    /// Whether `policy` counts it now.
+    /// Returns whether `policy` counts the standby now.
     pub fn counts_for(&self, policy: &Policy) -> bool {
-        // What applies nothing only collects WAL, and is not what `*` is taken to mean.
+        // A client that applies nothing only collects WAL, and is not what `*` is taken to mean.
         let named = || policy.names().any(|name| name.eq_ignore_ascii_case(&self.name));
         self.excluded.is_none() && policy.priority(&self.name) > 0 && (self.applies() || named())
     }
@@ -58,11 +58,11 @@ impl StandbyStatus {
         self.ack.apply != Lsn::ZERO
     }
 
-    pub(super) fn is_namesake(&self, other: &StandbyStatus) -> bool {
+    pub(super) fn has_same_name(&self, other: &StandbyStatus) -> bool {
         self.name.eq_ignore_ascii_case(&other.name)
     }
 
-    /// Whether this is the same connection, in the same role, at whatever position.
+    /// Returns whether this is the same connection, in the same role, at whatever position.
     pub(super) fn is_unchanged(&self, earlier: &StandbyStatus) -> bool {
         (self.id, &self.name, self.excluded, self.applies())
             == (earlier.id, &earlier.name, earlier.excluded, earlier.applies())

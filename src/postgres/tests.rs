@@ -1,12 +1,12 @@
-//! The rules between a poll and a release, on polls that a real server rarely gives.
+//! Tests of what a poll releases, with polls that a real server rarely gives.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 
-use super::feed::Feed;
 use super::history::{Primary, Run, Timeline};
+use super::publisher::PollPublisher;
 use super::snapshot::{Snapshot, exclusion};
 use super::{Error, ErrorKind, StandbyStatus, Token};
 use crate::{Ack, Lsn, Mode, Policy};
@@ -32,13 +32,14 @@ fn standby(name: &str, pid: i32, lsn: u64) -> StandbyStatus {
     StandbyStatus { name, id, state, ack: Ack::applied(lsn), excluded: None }
 }
 
-fn feed(policy: &Arc<Policy>, count_duplicate_names: bool) -> Feed {
-    let mut feed = Feed::new(Snapshot::new(primary(100), vec![]), count_duplicate_names);
-    feed.take_up(vec![Arc::downgrade(policy)]);
-    feed
+fn publisher_for(policy: &Arc<Policy>, count_duplicate_names: bool) -> PollPublisher {
+    let mut publisher =
+        PollPublisher::new(Snapshot::new(primary(100), vec![]), count_duplicate_names);
+    publisher.add_policies(vec![Arc::downgrade(policy)]);
+    publisher
 }
 
-/// What one poll covers, worked out the long way. `standbys` are oldest first.
+/// Returns what one poll covers, computed naively. `standbys` are oldest first.
 fn covered(policy: &Policy, standbys: &[StandbyStatus], count_duplicate_names: bool) -> Lsn {
     let mut votes: Vec<(&str, Lsn)> = Vec::new();
     for standby in standbys.iter().filter(|s| s.excluded.is_none() && policy.priority(&s.name) > 0)
@@ -63,7 +64,7 @@ fn nothing_is_released_that_no_single_poll_covers() {
         let mut random = fastrand::Rng::with_seed(seed);
         let policy = Arc::new(random.choice(policies).unwrap().parse().unwrap());
         let duplicates = random.bool();
-        let mut feed = feed(&policy, duplicates);
+        let mut publisher = publisher_for(&policy, duplicates);
         let (mut standbys, mut expected) = (Vec::<StandbyStatus>::new(), Lsn::ZERO);
 
         for poll in 0..20 {
@@ -77,8 +78,8 @@ fn nothing_is_released_that_no_single_poll_covers() {
                 standby.excluded = (random.u8(..12) == 0).then_some("it is catching up");
             }
             expected = expected.max(covered(&policy, &standbys, duplicates));
-            feed.update(Snapshot::new(primary(10_000), standbys.clone()));
-            let released = feed.view().quorum(&policy).unwrap().released(Mode::Flush);
+            publisher.update(Snapshot::new(primary(10_000), standbys.clone()));
+            let released = publisher.view().quorum(&policy).unwrap().released(Mode::Flush);
             assert_eq!(released, expected, "seed {seed}, poll {poll}");
         }
     }
@@ -101,37 +102,38 @@ fn a_wait_goes_on_only_if_the_primary_has_kept_its_wal() {
         ("another cluster", on(8, 2), false),
     ] {
         let policy = Arc::new("a".parse().unwrap());
-        let mut feed = feed(&policy, false);
-        let (view, token) = (feed.view(), Token { timeline: TIMELINE, lsn: Lsn::new(100) });
+        let mut publisher = publisher_for(&policy, false);
+        let (view, token) = (publisher.view(), Token { timeline: TIMELINE, lsn: Lsn::new(100) });
         let wait = view.quorum(&policy).unwrap().wait(token.lsn, Mode::Flush);
-        feed.update(Snapshot::new(next, vec![standby("a", 1, 200)]));
+        publisher.update(Snapshot::new(next, vec![standby("a", 1, 200)]));
         assert_eq!(wait.now_or_never().unwrap().is_ok(), goes_on, "{what}");
 
-        feed.update(Snapshot::new(Primary { flushed: Lsn::new(300), ..next }, vec![]));
-        assert_eq!(feed.view().check_holds(token).is_ok(), goes_on, "{what}");
+        publisher.update(Snapshot::new(Primary { flushed: Lsn::new(300), ..next }, vec![]));
+        assert_eq!(publisher.view().check_holds(token).is_ok(), goes_on, "{what}");
         let later = Token { timeline: next.timeline, lsn: Lsn::new(101) };
-        assert!(feed.view().check_holds(later).is_ok(), "{what}");
+        assert!(publisher.view().check_holds(later).is_ok(), "{what}");
     }
 }
 
 #[test]
 fn only_lasting_trouble_ends_a_wait() {
     let policy = Arc::new("a".parse().unwrap());
-    let mut feed = feed(&policy, false);
-    let mut wait = feed.view().quorum(&policy).unwrap().wait_owned(100, Mode::Flush);
-    feed.fail(Error::new(ErrorKind::Unavailable, "down"));
+    let mut publisher = publisher_for(&policy, false);
+    let mut wait = publisher.view().quorum(&policy).unwrap().wait_owned(100, Mode::Flush);
+    publisher.fail(Error::new(ErrorKind::Unavailable, "down"));
     assert!((&mut wait).now_or_never().is_none());
-    feed.fail(Error::new(ErrorKind::Denied, "no entry"));
+    publisher.fail(Error::new(ErrorKind::Denied, "no entry"));
     assert!(wait.now_or_never().unwrap().is_err());
 }
 
 #[test]
 fn a_replica_that_reconnects_must_apply_again() {
-    let mut feed = Feed::new(Snapshot::new(primary(100), vec![]), false);
+    let mut publisher = PollPublisher::new(Snapshot::new(primary(100), vec![]), false);
     let mut applied = |pid, lsn| {
-        feed.update(Snapshot::new(primary(100), vec![standby("a", pid, lsn)]));
-        feed.view()
-            .roll
+        publisher.update(Snapshot::new(primary(100), vec![standby("a", pid, lsn)]));
+        publisher
+            .view()
+            .positions
             .first_to_apply(&"a".parse().unwrap(), Lsn::new(100))
             .now_or_never()
             .is_some()
@@ -148,10 +150,10 @@ fn a_standby_that_claims_more_than_was_sent_has_no_vote() {
 
 #[test]
 fn a_dropped_requirement_is_counted_no_longer() {
-    let mut feed = feed(&Arc::new("a".parse().unwrap()), false);
-    assert_eq!(feed.view().quorums.len(), 1);
-    feed.take_up(Vec::new());
-    assert!(feed.view().quorums.is_empty());
+    let mut publisher = publisher_for(&Arc::new("a".parse().unwrap()), false);
+    assert_eq!(publisher.view().quorums.len(), 1);
+    publisher.add_policies(Vec::new());
+    assert!(publisher.view().quorums.is_empty());
 }
 
 #[test]
@@ -168,8 +170,8 @@ fn only_the_first_1024_standbys_count() {
     let standbys: Vec<_> = (0..1025).map(|pid| standby("a", pid, 50)).collect();
     for (count, released) in [(1024, 50), (1025, 0)] {
         let policy = Arc::new(Policy::any(count, ["a"]).unwrap());
-        let mut feed = feed(&policy, true);
-        feed.update(Snapshot::new(primary(100), standbys.clone()));
-        assert_eq!(feed.view().quorum(&policy).unwrap().released(Mode::Flush).get(), released);
+        let mut publisher = publisher_for(&policy, true);
+        publisher.update(Snapshot::new(primary(100), standbys.clone()));
+        assert_eq!(publisher.view().quorum(&policy).unwrap().released(Mode::Flush).get(), released);
     }
 }

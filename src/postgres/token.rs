@@ -9,7 +9,8 @@ use super::history::Timeline;
 use super::{Error, ErrorKind};
 use crate::Lsn;
 
-/// What a commit is awaited by: a cluster's system identifier, a timeline, and a flush position.
+/// Identifies a commit to wait for. It holds a cluster's system identifier, a timeline, and a flush
+/// position.
 ///
 /// A bare position would not do, because after a failover the new primary writes other WAL at the
 /// same positions. A token travels as text, and is not a secret.
@@ -53,7 +54,7 @@ END";
     /// If `synchronous_commit` is `off`, a transaction that has written is still open, the server
     /// is a standby, or the query fails. None of these undoes a commit.
     pub async fn after_commit(client: &Client) -> Result<Token, Error> {
-        // One round trip, and no prepared statement for a pooler to lose.
+        // This takes one round trip, and leaves no prepared statement for a pooler to lose.
         let answer = client.simple_query(Token::SQL).await.map_err(Error::client)?;
         let text = answer.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok()?,
@@ -62,17 +63,17 @@ END";
         text.unwrap_or_default().parse()
     }
 
-    /// The cluster's identifier, as `pg_control_system()` shows it.
+    /// Returns the cluster's identifier, as `pg_control_system()` shows it.
     pub fn system_identifier(&self) -> i64 {
         self.timeline.system
     }
 
-    /// The timeline, which rises at each promotion.
+    /// Returns the timeline, which rises at each promotion.
     pub fn timeline(&self) -> u32 {
         self.timeline.id
     }
 
-    /// How far the primary had flushed its WAL.
+    /// Returns how far the primary had flushed its WAL.
     pub fn lsn(&self) -> Lsn {
         self.lsn
     }

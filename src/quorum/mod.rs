@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::sync::{block_on, block_on_until};
-use crate::watermark::{Ending, RawWait};
+use crate::watermark::{CloseReason, RawWait};
 use crate::{Closed, Demand, Lsn, WaitError, Watermark};
 use state::State;
 use wait::Committer;
@@ -217,7 +217,7 @@ impl Quorum {
     /// Makes the released positions final. Waits above them fail with `cause`, now and later. The
     /// first close wins.
     pub fn close(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
-        self.state.close(&Ending::because(cause));
+        self.state.close(&CloseReason::because(cause));
     }
 
     /// Returns whether the quorum is closed.
@@ -280,6 +280,6 @@ struct CloseOnDrop(Arc<State>);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.close(&Ending::Dropped);
+        self.0.close(&CloseReason::Dropped);
     }
 }

@@ -10,7 +10,7 @@ use super::state::State;
 use super::status::StandbyStatus;
 use super::{Ack, AckError, ConnectError, Mode, SyncState};
 use crate::sync::{Ordering::SeqCst, fence};
-use crate::watermark::{Ending, Wakeups};
+use crate::watermark::{CloseReason, Wakeups};
 use crate::{Lsn, Watermark};
 
 /// One standby's connection to a [`Quorum`](crate::Quorum), held by whoever reads its replies.
@@ -188,7 +188,7 @@ impl Drop for StandbyHandle {
         self.state.disconnect(&self.connection);
         tracing::debug!(standby = self.name(), "standby disconnected");
 
-        let reason = Ending::because(format!("standby {:?} disconnected", self.name()));
+        let reason = CloseReason::because(format!("standby {:?} disconnected", self.name()));
         let mut wakeups = Wakeups::default();
         self.connection.watermarks().for_each(|(mark, _)| mark.mark_closed(&reason));
         self.state.recount(&mut wakeups);

@@ -20,7 +20,7 @@ use super::membership::Membership;
 use super::{Ack, ConnectError, Mode, Policy, Quorum};
 use crate::sync::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use crate::sync::{ArcSwap, AtomicU64, Mutex, fence, lock};
-use crate::watermark::{Ending, Shared, Wakeups};
+use crate::watermark::{CloseReason, Shared, Wakeups};
 use crate::{Lsn, Watermark};
 
 pub(super) struct State {
@@ -233,7 +233,7 @@ impl State {
         self.changes.shared.advance(Lsn::new(made), wakeups);
     }
 
-    pub(super) fn close(&self, reason: &Ending) {
+    pub(super) fn close(&self, reason: &CloseReason) {
         // The lock ensures that all modes get the same cause, and that no standby connects without
         // being closed.
         let writer = lock(&self.writer);

@@ -96,21 +96,21 @@ impl Error for WaitError {
 
 /// Why a watermark is closed.
 #[derive(Clone, Debug)]
-pub(crate) enum Ending {
+pub(crate) enum CloseReason {
     Closed(Arc<dyn Error + Send + Sync>),
     Dropped,
 }
 
-impl Ending {
-    pub(crate) fn because(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Ending {
-        Ending::Closed(Arc::from(cause.into()))
+impl CloseReason {
+    pub(crate) fn because(cause: impl Into<Box<dyn Error + Send + Sync>>) -> CloseReason {
+        CloseReason::Closed(Arc::from(cause.into()))
     }
 
     #[cold]
     pub(crate) fn error(&self, target: Lsn, reached: Lsn) -> WaitError {
         let (kind, cause) = match self {
-            Ending::Closed(cause) => (WaitErrorKind::Closed, Some(Arc::clone(cause))),
-            Ending::Dropped => (WaitErrorKind::Dropped, None),
+            CloseReason::Closed(cause) => (WaitErrorKind::Closed, Some(Arc::clone(cause))),
+            CloseReason::Dropped => (WaitErrorKind::Dropped, None),
         };
         WaitError(Arc::new(Details { kind, target, reached, cause }))
     }

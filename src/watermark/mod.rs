@@ -26,7 +26,7 @@ pub use tracker::{RangeError, Tracker};
 pub use wait::{OwnedWait, Wait};
 pub use watch::{Closed, Demand};
 
-pub(crate) use error::Ending;
+pub(crate) use error::CloseReason;
 pub(crate) use future::{RawWait, named_future, poll_fused};
 pub(crate) use list::{Registration, Wakeups};
 pub(crate) use shared::Shared;
@@ -192,7 +192,7 @@ impl Publisher {
     /// Makes the position final. Waits above it fail with `cause`, now and later, and those that
     /// it covers still succeed. The first close wins.
     pub fn close(&self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
-        self.mark.shared.close(&Ending::because(cause));
+        self.mark.shared.close(&CloseReason::because(cause));
     }
 
     /// Returns the watermark that this publisher advances.
@@ -242,6 +242,6 @@ struct CloseOnDrop(Watermark);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.shared.close(&Ending::Dropped);
+        self.0.shared.close(&CloseReason::Dropped);
     }
 }

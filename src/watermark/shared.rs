@@ -8,7 +8,7 @@ use std::fmt;
 use std::task::Waker;
 
 use super::demand::DemandWaiters;
-use super::error::{Ending, WaitError};
+use super::error::{CloseReason, WaitError};
 use super::list::{Registration, WaitList, Wakeups};
 use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
@@ -26,7 +26,7 @@ pub(crate) struct Shared {
     /// The waits for the close, all of which have the key 0.
     pub(super) await_close: WaitList,
     /// Why the watermark is closed. The first thread to close it sets this before `closed`.
-    reason: OnceBox<Ending>,
+    reason: OnceBox<CloseReason>,
     /// The final position. The first thread that needs it sets it, after `closed`.
     last_position: OnceBox<Lsn>,
 }
@@ -46,7 +46,7 @@ impl Shared {
 
     /// Returns the position and, if the watermark is closed, the reason.
     #[inline]
-    pub(crate) fn read(&self) -> (Lsn, Option<&Ending>) {
+    pub(crate) fn read(&self) -> (Lsn, Option<&CloseReason>) {
         // The position is read before `closed`, so a position that is returned while the watermark
         // is open is never above the final one.
         let position = Lsn::new(self.position.load(SeqCst));
@@ -54,7 +54,7 @@ impl Shared {
     }
 
     #[cold]
-    fn read_closed(&self) -> (Lsn, Option<&Ending>) {
+    fn read_closed(&self) -> (Lsn, Option<&CloseReason>) {
         let last = self.last_position.get_or_init(|| Box::new(self.position.load(SeqCst).into()));
         (*last, self.reason.get())
     }
@@ -98,7 +98,7 @@ impl Shared {
     }
 
     /// Marks the watermark as closed, without running any waker. [`Shared::wake_all`] must follow.
-    pub(crate) fn mark_closed(&self, reason: &Ending) {
+    pub(crate) fn mark_closed(&self, reason: &CloseReason) {
         self.reason.get_or_init(|| Box::new(reason.clone()));
         self.closed.store(true, SeqCst);
         // Fix the position now, so that no advance that starts after this call can count.
@@ -114,7 +114,7 @@ impl Shared {
         self.await_close.wake_below(u64::MAX, wakeups);
     }
 
-    pub(crate) fn close(&self, reason: &Ending) {
+    pub(crate) fn close(&self, reason: &CloseReason) {
         self.mark_closed(reason);
         self.wake_all(&mut Wakeups::default());
     }

@@ -2,44 +2,45 @@
 
 use std::sync::{Arc, Weak};
 
-use super::ballot::Ballot;
 use super::history::{History, Primary};
-use super::roll::RollKeeper;
+use super::policy_quorum::PolicyQuorum;
+use super::positions::ReplicaPublisher;
 use super::shared::View;
 use super::snapshot::Snapshot;
 use super::{Error, ErrorKind, StandbyStatus};
 use crate::{Demand, Mode, Policy, Publisher, watermark};
 
-pub(super) struct Feed {
+pub(super) struct PollPublisher {
     count_duplicate_names: bool,
     history: Arc<History>,
     last: Snapshot,
     error: Option<Error>,
     flushed: Publisher,
-    ballots: Vec<Ballot>,
-    roll: RollKeeper,
+    quorums: Vec<PolicyQuorum>,
+    positions: ReplicaPublisher,
 }
 
-impl Feed {
-    pub(super) fn new(first: Snapshot, count_duplicate_names: bool) -> Feed {
-        let feed = Feed {
+impl PollPublisher {
+    pub(super) fn new(first: Snapshot, count_duplicate_names: bool) -> PollPublisher {
+        let publisher = PollPublisher {
             count_duplicate_names,
             history: Arc::new(History::new(first.primary.timeline, None)),
             error: None,
             flushed: watermark(first.primary.flushed).0,
-            ballots: Vec::new(),
-            roll: RollKeeper::new(&first.standbys),
+            quorums: Vec::new(),
+            positions: ReplicaPublisher::new(&first.standbys),
             last: first,
         };
-        feed.warn_of_namesakes(&[], &feed.last.standbys);
-        feed
+        publisher.warn_of_duplicate_names(&[], &publisher.last.standbys);
+        publisher
     }
 
     /// Starts to count for the `new` policies, and stops for those that nobody holds any more.
-    pub(super) fn take_up(&mut self, new: Vec<Weak<Policy>>) {
-        self.ballots.retain(|ballot| ballot.owner.strong_count() > 0);
+    pub(super) fn add_policies(&mut self, new: Vec<Weak<Policy>>) {
+        self.quorums.retain(|entry| entry.owner.strong_count() > 0);
         let new = new.iter().filter_map(Weak::upgrade);
-        self.ballots.extend(new.map(|policy| Ballot::new(&policy, self.count_duplicate_names)));
+        self.quorums
+            .extend(new.map(|policy| PolicyQuorum::new(&policy, self.count_duplicate_names)));
     }
 
     /// Releases what `next` covers, and returns whether any standby has moved.
@@ -48,20 +49,20 @@ impl Feed {
 
         let (old, new) = (&self.last.standbys, &next.standbys);
         if old.len() != new.len() || !new.iter().zip(old).all(|(new, old)| new.is_unchanged(old)) {
-            self.warn_of_namesakes(old, new);
-            self.ballots.iter_mut().for_each(Ballot::clear);
-            self.roll = RollKeeper::new(new);
+            self.warn_of_duplicate_names(old, new);
+            self.quorums.iter_mut().for_each(PolicyQuorum::clear);
+            self.positions = ReplicaPublisher::new(new);
         }
         self.flushed.advance(next.primary.flushed);
-        self.ballots.iter_mut().for_each(|ballot| ballot.count(new));
-        self.roll.advance(new);
+        self.quorums.iter_mut().for_each(|entry| entry.count(new));
+        self.positions.advance(new);
 
         let moved = old != new;
         (self.last, self.error) = (next, None);
         moved
     }
 
-    /// Records a failed poll. Unless the trouble may pass, it ends the waits that have started.
+    /// Records a failed poll. Unless the error is transient, it ends the waits that have started.
     pub(super) fn fail(&mut self, error: Error) {
         if error.kind() != ErrorKind::Unavailable {
             self.end_waits(&error);
@@ -75,23 +76,23 @@ impl Feed {
             snapshot: self.last.clone(),
             error: self.error.clone(),
             flushed: self.flushed.watermark(),
-            quorums: self.ballots.iter().map(|b| (b.owner.clone(), b.quorum.clone())).collect(),
-            roll: Arc::clone(&self.roll.roll),
+            quorums: self.quorums.iter().map(|b| (b.owner.clone(), b.quorum.clone())).collect(),
+            positions: Arc::clone(&self.positions.positions),
         }
     }
 
-    /// One future for each watermark that can be waited on.
+    /// Returns one future for each watermark that can be waited on.
     pub(super) fn demands(&self) -> impl Iterator<Item = Demand<'_>> {
-        let quorums = self.ballots.iter().flat_map(|b| Mode::ALL.map(|mode| b.quorum.demand(mode)));
-        quorums.chain([self.flushed.demand(), self.roll.demand()])
+        let quorums = self.quorums.iter().flat_map(|b| Mode::ALL.map(|mode| b.quorum.demand(mode)));
+        quorums.chain([self.flushed.demand(), self.positions.demand()])
     }
 
-    /// Ends whatever waits the WAL of `primary` must not satisfy.
+    /// Ends the waits that the WAL of `primary` must not satisfy.
     fn follow(&mut self, primary: &Primary) {
         let earlier = self.last.primary;
         if let Err(error) = primary.check_continues(&earlier) {
             tracing::warn!(%error, "the primary's history has changed");
-            let _ = self.history.ending.set(error.clone());
+            let _ = self.history.end_reason.set(error.clone());
             self.end_waits(&error);
             let reused = primary.timeline == earlier.timeline;
             let ambiguous = self.history.ambiguous.max(Some(earlier.flushed)).filter(|_| reused);
@@ -105,14 +106,14 @@ impl Feed {
     }
 
     fn end_waits(&mut self, error: &Error) {
-        let owners = self.ballots.drain(..).map(|ballot| {
-            ballot.quorum.close(error.clone());
-            ballot.owner.clone()
+        let owners = self.quorums.drain(..).map(|entry| {
+            entry.quorum.close(error.clone());
+            entry.owner.clone()
         });
         let owners = owners.collect();
-        self.take_up(owners);
+        self.add_policies(owners);
         self.end_flush_waits(error);
-        self.roll = RollKeeper::new(&self.last.standbys);
+        self.positions = ReplicaPublisher::new(&self.last.standbys);
     }
 
     fn end_flush_waits(&mut self, error: &Error) {
@@ -120,12 +121,12 @@ impl Feed {
         self.flushed = watermark(0).0;
     }
 
-    fn warn_of_namesakes(&self, old: &[StandbyStatus], new: &[StandbyStatus]) {
+    fn warn_of_duplicate_names(&self, old: &[StandbyStatus], new: &[StandbyStatus]) {
         fn voters_named(name: &StandbyStatus, all: &[StandbyStatus]) -> usize {
-            all.iter().filter(|s| s.excluded.is_none() && s.is_namesake(name)).count()
+            all.iter().filter(|s| s.excluded.is_none() && s.has_same_name(name)).count()
         }
         for (index, standby) in new.iter().enumerate().filter(|_| !self.count_duplicate_names) {
-            let first = !new[..index].iter().any(|earlier| earlier.is_namesake(standby));
+            let first = !new[..index].iter().any(|earlier| earlier.has_same_name(standby));
             if first && voters_named(standby, new) > voters_named(standby, old).max(1) {
                 tracing::warn!(
                     standby = standby.name,
@@ -138,10 +139,10 @@ impl Feed {
     }
 }
 
-impl Drop for Feed {
-    /// The last view outlives the driver, and would keep its quorums open.
+impl Drop for PollPublisher {
+    /// Closes the watermarks. The last view outlives the driver, and would keep its quorums open.
     fn drop(&mut self) {
         self.flushed.close(Error::stopped());
-        self.ballots.iter().for_each(|ballot| ballot.quorum.close(Error::stopped()));
+        self.quorums.iter().for_each(|entry| entry.quorum.close(Error::stopped()));
     }
 }

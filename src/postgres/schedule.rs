@@ -10,13 +10,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
-pub(super) struct Pace {
+pub(super) struct PollSchedule {
     interval: Duration,
-    /// Since the monitor was last idle.
+    /// The number of polls since the monitor was last idle.
     polls: u32,
-    /// In a row.
+    /// The number of consecutive failures.
     failures: u32,
-    last_news: Instant,
+    last_progress: Instant,
 }
 
 /// A pause, which a new wait cuts short to `least`.
@@ -26,19 +26,19 @@ pub(super) struct Pause {
     pub(super) most: Duration,
 }
 
-impl Pace {
-    pub(super) fn new(interval: Duration, now: Instant) -> Pace {
-        Pace { interval, polls: 0, failures: 0, last_news: now }
+impl PollSchedule {
+    pub(super) fn new(interval: Duration, now: Instant) -> PollSchedule {
+        PollSchedule { interval, polls: 0, failures: 0, last_progress: now }
     }
 
     pub(super) fn woke(&mut self, now: Instant) {
-        (self.polls, self.last_news) = (0, now);
+        (self.polls, self.last_progress) = (0, now);
     }
 
     pub(super) fn polled(&mut self, moved: bool, now: Instant) {
         (self.polls, self.failures) = (self.polls.saturating_add(1), 0);
         if moved {
-            self.last_news = now;
+            self.last_progress = now;
         }
     }
 
@@ -49,9 +49,10 @@ impl Pace {
         delay.min(LONGEST_RETRY)
     }
 
-    /// Stuck standbys are polled ever less often, which lengthens a wait by at most a sixteenth.
+    /// Returns the pause before the next poll. Stuck standbys are polled ever less often, which
+    /// lengthens a wait by at most a sixteenth.
     pub(super) fn pause(&self, now: Instant) -> Option<Pause> {
-        let slack = (now.duration_since(self.last_news) / 16).min(LONGEST_PAUSE);
+        let slack = (now.duration_since(self.last_progress) / 16).min(LONGEST_PAUSE);
         let pause = Pause { least: self.interval, most: slack.max(self.interval) };
         (self.polls >= EAGER_POLLS).then_some(pause)
     }
@@ -66,28 +67,31 @@ mod tests {
     #[test]
     fn polls_slow_down_while_nothing_moves() {
         let start = Instant::now();
-        let mut pace = Pace::new(MS, start);
+        let mut schedule = PollSchedule::new(MS, start);
         for _ in 0..EAGER_POLLS {
-            assert_eq!(pace.pause(start), None);
-            pace.polled(false, start);
+            assert_eq!(schedule.pause(start), None);
+            schedule.polled(false, start);
         }
         for (after, most) in [(0, 1), (160, 10), (60_000, 100)] {
-            assert_eq!(pace.pause(start + MS * after), Some(Pause { least: MS, most: MS * most }));
+            assert_eq!(
+                schedule.pause(start + MS * after),
+                Some(Pause { least: MS, most: MS * most })
+            );
         }
 
         let later = start + MS * 60_000;
-        pace.polled(true, later);
-        assert_eq!(pace.pause(later), Some(Pause { least: MS, most: MS }));
-        pace.woke(later);
-        assert_eq!(pace.pause(later), None);
+        schedule.polled(true, later);
+        assert_eq!(schedule.pause(later), Some(Pause { least: MS, most: MS }));
+        schedule.woke(later);
+        assert_eq!(schedule.pause(later), None);
     }
 
     #[test]
     fn retries_back_off_to_a_second() {
-        let mut pace = Pace::new(MS, Instant::now());
-        let delays: Vec<_> = (0..100).map(|_| pace.failed().as_millis()).collect();
+        let mut schedule = PollSchedule::new(MS, Instant::now());
+        let delays: Vec<_> = (0..100).map(|_| schedule.failed().as_millis()).collect();
         assert_eq!((&delays[..3], delays[99]), (&[25, 50, 100][..], 1000));
-        pace.polled(false, Instant::now());
-        assert_eq!(pace.failed(), FIRST_RETRY);
+        schedule.polled(false, Instant::now());
+        assert_eq!(schedule.failed(), FIRST_RETRY);
     }
 }
