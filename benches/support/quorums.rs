@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use commitwait::{Ack, Mode, Quorum, StandbyHandle};
+use crossbeam_utils::CachePadded;
 
 use super::list::{List, Lock, Queue};
-use super::workloads::Line;
 
 /// Three standbys under `ANY 2`.
 pub(crate) trait AnyTwo: Send + Sync + 'static {
@@ -56,13 +56,13 @@ pub(crate) type Patched<L> = SyncRep<L, RELEASE_PER_BATCH, true>;
 /// It does less work than PostgreSQL or commitwait: the policy and the standbys are compiled in,
 /// the positions need no spinlock, and it keeps no counters.
 pub(crate) struct SyncRep<L, const LEVEL: u8, const FAST_PATH: bool> {
-    standbys: [Line<[AtomicU64; 3]>; 3],
+    standbys: [CachePadded<[AtomicU64; 3]>; 3],
     list: List<L, 3>,
 }
 
 impl<L: Lock<[Queue; 3]>, const LEVEL: u8, const FAST_PATH: bool> SyncRep<L, LEVEL, FAST_PATH> {
     fn reply(&self, standby: usize, reply: Ack) {
-        for (position, mode) in self.standbys[standby].0.iter().zip(Mode::ALL) {
+        for (position, mode) in self.standbys[standby].iter().zip(Mode::ALL) {
             position.store(reply.get(mode).get(), Release);
         }
         if LEVEL >= COUNT_OUTSIDE_LOCK {
@@ -82,7 +82,7 @@ impl<L: Lock<[Queue; 3]>, const LEVEL: u8, const FAST_PATH: bool> SyncRep<L, LEV
     /// Returns the second highest position in each mode.
     fn count(&self) -> [u64; 3] {
         std::array::from_fn(|mode| {
-            let [a, b, c] = self.standbys.each_ref().map(|standby| standby.0[mode].load(Acquire));
+            let [a, b, c] = self.standbys.each_ref().map(|standby| standby[mode].load(Acquire));
             a.min(b).max(a.max(b).min(c))
         })
     }
@@ -94,7 +94,10 @@ impl<L: Lock<[Queue; 3]>, const LEVEL: u8, const FAST_PATH: bool> AnyTwo
     type Standby = usize;
 
     fn new() -> Self {
-        SyncRep { standbys: std::array::from_fn(|_| Line(Default::default())), list: List::new() }
+        SyncRep {
+            standbys: std::array::from_fn(|_| CachePadded::new(Default::default())),
+            list: List::new(),
+        }
     }
 
     fn connect(&self, index: usize) -> usize {

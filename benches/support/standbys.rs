@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use commitwait::{Ack, Lsn};
+use crossbeam_utils::CachePadded;
 
 use super::quorums::AnyTwo;
-use super::workloads::{Line, runtime, sample};
+use super::workloads::{runtime, sample};
 
 /// On two tokio workers, `waiters` tasks each take the next position and await its flush. Each
 /// standby acknowledges `step` more, in all three modes, whenever it is `waiters` behind. None
@@ -29,7 +30,7 @@ pub(crate) struct Sample {
 }
 
 struct Arena<Q> {
-    taken: Line<AtomicU64>,
+    taken: CachePadded<AtomicU64>,
     quorum: Q,
 }
 
@@ -45,12 +46,13 @@ impl Commits {
 
     pub(crate) fn sample<Q: AnyTwo>(self) -> Sample {
         let runtime = runtime();
-        let arena = Arc::new(Arena { taken: Line(AtomicU64::new(0)), quorum: Q::new() });
+        let arena =
+            Arc::new(Arena { taken: CachePadded::new(AtomicU64::new(0)), quorum: Q::new() });
         for _ in 0..self.waiters {
             let arena = Arc::clone(&arena);
             runtime.spawn(async move {
                 loop {
-                    let lsn = arena.taken.0.fetch_add(1, Relaxed) + 1;
+                    let lsn = arena.taken.fetch_add(1, Relaxed) + 1;
                     arena.quorum.wait(lsn).await;
                     if self.like_postgres && lsn.is_multiple_of(50) {
                         arena.quorum.wait(lsn).await;
@@ -73,7 +75,7 @@ impl Commits {
         });
         let nanos = runtime.block_on(timed).unwrap();
         drop(runtime);
-        Sample { nanos, all_commits: arena.taken.0.load(Relaxed) }
+        Sample { nanos, all_commits: arena.taken.load(Relaxed) }
     }
 }
 
@@ -89,10 +91,10 @@ impl<Q: AnyTwo> Standby<Q> {
     async fn follow(&mut self, time: Duration) -> f64 {
         let Commits { waiters, step, like_postgres } = self.commits;
         let Arena { taken, quorum } = &*self.arena;
-        let (start, from) = (Instant::now(), taken.0.load(Relaxed));
-        while taken.0.load(Relaxed) < from + waiters || start.elapsed() < time {
+        let (start, from) = (Instant::now(), taken.load(Relaxed));
+        while taken.load(Relaxed) < from + waiters || start.elapsed() < time {
             for _ in 0..64 {
-                while taken.0.load(Relaxed) < self.position + waiters {
+                while taken.load(Relaxed) < self.position + waiters {
                     tokio::task::yield_now().await;
                 }
                 let (old, new) = (self.position, self.position + step);
@@ -102,6 +104,6 @@ impl<Q: AnyTwo> Standby<Q> {
                 self.position = new;
             }
         }
-        start.elapsed().as_nanos() as f64 / (taken.0.load(Relaxed) - from) as f64
+        start.elapsed().as_nanos() as f64 / (taken.load(Relaxed) - from) as f64
     }
 }

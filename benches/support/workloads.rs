@@ -1,11 +1,13 @@
 //! What the contenders are made to do. Every workload gives nanoseconds for each wait.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
 
 use super::contenders::Contender;
 use super::harness::sample_time;
@@ -35,6 +37,7 @@ pub(crate) enum Workload {
 
 impl Workload {
     pub(crate) fn run<C: Contender>(self) -> f64 {
+        check::<C>();
         let (elapsed, waits) = match self {
             Workload::Tasks { waiters, step } => tasks::<C>(waiters, step),
             Workload::Threads { threads: count, batch } => threads::<C>(count, batch),
@@ -48,30 +51,52 @@ impl Workload {
 /// A contender and the counter that hands out positions, on cache lines of their own.
 #[repr(C, align(128))]
 struct Arena<C> {
-    taken: Line<AtomicU64>,
-    last: Line<AtomicU64>,
+    taken: CachePadded<AtomicU64>,
+    last: CachePadded<AtomicU64>,
     contender: C,
 }
-
-#[repr(align(128))]
-pub(crate) struct Line<T>(pub(crate) T);
 
 impl<C: Contender> Arena<C> {
     fn new(waiters: u64) -> Arena<C> {
         Arena {
-            taken: Line(AtomicU64::new(0)),
-            last: Line(AtomicU64::new(u64::MAX)),
+            taken: CachePadded::new(AtomicU64::new(0)),
+            last: CachePadded::new(AtomicU64::new(u64::MAX)),
             contender: C::new(waiters as usize),
         }
     }
 
     /// Takes `count` new positions, and returns the first.
     fn take(&self, count: u64) -> u64 {
-        self.taken.0.fetch_add(count, Relaxed) + 1
+        self.taken.fetch_add(count, Relaxed) + 1
     }
 
     fn is_over(&self, lsn: u64) -> bool {
-        lsn > self.last.0.load(Relaxed)
+        lsn > self.last.load(Relaxed)
+    }
+}
+
+/// Panics unless `C` wakes and completes exactly the waits that an advance covers.
+fn check<C: Contender>() {
+    struct Woken(AtomicBool);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    let contender = C::new(8);
+    let start = |lsn| (lsn, Box::pin(contender.wait(lsn)), Arc::new(Woken(true.into())));
+    let mut waits = Vec::from([3, 1, 8, 2, 5, 7].map(start));
+    for position in [0, 1, 4, 6, 8] {
+        contender.advance(position);
+        waits.retain_mut(|(lsn, wait, woken)| {
+            let waker = Waker::from(Arc::clone(woken));
+            let is_done = woken.0.swap(false, Relaxed)
+                && wait.as_mut().poll(&mut Context::from_waker(&waker)).is_ready();
+            assert_eq!(is_done, *lsn <= position, "the wait for {lsn} at {position}");
+            !is_done
+        });
     }
 }
 
@@ -93,7 +118,7 @@ fn tasks<C: Contender>(waiters: u64, step: u64) -> (Duration, u64) {
             let (start, from) = (Instant::now(), position);
             while position < from + waiters || start.elapsed() < time {
                 for _ in 0..64 {
-                    while arena.taken.0.load(Relaxed) < position + waiters {
+                    while arena.taken.load(Relaxed) < position + waiters {
                         tokio::task::yield_now().await;
                     }
                     position += step;
@@ -127,12 +152,12 @@ fn threads<C: Contender>(threads: u64, batch: u64) -> (Duration, u64) {
         }
         ready.wait();
         thread::sleep(sample() / 4);
-        let (start, from) = (Instant::now(), arena.taken.0.load(Relaxed));
-        while arena.taken.0.load(Relaxed) == from || start.elapsed() < sample() {
+        let (start, from) = (Instant::now(), arena.taken.load(Relaxed));
+        while arena.taken.load(Relaxed) == from || start.elapsed() < sample() {
             thread::sleep(sample());
         }
-        let (elapsed, to) = (start.elapsed(), arena.taken.0.load(Relaxed));
-        arena.last.0.store(to, Relaxed);
+        let (elapsed, to) = (start.elapsed(), arena.taken.load(Relaxed));
+        arena.last.store(to, Relaxed);
         (elapsed, to - from)
     })
 }

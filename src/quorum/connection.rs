@@ -1,9 +1,11 @@
 //! The positions that one standby has acknowledged. Only its `StandbyHandle` writes them, and any
 //! thread may read them.
 
+use crossbeam_utils::CachePadded;
+
 use super::{Ack, Mode};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU64, OnceBox, Padded};
+use crate::sync::{AtomicU64, OnceBox};
 use crate::watermark::Shared;
 use crate::{Lsn, Watermark};
 
@@ -12,7 +14,7 @@ pub(super) struct Connection {
     /// The highest position ever acknowledged in each mode. A mode's watermark is made when someone
     /// first asks for it.
     pub(super) watermarks: [OnceBox<Watermark>; 3],
-    vote: Padded<Vote>,
+    vote: CachePadded<Vote>,
     /// The highest positions as of the last acknowledgement whose flush was zero. Only the status
     /// reads them.
     unflushed: [AtomicU64; 3],
@@ -44,7 +46,7 @@ impl Connection {
         Connection {
             name: name.to_owned(),
             watermarks: Mode::ALL.map(|_| OnceBox::new()),
-            vote: Padded::default(),
+            vote: CachePadded::default(),
             unflushed: Default::default(),
         }
     }

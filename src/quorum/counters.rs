@@ -5,7 +5,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::sync::{Padded, SHARDS, shard};
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{SHARDS, shard};
 
 /// What a [`Quorum`](crate::Quorum) has done since it was made. The counts only rise, and agree
 /// with each other at rest.
@@ -50,7 +52,7 @@ impl Counters {
 }
 
 #[derive(Default)]
-pub(super) struct ShardedCounters([Padded<Shard>; SHARDS]);
+pub(super) struct ShardedCounters([CachePadded<Shard>; SHARDS]);
 
 #[derive(Default)]
 struct Shard {

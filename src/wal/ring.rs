@@ -16,7 +16,9 @@
 use std::fmt;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::sync::{AtomicU64, Padded, fence};
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, fence};
 
 const WORD: usize = size_of::<u64>();
 
@@ -28,7 +30,7 @@ pub(super) struct Ring {
     /// The log's end when the ring was made. Nothing below it was ever here.
     base: u64,
     /// The end of the last reservation.
-    head: Padded<AtomicU64>,
+    head: CachePadded<AtomicU64>,
 }
 
 /// A read that came too late: the ring holds nothing below `oldest`.
@@ -41,7 +43,7 @@ impl Ring {
     /// A ring of `capacity` bytes, a power of two, whose first reservation starts at `base`.
     pub(super) fn new(base: u64, capacity: u64) -> Self {
         let words = (0..capacity / WORD as u64).map(|_| AtomicU64::new(0)).collect();
-        Self { words, base, head: Padded(AtomicU64::new(base)) }
+        Self { words, base, head: CachePadded::new(AtomicU64::new(base)) }
     }
 
     pub(super) fn base(&self) -> u64 {

@@ -7,22 +7,24 @@
 use std::fmt;
 use std::task::Waker;
 
+use crossbeam_utils::CachePadded;
+
 use super::demand::DemandWaiters;
 use super::error::{CloseReason, WaitError};
 use super::list::{Registration, WaitList, Wakeups};
 use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, OnceBox, Padded};
+use crate::sync::{AtomicBool, AtomicU64, OnceBox};
 
 pub(crate) struct Shared {
     /// The highest position published, even after the close; `read` gives the one that counts.
-    position: Padded<AtomicU64>,
+    position: CachePadded<AtomicU64>,
     closed: AtomicBool,
     /// The waits for a position. A wait for an LSN has the key one below it, which leaves
     /// `u64::MAX` free to mean "none".
     waiters: WaitList,
     /// A publisher writes here whenever it goes to sleep, so this has a cache line of its own.
-    pub(super) await_demand: Padded<DemandWaiters>,
+    pub(super) await_demand: CachePadded<DemandWaiters>,
     /// The waits for the close, all of which have the key 0.
     pub(super) await_close: WaitList,
     /// Why the watermark is closed. The first thread to close it sets this before `closed`.
@@ -34,10 +36,10 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(start: Lsn) -> Shared {
         Shared {
-            position: Padded(AtomicU64::new(start.get())),
+            position: CachePadded::new(AtomicU64::new(start.get())),
             closed: AtomicBool::new(false),
             waiters: WaitList::new(),
-            await_demand: Padded(DemandWaiters::new()),
+            await_demand: CachePadded::new(DemandWaiters::new()),
             await_close: WaitList::new(),
             reason: OnceBox::new(),
             last_position: OnceBox::new(),

@@ -12,13 +12,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::bytes::{ByteReader, Chunk};
 pub use self::records::{Record, RecordReader};
+use crossbeam_utils::CachePadded;
+
 use super::error::{Damage, Error};
 use super::format::control::Control;
 use super::format::record::Framing;
 use super::mark::Mark;
 use super::ring::Ring;
 use super::segments::{MISSING, Segments};
-use crate::sync::{Mutex, Padded, lock};
+use crate::sync::{Mutex, lock};
 use crate::{Lsn, Watermark};
 
 /// An open log remembers at most this many damaged places.
@@ -88,7 +90,7 @@ pub(super) struct Source {
     payload_bytes_max: AtomicU64,
     origin: u64,
     start: AtomicU64,
-    buffer_bytes: Padded<AtomicU64>,
+    buffer_bytes: CachePadded<AtomicU64>,
     file_bytes: AtomicU64,
     /// Where readers have found damage, by position.
     damage: Mutex<BTreeMap<u64, Damage>>,
@@ -111,7 +113,7 @@ impl Source {
             payload_bytes_max: AtomicU64::new(control.payload_bytes_max),
             origin: control.origin,
             start: AtomicU64::new(control.start),
-            buffer_bytes: Padded::default(),
+            buffer_bytes: CachePadded::default(),
             file_bytes: AtomicU64::new(0),
             damage: Mutex::default(),
         }

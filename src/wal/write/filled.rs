@@ -11,7 +11,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 
-use crate::sync::{AtomicU64, Padded, fence};
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, fence};
 use crate::wal::format::record::ALIGN;
 
 const BITS: u64 = u64::BITS as u64;
@@ -20,14 +22,14 @@ pub(crate) struct Filled {
     cells: Box<[AtomicU64]>,
     /// The position of bit 0 of lap 0.
     base: u64,
-    end: Padded<AtomicU64>,
+    end: CachePadded<AtomicU64>,
 }
 
 impl Filled {
     /// Tracks a ring of `capacity` bytes, a power of two and at least 512, from `base`.
     pub(crate) fn new(base: u64, capacity: u64) -> Self {
         let cells = (0..capacity / ALIGN / BITS).map(|_| AtomicU64::new(0)).collect();
-        Self { cells, base, end: Padded(AtomicU64::new(base)) }
+        Self { cells, base, end: CachePadded::new(AtomicU64::new(base)) }
     }
 
     /// Marks whole units as filled. Returns the new end of the filled prefix, if this moved it.

@@ -35,6 +35,7 @@ use self::metadata::Metadata;
 pub(crate) use self::metadata::Pin;
 use self::preparer::Preparer;
 use self::space::Space;
+use self::threads::StopSignal;
 use super::counters::Counters;
 use super::dir::Dir;
 use super::error::{Damage, Error, Result};
@@ -67,9 +68,9 @@ pub(crate) struct Writer {
     flushes: AtomicU64,
     /// The first failure. It is set before anything is closed because of it.
     failure: OnceLock<Error>,
-    /// Never moves; it is closed to ask the threads to finish.
-    running: Mark,
-    /// Never moves; it is closed once `outcome` is set and the directory is unlocked.
+    stop_requested: StopSignal,
+    /// This never moves, and is closed once `outcome` is set and the directory is unlocked. It is
+    /// not an `Event`, because it runs users' wakers, and an `Event` would do that under its lock.
     open: Mark,
     outcome: OnceLock<Result<()>>,
 }
@@ -137,7 +138,7 @@ impl Writer {
             metadata: Metadata::new(control, dir_lock),
             flushes: AtomicU64::new(0),
             failure: OnceLock::new(),
-            running: Mark::new(0),
+            stop_requested: StopSignal::default(),
             open: Mark::new(0),
             outcome: OnceLock::new(),
         })
@@ -311,7 +312,7 @@ impl Writer {
     /// Refuses new appends, and asks the threads to finish. Returns the log's final end.
     pub(super) fn stop(&self) -> u64 {
         let end = self.refuse_appends();
-        self.running.close(&Error::Closed);
+        self.stop_requested.set();
         end
     }
 

@@ -1,6 +1,5 @@
 //! Runs futures on one of the log's threads, with a deadline, and spins while waits are brief.
 
-use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
@@ -10,16 +9,6 @@ use crate::sync::block_on_until;
 /// How long the flusher watches for the next commit before it sleeps. Waking a thread costs a
 /// good part of a fast sync, and a lone client would pay that on every commit.
 const SPIN: Duration = Duration::from_micros(100);
-
-/// The output of whichever future is ready first, preferring `a`.
-pub(super) async fn first<T>(a: impl Future<Output = T>, b: impl Future<Output = T>) -> T {
-    let (mut a, mut b) = (pin!(a), pin!(b));
-    poll_fn(|cx| match a.as_mut().poll(cx) {
-        Poll::Pending => b.as_mut().poll(cx),
-        ready => ready,
-    })
-    .await
-}
 
 #[derive(Default)]
 pub(super) struct Sleeper {

@@ -12,15 +12,17 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
+
 use crate::WaitError;
-use crate::sync::{Mutex, Padded, lock};
+use crate::sync::{Mutex, lock};
 use crate::wal::Error;
 use crate::wal::mark::Mark;
 
 #[derive(Debug)]
 pub(crate) struct Space {
     /// The end of the last claim.
-    claimed: Padded<AtomicU64>,
+    claimed: CachePadded<AtomicU64>,
     /// Claims that end at or below this fit.
     admitted: Mark,
     /// Taken by the flusher, and by a cancelled writer; never by one that goes on to append.
@@ -38,7 +40,7 @@ struct Ledger {
 impl Space {
     pub(crate) fn new(capacity: u64) -> Self {
         Self {
-            claimed: Padded(AtomicU64::new(0)),
+            claimed: CachePadded::new(AtomicU64::new(0)),
             admitted: Mark::new(capacity),
             ledger: Mutex::new(Ledger { admitted: capacity, abandoned: BTreeMap::new() }),
         }

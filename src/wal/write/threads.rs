@@ -4,12 +4,18 @@
 
 use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use event_listener::Event;
+use futures_lite::future::or;
+
 use super::Writer;
-use super::sleeper::{Sleeper, first};
+use super::sleeper::Sleeper;
 use crate::WaitError;
 use crate::wal::error::{Error, Result};
 
@@ -23,7 +29,7 @@ pub(crate) fn spawn(writer: &Arc<Writer>) -> Result<Vec<JoinHandle<()>>> {
             if catch_unwind(AssertUnwindSafe(|| run(&own))).is_err() {
                 own.fail(Error::Panicked);
             }
-            _ = Sleeper::default().block_on(own.running.watermark().closed(), None);
+            Sleeper::default().block_on(own.stop_requested.wait(), None);
             _ = catch_unwind(AssertUnwindSafe(|| own.finish()));
             own.open.close(&Error::Panicked);
         });
@@ -32,6 +38,34 @@ pub(crate) fn spawn(writer: &Arc<Writer>) -> Result<Vec<JoinHandle<()>>> {
             .inspect_err(|_| _ = writer.finish())
     };
     Ok(vec![spawn("wal-flusher", run_flusher)?, spawn("wal-preparer", run_preparer)?])
+}
+
+/// Asks the threads to finish.
+///
+/// ORDERING: the flag is set with release and read with acquire, so that a thread sees what was
+/// done before the request. `listen` and `notify` each have a fence, so no wake-up is lost.
+#[derive(Debug, Default)]
+pub(super) struct StopSignal {
+    is_set: AtomicBool,
+    event: Event,
+}
+
+impl StopSignal {
+    pub(super) fn set(&self) {
+        self.is_set.store(true, Release);
+        self.event.notify(usize::MAX);
+    }
+
+    fn is_set(&self) -> bool {
+        self.is_set.load(Acquire)
+    }
+
+    async fn wait(&self) {
+        let listener = self.event.listen();
+        if !self.is_set() {
+            listener.await;
+        }
+    }
 }
 
 impl Writer {
@@ -44,20 +78,20 @@ impl Writer {
             self.appended().wait(self.written.get() + 1).await
         };
         let filling = self.appended().wait(self.written.get() + self.ring.capacity() / 4);
-        first(awaited, filling).await.map(drop)
+        or(awaited, filling).await.map(drop)
     }
+}
 
-    /// Runs `future`, unless the log is asked to finish or `future` finds it stopped.
-    async fn while_running<T>(
-        &self,
-        future: impl Future<Output = Result<T, WaitError>>,
-    ) -> Option<T> {
-        let stopped = async {
-            self.running.watermark().closed().await;
-            None
-        };
-        first(async { future.await.ok() }, stopped).await
-    }
+/// Runs `work`. Returns `None` if it finds the log stopped, or if `stop` finishes first.
+async fn unless_stopped<T>(
+    work: impl Future<Output = Result<T, WaitError>>,
+    stop: impl Future<Output = ()>,
+) -> Option<T> {
+    let stop = async {
+        stop.await;
+        None
+    };
+    or(async { work.await.ok() }, stop).await
 }
 
 enum Woken {
@@ -68,6 +102,7 @@ enum Woken {
 
 fn run_flusher(writer: &Writer) {
     let mut sleeper = Sleeper::default();
+    let mut stop = pin!(writer.stop_requested.wait());
     // While the log is in use the timer keeps running, or each append would wake this thread to
     // start it. It ticks twice in each delay, and flushes only for what the last tick saw: a
     // caller who flushes for itself never finds this thread queueing for the lock.
@@ -81,7 +116,7 @@ fn run_flusher(writer: &Writer) {
             }
             writer.appended().wait(end_at_tick + 1).await.map(|_| Woken::ToStartTimer)
         };
-        match sleeper.block_on(writer.while_running(first(wanted, appended)), deadline) {
+        match sleeper.block_on(unless_stopped(or(wanted, appended), &mut stop), deadline) {
             Some(None) => return,
             Some(Some(Woken::ToWork)) => {
                 writer.flush_step();
@@ -101,9 +136,10 @@ fn run_flusher(writer: &Writer) {
 
 fn run_preparer(writer: &Writer) {
     let mut sleeper = Sleeper::default();
+    let mut stop = pin!(writer.stop_requested.wait());
     let mut deadline: Option<Instant> = None;
     let mut changes_stored = 0;
-    while !writer.running.watermark().is_closed() && writer.failure.get().is_none() {
+    while !writer.stop_requested.is_set() && writer.failure.get().is_none() {
         if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
             changes_stored =
                 writer.visibility.as_ref().map_or(0, |visibility| visibility.changes.get());
@@ -120,7 +156,7 @@ fn run_preparer(writer: &Writer) {
                 _ => pending().await,
             }
         };
-        match sleeper.block_on(writer.while_running(first(confirmed, due)), deadline) {
+        match sleeper.block_on(unless_stopped(or(confirmed, due), &mut stop), deadline) {
             Some(None) => return,
             Some(Some(Woken::ToStartTimer)) => deadline = Some(Instant::now() + CONFIRMED_DELAY),
             Some(Some(Woken::ToWork)) => _ = writer.prepare_step(),

@@ -12,10 +12,12 @@ use std::array;
 use std::iter;
 use std::ops::ControlFlow;
 
+use crossbeam_utils::CachePadded;
+
 use super::bound::Bound;
 use super::page::Page;
 use super::sweep::Sweep;
-use crate::sync::{OnceBox, Padded};
+use crate::sync::OnceBox;
 
 const FANOUT: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 16 };
 /// Enough tiers for 18 billion waiters, or for any loom model.
@@ -41,7 +43,7 @@ pub(super) struct Tier {
     /// A page is allocated before its bound is first lowered, so whoever sees the bound sees the
     /// page.
     pages: Box<[OnceBox<Page>]>,
-    rows: Box<[Padded<[Bound; FANOUT]>]>,
+    rows: Box<[CachePadded<[Bound; FANOUT]>]>,
 }
 
 impl Tree {
@@ -90,7 +92,7 @@ pub(super) type Visitor<'a> = dyn FnMut(&Page) -> ControlFlow<()> + 'a;
 impl Tier {
     fn new(tier: usize) -> Box<Tier> {
         let (start, end) = (STARTS[tier], STARTS[tier + 1]);
-        let row = || Padded(array::from_fn(|_| Bound::new()));
+        let row = || CachePadded::new(array::from_fn(|_| Bound::new()));
         Box::new(Tier {
             start,
             pages: (start..end).map(|_| OnceBox::new()).collect(),

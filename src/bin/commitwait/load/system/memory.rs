@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use commitwait::{Ack, AckError, Lsn, Mode, Publisher, Quorum, StandbyHandle, Watermark};
+use crossbeam_utils::CachePadded;
 use tokio::sync::Mutex;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
@@ -27,16 +28,12 @@ pub struct Memory {
     checker: CommitChecker,
     mode: Mode,
     record_bytes: u64,
-    end: End,
+    /// The end of the simulated log. Every commit writes it, so it has a cache line of its own.
+    end: CachePadded<AtomicU64>,
     written: Publisher,
     standbys: Vec<StandbyState>,
     background: Background,
 }
-
-/// The end of the simulated log. Every commit writes it, so it is kept off the cache lines that
-/// every commit reads.
-#[repr(align(128))]
-struct End(AtomicU64);
 
 /// The state of a standby that survives when it is killed.
 struct StandbyState {
@@ -47,8 +44,7 @@ struct StandbyState {
 }
 
 /// What a standby has told the quorum, by mode, kept outside the quorum in order to check it.
-#[repr(align(64))]
-struct Acknowledged([AtomicU64; 3]);
+struct Acknowledged(CachePadded<[AtomicU64; 3]>);
 
 impl Acknowledged {
     fn get(&self, mode: Mode) -> Lsn {
@@ -64,7 +60,9 @@ impl Memory {
                 StandbyState {
                     name: name.clone(),
                     delay: fault_plan.delay,
-                    acknowledged: Arc::new(Acknowledged([START.get(); 3].map(AtomicU64::new))),
+                    acknowledged: Arc::new(Acknowledged(
+                        [START.get(); 3].map(AtomicU64::new).into(),
+                    )),
                     task: Mutex::default(),
                 }
             });
@@ -75,7 +73,7 @@ impl Memory {
             mode: plan.args.durability.mode().unwrap_or(Mode::Flush),
             // Even an empty record has a header.
             record_bytes: plan.args.record_bytes.max(1) as u64,
-            end: End(AtomicU64::new(START.get())),
+            end: CachePadded::new(AtomicU64::new(START.get())),
             written: commitwait::watermark(START).0,
             standbys: standbys.collect(),
             background,
@@ -90,7 +88,7 @@ impl Memory {
 impl Target for Memory {
     async fn commit(&self) -> Result<(), Failure> {
         // ORDERING: positions need only be distinct.
-        let lsn = Lsn::new(self.end.0.fetch_add(self.record_bytes, Relaxed) + self.record_bytes);
+        let lsn = Lsn::new(self.end.fetch_add(self.record_bytes, Relaxed) + self.record_bytes);
         self.written.advance(lsn);
         self.quorum.wait(lsn, self.mode).await?;
         self.checker.check(lsn, |standby| self.standbys[standby].acknowledged.get(self.mode))
