@@ -13,6 +13,8 @@ use Target::{AtLeast, AtMost};
 const ON_TOKIO: [&str; 4] = ["tasks 1/1", "tasks 128/2", "tasks 750/16", "tasks 10k/64"];
 const OTHERS: [&str; 3] = ["tasks 1M/64", "2 threads, 1 wait", "2 threads, 64 waits"];
 const BASELINES: [&str; 3] = ["list", "BTreeMap", "watch"];
+/// The plain `SegQueue` is left out, like the floor, because it cannot cancel.
+const CRATES: [&str; 2] = ["SegQueue, AtomicWaker", "Event"];
 
 pub(crate) fn markdown(tables: &[Table]) -> String {
     let mut text = "| goal | target | measured | quartiles | |\n|---|---|--:|--:|---|\n".to_owned();
@@ -33,6 +35,11 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
     for row in ON_TOKIO.into_iter().chain(OTHERS) {
         let name = format!("Speed against the best baseline: {row}");
         goal(&name, AtLeast(1.0), baselines("watermark", row), ours(row));
+    }
+    for row in ON_TOKIO.into_iter().chain(OTHERS).filter(|row| !row.contains("1M")) {
+        let name = format!("Speed against the best built from other crates: {row}");
+        let rivals = cells(tables, "watermark-crates", &[row], &CRATES);
+        goal(&name, AtLeast(1.0), rivals, cell("watermark-crates", row, "commitwait"));
     }
     for row in ON_TOKIO {
         let name = format!("Time against the floor: {row}");

@@ -2,13 +2,18 @@
 //!
 //! For profiling, `CONTENDER=commitwait` in the environment runs that one alone.
 
+mod crates;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use atomic_waker::AtomicWaker;
 use commitwait::Quorum;
+use crates::{Events, Queue as WakerQueue};
 use support::contenders::{Commitwait, Map, Ring, Watch};
 use support::harness;
 use support::harness::{Base, Samples, Table, interleave};
@@ -56,6 +61,19 @@ const CONTENDERS: [(&str, Sampler<Workload>); 6] = [
     }),
 ];
 
+const CRATES: [(&str, Sampler<Workload>); 5] = [
+    ("commitwait", |workload| Some(workload.run::<Commitwait>())),
+    ("SegQueue", |workload| {
+        (!matches!(workload, Cancel { .. })).then(|| workload.run::<WakerQueue<Waker>>())
+    }),
+    ("SegQueue, AtomicWaker", |workload| Some(workload.run::<WakerQueue<Arc<AtomicWaker>>>())),
+    // The other workloads do not poll the waits that it wakes early, which would flatter it.
+    ("Event", |workload| {
+        matches!(workload, Tasks { .. } | Threads { .. }).then(|| workload.run::<Events<1>>())
+    }),
+    ("Event wheel", |workload| Some(workload.run::<Events<1024>>())),
+];
+
 fn list<L: Lock<[Queue; 1]>>(workload: Workload) -> Option<f64> {
     let quadratic = matches!(workload, Drain { waiters: MILLION, shuffled: true });
     (!quadratic).then(|| workload.run::<List<L, 1>>())
@@ -83,6 +101,13 @@ fn main() {
             true => table.measure(name, || compare(3, &CONTENDERS, workload)),
             false => table.measure(name, || compare(11, &CONTENDERS, workload)),
         }
+    }
+    table.finish();
+
+    let names = CRATES.map(|(name, _)| name);
+    let mut table = Table::new("watermark-crates", "ns a wait", Base::FirstColumn, names);
+    for (name, workload) in WORKLOADS.into_iter().filter(|(name, _)| !name.contains("1M")) {
+        table.measure(name, || compare(11, &CRATES, workload));
     }
     table.finish();
 
