@@ -58,7 +58,7 @@ pub(super) const INSUFFICIENT_PRIVILEGE: Code = "42501";
 pub(super) const OBJECT_IN_USE: Code = "55006";
 pub(super) const TOO_MANY_CONNECTIONS: Code = "53300";
 
-/// How kinds travel. A kind is sent as its first code, unless the error has a closer one.
+/// The SQLSTATEs of each kind. A kind is sent as its first code, unless the error has a closer one.
 const CODES: [(ErrorKind, Code); 13] = [
     (ErrorKind::Invalid, "22023"),
     (ErrorKind::Invalid, DUPLICATE_OBJECT),
@@ -102,7 +102,7 @@ impl Error {
         self.code
     }
 
-    /// An error with a SQLSTATE, ours or a peer's. To us, a peer's own troubles may pass.
+    /// Makes an error with a SQLSTATE, ours or a peer's. An unknown code is taken as transient.
     pub(super) fn coded(code: &str, message: impl fmt::Display) -> Error {
         match CODES.iter().find(|(_, known)| *known == code) {
             Some(&(kind, code)) => Error { code, ..kind.error(message) },
@@ -125,7 +125,7 @@ impl Error {
         self.source.as_deref()?.downcast_ref()
     }
 
-    /// Whether connecting again may help.
+    /// Returns `true` if connecting again may help.
     pub(super) fn is_transient(&self) -> bool {
         use ErrorKind::{ClosedByPeer, Network, Protocol, TimedOut, Unavailable};
         matches!(self.kind, Network | TimedOut | ClosedByPeer | Protocol | Unavailable)

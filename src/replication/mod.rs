@@ -33,39 +33,38 @@
 //! can look at a node. Failover is by hand: [`promote`](PrimaryBuilder::promote) one standby, and
 //! [`rewind`] what is left of the old primary.
 
-mod client;
-mod credentials;
-mod durability;
+// Each of these uses only those above it, which `tests/layers.rs` checks.
 mod error;
-mod lineage;
-mod link;
-mod liveness;
-mod node;
-mod password;
-mod primary;
-mod rewind;
-mod runtime;
-mod scram;
-mod server;
-mod settings;
-mod side_files;
-mod standby;
+
+mod durability;
 mod status;
-mod table;
+
+mod config;
+
+mod proto;
+
+mod io;
+
+mod client;
+mod node;
+
+mod rewind;
+mod server;
+mod trim;
+
+mod primary;
+mod standby;
+
 #[cfg(any(test, commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
-mod trim;
-mod url;
-mod wire;
 
 pub use client::Client;
+pub use config::{Listen, Url};
 pub use durability::Durability;
 pub use error::{Error, ErrorKind};
 pub use primary::{Commit, Primary, PrimaryBuilder};
 pub use rewind::{Rewound, rewind};
-pub use server::Listen;
 pub use standby::{Applier, ApplyFrom, Standby, StandbyBuilder};
-pub use status::{Alert, AlertKind, SlotStatus, Status, StreamKind, StreamStatus};
+pub use status::{Alert, AlertKind, SlotStatus, StandbyState, Status, StreamKind, StreamStatus};
 pub use trim::{Trim, Trimmed};
-pub use url::Url;

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::error::Result;
 use crate::Lsn;
-use crate::wal::cut::cut;
-use crate::wal::dir::Dir;
-use crate::wal::tail::Reason;
+use crate::wal::replica::{Dir, Reason, cut};
 
 /// What [`rewind`] did.
 #[derive(Clone, Debug, PartialEq, Eq)]

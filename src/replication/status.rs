@@ -12,6 +12,8 @@ use crate::{Ack, Lsn, Mode, Policy, SyncState};
 pub struct Status {
     /// Which of the two it is.
     pub role: Role,
+    /// On a standby, the state of its connection to its server. The first release does not tell.
+    pub state: Option<StandbyState>,
     /// The identity of its log.
     pub log_id: LogId,
     /// The counter of the latest epoch that its log has reached.
@@ -34,6 +36,41 @@ pub struct Status {
     pub counters: BTreeMap<String, u64>,
     /// What keeps commits from passing, or puts data at risk. A healthy node has none.
     pub alerts: Vec<Alert>,
+}
+
+/// The state of a standby's connection to its server. Each prints as its name in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StandbyState {
+    /// It has opened its log. If the disk is full, it is waiting to trim that.
+    Starting,
+    /// It is connecting and logging in.
+    Connecting,
+    /// It is comparing its history with the server's.
+    CheckingHistory,
+    /// It is receiving the log.
+    Streaming,
+    /// An attempt has failed, and it is pausing before the next.
+    Retrying,
+    /// It was shut down, or has met an error that connecting again cannot mend.
+    Stopped,
+}
+
+impl StandbyState {
+    pub(super) const NAMES: [(StandbyState, &str); 6] = [
+        (StandbyState::Starting, "starting"),
+        (StandbyState::Connecting, "connecting"),
+        (StandbyState::CheckingHistory, "checking_history"),
+        (StandbyState::Streaming, "streaming"),
+        (StandbyState::Retrying, "retrying"),
+        (StandbyState::Stopped, "stopped"),
+    ];
+}
+
+impl fmt::Display for StandbyState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(StandbyState::NAMES.iter().find(|(state, _)| state == self).map_or("", |(_, n)| n))
+    }
 }
 
 /// A state of a node that needs an operator's attention.

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use super::config::Settings;
 use super::error::Result;
+use super::node::side_files::{self, RELEASED, Released};
 use super::node::{lowest_stored_slot, retention_start};
-use super::side_files::{self, RELEASED, Released};
 use crate::Lsn;
-use crate::wal::Role;
-use crate::wal::dir::Dir;
-use crate::wal::trim::StoppedLog;
+use crate::wal::replica::{Dir, StoppedLog};
+use crate::wal::{self, Role};
 
 /// A trim of a log that is not open. It needs no free space, so it mends a full disk.
 ///
@@ -60,7 +60,7 @@ impl Trim {
     }
 
     /// The trim that a running node with these settings would make, if it needs all from `at_most`.
-    pub(super) fn for_retention(bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
+    fn for_retention(bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
         Trim { target: Target::Retain { bytes, at_most }, force: false, max_held_bytes }
     }
 
@@ -81,20 +81,20 @@ impl Trim {
 
     pub(super) fn run_in(self, dir: &Dir) -> Result<Trimmed> {
         let mut log = StoppedLog::lock(dir)?;
-        let (control, end) = (log.control(), log.end());
+        let (summary, end) = (log.summary(), log.end());
         let mut limit = match self.target {
             Target::Position(lsn) => lsn.min(end),
             Target::Retain { bytes, at_most } => {
-                retention_start(end, bytes, control.segment_bytes).min(at_most)
+                retention_start(end, bytes, summary.segment_bytes).min(at_most)
             }
         };
-        let has_policy = control.role == Role::Primary
+        let has_policy = summary.role == Role::Primary
             && side_files::load_policy(dir)?.is_some_and(|policy| !policy.is_none());
         let released = has_policy.then(|| Released::load(dir)).transpose()?;
 
         let (wanted, mut held_back) = (limit, None);
         if !self.force {
-            if let Some((name, restart)) = lowest_stored_slot(dir, control)?
+            if let Some((name, restart)) = lowest_stored_slot(dir, summary)?
                 && restart < limit
             {
                 limit = restart.max(limit.checked_sub(self.max_held_bytes).unwrap_or_default());
@@ -118,5 +118,21 @@ impl Trim {
             stored => stored.and_then(|()| log.trim(limit)),
         }?;
         Ok(Trimmed { start, held_back: held_back.filter(|_| start < wanted) })
+    }
+}
+
+impl Settings {
+    /// Runs `open`. If the disk is too full for that and the log is to be trimmed anyway, it trims
+    /// first, keeping all from `needed` on, and runs `open` again. This blocks.
+    pub(super) fn open_or_trim<T>(&self, needed: Lsn, open: impl Fn() -> Result<T>) -> Result<T> {
+        match (open(), self.limits.retain_bytes) {
+            (Err(error), Some(bytes))
+                if error.log_error().is_some_and(wal::Error::is_disk_full) =>
+            {
+                Trim::for_retention(bytes, needed, self.limits.max_held_bytes).run_in(&self.dir)?;
+                open()
+            }
+            (opened, _) => opened,
+        }
     }
 }

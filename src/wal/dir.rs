@@ -167,12 +167,10 @@ impl Dir {
     }
 
     /// The body of a side file, if it has been stored. Names are static, so none is a peer's.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn load_side(&self, name: &'static str) -> Result<Option<Vec<u8>>> {
         self.load(&format!("{name}.meta"))
     }
 
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(super) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
         self.store(&format!("{name}.meta"), body)
     }

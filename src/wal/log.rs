@@ -2,14 +2,12 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use super::counters::Counters;
 use super::error::{AppendError, CommitError, Error};
 use super::history::LogId;
-use super::options::Options;
 use super::read::{ByteReader, RecordReader};
 use super::write::{Unit, Writer, threads};
 use crate::{Lsn, WaitError, Watermark};
@@ -37,30 +35,20 @@ struct Running {
 }
 
 impl Wal {
-    /// Opens or creates the log in `dir`, with the default [`Options`]. This blocks.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Options::open`].
-    pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
-        Options::new().open(dir)
-    }
-
     pub(super) fn run(writer: Writer) -> Result<Self, Error> {
         let writer = Arc::new(writer);
         let threads = if writer.settings.threads { threads::spawn(&writer)? } else { Vec::new() };
         Ok(Self { running: Arc::new(Running { writer, threads }) })
     }
 
-    /// What the replication layer needs beyond the public methods.
-    pub(crate) fn writer(&self) -> &Writer {
+    pub(super) fn writer(&self) -> &Writer {
         &self.running.writer
     }
 
     /// Appends a record, without waiting for the disk unless the buffers are full.
     ///
     /// Its flush starts when someone waits for it, and otherwise within
-    /// [`flush_delay`](Options::flush_delay).
+    /// [`flush_delay`](super::Options::flush_delay).
     ///
     /// # Errors
     ///
@@ -215,26 +203,11 @@ impl Wal {
         self.read_bytes(from).map(RecordReader::new)
     }
 
-    /// Like `read_records`, but a `from` inside a record starts with that record. This blocks.
-    #[cfg(feature = "replication")]
-    pub(crate) fn read_records_ending_after(&self, from: Lsn) -> Result<RecordReader, Error> {
-        let mut bytes = self.read_bytes(from)?;
-        bytes.seek_record_start()?;
-        Ok(RecordReader::new(bytes))
-    }
-
     /// Reads the stream's bytes, as the files hold them, from `from`.
     ///
     /// [`Lsn::ZERO`] and errors are as for [`read_records`](Self::read_records).
     pub fn read_bytes(&self, from: impl Into<Lsn>) -> Result<ByteReader, Error> {
         ByteReader::new(&self.writer().source, from.into())
-    }
-
-    /// Like `read_bytes`, but it also reads the trimmed bytes of the first segment, for clients
-    /// that start at a segment's boundary.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
-    pub(crate) fn read_stored_bytes(&self, from: Lsn) -> Result<ByteReader, Error> {
-        ByteReader::of_stored(&self.writer().source, from)
     }
 
     /// Durably forgets the flushed units that end at or below `lsn`, and deletes the files that

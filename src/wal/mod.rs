@@ -24,14 +24,13 @@
 //! checks a log's files.
 
 mod counters;
-#[cfg_attr(not(feature = "replication"), allow(dead_code))]
-pub(crate) mod cut;
-pub(crate) mod dir;
+mod cut;
+mod dir;
 mod error;
 #[cfg_attr(not(feature = "replication"), allow(dead_code))]
-pub(crate) mod follower;
+mod follower;
 pub(crate) mod format;
-pub(crate) mod history;
+mod history;
 mod inspect;
 mod log;
 #[cfg(all(test, commitwait_loom))]
@@ -40,18 +39,21 @@ mod mark;
 mod options;
 mod read;
 mod recover;
+#[cfg_attr(not(feature = "replication"), allow(dead_code, unused_imports))]
+pub(crate) mod replica;
 mod ring;
 mod scan;
 mod segments;
+mod settings;
 pub(crate) mod storage;
-pub(crate) mod tail;
+mod tail;
 #[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
-#[cfg(feature = "replication")]
-pub(crate) mod trim;
+#[cfg_attr(not(feature = "replication"), allow(dead_code))]
+mod trim;
 mod view;
-pub(crate) mod write;
+mod write;
 
 pub use self::counters::Counters;
 pub use self::error::{AppendError, CommitError, Damage, Error};

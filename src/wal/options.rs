@@ -7,10 +7,11 @@ use super::Wal;
 use super::dir::Dir;
 use super::error::{Error, Result};
 use super::format::control::Control;
-use super::format::record::{ALIGN, PAYLOAD_BYTES_MAX};
+use super::format::record::PAYLOAD_BYTES_MAX;
 use super::format::{BLOCK_BYTES, EXTENT_BYTES, FIRST_LSN};
 use super::history::{self, EpochKind, LogId, Role};
 use super::recover::recover;
+use super::settings::Settings;
 use super::storage::Lock;
 use super::write::Writer;
 use crate::Lsn;
@@ -260,22 +261,13 @@ impl Options {
     }
 }
 
-/// Options that have been checked, with the defaults filled in.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    /// What was asked for, if anything. The control file has the size in force.
-    pub(super) segment_bytes: Option<u64>,
-    pub(super) buffer_bytes: u64,
-    pub(super) max_record_bytes: u64,
-    pub(super) window_bytes: u64,
-    pub(super) flush_delay: Duration,
-    pub(super) direct_io: bool,
-    pub(super) threads: bool,
-}
-
-impl Settings {
-    /// The longest payload that fits the largest unit.
-    pub(super) fn payload_bytes_max(&self) -> u64 {
-        self.max_record_bytes.next_multiple_of(ALIGN)
+impl Wal {
+    /// Opens or creates the log in `dir`, with the default [`Options`]. This blocks.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Options::open`].
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(dir)
     }
 }

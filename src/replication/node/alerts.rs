@@ -7,10 +7,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Node;
-use crate::replication::error::{Error, Result};
+use crate::replication::error::Result;
 use crate::replication::status::{Alert, AlertKind, Status, explain_too_few_names};
 use crate::sync::lock;
-use crate::wal::tail;
 use crate::{Demand, Lsn, Mode, Watermark};
 
 /// How long commits stand still before that is reported, and how many such spans pass between two
@@ -25,15 +24,7 @@ const VOTERS_AFTER: Duration = Duration::from_secs(2);
 pub(crate) struct Alerts {
     /// Why commits stand still, by the mode that they wait for. `None` is the local flush.
     blocked: Mutex<BTreeMap<Option<usize>, String>>,
-    connection_error: Mutex<Option<Error>>,
     tail_files: Mutex<Vec<String>>,
-}
-
-impl Alerts {
-    /// Notes why this standby is not streaming, or that it is.
-    pub(crate) fn set_connection_error(&self, error: Option<Error>) {
-        *lock(&self.connection_error) = error;
-    }
 }
 
 impl Node {
@@ -41,15 +32,15 @@ impl Node {
     pub(super) fn list_alerts(&self, status: &Status) -> Vec<Alert> {
         use AlertKind::*;
 
-        let (writer, mut alerts) = (self.wal.writer(), Vec::new());
-        alerts.extend(writer.failure().map(|failure| LogStopped.alert(failure)));
-        alerts.extend(writer.damage().map(|damage| LogDamaged.alert(damage)));
+        let (wal, mut alerts) = (&self.wal, Vec::new());
+        alerts.extend(wal.failure().map(|failure| LogStopped.alert(failure)));
+        alerts.extend(wal.damage().map(|damage| LogDamaged.alert(damage)));
         let no_room =
             "the disk has no room for the next segment; trim the log, or free other space";
-        alerts.extend(writer.lacks_room().then(|| DiskFull.alert(no_room)));
+        alerts.extend(wal.lacks_room().then(|| DiskFull.alert(no_room)));
         alerts.extend(status.explain_too_few_voters().map(|reason| TooFewVoters.alert(reason)));
         alerts.extend(lock(&self.alerts.blocked).values().map(|why| CommitsBlocked.alert(why)));
-        alerts.extend(lock(&self.alerts.connection_error).iter().map(|e| NotStreaming.alert(e)));
+        alerts.extend(self.connection().and_then(|c| c.error).map(|e| NotStreaming.alert(e)));
         for slot in &status.slots {
             let alert =
                 |reason| SlotLost.alert(format_args!("slot {} is lost: {reason}", slot.name));
@@ -71,7 +62,7 @@ impl Node {
 
     /// Looks for tail files in the log's directory. This blocks.
     pub(in crate::replication) fn list_tail_files(&self) -> Result<()> {
-        *lock(&self.alerts.tail_files) = tail::list_automatic(self.wal.writer().dir())?;
+        *lock(&self.alerts.tail_files) = self.wal.tail_files()?;
         Ok(())
     }
 
@@ -102,7 +93,7 @@ impl Node {
     }
 
     async fn watch_waits(&self, mark: Watermark, mode: Option<Mode>) {
-        let (appended, key) = (self.wal.writer().appended(), mode.map(|mode| mode as usize));
+        let (appended, key) = (self.wal.appended(), mode.map(|mode| mode as usize));
         while Demand::new(&mark.shared).await.is_ok() {
             // A wait for a position beyond the log's end is not a commit.
             if appended.wait(mark.get().get() + 1).await.is_err() {

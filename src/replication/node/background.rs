@@ -12,7 +12,7 @@ use crate::Lsn;
 const SLOT_DELAY: Duration = Duration::from_millis(200);
 
 impl Node {
-    /// Runs until the log stops.
+    /// Does the node's background work until the log stops, and then ends the waiting commits.
     pub(in crate::replication) async fn run_background(self: Arc<Self>) {
         let work = async {
             let (blocked, voters) = (self.report_blocked_commits(), self.report_too_few_voters());
@@ -23,7 +23,7 @@ impl Node {
             () = self.wal.flushed().closed() => {}
             _ = work => {}
         }
-        // What the log has not flushed by now, no standby will be sent.
+        // No standby will be sent what the log has not flushed by now, so the quorum closes too.
         if let (Some(quorum), Err(stop)) = (self.quorum(), self.wal.wait(Lsn::MAX).await) {
             match std::error::Error::source(&stop)
                 .and_then(|e| e.downcast_ref::<crate::wal::Error>())
@@ -36,7 +36,7 @@ impl Node {
 
     async fn store_slots(self: &Arc<Self>) {
         loop {
-            self.slots.changed().await;
+            self.slots.wait_until_stale().await;
             sleep(SLOT_DELAY).await;
             if let Err(error) = self.with_files(|node, _| node.slots.store(&node.wal)).await
                 && self.is_running()

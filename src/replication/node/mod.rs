@@ -4,6 +4,7 @@ mod alerts;
 mod background;
 mod peers;
 mod retention;
+pub(super) mod side_files;
 mod slot_file;
 mod slots;
 
@@ -11,61 +12,85 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use futures_lite::future::or;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::error::{ErrorKind, OBJECT_IN_USE, Result};
-use super::lineage::Lineage;
-use super::runtime::offload;
-use super::settings::Limits;
-use super::side_files::{self, Released};
-use super::status::{Status, StreamKind};
+use self::side_files::Released;
+use super::config::Limits;
+use super::error::{Error, ErrorKind, OBJECT_IN_USE, Result};
+use super::io::transport::Transport;
+use super::proto::lineage::Lineage;
+use super::status::{StandbyState, Status, StreamKind};
 use crate::sync::lock;
-use crate::wal::write::Pin;
-use crate::wal::{self, Wal, history};
+use crate::wal::replica::Pin;
+use crate::wal::{self, Wal};
 use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 
-pub(super) use peers::{Peer, Peers};
+pub(super) use peers::{Peer, Peers, StreamState};
 pub(super) use retention::retention_start;
 pub(super) use slots::{AcquiredSlot, Slots, check_name as check_slot_name, lowest_stored_slot};
+
+/// The node to serve. A standby has none until it has a log, and a new one after it has cut that.
+pub(super) type Current = watch::Receiver<Option<Arc<Node>>>;
 
 pub(super) struct Node {
     pub(super) wal: Wal,
     pub(super) limits: Limits,
-    pub(super) role: Role,
+    pub(super) transport: Arc<dyn Transport>,
+    role: Role,
     pub(super) slots: Slots,
     pub(super) peers: Peers,
-    pub(super) alerts: alerts::Alerts,
+    alerts: alerts::Alerts,
     /// What `released.meta` holds. It changes only under `files`.
     released: Mutex<Released>,
     /// A copy of `released.unreplicated`, which commits read without a lock.
     ///
     /// ORDERING: Relaxed. It rises before the policy is set that could release a commit below it.
     unreplicated: AtomicU64,
-    /// Follows the log's start.
-    pub(super) trimmed: Watermark,
-    trimmer: Publisher,
-    /// Closes when streams are to send what is left and end.
-    pub(super) finishing: Watermark,
-    finisher: Publisher,
-    /// Each stream holds a receiver until it has ended.
-    pub(super) streaming: watch::Sender<()>,
-    /// Held while trimming, storing, or choosing a position that a trim must then respect. The pin
-    /// keeps anyone from trimming through the `Wal` itself.
+    /// The log's start, as a watermark.
+    trimmed: Watermark,
+    trimmed_publisher: Publisher,
+    /// Tells the streams to send the rest of the log and end.
+    pub(super) shutdown: CancellationToken,
+    /// The streams that a shutdown waits for.
+    pub(super) streams: TaskTracker,
+    /// Held while trimming, storing a side file, or choosing a position that a trim must then
+    /// respect. The pin keeps the user from trimming through the `Wal` itself.
     files: Mutex<Pin>,
 }
 
 pub(super) enum Role {
     Primary { quorum: Quorum, sends_early: bool },
-    Standby { applied: Watermark },
+    Standby { applied: Watermark, connection: Arc<Mutex<Connection>> },
+}
+
+/// A standby's connection to its server.
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub(super) state: StandbyState,
+    /// Why it is not streaming, if an attempt has failed since it last was.
+    pub(super) error: Option<Error>,
+}
+
+impl Default for Connection {
+    fn default() -> Connection {
+        Connection { state: StandbyState::Starting, error: None }
+    }
 }
 
 impl Node {
-    /// This blocks.
-    pub(super) fn new(wal: Wal, limits: Limits, role: Role) -> Result<Arc<Node>> {
-        let (trimmer, trimmed) = crate::watermark(wal.start());
-        let (finisher, finishing) = crate::watermark(Lsn::ZERO);
+    /// Loads the side files of `wal`. This blocks.
+    pub(super) fn new(
+        wal: Wal,
+        limits: Limits,
+        transport: Arc<dyn Transport>,
+        role: Role,
+    ) -> Result<Arc<Node>> {
+        let (trimmed_publisher, trimmed) = crate::watermark(wal.start());
         let released = match role {
-            Role::Primary { .. } => Released::load(wal.writer().dir())?,
+            Role::Primary { .. } => Released::load(wal.dir())?,
             Role::Standby { .. } => Released::default(),
         };
         let node = Arc::new(Node {
@@ -73,20 +98,34 @@ impl Node {
             released: Mutex::new(released),
             unreplicated: AtomicU64::new(released.unreplicated.get()),
             slots: Slots::load(&wal)?,
-            files: Mutex::new(wal.writer().pin(wal.start())?),
+            files: Mutex::new(wal.pin(wal.start())?),
             peers: Peers::default(),
-            streaming: watch::Sender::new(()),
+            shutdown: CancellationToken::new(),
+            streams: TaskTracker::new(),
             wal,
             limits,
+            transport,
             role,
             trimmed,
-            trimmer,
-            finishing,
-            finisher,
+            trimmed_publisher,
         });
         node.list_tail_files()?;
         node.slots.report_lost(&node.wal);
         Ok(node)
+    }
+
+    pub(super) fn role(&self) -> wal::Role {
+        match self.role {
+            Role::Primary { .. } => wal::Role::Primary,
+            Role::Standby { .. } => wal::Role::Standby,
+        }
+    }
+
+    fn connection(&self) -> Option<Connection> {
+        match &self.role {
+            Role::Primary { .. } => None,
+            Role::Standby { connection, .. } => Some(lock(connection).clone()),
+        }
     }
 
     pub(super) fn quorum(&self) -> Option<&Quorum> {
@@ -100,7 +139,8 @@ impl Node {
         matches!(self.role, Role::Primary { sends_early: true, .. })
     }
 
-    /// If not, the log has said why already, and what fails because of it needs no report.
+    /// Returns `false` once the log has stopped. The log has then reported its cause, so work that
+    /// fails because of it needs no event of its own.
     pub(super) fn is_running(&self) -> bool {
         !self.wal.flushed().is_closed()
     }
@@ -109,37 +149,29 @@ impl Node {
         Lineage::of(&self.wal, self.sends_early())
     }
 
-    /// The id of the latest epoch.
-    pub(super) fn epoch(&self) -> u64 {
-        self.wal.writer().control(|control| control.epochs.last().map_or(0, |epoch| epoch.id))
-    }
-
-    /// How far the log is on the primary's disk and on this one.
-    pub(super) fn durable(&self) -> &Watermark {
-        self.wal.writer().visible()
-    }
-
     /// The highest position from which a new client holds all that is not yet released.
     pub(super) fn voting_start(&self) -> Lsn {
-        let durable = self.durable().get();
+        let durable = self.wal.durable().get();
         let released = self.quorum().map_or(durable, |quorum| quorum.released(Mode::Flush));
         released.min(durable).max(self.wal.start())
     }
 
-    /// Waits until the log below `lsn` is trimmed, or is released while some commit waits.
-    pub(super) async fn wait_until_unneeded(&self, lsn: Lsn) -> Result<Lsn, WaitError> {
+    /// The position below which every commit is released or trimmed.
+    pub(super) fn settled(&self) -> Lsn {
+        let released = self.quorum().map_or(Lsn::ZERO, |quorum| quorum.released(Mode::Flush));
+        released.max(self.trimmed.get())
+    }
+
+    /// Waits until [`Node::settled`] has reached `lsn`. A release wakes it only if a commit waits.
+    pub(super) async fn wait_until_settled(&self, lsn: Lsn) -> Result<Lsn, WaitError> {
         let Some(quorum) = self.quorum() else { return self.trimmed.wait(lsn).await };
         let released = async {
-            // With no commit there, this wait would pass for one, and hold up a shutdown.
+            // With no commit waiting, the wait below would be taken for one, and delay a shutdown.
             let [write, flush, apply] = Mode::ALL.map(|mode| quorum.demand(mode));
-            tokio::select! { biased; d = write => d?, d = flush => d?, d = apply => d? }
+            or(write, or(flush, apply)).await?;
             quorum.watermark(Mode::Flush).wait(lsn).await
         };
-        tokio::select! {
-            biased;
-            trimmed = self.trimmed.wait(lsn) => trimmed,
-            released = released => released,
-        }
+        or(self.trimmed.wait(lsn), released).await
     }
 
     pub(super) fn policy(&self) -> Policy {
@@ -152,7 +184,7 @@ impl Node {
         work: impl FnOnce(&Arc<Node>, &mut Pin) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let node = Arc::clone(self);
-        offload(move || work(&node, &mut lock(&node.files))).await
+        self.transport.run_blocking(move || work(&node, &mut lock(&node.files))).await
     }
 
     pub(super) async fn set_policy(self: &Arc<Self>, policy: Policy) -> Result<()> {
@@ -163,7 +195,7 @@ impl Node {
             if quorum.policy().is_none() {
                 node.store_released(|released| released.trimmed_to(node.wal.start()))?;
             }
-            // Stored first, so that a restart never brings back a policy that was seen to end.
+            // The policy is stored first, so that a restart never brings back a policy that was seen to end.
             side_files::store_policy(&node.wal, &policy)?;
             tracing::info!(policy = policy.to_string(), "a new policy is stored");
             quorum.set_policy(policy);
@@ -183,7 +215,7 @@ impl Node {
         self.with_files(move |node, _| {
             let from = match kind {
                 StreamKind::Physical => node.voting_start(),
-                StreamKind::Logical => node.durable().get(),
+                StreamKind::Logical => node.wal.durable().get(),
             };
             node.slots.create(&node.wal, &name, kind, from, owner).map(|()| from)
         })
@@ -209,15 +241,16 @@ impl Node {
     pub(super) fn status(&self) -> Status {
         let votes = self.quorum().map(Quorum::status);
         let flushed = self.wal.flushed().get();
-        let epoch = self.wal.writer().control(|c| history::reached(&c.epochs, flushed).copied());
+        let epoch = self.wal.epoch_at(flushed);
         let mut status = Status {
             alerts: Vec::new(),
-            role: if votes.is_some() { wal::Role::Primary } else { wal::Role::Standby },
+            role: self.role(),
+            state: self.connection().map(|connection| connection.state),
             log_id: self.wal.id(),
             epoch: epoch.map_or(0, |epoch| epoch.counter),
             start: self.wal.start(),
             flushed,
-            streams: self.peers.status(flushed, votes.as_ref()),
+            streams: self.peers.status(flushed, self.settled(), votes.as_ref()),
             slots: self.slots.status(&self.wal),
             counters: self.counters(),
             released: votes.as_ref().map_or_else(Ack::default, |votes| votes.released),
@@ -235,13 +268,14 @@ impl Node {
 
     /// Lets `first` and then the streams finish, within the time allowed, and closes the log.
     pub(super) async fn shut_down(self: &Arc<Self>, first: impl Future<Output = ()>) -> Result<()> {
-        let end = self.wal.writer().refuse_appends();
-        // If this fails, closing says why.
+        let end = self.wal.refuse_appends();
+        // If the flush fails, `close` below returns the cause.
         let _ = self.wal.flushed().wait(end).await;
         let finish = async {
             first.await;
-            self.finisher.close(crate::wal::Error::Closed);
-            self.streaming.closed().await;
+            self.shutdown.cancel();
+            self.streams.close();
+            self.streams.wait().await;
         };
         if tokio::time::timeout(self.limits.shutdown_timeout, finish).await.is_err() {
             tracing::warn!("shutting down before every standby has caught up");

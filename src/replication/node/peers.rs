@@ -1,21 +1,24 @@
-//! Who is connected to a node, for its status and so that trimming can spare them.
+//! The connections to a node. Its status shows them, and its trims keep what they need.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use crate::replication::proto::vote::{Candidate, why_no_vote};
+use crate::replication::proto::walsender::Progress;
 use crate::replication::status::{StreamKind, StreamStatus};
 use crate::sync::lock;
+use crate::wal::Role;
 use crate::{Lsn, Quorum, SyncState};
 
-/// In the order in which they got in.
 #[derive(Default)]
 pub(crate) struct Peers {
+    /// The connections, in the order in which they were admitted.
     list: Mutex<Vec<Weak<Peer>>>,
     /// ORDERING: Relaxed, since it only hands out numbers.
     admitted: AtomicU64,
-    /// By name in lower case, the flush position that the last stream ended with.
+    /// The flush position at which each of our standbys last left, by its name in lower case.
     last_flushed: Mutex<BTreeMap<String, Lsn>>,
 }
 
@@ -24,21 +27,39 @@ pub(crate) struct Peer {
     /// A number that no other connection to this node has had.
     pub(crate) id: u64,
     pub(crate) name: String,
-    seen: Mutex<PeerState>,
+    state: Mutex<PeerState>,
 }
 
 #[derive(Default)]
 pub(crate) struct PeerState {
-    /// The position from which it may yet ask for the log.
+    /// The position from which the peer may yet ask for the log.
     pub(crate) needs: Option<Lsn>,
-    pub(crate) stream: Option<StreamStatus>,
-    /// Whether another stream with its name has started since.
-    is_superseded: bool,
+    pub(crate) stream: Option<StreamState>,
+}
+
+#[derive(Clone)]
+pub(crate) struct StreamState {
+    pub(crate) kind: StreamKind,
+    pub(crate) slot: Option<String>,
+    /// Whether the peer is one of our standbys.
+    pub(crate) is_ours: bool,
+    /// The position from which the peer has stored everything.
+    pub(crate) first: Lsn,
+    /// Whether a newer physical stream has the same name.
+    pub(crate) is_superseded: bool,
+    pub(crate) progress: Progress,
 }
 
 impl Peer {
     pub(crate) fn state(&self) -> MutexGuard<'_, PeerState> {
-        lock(&self.seen)
+        lock(&self.state)
+    }
+
+    /// Shows how far the peer's stream has got.
+    pub(crate) fn set_progress(&self, progress: Progress) {
+        let mut state = self.state();
+        state.needs = Some(progress.stored);
+        state.stream.iter_mut().for_each(|stream| stream.progress = progress);
     }
 
     fn has_same_name(&self, other: &Peer) -> bool {
@@ -48,11 +69,8 @@ impl Peer {
 
 impl Peers {
     pub(crate) fn add(&self, name: String) -> Arc<Peer> {
-        let peer = Arc::new(Peer {
-            id: self.admitted.fetch_add(1, Relaxed),
-            name,
-            seen: Mutex::default(),
-        });
+        let id = self.admitted.fetch_add(1, Relaxed);
+        let peer = Arc::new(Peer { id, name, state: Mutex::default() });
         let mut peers = lock(&self.list);
         peers.retain(|peer| peer.strong_count() > 0);
         peers.push(Arc::downgrade(&peer));
@@ -63,69 +81,92 @@ impl Peers {
         lock(&self.list).iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Whether a connection that got in after `peer` is streaming bytes under its name.
-    pub(crate) fn has_overtaken(&self, peer: &Arc<Peer>) -> bool {
-        let all = self.all();
-        let later = all.iter().rev().take_while(|other| !Arc::ptr_eq(other, peer));
-        later.filter(|other| other.has_same_name(peer)).any(|other| {
-            other.state().stream.as_ref().is_some_and(|stream| stream.kind == StreamKind::Physical)
-        })
+    /// Returns `true` if a connection that was admitted after `peer` has a physical stream under
+    /// the same name.
+    pub(crate) fn has_newer_stream(&self, peer: &Peer) -> bool {
+        self.all().iter().filter(|other| other.id > peer.id && other.has_same_name(peer)).any(
+            |other| {
+                other
+                    .state()
+                    .stream
+                    .as_ref()
+                    .is_some_and(|stream| stream.kind == StreamKind::Physical)
+            },
+        )
     }
 
-    /// Notes that `peer` has been granted a stream, and so takes over from any namesake.
-    pub(crate) fn introduce(&self, peer: &Arc<Peer>) {
-        for other in self.all().iter().filter(|other| other.has_same_name(peer)) {
-            other.state().is_superseded = !Arc::ptr_eq(other, peer);
+    /// Lists the new stream of `peer`. A physical one supersedes all others with its name.
+    pub(crate) fn begin_stream(&self, peer: &Peer, stream: StreamState) {
+        let StreamState { kind, is_ours, progress: Progress { sent: lsn, .. }, .. } = stream;
+        if kind == StreamKind::Physical {
+            for other in self.all().iter().filter(|other| other.has_same_name(peer)) {
+                other.state().stream.iter_mut().for_each(|stream| stream.is_superseded = true);
+            }
+        }
+        *peer.state() = PeerState { needs: Some(lsn), stream: Some(stream) };
+
+        // Our standbys resume from their durable end, which falls only if they have lost their log.
+        let last =
+            is_ours.then(|| lock(&self.last_flushed).remove(&peer.name.to_ascii_lowercase()));
+        if let Some(flushed) = last.flatten().filter(|&flushed| flushed > lsn) {
+            let (standby, bytes) = (&peer.name, flushed.get() - lsn.get());
+            let advice = "it was emptied or restored; until it has caught up, earlier commits have \
+                          one copy fewer, and it must not count in a failover";
+            tracing::warn!(standby, %lsn, bytes, advice, "a standby lacks what it had acknowledged");
         }
     }
 
-    /// Remembers how much the stream of `peer` had acknowledged when it ended.
-    pub(crate) fn remember(&self, peer: &Peer, flushed: Lsn) {
+    /// Takes the stream of `peer` off the list, and remembers how much it had acknowledged.
+    pub(crate) fn end_stream(&self, peer: &Peer) {
+        let ended = std::mem::take(&mut *peer.state()).stream.filter(|stream| stream.is_ours);
         let (mut last, name) = (lock(&self.last_flushed), peer.name.to_ascii_lowercase());
         if last.len() < Quorum::MAX_STANDBYS || last.contains_key(&name) {
-            last.insert(name, flushed);
+            last.extend(ended.map(|stream| (name, stream.progress.ack.flush)));
         }
     }
 
-    /// Takes what [`Peers::remember`] has stored under the name of `peer`.
-    pub(crate) fn take_last_flushed(&self, peer: &Peer) -> Option<Lsn> {
-        lock(&self.last_flushed).remove(&peer.name.to_ascii_lowercase())
-    }
-
+    /// The lowest position that a connection may yet ask for.
     pub(super) fn lowest(&self) -> Lsn {
         self.all().iter().filter_map(|peer| peer.state().needs).min().unwrap_or(Lsn::MAX)
     }
 
-    pub(super) fn status(&self, flushed: Lsn, votes: Option<&crate::Status>) -> Vec<StreamStatus> {
+    /// Describes the streams. `votes` is the status of a primary's quorum.
+    pub(super) fn status(
+        &self,
+        flushed: Lsn,
+        settled: Lsn,
+        votes: Option<&crate::Status>,
+    ) -> Vec<StreamStatus> {
         let describe = |peer: &Arc<Peer>| {
-            let seen = peer.state();
-            let mut stream = seen.stream.clone()?;
-            stream.lag_bytes = flushed.get().saturating_sub(seen.needs?.get());
-            stream.no_vote = match votes {
-                None => Some("it follows a standby".to_owned()),
-                Some(_) if stream.kind == StreamKind::Logical => Some("it is logical".to_owned()),
-                Some(_) if seen.is_superseded => Some("a newer connection has its name".to_owned()),
-                Some(votes) => vote(&mut stream, votes),
-            };
-            Some(stream)
+            let StreamState { kind, slot, first, is_superseded, progress, .. } =
+                peer.state().stream.clone()?;
+            let mut voters = votes.iter().flat_map(|votes| &votes.standbys);
+            let voter = voters.find(|voter| voter.name == peer.name && !voter.replaced);
+            let no_vote = why_no_vote(Candidate {
+                server: if votes.is_some() { Role::Primary } else { Role::Standby },
+                kind,
+                is_superseded,
+                is_listed: votes.is_some_and(|votes| votes.policy.priority(&peer.name) > 0),
+                first,
+                settled,
+                is_catching_up: progress.is_catching_up,
+                reports_flush: progress.ack.flush != Lsn::ZERO,
+            });
+            let voter = voter.filter(|_| no_vote.is_none());
+            Some(StreamStatus {
+                name: peer.name.clone(),
+                kind,
+                slot,
+                catching_up: progress.is_catching_up,
+                sent: progress.sent,
+                ack: progress.ack,
+                lag_bytes: flushed.get().saturating_sub(progress.stored.get()),
+                state: voter.map_or(SyncState::Async, |voter| voter.state),
+                priority: voter.map_or(0, |voter| voter.priority),
+                no_vote: no_vote.map(|reason| reason.to_string()),
+                reads: progress.reads,
+            })
         };
         self.all().iter().filter_map(describe).collect()
     }
-}
-
-/// Fills in the stream's part in the quorum, or says why it has none.
-fn vote(stream: &mut StreamStatus, votes: &crate::Status) -> Option<String> {
-    if votes.policy.priority(&stream.name) == 0 {
-        return Some("the policy does not list it".to_owned());
-    }
-    if stream.no_vote.is_some() {
-        return stream.no_vote.take();
-    }
-    if stream.catching_up {
-        return Some("it is catching up".to_owned());
-    }
-    let voter = votes.standbys.iter().find(|voter| voter.name == stream.name && !voter.replaced);
-    (stream.state, stream.priority) =
-        voter.map_or((SyncState::Async, 0), |v| (v.state, v.priority));
-    (stream.state == SyncState::Async).then(|| "it reports no flush position".to_owned())
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::side_files::Released;
 use super::{Node, Role};
 use crate::replication::error::Result;
-use crate::replication::side_files::Released;
 use crate::sync::lock;
-use crate::wal::format::round_down;
+use crate::wal::replica::round_down;
 use crate::{Lsn, Mode};
 
 /// How soon a trim that failed or was held back is tried again, at first and at the latest.
@@ -29,20 +29,20 @@ impl Node {
     /// Trims towards `lsn`. Returns the new start, and whether something held the trim back.
     pub(in crate::replication) async fn trim(self: &Arc<Self>, lsn: Lsn) -> Result<(Lsn, bool)> {
         self.with_files(move |node, pin| {
-            let wanted = lsn.min(node.durable().get());
+            let wanted = lsn.min(node.wal.durable().get());
             let held = node.slots.lowest(&node.wal).min(node.peers.lowest());
             let cut_off = wanted.checked_sub(node.limits.max_held_bytes).unwrap_or_default();
             let needed = match &node.role {
                 Role::Primary { quorum, .. } if quorum.policy().is_none() => Lsn::MAX,
                 Role::Primary { .. } => node.known_released().flushed,
-                Role::Standby { applied } => applied.get(),
+                Role::Standby { applied, .. } => applied.get(),
             };
             let limit = wanted.min(held.max(cut_off)).min(needed);
-            // Or a crash would bring back slots that point into what is about to go.
+            // The slots are stored first, or a crash could bring back one that points below the start.
             node.slots.store(&node.wal)?;
             pin.advance(limit);
             let start = node.wal.trim_blocking(limit)?;
-            node.trimmer.advance(start);
+            node.trimmed_publisher.advance(start);
             node.slots.report_lost(&node.wal);
             Ok((start, limit < wanted))
         })
@@ -53,8 +53,7 @@ impl Node {
     pub(super) async fn retain(self: &Arc<Self>) {
         let mut retry = TRIM_RETRY[0];
         while self.limits.retain_bytes.is_some() {
-            let grown =
-                self.wal.writer().written().wait(self.wal.end().get() + self.wal.segment_bytes());
+            let grown = self.wal.written().wait(self.wal.end().get() + self.wal.segment_bytes());
             let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
                 if self.is_running() {
                     tracing::error!(%error, "cannot trim the log");
@@ -80,10 +79,10 @@ impl Node {
     /// standby first waits until its user has applied what is to go.
     pub(in crate::replication) async fn make_room(self: &Arc<Self>) -> Result<()> {
         let Some(start) = self.retention_start() else { return Ok(()) };
-        if self.with_files(|node, _| Ok(node.wal.writer().find_room())).await? {
+        if self.with_files(|node, _| Ok(node.wal.find_room())).await? {
             return Ok(());
         }
-        if let Role::Standby { applied } = &self.role
+        if let Role::Standby { applied, .. } = &self.role
             && start > self.wal.start()
         {
             // If the applier has gone, the trim takes what it had applied.
@@ -94,7 +93,7 @@ impl Node {
 
     fn retention_start(&self) -> Option<Lsn> {
         let bytes = self.limits.retain_bytes?;
-        Some(retention_start(self.durable().get(), bytes, self.wal.segment_bytes()))
+        Some(retention_start(self.wal.durable().get(), bytes, self.wal.segment_bytes()))
     }
 
     /// Returns `true` if the record that ends at `lsn` may have been trimmed before any standby had
@@ -107,7 +106,7 @@ impl Node {
     pub(super) async fn keep_released(self: &Arc<Self>) {
         while self.quorum().is_some() {
             let next = self.wal.end().get() + self.wal.segment_bytes().max(STORE_RELEASED_BYTES);
-            if self.wal.writer().written().wait(next).await.is_err() {
+            if self.wal.written().wait(next).await.is_err() {
                 return;
             }
             // A failure stops the log, which reports it.
@@ -131,6 +130,6 @@ impl Node {
         let stored = *lock(&self.released);
         let now = self.quorum().map_or(Lsn::ZERO, |quorum| quorum.released(Mode::Flush));
         // A standby that is sent bytes early can be ahead of the primary's own disk.
-        Released { flushed: stored.flushed.max(now.min(self.durable().get())), ..stored }
+        Released { flushed: stored.flushed.max(now.min(self.wal.durable().get())), ..stored }
     }
 }

@@ -8,7 +8,7 @@ use crate::Lsn;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::status::StreamKind;
 use crate::wal::Wal;
-use crate::wal::dir::Dir;
+use crate::wal::replica::Dir;
 
 const FILE: &str = "slots";
 
@@ -40,7 +40,7 @@ pub(super) fn store(wal: &Wal, slots: &BTreeMap<String, Slot>) -> Result<()> {
         format!("{name} {} {} {first} {promotion}\n", slot.kind, slot.restart)
     };
     let text: String = slots.iter().filter(|(_, slot)| slot.owner.is_none()).map(line).collect();
-    Ok(wal.writer().store_side(FILE, text.as_bytes())?)
+    Ok(wal.store_side(FILE, text.as_bytes())?)
 }
 
 pub(super) fn load(dir: &Dir) -> Result<BTreeMap<String, Slot>> {

@@ -1,9 +1,12 @@
 //! Replication slots: positions that outlive connections and restarts, and hold back trimming.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
-use tokio::sync::Notify;
+use atomic_waker::AtomicWaker;
+use event_listener::{Event, EventListener};
 
 use super::Peer;
 use super::slot_file::{self, Slot};
@@ -11,35 +14,34 @@ use crate::Lsn;
 use crate::replication::error::{
     DUPLICATE_OBJECT, Error, ErrorKind, OBJECT_IN_USE, Result, UNDEFINED_OBJECT,
 };
+use crate::replication::proto::wire::command::Start;
 use crate::replication::status::{SlotStatus, StreamKind};
-use crate::replication::wire::command::Start;
 use crate::sync::lock;
-use crate::wal::dir::Dir;
-use crate::wal::format::control::Control;
-use crate::wal::format::round_down;
-use crate::wal::{EpochKind, Wal};
+use crate::wal::Wal;
+use crate::wal::replica::{Dir, Summary, round_down};
 
 const SLOTS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 63;
 
-/// The methods that take a `Wal` and change a slot must run with no trim under way.
+/// A node's slots. A method that takes a `Wal` and changes a slot must run with no trim under way.
 pub(crate) struct Slots(Arc<Shared>);
 
 struct Shared {
     table: Mutex<Table>,
-    changed: Notify,
+    /// The one task that stores the slots in the background.
+    storer: AtomicWaker,
     /// Signals that a connection has let go of a slot.
-    freed: Notify,
+    freed: Event,
 }
 
 #[derive(Default)]
 struct Table {
     slots: BTreeMap<String, Slot>,
-    /// For each slot in use, the number of its lease and the name of the connection.
+    /// For each slot in use, the number of its acquisition and the name of the connection.
     users: BTreeMap<String, (u64, String)>,
     /// The slots that have been reported as lost.
     lost: Vec<String>,
-    leases: u64,
+    acquisitions: u64,
     is_stale: bool,
 }
 
@@ -55,9 +57,8 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 
 impl Slots {
     pub(super) fn load(wal: &Wal) -> Result<Slots> {
-        let table =
-            Mutex::new(Table { slots: slot_file::load(wal.writer().dir())?, ..Table::default() });
-        Ok(Slots(Arc::new(Shared { table, changed: Notify::new(), freed: Notify::new() })))
+        let table = Mutex::new(Table { slots: slot_file::load(wal.dir())?, ..Table::default() });
+        Ok(Slots(Arc::new(Shared { table, storer: AtomicWaker::new(), freed: Event::new() })))
     }
 
     /// Stores the slots, if they have changed.
@@ -68,9 +69,13 @@ impl Slots {
         changed.map_or(Ok(()), |slots| slot_file::store(wal, &slots))
     }
 
-    /// Waits until there is something to store.
-    pub(super) async fn changed(&self) {
-        self.0.changed.notified().await;
+    /// Waits until a slot has moved since the slots were last stored. Only one task may call this.
+    pub(super) async fn wait_until_stale(&self) {
+        poll_fn(|cx| {
+            self.0.storer.register(cx.waker());
+            if lock(&self.0.table).is_stale { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Creates a slot that keeps the log from `from`. With an `owner` it is temporary.
@@ -82,7 +87,7 @@ impl Slots {
         from: Lsn,
         owner: Option<u64>,
     ) -> Result<()> {
-        let slot = Slot { owner, ..Slot::new(kind, from, promotion(wal)) };
+        let slot = Slot { owner, ..Slot::new(kind, from, Some(wal.summary().promotion)) };
         lock(&self.0.table).create(name, slot)?;
         self.store(wal)
     }
@@ -93,8 +98,8 @@ impl Slots {
     }
 
     /// Completes when a connection lets go of a slot after this call.
-    pub(crate) fn freed(&self) -> impl Future<Output = ()> {
-        self.0.freed.notified()
+    pub(crate) fn freed(&self) -> EventListener {
+        self.0.freed.listen()
     }
 
     /// Drops a slot on behalf of the connection `by`, or of this process.
@@ -135,7 +140,7 @@ impl Slots {
                 slot.kind, start.kind
             )));
         }
-        if let Some(reason) = lost(slot, wal).filter(|_| !is_ours) {
+        if let Some(reason) = why_lost(slot, wal.summary()).filter(|_| !is_ours) {
             let advice = "drop it, discard what its client has stored, and create it again";
             return Err(
                 ErrorKind::Trimmed.error(format_args!("slot {name} is lost: {reason}; {advice}"))
@@ -147,7 +152,7 @@ impl Slots {
                 // The client has all from `first` on only if it resumes with no gap.
                 let earlier = slot.first.filter(|_| start.lsn <= slot.restart);
                 slot.first = Some(earlier.map_or(start.lsn, |first| first.min(start.lsn)));
-                slot.promotion = promotion(wal).filter(|_| !is_ours);
+                slot.promotion = (!is_ours).then(|| wal.summary().promotion);
                 if earlier.is_none() || is_ours {
                     slot.restart = start.lsn;
                 }
@@ -155,18 +160,18 @@ impl Slots {
             }
         };
         let first = slot.first.unwrap_or(position);
-        (table.leases, table.is_stale) = (table.leases + 1, true);
-        let number = table.leases;
+        (table.acquisitions, table.is_stale) = (table.acquisitions + 1, true);
+        let number = table.acquisitions;
         table.users.insert(name.to_owned(), (number, user.to_owned()));
         drop(table);
-        let lease = AcquiredSlot {
+        let acquired = AcquiredSlot {
             shared: Arc::clone(&self.0),
             name: name.to_owned(),
             number,
             position,
             first,
         };
-        self.store(wal).map(|()| lease)
+        self.store(wal).map(|()| acquired)
     }
 
     /// Gives one event for each slot that has been lost since the last call.
@@ -186,13 +191,13 @@ impl Slots {
     }
 
     pub(crate) fn status(&self, wal: &Wal) -> Vec<SlotStatus> {
-        let table = lock(&self.0.table);
+        let (log, table) = (wal.summary(), lock(&self.0.table));
         let describe = |(name, slot): (&String, &Slot)| SlotStatus {
             name: name.clone(),
             kind: slot.kind,
             restart: slot.restart,
             active: table.users.contains_key(name) || slot.owner.is_some(),
-            lost: lost(slot, wal).map(str::to_owned),
+            lost: why_lost(slot, log).map(str::to_owned),
         };
         table.slots.iter().map(describe).collect()
     }
@@ -246,31 +251,18 @@ fn unknown(name: &str) -> Error {
 }
 
 /// The name and position of the stored slot that keeps the most, for a log that is not open.
-pub(crate) fn lowest_stored_slot(dir: &Dir, control: &Control) -> Result<Option<(String, Lsn)>> {
-    let usable = slot_file::load(dir)?.into_iter().filter(|(_, s)| why_lost(s, control).is_none());
+pub(crate) fn lowest_stored_slot(dir: &Dir, log: Summary) -> Result<Option<(String, Lsn)>> {
+    let usable = slot_file::load(dir)?.into_iter().filter(|(_, s)| why_lost(s, log).is_none());
     Ok(usable.map(|(name, slot)| (name, slot.restart)).min_by_key(|&(_, restart)| restart))
 }
 
-fn promotion(wal: &Wal) -> Option<u64> {
-    Some(wal.writer().control(latest_promotion))
-}
-
-/// The id of the latest promotion that the log remembers, or 0.
-fn latest_promotion(control: &Control) -> u64 {
-    control.epochs.iter().rfind(|e| e.kind == EpochKind::Promotion).map_or(0, |e| e.id)
-}
-
-fn lost(slot: &Slot, wal: &Wal) -> Option<&'static str> {
-    wal.writer().control(|control| why_lost(slot, control))
-}
-
-fn why_lost(slot: &Slot, control: &Control) -> Option<&'static str> {
+fn why_lost(slot: &Slot, log: Summary) -> Option<&'static str> {
     let kept_from = match slot.kind {
-        StreamKind::Physical => round_down(control.start, control.segment_bytes),
-        StreamKind::Logical => control.start,
+        StreamKind::Physical => round_down(log.start.get(), log.segment_bytes),
+        StreamKind::Logical => log.start.get(),
     };
     // A log that has forgotten its last promotion has had no later one.
-    let now = latest_promotion(control);
+    let now = log.promotion;
     if slot.promotion.is_some_and(|then| now != 0 && now != then) {
         Some("there has been a promotion")
     } else {
@@ -279,7 +271,7 @@ fn why_lost(slot: &Slot, control: &Control) -> Option<&'static str> {
     }
 }
 
-/// One connection's use of a slot.
+/// A slot that one connection is using. Dropping this releases it.
 pub(crate) struct AcquiredSlot {
     shared: Arc<Shared>,
     name: String,
@@ -291,7 +283,7 @@ pub(crate) struct AcquiredSlot {
 }
 
 impl AcquiredSlot {
-    /// Lets go of the log below `flushed`. Returns false if the slot has been taken over.
+    /// Moves the slot up to `flushed`. Returns `false` if another connection has taken it over.
     pub(crate) fn advance(&self, flushed: Lsn) -> bool {
         let mut table = lock(&self.shared.table);
         let holds = self.is_held(&table);
@@ -299,7 +291,7 @@ impl AcquiredSlot {
         {
             slot.restart = flushed;
             if !std::mem::replace(&mut table.is_stale, true) {
-                self.shared.changed.notify_one();
+                self.shared.storer.wake();
             }
         }
         holds
@@ -317,7 +309,7 @@ impl Drop for AcquiredSlot {
             table.users.remove(&self.name);
         }
         drop(table);
-        self.shared.freed.notify_waiters();
+        self.shared.freed.notify(usize::MAX);
     }
 }
 
@@ -330,6 +322,6 @@ pub(crate) struct TemporarySlots {
 impl Drop for TemporarySlots {
     fn drop(&mut self) {
         lock(&self.shared.table).slots.retain(|_, slot| slot.owner != Some(self.owner));
-        self.shared.freed.notify_waiters();
+        self.shared.freed.notify(usize::MAX);
     }
 }

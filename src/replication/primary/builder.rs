@@ -7,14 +7,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Primary, Running};
-use crate::replication::credentials::Credentials;
+use crate::replication::config::{Settings, setters};
 use crate::replication::error::{ErrorKind, Result};
+use crate::replication::io::credentials::Credentials;
+use crate::replication::io::transport::{Tcp, Transport};
+use crate::replication::node::side_files::{self, Released};
 use crate::replication::node::{Node, Role};
-use crate::replication::runtime::offload;
 use crate::replication::server::Server;
-use crate::replication::settings::{Settings, setters};
-use crate::replication::side_files::{self, Released};
-use crate::wal::follower::Follower;
+use crate::wal::replica::{Follower, Summary};
 use crate::wal::{self, Wal};
 use crate::{Lsn, Policy, Quorum};
 
@@ -23,6 +23,7 @@ use crate::{Lsn, Policy, Quorum};
 #[must_use = "a builder does nothing until it is opened"]
 pub struct PrimaryBuilder {
     pub(in crate::replication) settings: Settings,
+    pub(in crate::replication) transport: Arc<dyn Transport>,
     policy: Option<Policy>,
     promote: bool,
     sends_early: bool,
@@ -30,7 +31,13 @@ pub struct PrimaryBuilder {
 
 impl PrimaryBuilder {
     pub(super) fn new(dir: &Path) -> Self {
-        Self { settings: Settings::new(dir), policy: None, promote: false, sends_early: false }
+        Self {
+            settings: Settings::new(dir),
+            transport: Arc::new(Tcp),
+            policy: None,
+            promote: false,
+            sends_early: false,
+        }
     }
 
     setters!();
@@ -71,18 +78,16 @@ impl PrimaryBuilder {
     /// If this is dropped, the log may still be created, promoted or given the policy, and it stays
     /// locked until that work has ended.
     pub async fn open(mut self) -> Result<Primary> {
-        // Bound first, so that a wrong address promotes nothing.
-        let server = match self.settings.listen.take() {
-            Some(listen) => Some(Server::bind(listen).await?),
-            None => None,
-        };
+        let transport = Arc::clone(&self.transport);
+        // The address is bound first, so that a wrong one promotes nothing.
+        let server = Server::bind(self.settings.listen.take(), &transport).await?;
         let listens = server.is_some();
-        let credentials = Credentials::new(server.as_ref(), None);
-        let (node, quorum) =
-            offload(move || self.settings.open_or_trim(Lsn::MAX, || self.open_node(listens)))
-                .await?;
+        let open = move || self.settings.open_or_trim(Lsn::MAX, || self.open_node(listens));
+        let (node, quorum) = transport.run_blocking(open).await?;
         node.make_room().await?;
 
+        let handshake = server.as_ref().map(|server| Arc::clone(&server.handshake));
+        let credentials = Credentials::new(handshake, None, transport);
         let mut tasks = JoinSet::new();
         tasks.spawn(Arc::clone(&node).run_background());
         let address = server.map(|server| {
@@ -99,14 +104,13 @@ impl PrimaryBuilder {
             let advice = "name the standbys that commits wait for, or give the empty policy";
             Err(ErrorKind::Invalid.error(format_args!("{what} needs a policy: {advice}")))
         };
-        let is_standby =
-            dir.load_control()?.is_some_and(|control| control.role == wal::Role::Standby);
+        let is_standby = Summary::load(dir)?.is_some_and(|log| log.role == wal::Role::Standby);
         match &self.policy {
             None if self.promote && is_standby => return lacks_policy("a promotion"),
             None if listens && !is_standby && side_files::load_policy(dir)?.is_none() => {
                 return lacks_policy("listening for the first time");
             }
-            // Stored first, so that a crash cannot leave a primary that commits without it.
+            // The policy is stored first, so that a crash cannot leave a primary that commits without it.
             Some(policy) if self.promote && is_standby => {
                 let standby = Follower::open(dir, log)?;
                 let wal = standby.wal();
@@ -122,7 +126,7 @@ impl PrimaryBuilder {
         // Nothing is released yet: the local log says nothing of what the standbys hold.
         let quorum = Quorum::new(policy);
         let role = Role::Primary { quorum: quorum.clone(), sends_early: self.sends_early };
-        Ok((Node::new(wal, *limits, role)?, quorum))
+        Ok((Node::new(wal, *limits, Arc::clone(&self.transport), role)?, quorum))
     }
 
     /// Returns the policy that is to be in force, and stores it if it is new.

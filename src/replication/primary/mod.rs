@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::credentials::Credentials;
 use super::error::Result;
+use super::io::credentials::Credentials;
 use super::node::Node;
 use super::{Durability, Status, StreamKind};
 use crate::wal::{self, CommitError, Wal};
@@ -109,8 +109,8 @@ impl Primary {
         durability: Durability,
     ) -> Result<Durability, WaitError> {
         let lsn = lsn.into();
-        // The standbys first: they mostly answer after the local flush, so a commit sleeps once.
-        // The senders' own waits are what starts that flush.
+        // Standbys mostly answer after the local flush, so waiting for them first means that a commit
+        // sleeps only once. The walsenders' own waits are what starts that flush.
         let got = match durability.mode() {
             Some(mode) => self.level(lsn, durability, self.0.quorum.wait(lsn, mode).await?),
             None => durability,
@@ -265,7 +265,7 @@ impl Primary {
 impl Drop for Running {
     fn drop(&mut self) {
         self.quorum.close(wal::Error::Closed);
-        // The tasks hold the log until the runtime gets to them, and it must be free to reopen now.
+        // The tasks keep the log open until the runtime drops them, and the user may reopen it now.
         let _ = self.node.wal.close_blocking();
     }
 }

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use super::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use super::stream::Stream;
 use crate::replication::error::{
     Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
 };
+use crate::replication::io::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use crate::replication::node::{Node, Peer};
-use crate::replication::runtime::offload;
-use crate::replication::table::{CreatedSlot, Table, row};
-use crate::replication::wire::backend::Row;
-use crate::replication::wire::command::Command;
+use crate::replication::proto::rows::{CreatedSlot, Table, row};
+use crate::replication::proto::wire::backend::Row;
+use crate::replication::proto::wire::command::Command;
 
 pub(super) enum Answer {
     Empty,
@@ -55,13 +54,14 @@ pub(super) async fn execute(
         }
         Command::Show(name) if name == "status" => {
             // Someone may have removed the tail files since they were last listed.
-            let node = Arc::clone(node);
-            offload(move || {
-                // A disk that cannot be listed must not hide the status that says why.
-                let _ = node.list_tail_files();
-                Ok(Answer::table(&[node.status()]))
-            })
-            .await
+            let (transport, node) = (&node.transport, Arc::clone(node));
+            transport
+                .run_blocking(move || {
+                    // A disk that cannot be listed must not hide the status that says why.
+                    let _ = node.list_tail_files();
+                    Ok(Answer::table(&[node.status()]))
+                })
+                .await
         }
         Command::Show(name) => show(&name, node),
         Command::ClearSearchPath => Ok(Answer::row(&["set_config"], row![""])),
@@ -81,7 +81,7 @@ pub(super) async fn execute(
         }
         Command::ReadSlot(name) => {
             let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
-            // Only a client with no files asks, so what the slot's last client stored is no help.
+            // Only a client with no files asks, so it must not start where the last client ended.
             let row = slot.map_or_else(
                 || vec![None; 3],
                 |slot| row![slot.kind, slot.restart.min(node.voting_start()), 1],

@@ -1,19 +1,18 @@
-//! One connection, from its greeting to its end.
+//! One connection, from its handshake to its end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Current;
 use super::commands::{self, Answer};
-use super::handshake::Handshake;
-use super::sender::End;
-use super::stream;
 use crate::replication::error::{ErrorKind, Result, log_closed};
-use crate::replication::link::Link;
-use crate::replication::runtime::within;
-use crate::replication::wire::command::Command;
-use crate::replication::wire::frontend::{MESSAGE_BYTES_MAX, QUERY, TERMINATE};
-use crate::replication::wire::{COPY_DATA, COPY_DONE, Frame, backend};
+use crate::replication::io::handshake::Handshake;
+use crate::replication::io::link::Link;
+use crate::replication::io::time::within;
+use crate::replication::node::Current;
+use crate::replication::proto::walsender::End;
+use crate::replication::proto::wire::command::Command;
+use crate::replication::proto::wire::frontend::{MESSAGE_BYTES_MAX, QUERY, TERMINATE};
+use crate::replication::proto::wire::{COPY_DATA, COPY_DONE, Frame, backend};
 use crate::wal;
 
 pub(super) async fn run(
@@ -54,7 +53,7 @@ async fn serve(
         let Some(query) = query.await? else { return Ok(()) };
         let command = Command::parse(&query);
         // A node whose log has failed can still say why.
-        let has_failed = node.wal.writer().failure().is_some();
+        let has_failed = node.wal.failure().is_some();
         if !(node.is_running() || has_failed && matches!(command, Ok(Command::Show(_)))) {
             return Err(log_closed());
         }
@@ -76,7 +75,7 @@ async fn serve(
                 backend::put_table(&mut link.output, &columns, &rows);
                 backend::put_complete(&mut link.output, "SHOW");
             }
-            Ok(Answer::Stream(stream)) => match stream::run(link, &node, *stream).await? {
+            Ok(Answer::Stream(stream)) => match stream.run(link).await? {
                 End::CopyDone => backend::put_stream_end(&mut link.output),
                 End::Terminate => return Ok(()),
                 End::Finished => {
@@ -88,14 +87,14 @@ async fn serve(
     }
 }
 
-/// The next command, or `None` for a goodbye.
+/// Reads the next command. Returns `None` if the client ends the connection instead.
 async fn next_query(link: &mut Link) -> Result<Option<String>> {
     loop {
         let mut frame = link.next(|input| Frame::take(input, MESSAGE_BYTES_MAX)).await?;
         match frame.tag {
             QUERY => return frame.body.text().map(Some),
             TERMINATE => return Ok(None),
-            // Stragglers from a stream that has ended.
+            // The client sent these before it learnt that its stream had ended.
             COPY_DATA | COPY_DONE => {}
             _ => return Err(frame.unexpected()),
         }

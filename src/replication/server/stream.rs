@@ -1,199 +1,224 @@
-//! Runs a stream: the [`Feed`] and the [`Sender`], on a socket and a clock.
+//! Runs a [`WalSender`] on a connection, and passes its peer's replies on to the quorum and the slot.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use tokio::time::Instant;
 
-use super::feed::{Audience, Feed};
-use super::sender::{End, Sender};
 use crate::replication::error::{Error, ErrorKind, Result, log_closed};
-use crate::replication::link::Link;
-use crate::replication::liveness::Liveness;
-use crate::replication::node::{Node, Peer};
-use crate::replication::runtime::{Timer, offload, success};
-use crate::replication::status::{StreamKind, StreamStatus};
-use crate::replication::wire::backend;
-use crate::replication::wire::command::Start;
-use crate::wal::TryRead;
-use crate::{Ack, SyncState};
+use crate::replication::io::link::Link;
+use crate::replication::io::time::{Timer, now, success};
+use crate::replication::node::{AcquiredSlot, Node, Peer, StreamState};
+use crate::replication::proto::vote::{Candidate, NoVote, why_no_vote};
+use crate::replication::proto::walsender::{Audience, End, Transmit, WalSender};
+use crate::replication::proto::wire::command::Start;
+use crate::replication::status::StreamKind;
+use crate::wal::Role;
+use crate::{Ack, AckError, Batch, Lsn, StandbyHandle};
 
+/// A request to stream that has been granted.
 pub(super) struct Stream {
-    feed: Feed,
-    sender: Sender,
-    /// The history that one of our standbys has stored. It gets no bytes of any other.
+    walsender: WalSender,
+    replies: ReplyHandler,
+    /// The history that a cascading standby has stored. It must get no bytes of another, and only
+    /// a standby's history can change while its log is open.
     epoch: Option<u64>,
 }
 
 impl Stream {
-    /// Checks a request to stream, and grants it. No trim may be under way.
-    pub(super) fn prepare(node: &Node, peer: Arc<Peer>, start: &Start) -> Result<Stream> {
-        let epoch = start.standby.map(|standby| standby.epoch);
-        if epoch.is_some_and(|epoch| epoch != node.epoch()) {
-            return Err(new_history());
-        }
+    /// Checks a request to stream, and grants it. No trim may be under way. This blocks.
+    pub(super) fn prepare(node: &Arc<Node>, peer: Arc<Peer>, start: &Start) -> Result<Stream> {
+        let Start { kind, standby, .. } = *start;
+        let epoch = standby.map(|standby| standby.epoch);
+        check_epoch(node, epoch)?;
         // The network may deliver a request long after its standby gave up and connected again.
-        if start.standby.is_some() && node.peers.has_overtaken(&peer) {
+        if standby.is_some() && node.peers.has_newer_stream(&peer) {
             return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
         }
-        let early = start.standby.is_some() && node.sends_early();
-        let end = if early { node.wal.end() } else { node.durable().get() };
+        let early = standby.is_some() && node.sends_early();
+        let end = if early { node.wal.end() } else { node.wal.durable().get() };
         if start.lsn > end {
             let ahead = format!("the stream cannot start at {}: this log ends at {end}", start.lsn);
             return Err(ErrorKind::Unavailable
                 .error(ahead)
                 .advising("check the position and the address"));
         }
-        let audience = match start.standby {
-            Some(_) => Audience::OurStandby,
-            None => Audience::Other { name: &peer.name, kind: start.kind },
-        };
-        // A request that cannot be served must not take a name or a slot from one that is.
-        if start.kind == StreamKind::Physical {
-            Feed::new(node, start.lsn, audience)?;
-        }
-        let lease =
-            start.slot.as_ref().map(|slot| node.slots.acquire(&node.wal, slot, &peer, start));
-        let lease = lease.transpose()?;
-        let feed = Feed::new(node, lease.as_ref().map_or(start.lsn, |l| l.position), audience)?;
 
-        let proven = lease.as_ref().map_or(start.lsn, |lease| lease.first);
-        let first = start.standby.map_or(proven, |standby| standby.first);
-        let vote = match node.quorum().filter(|_| start.kind == StreamKind::Physical) {
-            Some(quorum) => {
-                Some(quorum.connect(&peer.name).map_err(|e| ErrorKind::Unavailable.error(e))?)
+        let audience = match kind {
+            StreamKind::Physical if standby.is_some() => Audience::Standby { early },
+            StreamKind::Physical => Audience::Physical,
+            StreamKind::Logical => {
+                Audience::Logical { takes_empty_messages: peer.name != "pg_recvlogical" }
             }
-            None => None,
         };
-        if start.kind == StreamKind::Physical {
-            node.peers.introduce(&peer);
-        }
-        let mut seen = peer.state();
-        seen.needs = Some(feed.sent());
-        seen.stream = Some(StreamStatus {
-            name: peer.name.clone(),
-            kind: start.kind,
+        let open =
+            |from| WalSender::new(&node.wal, from, audience, node.limits.peer_timeout, now());
+        // A request that cannot be served must not take a slot from a stream that is. Only a logical
+        // stream needs its slot to know where it starts, and that takes none over.
+        let physical = (kind == StreamKind::Physical).then(|| open(start.lsn)).transpose()?;
+        let acquire = |name: &String| node.slots.acquire(&node.wal, name, &peer, start);
+        let slot = start.slot.as_ref().map(acquire).transpose()?;
+        let (from, proven) =
+            slot.as_ref().map_or((start.lsn, start.lsn), |s| (s.position, s.first));
+        let walsender = physical.map_or_else(|| open(from), Ok)?;
+
+        let quorum = node.quorum().filter(|_| kind == StreamKind::Physical);
+        let vote = quorum.map(|quorum| quorum.connect(&peer.name)).transpose();
+        let vote = vote.map_err(|error| ErrorKind::Unavailable.error(error))?;
+        let first = standby.map_or(proven, |standby| standby.first);
+        let listed = StreamState {
+            kind,
             slot: start.slot.clone(),
-            catching_up: true,
-            sent: feed.sent(),
-            ack: Ack::default(),
-            lag_bytes: 0,
-            state: SyncState::Async,
-            priority: 0,
-            no_vote: Some(format!(
-                "it holds the log only from {first}, and commits before that are not known to be \
-                 replicated; start it again with an empty directory"
-            )),
-            reads: feed.reads(),
-        });
-        drop(seen);
-        let sender =
-            Sender::new(node, peer, lease, vote.map(|vote| (vote, first)), start.kind, feed.sent());
-        Ok(Stream { feed, sender, epoch })
+            is_ours: standby.is_some(),
+            first,
+            is_superseded: false,
+            progress: walsender.progress(),
+        };
+        node.peers.begin_stream(&peer, listed);
+        let node = Arc::clone(node);
+        let epoch = epoch.filter(|_| node.role() == Role::Standby);
+        let replies = ReplyHandler { node, peer, slot, vote, kind, first, is_counted: false };
+        Ok(Stream { walsender, replies, epoch })
     }
-}
 
-pub(super) async fn run(link: &mut Link, node: &Node, stream: Stream) -> Result<End> {
-    let Stream { feed, mut sender, epoch } = stream;
-    let (peer, lsn) = (Arc::clone(&sender.peer), feed.sent());
-    let standby = &peer.name;
-    tracing::info!(standby, %lsn, "a stream has started");
-    // Our standbys resume from their durable end, which falls only if they have lost their log.
-    let is_ours = epoch.is_some();
-    if is_ours && let Some(flushed) = node.peers.take_last_flushed(&peer).filter(|&f| f > lsn) {
-        let bytes = flushed.get() - lsn.get();
-        let advice = "it was emptied or restored; until it has caught up, earlier commits have \
-                      one copy fewer, and it must not count in a failover";
-        tracing::warn!(standby, %lsn, bytes, advice, "a standby lacks what it had acknowledged");
+    /// Streams until the peer or the node ends the stream.
+    pub(super) async fn run(self, link: &mut Link) -> Result<End> {
+        let (standby, lsn) = (self.replies.peer.name.clone(), self.walsender.progress().sent);
+        tracing::info!(standby, %lsn, "a stream has started");
+        let end = self.drive(link).await;
+        tracing::info!(standby, "a stream has ended");
+        end
     }
-    let end = pump(link, node, feed, &mut sender, epoch).await;
-    if is_ours {
-        node.peers.remember(&peer, sender.flushed());
-    }
-    drop(sender);
-    tracing::info!(standby, "a stream has ended");
-    end
-}
 
-async fn pump(
-    link: &mut Link,
-    node: &Node,
-    mut feed: Feed,
-    sender: &mut Sender,
-    epoch: Option<u64>,
-) -> Result<End> {
-    // A primary's history cannot change while it is open.
-    let epoch = epoch.filter(|_| node.quorum().is_none());
-    let _streaming = node.streaming.subscribe();
-    let mut shutdown = std::pin::pin!(node.finishing.closed());
-    let (mut is_finishing, mut has_asked) = (false, false);
-    let mut liveness = Liveness::new(node.limits.peer_timeout, Instant::now());
-    let mut timer = Timer::default();
+    async fn drive(self, link: &mut Link) -> Result<End> {
+        let Stream { mut walsender, mut replies, epoch } = self;
+        let node = Arc::clone(&replies.node);
+        let (_tracked, mut shutdown) = (node.streams.token(), pin!(node.shutdown.cancelled()));
+        let mut timer = Timer::default();
+        walsender.start(&mut link.output, now());
+        loop {
+            let no_vote = replies.why_not_counted(&walsender);
+            if let Some(end) = replies.drain(&mut walsender, &mut link.input, no_vote.is_none())? {
+                return Ok(end);
+            }
+            let time = now();
+            if link.take_activity() {
+                walsender.handle_activity(time);
+            }
 
-    backend::put_stream_start(&mut link.output);
-    feed.put_keepalive(&mut link.output, false);
-    loop {
-        if let Some(end) = sender.drain(&mut link.input, node, feed.sent(), feed.reads())? {
-            return Ok(end);
-        }
-        if link.take_activity() {
-            liveness.heard(Instant::now());
-        }
-
-        // While earlier output is stuck, only replies are read.
-        let mut is_idle = false;
-        if link.output.is_empty() {
-            match feed.fill(&mut link.output, false)? {
-                TryRead::NeedsFiles => feed = fill_from_files(feed, &mut link.output).await?,
-                filled => is_idle = filled == TryRead::CaughtUp,
-            }
-            // After the read, because a standby stores an epoch before any of its bytes.
-            if epoch.is_some_and(|epoch| epoch != node.epoch()) {
-                link.output.clear();
-                return Err(new_history());
-            }
-            if is_finishing && is_idle && sender.has_stored(feed.sent()) {
-                return Ok(End::Finished);
-            }
-            let asks = is_finishing && is_idle && !std::mem::replace(&mut has_asked, true)
-                || liveness.needs_progress_report(feed.sent(), sender.received());
-            if sender.take_request_for_answer() || asks {
-                feed.put_keepalive(&mut link.output, asks);
-            }
-        }
-        #[cfg(test)]
-        if let Some(pause) = node.limits.idle_pause.filter(|_| is_idle) {
-            tokio::time::sleep(pause).await;
-        }
-
-        // Each of these registers and then checks again, so nothing since the fill is missed.
-        let may_fill = link.output.is_empty();
-        let may_vote = sender.starts_late.map(|first| node.wait_until_unneeded(first));
-        tokio::select! {
-            biased;
-            exchanged = link.exchange() => exchanged?,
-            more = feed.wait(), if may_fill => {
-                more.map_err(|_| log_closed())?;
-            }
-            () = success(may_vote) => {}
-            () = &mut shutdown, if !is_finishing => is_finishing = true,
-            () = timer.expired(liveness.deadline()) => {
-                if link.take_activity() {
-                    liveness.heard(Instant::now());
-                } else if liveness.needs_ping(Instant::now())? {
-                    feed.put_keepalive(&mut link.output, true);
+            // While earlier output is stuck, nothing is added to it, and only replies are read.
+            if link.output.is_empty() {
+                let mut transmit = walsender.poll_transmit(&mut link.output, false, time)?;
+                if transmit == Transmit::NeedsFiles {
+                    let mut out = std::mem::take(&mut link.output);
+                    let read = move || {
+                        Ok((walsender.poll_transmit(&mut out, true, time)?, walsender, out))
+                    };
+                    (transmit, walsender, link.output) = node.transport.run_blocking(read).await?;
+                }
+                // This comes after the read, because a standby stores an epoch before its bytes.
+                check_epoch(&node, epoch).inspect_err(|_| link.output.clear())?;
+                if transmit == Transmit::Finished {
+                    return Ok(End::Finished);
                 }
             }
+
+            // Each of these registers and then checks again, so nothing since the read is missed.
+            let has_room = link.output.is_empty();
+            let gains_vote = match no_vote {
+                Some(NoVote::StartsLate { first }) => Some(node.wait_until_settled(first)),
+                _ => None,
+            };
+            tokio::select! {
+                biased;
+                exchanged = link.exchange() => exchanged?,
+                more = walsender.wait(), if has_room => more.map(drop).map_err(|_| log_closed())?,
+                () = success(gains_vote) => {}
+                () = &mut shutdown, if !walsender.is_shutting_down() => walsender.handle_shutdown(),
+                () = timer.expired(walsender.deadline()) => match link.take_activity() {
+                    true => walsender.handle_activity(now()),
+                    false => walsender.handle_timeout(&mut link.output, now())?,
+                },
+            }
         }
     }
 }
 
-async fn fill_from_files(mut feed: Feed, out: &mut BytesMut) -> Result<Feed> {
-    let mut batch = std::mem::take(out);
-    (feed, *out) = offload(move || feed.fill(&mut batch, true).map(|_| (feed, batch))).await?;
-    Ok(feed)
+/// Fails if `epoch` is given, and is no longer the latest of the node's log.
+fn check_epoch(node: &Node, epoch: Option<u64>) -> Result<()> {
+    if epoch.is_some() && epoch != node.wal.latest_epoch() {
+        return Err(ErrorKind::Unavailable.error("there is a new epoch; check the history again"));
+    }
+    Ok(())
 }
 
-fn new_history() -> Error {
-    ErrorKind::Unavailable.error("there is a new epoch; check the history again")
+/// Turns a peer's replies into votes, moves its slot, and keeps its status up to date.
+struct ReplyHandler {
+    node: Arc<Node>,
+    peer: Arc<Peer>,
+    slot: Option<AcquiredSlot>,
+    /// The peer's place in the quorum, which a primary's physical streams have.
+    vote: Option<StandbyHandle>,
+    kind: StreamKind,
+    /// The position from which the peer has stored everything.
+    first: Lsn,
+    /// Whether its replies are being given to the quorum.
+    is_counted: bool,
+}
+
+impl ReplyHandler {
+    /// Returns the reason to keep the peer's replies from the quorum, if there is one.
+    fn why_not_counted(&self, walsender: &WalSender) -> Option<NoVote> {
+        why_no_vote(Candidate {
+            server: self.node.role(),
+            kind: self.kind,
+            first: self.first,
+            settled: self.node.settled(),
+            is_catching_up: walsender.progress().is_catching_up,
+            // The quorum applies these three rules itself, at the moment when it counts.
+            is_superseded: false,
+            is_listed: true,
+            reports_flush: true,
+        })
+    }
+
+    /// Takes every whole message off `input`, and releases commits once for them all. The batch
+    /// releases when it is dropped, so no early return can lose a reply that was read.
+    fn drain(
+        &mut self,
+        walsender: &mut WalSender,
+        input: &mut BytesMut,
+        counts: bool,
+    ) -> Result<Option<End>> {
+        let mut batch = self.vote.as_mut().map(StandbyHandle::batch);
+        let mut cast = |ack: Ack| {
+            // A reply that does not count still finds out whether the name has been taken.
+            let vote = |batch: &mut Batch<'_>| batch.ack(if counts { ack } else { Ack::default() });
+            batch.as_mut().map_or(Ok(()), vote).map_err(|error| match error {
+                AckError::Replaced => replaced(),
+                error => ErrorKind::Unavailable.error(error),
+            })
+        };
+        // A peer that has just gained its vote may not repeat its last reply.
+        if counts && !std::mem::replace(&mut self.is_counted, true) {
+            cast(walsender.progress().ack)?;
+        }
+        let end = walsender.handle_input(input, cast);
+
+        // This comes before the release, so that whoever it wakes finds the status up to date.
+        let progress = walsender.progress();
+        self.peer.set_progress(progress);
+        let holds_slot = self.slot.as_ref().is_none_or(|slot| slot.advance(progress.ack.flush));
+        if holds_slot { end } else { Err(replaced()) }
+    }
+}
+
+impl Drop for ReplyHandler {
+    fn drop(&mut self) {
+        self.node.peers.end_stream(&self.peer);
+    }
+}
+
+fn replaced() -> Error {
+    ErrorKind::Replaced.error(AckError::Replaced)
 }

@@ -4,12 +4,37 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::node::Node;
-use crate::replication::runtime::offload;
-use crate::replication::server::Current;
-use crate::wal::format::FIRST_LSN;
+use crate::replication::io::transport::Transport;
+use crate::replication::node::{Current, Node};
+use crate::wal::replica::FIRST_LSN;
 use crate::wal::{self, Record, RecordReader, TryRead, Wal};
-use crate::{Lsn, Publisher};
+use crate::{Lsn, Publisher, Watermark};
+
+/// How far a standby has applied its log.
+pub(super) struct Applied {
+    pub(super) mark: Watermark,
+    /// Present if there is no [`Applier`], so that all that can be read counts as applied.
+    pub(super) automatic: Option<Publisher>,
+}
+
+impl Applied {
+    /// The watermark that moves when there is a new apply position to report.
+    pub(super) fn source<'a>(&'a self, wal: &'a Wal) -> &'a Watermark {
+        if self.automatic.is_some() { wal.durable() } else { &self.mark }
+    }
+
+    /// Returns the apply position. With no applier, it first moves that to the log's durable end.
+    pub(super) fn catch_up(&self, wal: &Wal) -> Lsn {
+        let position = self.source(wal).get();
+        self.automatic.iter().for_each(|publisher| _ = publisher.advance(position));
+        position
+    }
+
+    /// The position from which the applier still needs the log.
+    pub(super) fn needs_from(&self) -> Lsn {
+        if self.automatic.is_some() { Lsn::MAX } else { self.mark.get() }
+    }
+}
 
 /// Where an [`Applier`] starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +56,7 @@ pub enum ApplyFrom {
 /// [`open_applying`](super::StandbyBuilder::open_applying), so store that with what you apply.
 pub struct Applier {
     current: Current,
+    transport: Arc<dyn Transport>,
     /// `None` while there is no log, or a read of its files was cancelled.
     reading: Option<RecordReader>,
     /// The end of the last record handed out.
@@ -41,8 +67,14 @@ pub struct Applier {
 }
 
 impl Applier {
-    pub(super) fn new(current: Current, from: Lsn, warns: bool, applied: Publisher) -> Applier {
-        Applier { current, reading: None, position: from, warns, applied }
+    pub(super) fn new(
+        current: Current,
+        transport: Arc<dyn Transport>,
+        from: Lsn,
+        warns: bool,
+        applied: Publisher,
+    ) -> Applier {
+        Applier { current, transport, reading: None, position: from, warns, applied }
     }
 
     /// A reader of the records that have not been handed out.
@@ -88,11 +120,11 @@ impl Applier {
         self.applied.advance(lsn.into().min(self.position));
     }
 
-    /// Gets the next record into memory, unless the standby stops first.
+    /// Gets the next record into memory. Returns `false` if the standby stops first.
     async fn fetch(&mut self) -> Result<bool> {
         loop {
             let Some(reader) = &mut self.reading else {
-                let is_open = |node: &Arc<Node>| !node.durable().is_closed();
+                let is_open = |node: &Arc<Node>| !node.wal.durable().is_closed();
                 let found = self.current.wait_for(|node| node.as_ref().is_some_and(is_open)).await;
                 let Some(node) = found.ok().and_then(|node| node.clone()) else { return Ok(false) };
                 let (reader, lsn) = (self.reader(&node.wal)?, node.wal.start());
@@ -116,7 +148,7 @@ impl Applier {
                         reading.iter_mut().try_for_each(RecordReader::fetch_blocking)?;
                         Ok(reading)
                     };
-                    self.reading = offload(fetch).await?;
+                    self.reading = self.transport.run_blocking(fetch).await?;
                 }
             }
         }

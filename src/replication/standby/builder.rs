@@ -4,17 +4,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::follow::Follow;
-use super::{Applied, Applier, ApplyFrom, Running, Standby};
-use crate::replication::Url;
-use crate::replication::credentials::Credentials;
+use super::applier::{Applied, Applier, ApplyFrom};
+use super::log::StandbyLog;
+use super::task::Task;
+use super::{Running, Standby};
+use crate::replication::config::{Settings, Url, setters};
 use crate::replication::error::{ErrorKind, Result};
+use crate::replication::io::credentials::{Credentials, Upstream};
+use crate::replication::io::transport::{Tcp, Transport};
 use crate::replication::node::check_slot_name;
 use crate::replication::server::Server;
-use crate::replication::settings::{Settings, setters};
-use crate::wal::format::FIRST_LSN;
+use crate::wal::replica::FIRST_LSN;
 use crate::{ConnectError, Lsn, Policy};
 
 /// Configures a [`Standby`].
@@ -22,6 +25,7 @@ use crate::{ConnectError, Lsn, Policy};
 #[must_use = "a builder does nothing until it is opened"]
 pub struct StandbyBuilder {
     pub(in crate::replication) settings: Settings,
+    pub(in crate::replication) transport: Arc<dyn Transport>,
     upstream: Url,
     name: String,
     slot: Option<String>,
@@ -29,7 +33,7 @@ pub struct StandbyBuilder {
 
 impl StandbyBuilder {
     pub(super) fn new(dir: &Path, upstream: Url, name: String) -> Self {
-        Self { settings: Settings::new(dir), upstream, name, slot: None }
+        Self { settings: Settings::new(dir), transport: Arc::new(Tcp), upstream, name, slot: None }
     }
 
     setters!();
@@ -96,54 +100,38 @@ impl StandbyBuilder {
     }
 
     async fn start_applying(self, from: Lsn, warns: bool) -> Result<(Standby, Applier)> {
-        let (publisher, mark) = crate::watermark(from);
+        let ((publisher, mark), transport) = (crate::watermark(from), Arc::clone(&self.transport));
         let standby = self.start(Applied { mark, automatic: None }).await?;
-        let applier = Applier::new(standby.0.current.clone(), from, warns, publisher);
+        let applier = Applier::new(standby.current().clone(), transport, from, warns, publisher);
         Ok((standby, applier))
     }
 
-    async fn start(mut self, applied: Applied) -> Result<Standby> {
-        if self.name.len() > Policy::MAX_NAME_BYTES {
+    async fn start(self, applied: Applied) -> Result<Standby> {
+        let StandbyBuilder { mut settings, transport, upstream, name, slot } = self;
+        if name.len() > Policy::MAX_NAME_BYTES {
             return Err(ErrorKind::Invalid.error(ConnectError::NameTooLong));
         }
-        self.slot.as_deref().map(check_slot_name).transpose()?;
-        let upstream = self.upstream.for_standby().await?;
-        let server = match self.settings.listen.take() {
-            Some(listen) => Some(Server::bind(listen).await?),
-            None => None,
-        };
-        let (address, mark) = (server.as_ref().map(|server| server.address), applied.mark.clone());
-        let credentials = Credentials::new(server.as_ref(), Some(upstream.clone()));
-        let (publish, current) = watch::channel(None);
-        let (opened, trouble) = Default::default();
-        let mut follow = Follow {
-            settings: self.settings,
-            upstream,
-            name: self.name,
-            slot: self.slot,
-            applied,
-            current: publish,
-            upkeep: JoinSet::new(),
-            follower: None,
-            opened: Arc::clone(&opened),
-            trouble: Arc::clone(&trouble),
-            changing: Arc::default(),
-        };
-        follow.open().await?;
+        slot.as_deref().map(check_slot_name).transpose()?;
+        let upstream = Upstream::new(upstream);
+        upstream.check(&transport).await?;
+        let server = Server::bind(settings.listen.take(), &transport).await?;
+        let log = StandbyLog::open(settings, Arc::clone(&transport), applied).await?;
 
-        let ((stop, asked), (report, outcome)) = (watch::channel(false), watch::channel(None));
-        let mut task = JoinSet::new();
-        task.spawn(async move { _ = report.send(Some(follow.serve(server, asked).await)) });
+        let handshake = server.as_ref().map(|server| Arc::clone(&server.handshake));
+        let (stop, (report, outcome)) = (CancellationToken::new(), watch::channel(None));
         Ok(Standby(Arc::new(Running {
-            current,
-            opened,
-            trouble,
-            applied: mark,
-            address,
-            credentials,
-            stop,
+            current: log.current.subscribe(),
+            opened: Arc::clone(&log.opened),
+            connection: Arc::clone(&log.connection),
+            applied: log.applied.mark.clone(),
+            address: server.as_ref().map(|server| server.address),
+            credentials: Credentials::new(handshake, Some(Arc::clone(&upstream)), transport),
+            stop: stop.clone(),
             outcome,
-            _task: task,
+            _task: AbortOnDropHandle::new(tokio::spawn(async move {
+                let stopped = Task::new(log, upstream, name, slot).run(server, stop).await;
+                report.send_replace(Some(stopped));
+            })),
         })))
     }
 }

@@ -2,9 +2,10 @@
 
 mod applier;
 mod builder;
-mod follow;
-mod receiver;
+mod log;
 mod stopped;
+mod stream;
+mod task;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -12,16 +13,16 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::credentials::Credentials;
 use super::error::{Error, ErrorKind, Result};
-use super::node::Node;
-use super::server::Current;
+use super::io::credentials::Credentials;
+use super::node::{Connection, Current, Node};
 use super::{Status, StreamKind, Url};
 use crate::sync::lock;
 use crate::wal::Wal;
-use crate::{Lsn, Publisher, Watermark};
+use crate::{Lsn, Watermark};
 
 pub use applier::{Applier, ApplyFrom};
 pub use builder::StandbyBuilder;
@@ -37,33 +38,13 @@ pub struct Standby(Arc<Running>);
 struct Running {
     current: Current,
     opened: Arc<Mutex<Option<Wal>>>,
-    trouble: Arc<Mutex<Option<Error>>>,
+    connection: Arc<Mutex<Connection>>,
     applied: Watermark,
     address: Option<SocketAddr>,
     credentials: Credentials,
-    stop: watch::Sender<bool>,
+    stop: CancellationToken,
     outcome: watch::Receiver<Option<Result<()>>>,
-    _task: JoinSet<()>,
-}
-
-/// How far a standby has applied its log.
-struct Applied {
-    mark: Watermark,
-    /// Present if there is no [`Applier`], and all that can be read counts as applied.
-    automatic: Option<Publisher>,
-}
-
-impl Applied {
-    /// The watermark whose moves are worth reporting.
-    fn source<'a>(&'a self, wal: &'a Wal) -> &'a Watermark {
-        if self.automatic.is_some() { wal.writer().visible() } else { &self.mark }
-    }
-
-    fn catch_up(&self, wal: &Wal) -> Lsn {
-        let position = self.source(wal).get();
-        self.automatic.iter().for_each(|publisher| _ = publisher.advance(position));
-        position
-    }
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Standby {
@@ -96,7 +77,7 @@ impl Standby {
     /// Why it is not streaming, if an attempt has failed since it last was. Unless it has
     /// [`stopped`](Standby::stopped), it keeps trying.
     pub fn connection_error(&self) -> Option<Error> {
-        lock(&self.0.trouble).clone()
+        lock(&self.0.connection).error.clone()
     }
 
     /// The address that it listens on, if it does.
@@ -167,13 +148,12 @@ impl Standby {
     ///
     /// Once this has been polled, the standby stops whether or not it is dropped.
     pub async fn shutdown(&self) -> Result<()> {
-        self.0.stop.send_replace(true);
+        self.0.stop.cancel();
         self.stopped().await
     }
 
-    #[cfg(any(test, commitwait_fuzz))]
-    pub(super) fn current(&self) -> Current {
-        self.0.current.clone()
+    pub(super) fn current(&self) -> &Current {
+        &self.0.current
     }
 
     fn require_node(&self) -> Result<Arc<Node>> {
@@ -183,13 +163,13 @@ impl Standby {
     }
 
     fn node(&self) -> Option<Arc<Node>> {
-        self.0.current.borrow().clone()
+        self.current().borrow().clone()
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // The task holds the log until the runtime gets to it, and it must be free to reopen now.
+        // The task keeps the log open until the runtime drops it, and the user may reopen it now.
         let log = lock(&self.opened).clone();
         log.iter().for_each(|log| _ = log.close_blocking());
     }

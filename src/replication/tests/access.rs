@@ -6,18 +6,18 @@ use bytes::BufMut;
 
 use super::scripted::Scripted;
 use super::*;
-use crate::replication::wire::backend::Message;
-use crate::replication::wire::frontend;
-use crate::replication::{Client, Listen};
+use crate::replication::Listen;
+use crate::replication::proto::wire::backend::Message;
+use crate::replication::proto::wire::frontend;
 
 #[tokio::test(start_paused = true)]
 async fn only_the_admin_password_changes_the_policy() {
     let (p, a) = (Host::new(1), Host::new(2));
-    let listen = |p: &Host| p.port.listen().password("for standbys").admin_password("für admins");
-    let primary = p.lead(p.primary("a").listen(listen(&p))).await;
+    let listen = listen().password("for standbys").admin_password("für admins");
+    let primary = p.lead(p.primary("a").listen(listen)).await;
     let policy = "\"it's\"".parse().unwrap();
     let as_user = async |user: &str, password: &str| {
-        Client::connect(&p.url().or_user(user).or_password(password)).await
+        p.port.client(url().or_user(user).or_password(password)).await
     };
     for (user, password) in [("u", "wrong"), ("u", "für admins"), ("admin", "for standbys")] {
         assert_eq!(as_user(user, password).await.unwrap_err().kind(), ErrorKind::Denied);
@@ -34,13 +34,12 @@ async fn only_the_admin_password_changes_the_policy() {
 #[tokio::test(start_paused = true)]
 async fn with_one_password_of_either_kind_nobody_else_is_an_admin() {
     let policy = crate::Policy::none();
-    for (listen, user) in
+    for (with_password, user) in
         [(Listen::password as fn(_, _) -> _, "admin"), (Listen::admin_password, "u")]
     {
         let p = Host::new(1);
-        let _primary = p.lead(p.primary("a").listen(listen(p.port.listen(), "secret"))).await;
-        let mut client =
-            Client::connect(&p.url().or_user(user).or_password("secret")).await.unwrap();
+        let _primary = p.lead(p.primary("a").listen(with_password(listen(), "secret"))).await;
+        let mut client = p.port.client(url().or_user(user).or_password("secret")).await.unwrap();
         assert_eq!(client.set_policy(&policy).await.unwrap_err().kind(), ErrorKind::Denied);
     }
 }
@@ -69,16 +68,15 @@ async fn unsafe_listeners_are_refused_before_anything_is_bound_or_created() {
 #[tokio::test(start_paused = true)]
 async fn connections_and_handshake_time_are_bounded() {
     let p = Host::new(1);
-    let listen =
-        |p: &Host| p.port.listen().max_connections(2).handshake_timeout(Duration::from_secs(7));
-    let _primary = p.lead(p.primary("a").listen(listen(&p))).await;
+    let listen = listen().max_connections(2).handshake_timeout(Duration::from_secs(7));
+    let _primary = p.lead(p.primary("a").listen(listen)).await;
     let start = tokio::time::Instant::now();
     let (idle, _in) = (Scripted::dial(&p), Scripted::connect(&p, "a").await);
-    assert_eq!(Client::connect(&p.url()).await.unwrap_err().code(), "53300");
+    assert_eq!(p.client().await.unwrap_err().code(), "53300");
     assert!(idle.error().await.to_string().contains("the handshake took over 7s"));
     assert_eq!(start.elapsed().as_secs(), 7);
     settle().await;
-    Client::connect(&p.url()).await.unwrap();
+    p.client().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,7 +120,7 @@ async fn noise_at_any_stage_costs_only_its_own_connection() {
 fn a_servers_error_cannot_forge_a_line_of_the_log() {
     let mut input = bytes::BytesMut::new();
     let error = ErrorKind::Denied.error("no\nERROR \x1b[31mforged\0C00000");
-    crate::replication::wire::backend::put_error(&mut input, &error, true);
+    crate::replication::proto::wire::backend::put_error(&mut input, &error, true);
     let error = Message::take(&mut input).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Denied);
     assert!(!error.to_string().contains(char::is_control));

@@ -3,7 +3,7 @@
 use super::scripted::Scripted;
 use super::*;
 use crate::Mode;
-use crate::replication::{AlertKind, ApplyFrom, Client, Status, StreamKind};
+use crate::replication::{AlertKind, ApplyFrom, StandbyState, Status, StreamKind};
 use crate::wal::storage::memory::Fault;
 use Durability::{Local, Off, On};
 
@@ -14,7 +14,7 @@ fn alert(status: &Status, kind: AlertKind) -> &str {
 }
 
 async fn remote_status(host: &Host) -> Status {
-    Client::connect(&host.url()).await.unwrap().status().await.unwrap()
+    host.client().await.unwrap().status().await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -221,7 +221,7 @@ async fn a_record_that_was_trimmed_under_the_empty_policy_is_never_reported_as_r
 async fn slots_are_created_and_dropped_by_a_client_and_by_the_node() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("")).await;
-    let mut client = Client::connect(&p.url()).await.unwrap();
+    let mut client = p.client().await.unwrap();
     assert_eq!(client.create_slot("s", StreamKind::Physical).await.unwrap(), FIRST);
     let end = commit(&primary, "x", Local).await.lsn();
     assert_eq!(primary.create_slot("l", StreamKind::Logical).await.unwrap(), end);
@@ -237,4 +237,23 @@ async fn slots_are_created_and_dropped_by_a_client_and_by_the_node() {
     client.drop_slot("l").await.unwrap();
     primary.drop_slot("s").await.unwrap();
     assert_eq!(client.status().await.unwrap().slots, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standbys_status_shows_the_state_of_its_connection() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let standby = a.follow(a.standby(&p, "a")).await;
+    commit(&primary, "x", On).await;
+    assert_eq!(remote_status(&p).await.state, None);
+    assert_eq!(remote_status(&a).await.state, Some(StandbyState::Streaming));
+
+    p.crash(primary);
+    settle().await;
+    assert_eq!(standby.status().unwrap().state, Some(StandbyState::Retrying));
+    let _accepts_nothing = p.port.bind();
+    settle().await;
+    assert_eq!(standby.status().unwrap().state, Some(StandbyState::Connecting));
+    standby.shutdown().await.unwrap();
+    assert_eq!(standby.status().unwrap().state, Some(StandbyState::Stopped));
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::sleep;
 
-use super::scripted::Scripted;
+use super::scripted::{Scripted, put_reply};
 use super::*;
-use crate::replication::wire::backend::Message;
-use crate::replication::wire::{Frame, frontend};
+use crate::replication::proto::wire::backend::Message;
+use crate::replication::proto::wire::{Frame, frontend};
 use crate::{Ack, Mode};
 use Durability::{Local, On};
 
@@ -20,7 +20,7 @@ async fn a_physical_client_that_acknowledges_keepalives_releases_only_what_it_re
     let mut client = Scripted::stream(&p, "a", FIRST).await;
     let (mut received, mut keepalives) = (FIRST, 0);
     while received < end {
-        frontend::put_reply(&mut client.0.output, Ack::default(), true);
+        put_reply(&mut client.0.output, Ack::default(), true);
         match client.message().await.unwrap() {
             Message::Data { start, bytes, .. } => {
                 received = Lsn::new(start.get() + bytes.len() as u64);
@@ -142,10 +142,10 @@ async fn a_drop_that_waits_takes_effect_once_the_slot_is_free_unless_its_client_
 /// and holds up to `buffered` bytes on the way.
 fn slow_link(server: &Host, buffered: usize) -> Host {
     let (front, server) = (Host::new(0), server.port.clone());
-    let incoming = front.port.listen().incoming.unwrap();
+    let incoming = front.port.bind();
     tokio::spawn(async move {
         loop {
-            let (mut requests, mut to_client) = tokio::io::split(incoming.accept().await);
+            let (mut requests, mut to_client) = tokio::io::split(incoming.next().await);
             let (mut answers, mut to_server) = tokio::io::split(server.connect().unwrap());
             let (mut queue, mut enqueue) = tokio::io::duplex(buffered);
             tokio::spawn(async move { tokio::io::copy(&mut requests, &mut to_server).await });

@@ -3,8 +3,7 @@
 use super::scripted::Scripted;
 use super::*;
 use crate::wal::View;
-use crate::wal::cut::cut;
-use crate::wal::tail::Reason;
+use crate::wal::replica::{Reason, cut};
 use Durability::{Local, Off, On, RemoteApply};
 
 /// Leaves `a` with the record "early", which `p` has sent but not flushed.
@@ -177,25 +176,20 @@ async fn a_standby_that_is_behind_does_not_show_an_epoch_that_it_has_only_heard_
 #[tokio::test(start_paused = true)]
 async fn the_policy_is_kept_and_neither_listening_nor_promoting_goes_without_one() {
     let (p, a) = (Host::new(1), Host::new(2));
-    let unconfigured = |host: &Host| {
-        let mut builder = Primary::builder("").log_options(tiny());
-        builder.settings.dir = host.disk.dir();
-        builder
-    };
-    let error = unconfigured(&p).listen(p.port.listen()).open().await.unwrap_err();
+    let error = p.bare_primary().listen(listen()).open().await.unwrap_err();
     assert!(error.to_string().contains("needs a policy") && p.disk.files().is_empty());
 
     let primary = p.lead(p.primary("b")).await;
     primary.set_policy("a".parse().unwrap()).await.unwrap();
     p.crash(primary);
-    let primary = p.lead(unconfigured(&p).listen(p.port.listen())).await;
+    let primary = p.lead(p.bare_primary().listen(listen())).await;
     assert_eq!(primary.policy().to_string(), "FIRST 1 (a)");
 
     let standby = a.follow(a.standby(&p, "a")).await;
     commit(&primary, "x", On).await;
     standby.shutdown().await.unwrap();
     assert_eq!(a.primary("").open().await.unwrap_err().kind(), ErrorKind::Log);
-    assert_eq!(unconfigured(&a).promote(true).open().await.unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(a.bare_primary().promote(true).open().await.unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(a.disk.dir().require_control().unwrap().role, crate::wal::Role::Standby);
 }
 

@@ -39,14 +39,12 @@ use std::time::Duration;
 use super::{
     Applier, Commit, Durability, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder,
 };
-use super::{StreamStatus, Url};
+use super::{Client, StreamStatus};
 use crate::Lsn;
 use crate::wal::storage::memory::Memory;
 use crate::wal::{Options, Wal};
 
-use net::Port;
-pub(super) use net::{Dial, Incoming};
-pub(super) use world::offload;
+use net::{Port, listen, url};
 
 const SEGMENT_BYTES: u64 = 4096;
 const FIRST: Lsn = Lsn::new(crate::wal::format::FIRST_LSN);
@@ -69,21 +67,32 @@ impl Host {
         }
     }
 
-    fn url(&self) -> Url {
-        self.port.url()
+    async fn client(&self) -> Result<Client, super::Error> {
+        self.port.client(url()).await
+    }
+
+    /// A primary with no policy, which does not listen.
+    fn bare_primary(&self) -> PrimaryBuilder {
+        let mut builder = Primary::builder("").log_options(tiny()).peer_timeout(None);
+        (builder.settings.dir, builder.transport) =
+            (self.disk.dir(), self.port.transport(&self.port));
+        builder
     }
 
     fn primary(&self, policy: &str) -> PrimaryBuilder {
-        let mut builder = Primary::builder("").log_options(tiny()).peer_timeout(None);
-        builder.settings.dir = self.disk.dir();
-        builder.policy(policy.parse().unwrap()).listen(self.port.listen())
+        self.bare_primary().policy(policy.parse().unwrap()).listen(listen())
     }
 
     fn standby(&self, upstream: &Host, name: &str) -> StandbyBuilder {
-        let mut builder =
-            Standby::builder("", upstream.url(), name).log_options(tiny()).peer_timeout(None);
-        builder.settings.dir = self.disk.dir();
-        builder.listen(self.port.listen())
+        self.standby_at(&upstream.port, url(), name)
+    }
+
+    /// A standby that logs in at `upstream` with the user and the password in `url`.
+    fn standby_at(&self, upstream: &Port, url: super::Url, name: &str) -> StandbyBuilder {
+        let mut builder = Standby::builder("", url, name).log_options(tiny()).peer_timeout(None);
+        (builder.settings.dir, builder.transport) =
+            (self.disk.dir(), self.port.transport(upstream));
+        builder.listen(listen())
     }
 
     async fn lead(&self, builder: PrimaryBuilder) -> Primary {
@@ -103,7 +112,7 @@ impl Host {
 
     /// Drives each log that the standby opens.
     fn attend(&self, standby: Standby) -> Standby {
-        let (host, mut current) = (self.clone(), standby.current());
+        let (host, mut current) = (self.clone(), standby.current().clone());
         current.mark_changed();
         tokio::spawn(async move {
             while current.changed().await.is_ok() {
@@ -116,7 +125,7 @@ impl Host {
 
     /// Does the work of a log's threads. There is no timer: only a waiter starts a flush.
     async fn drive(self, wal: Wal) {
-        let (writer, mut flushing) = (wal.writer(), self.flushing.subscribe());
+        let (writer, mut flushing) = (wal.steps(), self.flushing.subscribe());
         while writer.flush_wanted().await.is_ok() && flushing.wait_for(|&on| on).await.is_ok() {
             writer.flush_step();
             while writer.prepare_step() {}

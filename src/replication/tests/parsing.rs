@@ -1,7 +1,7 @@
 //! Commands and URLs as text.
 
 use crate::Lsn;
-use crate::replication::wire::command::{Command, StandbyOptions, Start};
+use crate::replication::proto::wire::command::{Command, StandbyOptions, Start};
 use crate::replication::{Durability, StreamKind, Url};
 
 #[test]

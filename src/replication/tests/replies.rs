@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 
-use super::scripted::Scripted;
+use super::scripted::{Scripted, put_reply};
 use super::*;
-use crate::replication::wire::backend::Message;
-use crate::replication::wire::{self, frontend};
+use crate::replication::proto::wire;
+use crate::replication::proto::wire::backend::Message;
 use crate::{Ack, Mode};
 
 /// A primary, and a peer named `a` that has been sent one record which ends at the position given.
@@ -30,11 +30,11 @@ async fn the_last_reply_releases_whatever_comes_with_it() {
         ("an unknown stream message", |out| wire::put(out, b'd', |out| out.put_u8(b'?'))),
         ("a torn message", |out| out.put_slice(b"d\0\0\0\x26r\0")),
         ("a huge length", |out| out.put_slice(b"d\x7f\xff\xff\xff")),
-        ("an impossible position", |out| frontend::put_reply(out, Ack::flushed(Lsn::MAX), false)),
+        ("an impossible position", |out| put_reply(out, Ack::flushed(Lsn::MAX), false)),
     ];
     for (what, ending) in endings {
         let (primary, mut peer, end) = sent_one(&Host::new(1)).await;
-        frontend::put_reply(&mut peer.0.output, Ack::flushed(end), false);
+        put_reply(&mut peer.0.output, Ack::flushed(end), false);
         ending(&mut peer.0.output);
         peer.0.close().await;
         settle().await;
@@ -47,7 +47,7 @@ async fn the_last_reply_releases_whatever_comes_with_it() {
 async fn replies_that_arrive_together_release_once() {
     let (primary, mut peer, end) = sent_one(&Host::new(1)).await;
     for lsn in FIRST.get()..end.get() {
-        frontend::put_reply(&mut peer.0.output, Ack::flushed(lsn), false);
+        put_reply(&mut peer.0.output, Ack::flushed(lsn), false);
     }
     peer.reply(Ack::flushed(end)).await;
     assert_eq!(soon(primary.wait(end, Durability::On)).await.unwrap(), Durability::On);

@@ -1,12 +1,18 @@
 //! A client that says just what a test tells it to.
 
+use bytes::BytesMut;
+
 use super::{Host, soon};
 use crate::replication::error::Result;
-use crate::replication::link::Link;
-use crate::replication::wire::backend::{Message, Row};
-use crate::replication::wire::frontend;
+use crate::replication::io::link::Link;
+use crate::replication::proto::wire::backend::{Message, Row};
+use crate::replication::proto::wire::{Timestamp, frontend};
 use crate::replication::{Error, ErrorKind};
 use crate::{Ack, Lsn};
+
+pub(super) fn put_reply(out: &mut BytesMut, ack: Ack, wants_answer: bool) {
+    frontend::put_reply(out, ack, wants_answer, Timestamp::default());
+}
 
 pub(super) struct Scripted(pub(super) Link);
 
@@ -77,7 +83,7 @@ impl Scripted {
     }
 
     pub(super) async fn reply(&mut self, ack: Ack) {
-        frontend::put_reply(&mut self.0.output, ack, false);
+        put_reply(&mut self.0.output, ack, false);
         self.0.flush().await.unwrap();
     }
 

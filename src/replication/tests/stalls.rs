@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::replication::wire::backend::Message;
-use crate::replication::wire::frontend;
+use crate::replication::proto::wire::backend::Message;
 use crate::{Ack, Mode};
 
 #[derive(Clone, Copy, Debug)]
@@ -22,20 +21,15 @@ const READERS: [Reader; 4] = [
 ];
 
 /// Makes `commits` commits one after another, each only when the reader has had the last.
-async fn run(reader: Reader, commits: u64, pause: Option<Duration>, log: Option<Options>) {
+async fn run(reader: Reader, commits: u64, log: &Options) {
     let (p, a, b) = (Host::new(1), Host::new(2), Host::new(3));
-    let options = log.clone().unwrap_or_else(tiny);
-    // A log with threads of its own must not be driven as well.
-    [&p, &a, &b].iter().for_each(|host| _ = host.flushing.send_replace(log.is_none()));
+    // These logs have threads of their own, and must not be driven as well.
+    [&p, &a, &b].iter().for_each(|host| _ = host.flushing.send_replace(false));
     let standby = |host: &Host, upstream: &Host, name: &str| {
-        let mut builder = host.standby(upstream, name).log_options(options.clone());
-        builder.settings.limits.idle_pause = pause;
-        builder
+        host.standby(upstream, name).log_options(log.clone())
     };
-    let mut builder = p.primary("a").log_options(options.clone());
-    builder.settings.limits.idle_pause = pause;
-    let primary =
-        p.lead(builder.send_early(matches!(reader, Reader::Physical { early: true }))).await;
+    let early = matches!(reader, Reader::Physical { early: true });
+    let primary = p.lead(p.primary("a").log_options(log.clone()).send_early(early)).await;
 
     let mut standbys = Vec::new();
     let read = match reader {
@@ -55,7 +49,7 @@ async fn run(reader: Reader, commits: u64, pause: Option<Duration>, log: Option<
                 while let Ok(message) = client.0.next(Message::take).await {
                     if let Message::Data { start, .. } = message {
                         publisher.advance(start);
-                        frontend::put_reply(&mut client.0.output, Ack::flushed(start), false);
+                        scripted::put_reply(&mut client.0.output, Ack::flushed(start), false);
                     }
                 }
             });
@@ -66,17 +60,43 @@ async fn run(reader: Reader, commits: u64, pause: Option<Duration>, log: Option<
         let end = primary.wal().append([]).await.unwrap().end;
         let had = tokio::time::timeout(Duration::from_secs(120), read.wait(end)).await;
         had.unwrap_or_else(|_| panic!("{reader:?} stalled at commit {number}")).unwrap();
-        if pause.is_some() {
-            // Lands at each point of the pause in turn.
-            tokio::time::sleep(Duration::from_millis(number % 45)).await;
-        }
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_between_nothing_to_send_and_sleeping_stalls_nothing() {
+async fn a_record_that_comes_just_before_a_walsender_sleeps_is_sent() {
     for reader in READERS {
-        run(reader, 200, Some(Duration::from_millis(20)), None).await;
+        let (p, a) = (Host::new(1), Host::new(2));
+        let early = matches!(reader, Reader::Physical { early: true });
+        let primary = p.lead(p.primary("").send_early(early)).await;
+        let standby = a.follow(a.standby(&p, "a")).await;
+        settle().await;
+        let (server, log) = match reader {
+            Reader::Cascading => (&a, standby.wal().unwrap()),
+            _ => (&p, primary.wal().clone()),
+        };
+        let epoch = log.latest_epoch().unwrap();
+        let arguments = match reader {
+            Reader::Logical => "LOGICAL 0/0".to_owned(),
+            _ => format!("{FIRST} (epoch '{epoch}', first '{FIRST}')"),
+        };
+        let mut client = scripted::Scripted::stream(server, "c", arguments).await;
+        server.flushing.send_replace(false);
+        if !early {
+            primary.wal().append("x").await.unwrap();
+        }
+        settle().await;
+
+        // The reply wakes the walsender, which finds nothing. Then the record comes, and no more
+        // happens that could wake it.
+        let mut log = Some(log);
+        server.port.before_sleep(move || match log.take() {
+            Some(log) if early => _ = log.append_blocking("x").unwrap(),
+            Some(log) => assert!(log.steps().flush_step()),
+            None => {}
+        });
+        client.reply(Ack::default()).await;
+        assert!(client.data().await.1.contains(&b'x'), "{reader:?}");
     }
 }
 
@@ -86,6 +106,6 @@ async fn nothing_stalls_on_real_threads() {
     let commits = std::env::var("COMMITWAIT_STALL_COMMITS").map_or(1000, |n| n.parse().unwrap());
     let log = Options::new().segment_bytes(64 << 10).buffer_bytes(64 << 10);
     for reader in READERS {
-        run(reader, commits, None, Some(log.clone().flush_delay(Duration::from_secs(3600)))).await;
+        run(reader, commits, &log.clone().flush_delay(Duration::from_secs(3600))).await;
     }
 }

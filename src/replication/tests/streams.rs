@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::scripted::Scripted;
+use super::scripted::{Scripted, put_reply};
 use super::*;
-use crate::replication::wire::backend::Message;
-use crate::replication::wire::frontend;
+use crate::replication::proto::wire::backend::Message;
 use crate::wal::storage::memory::Fault;
 use crate::wal::{AppendError, CommitError};
 use crate::{Ack, Mode};
@@ -24,7 +23,7 @@ async fn each_level_waits_for_its_own_step() {
     a.flushing.send_replace(false);
     let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
     assert!(is_blocked(primary.wait(end, RemoteWrite)).await);
-    standby.wal().unwrap().writer().write_step();
+    standby.wal().unwrap().steps().write_step();
     assert_eq!(soon(primary.wait(end, RemoteWrite)).await.unwrap(), RemoteWrite);
     assert!(is_blocked(primary.wait(end, On)).await);
     a.flushing.send_replace(true);
@@ -151,7 +150,7 @@ async fn a_logical_keepalive_never_passes_what_was_sent() {
     let mut client = Scripted::stream(&p, "mine", "LOGICAL 0/0").await;
     let (mut received, mut keepalives) = (FIRST, 0);
     while received < end {
-        frontend::put_reply(&mut client.0.output, Ack::default(), true);
+        put_reply(&mut client.0.output, Ack::default(), true);
         match client.message().await.unwrap() {
             Message::Data { start, .. } => received = start,
             Message::Keepalive { flushed, .. } => {

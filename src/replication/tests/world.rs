@@ -10,6 +10,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use fastrand::Rng;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, sleep};
 
 /// No run is nearly this long, unless it is stuck.
@@ -119,15 +120,17 @@ pub(super) async fn dawdle(usual: u64) {
 }
 
 /// Stands in for a blocking thread. In a simulation the work takes time, and outlives its caller.
-pub(crate) async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(super) async fn run_blocking(work: Box<dyn FnOnce() + Send>) {
+    if Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread {
+        return tokio::task::spawn_blocking(work).await.unwrap();
+    }
     if WORLD.with_borrow(Option::is_none) {
         return work();
     }
     let thread = tokio::spawn(async {
         dawdle(1).await;
-        let output = work();
+        work();
         dawdle(1).await;
-        output
     });
-    thread.await.unwrap()
+    thread.await.unwrap();
 }

@@ -218,7 +218,6 @@ impl ByteReader {
     }
 
     /// Moves back to the start of the record that holds the position. This blocks.
-    #[cfg(feature = "replication")]
     pub(in crate::wal) fn seek_record_start(&mut self) -> Result<()> {
         let (lsn, end) = (self.position, self.limit().get().get());
         if lsn < end

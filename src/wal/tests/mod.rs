@@ -29,6 +29,14 @@ use super::storage::memory::Memory;
 use super::{Damage, Error, Options, RecordReader, Wal};
 use crate::Lsn;
 
+impl Wal {
+    /// The steps that a log's threads run, for tests that stand in for those threads.
+    #[cfg(feature = "replication")]
+    pub(crate) fn steps(&self) -> &super::write::Writer {
+        self.writer()
+    }
+}
+
 /// The size of a segment, of the ring and of the window, so that all three are crossed often.
 const TINY: u64 = 4096;
 

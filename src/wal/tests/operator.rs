@@ -93,9 +93,9 @@ fn a_missing_older_segment_is_noticed_on_opening() {
     drop(wal);
     disk.dir().remove(&segment_of(at(TINY)).0).unwrap();
     let wal = open(&disk);
-    assert_eq!(wal.writer().damage().unwrap().lsn, Some(at(TINY)));
+    assert_eq!(wal.damage().unwrap().lsn, Some(at(TINY)));
     wal.trim_blocking(at(3 * TINY)).unwrap();
-    assert_eq!(wal.writer().damage(), None);
+    assert_eq!(wal.damage(), None);
 }
 
 #[test]
@@ -113,12 +113,12 @@ fn a_sender_gets_the_bytes_before_damage_from_any_start_and_then_the_error() {
             assert_eq!(damage(error).lsn, Some(bad));
             assert!((bad..at(21 * 256)).contains(&reader.position()));
         }
-        assert_eq!(wal.writer().damage().unwrap().lsn, Some(bad));
+        assert_eq!(wal.damage().unwrap().lsn, Some(bad));
 
         flip(&disk, at(20 * 256 + offset));
         let mut reader = wal.read_stored_bytes(at(0)).unwrap();
         while reader.read_blocking(&mut [0; 1000]).unwrap().is_some() {}
-        assert_eq!(wal.writer().damage(), None);
+        assert_eq!(wal.damage(), None);
     }
 }
 

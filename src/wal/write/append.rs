@@ -16,7 +16,6 @@ use crate::wal::format::record::{HEADER_BYTES, Header, framed_bytes};
 pub(crate) enum Unit<'a> {
     Payloads(&'a [&'a [u8]]),
     /// Whole units from a primary, verified for the position that they will get.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     Framed(&'a [u8]),
 }
 

@@ -66,7 +66,6 @@ impl Writer {
     }
 
     /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
         let _permit = self.permit()?;
         self.dir().store_side(name, body).inspect_err(|error| self.fail_after_store(error))
@@ -141,7 +140,6 @@ impl Writer {
     }
 
     /// Keeps the bytes from `lsn` on. It may lie below the start, in what the files still hold.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn pin(&self, lsn: Lsn) -> Result<Pin> {
         let mut pins = lock(&self.metadata.pins);
         if lsn.get() < self.source.first_stored() {
@@ -193,7 +191,6 @@ pub(crate) struct Pin {
     lsn: u64,
 }
 
-#[cfg_attr(not(feature = "replication"), allow(dead_code))]
 impl Pin {
     #[cfg(all(test, not(commitwait_loom)))]
     pub(crate) fn lsn(&self) -> Lsn {

@@ -31,20 +31,19 @@ pub(super) use self::append::Unit;
 use self::filled::Filled;
 use self::flusher::Flusher;
 use self::metadata::Metadata;
-#[cfg_attr(not(feature = "replication"), allow(unused_imports))]
 pub(crate) use self::metadata::Pin;
 use self::preparer::Preparer;
 use self::space::Space;
 use self::threads::StopSignal;
 use super::counters::Counters;
 use super::dir::Dir;
-use super::error::{Damage, Error, Result};
+use super::error::{Error, Result};
 use super::format::control::{Control, State};
 use super::mark::Mark;
-use super::options::Settings;
 use super::read::Source;
 use super::ring::Ring;
 use super::segments::Segments;
+use super::settings::Settings;
 use super::storage::Lock;
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::{Lsn, Watermark};
@@ -169,21 +168,13 @@ impl Writer {
     }
 
     /// Returns `true` if the disk had no room for the next segment when it was last asked.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn lacks_room(&self) -> bool {
         self.preparer.lacks_room()
     }
 
     /// The failure that has stopped the log, if one has.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn failure(&self) -> Option<&Error> {
         self.failure.get()
-    }
-
-    /// The damage that a reader has met, until it has been repaired or trimmed.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
-    pub(crate) fn damage(&self) -> Option<Damage> {
-        self.source.damage()
     }
 
     pub(super) fn counters(&self) -> Counters {

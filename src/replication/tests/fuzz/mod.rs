@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 
-use super::{Host, world};
+use super::world;
 use crate::fuzz::Input;
-use crate::replication::{Listen, wire};
+use crate::replication::Listen;
+use crate::replication::proto::wire;
 
 /// With keepalives on, a peer that stops in mid-message is given up on.
 const PEER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,8 +33,8 @@ fn password(input: &mut Input<'_>) -> Option<&'static str> {
     (input.below(64) == 37).then_some(PASSWORD)
 }
 
-fn listen(host: &Host, password: Option<&str>) -> Listen {
-    password.into_iter().fold(host.port.listen(), Listen::password)
+fn listen(password: Option<&str>) -> Listen {
+    password.into_iter().fold(super::listen(), Listen::password)
 }
 
 /// Appends a message with an edit. Mostly its length is made to fit, so that the body is read.

@@ -8,13 +8,13 @@ use bytes::{BufMut, BytesMut};
 use tokio::time::sleep;
 
 use super::super::Host;
-use super::super::net::{Incoming, Port};
+use super::super::net::{Incoming, Port, url};
 use super::{PASSWORD, PEER_TIMEOUT, put_edited};
 use crate::Lsn;
 use crate::fuzz::Input;
-use crate::replication::link::Link;
-use crate::replication::wire::backend::{self, MESSAGE_BYTES_MAX, Message};
-use crate::replication::wire::{self, Frame};
+use crate::replication::io::link::Link;
+use crate::replication::proto::wire::backend::{self, MESSAGE_BYTES_MAX, Message};
+use crate::replication::proto::wire::{self, Frame, Timestamp};
 use crate::replication::{Error, Url};
 use crate::wal::LogId;
 use crate::wal::format::record::{Framing, PAYLOAD_BYTES_MAX};
@@ -23,7 +23,7 @@ const READ_BYTES: usize = 4096;
 
 pub(super) struct Relay {
     server: Port,
-    port: Port,
+    pub(super) port: Port,
     incoming: Incoming,
     framing: Framing,
     /// From now on it changes nothing.
@@ -38,7 +38,7 @@ impl Relay {
         let port = Port::default();
         Relay {
             server: server.port.clone(),
-            incoming: port.listen().incoming.unwrap(),
+            incoming: port.bind(),
             port,
             framing: Framing::new(id, PAYLOAD_BYTES_MAX),
             is_calm: Cell::new(false),
@@ -48,13 +48,13 @@ impl Relay {
     }
 
     pub(super) fn url(&self) -> Url {
-        self.port.url().or_password(PASSWORD)
+        url().or_password(PASSWORD)
     }
 
     /// Relays one connection after another, for ever.
     pub(super) async fn run(&self, input: &mut Input<'_>) {
         loop {
-            let mut client = Link::new(self.incoming.accept().await, READ_BYTES);
+            let mut client = Link::new(self.incoming.next().await, READ_BYTES);
             if let Ok(server) = self.server.connect() {
                 self.carry(&mut client, Link::new(server, READ_BYTES), input).await;
             }
@@ -92,6 +92,7 @@ impl Relay {
 
     fn tamper(&self, message: BytesMut, out: &mut BytesMut, input: &mut Input<'_>) {
         let position = |input: &mut Input<'_>, usual: Lsn| Lsn::new(input.number(&[usual.get()]));
+        let time = Timestamp::default();
         let parsed = Message::take(&mut message.clone()).ok().flatten();
         self.has_lied.set(self.has_lied.get() || matches!(parsed, Some(Message::Row(_))));
         match (input.below(12), parsed) {
@@ -104,13 +105,13 @@ impl Relay {
             }
             (0..3, Some(Message::Data { start, flushed, bytes })) => {
                 let (start, flushed) = (position(input, start), position(input, flushed));
-                backend::put_data(out, start, flushed, |out| out.put(bytes));
+                backend::put_data(out, start, flushed, time, |out| out.put(bytes));
             }
             (3..6, Some(Message::Data { start, .. })) => {
                 self.has_lied.set(true);
                 self.has_forged.set(true);
                 let mut end = start.get();
-                backend::put_data(out, start, Lsn::MAX, |out| {
+                backend::put_data(out, start, Lsn::MAX, time, |out| {
                     for _ in 0..=input.below(3) {
                         let record = input.record(self.framing, end);
                         end += record.len() as u64;
@@ -119,7 +120,7 @@ impl Relay {
                 });
             }
             (0..6, Some(Message::Keepalive { flushed, .. })) => {
-                backend::put_keepalive(out, position(input, flushed), input.one_in(2));
+                backend::put_keepalive(out, position(input, flushed), input.one_in(2), time);
             }
             (6, _) => out.put_slice(&message.repeat(input.pick(&[0, 2, 3]))),
             (7, _) => {

@@ -6,13 +6,13 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, BytesMut};
 use tokio::time::{sleep, timeout};
 
-use super::super::scripted::Scripted;
+use super::super::scripted::{Scripted, put_reply};
 use super::super::{FIRST, Host, commit, fill, soon, tiny};
 use super::{PASSWORD, PEER_TIMEOUT, STEPS_MAX, listen, password, put_edited, simulate, text};
 use crate::fuzz::{Input, reach};
-use crate::replication::scram::{self, Proof};
-use crate::replication::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE};
-use crate::replication::wire::{self, COPY_DATA, COPY_DONE, frontend};
+use crate::replication::proto::scram::{self, Proof};
+use crate::replication::proto::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE};
+use crate::replication::proto::wire::{self, COPY_DATA, COPY_DONE, frontend};
 use crate::replication::{Durability, Primary};
 use crate::{Ack, Lsn, Mode};
 
@@ -30,7 +30,7 @@ fn serve(password: Option<&'static str>, input: &mut Input<'_>) {
             store_slots(&host, input);
         }
         let builder = host.primary("a").peer_timeout(Some(PEER_TIMEOUT));
-        let builder = builder.listen(listen(&host, password)).send_early(input.one_in(2));
+        let builder = builder.listen(listen(password)).send_early(input.one_in(2));
         let Ok(primary) = builder.open().await else { return };
         tokio::spawn(host.clone().drive(primary.wal().clone()));
 
@@ -54,7 +54,7 @@ fn serve(password: Option<&'static str>, input: &mut Input<'_>) {
 fn store_slots(host: &Host, input: &mut Input<'_>) {
     let slots = input.text(&["l logical 0/40000000 - 0\np physical 0/40000400 0/40000000 -\n"]);
     let wal = tiny().open_in(&host.disk.dir()).unwrap();
-    wal.writer().store_side("slots", slots.as_bytes()).unwrap();
+    wal.store_side("slots", slots.as_bytes()).unwrap();
 }
 
 struct Run {
@@ -132,7 +132,7 @@ impl Run {
         let (wal, mut out) = (self.primary.wal(), BytesMut::new());
         let positions = [peer.received, wal.start().get(), wal.end().get(), FIRST.get()];
         if peer.is_streaming == input.one_in(16) {
-            let epoch = wal.writer().control(|control| control.epochs.last().unwrap().id);
+            let epoch = wal.steps().control(|control| control.epochs.last().unwrap().id);
             let commands = text::commands(Lsn::new(input.number(&positions)), epoch);
             frontend::put_query(&mut out, &input.text(&commands));
             return out;
@@ -140,7 +140,7 @@ impl Run {
         match input.below(8) {
             0..5 => {
                 let [write, flush, apply] = [(); 3].map(|()| input.number(&positions).into());
-                frontend::put_reply(&mut out, Ack { write, flush, apply }, input.one_in(2));
+                put_reply(&mut out, Ack { write, flush, apply }, input.one_in(2));
             }
             5 => wire::put(&mut out, COPY_DATA, |out| out.put_u8(b'h')),
             6 => wire::put(&mut out, COPY_DONE, |_| {}),

@@ -64,9 +64,7 @@ pub(crate) fn side_files(input: &mut Input<'_>) {
 
 /// Opens the primary with no policy, so that the stored one is read.
 async fn open(host: &Host) -> Result<Primary, Error> {
-    let mut builder = Primary::builder("").log_options(tiny());
-    builder.settings.dir = host.disk.dir();
-    let primary = builder.open().await?;
+    let primary = host.bare_primary().open().await?;
     tokio::spawn(host.clone().drive(primary.wal().clone()));
     Ok(primary)
 }

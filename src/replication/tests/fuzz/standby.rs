@@ -11,9 +11,9 @@ use super::super::{FIRST, Host, commit, soon, tiny};
 use super::relay::Relay;
 use super::{PEER_TIMEOUT, STEPS_MAX, listen, password, simulate};
 use crate::fuzz::{Input, reach};
-use crate::replication::{Applier, Client, Durability, Primary, Standby};
-use crate::wal::follower::Follower;
+use crate::replication::{Applier, Durability, Primary};
 use crate::wal::format::record::framed_bytes;
+use crate::wal::replica::Follower;
 use crate::{Lsn, Mode, wal};
 
 /// A record, and where it ends.
@@ -26,12 +26,11 @@ pub(crate) fn standby(input: &mut Input<'_>) {
         let sends_early = plot.one_in(2);
         let lead = async || {
             let builder = p.primary("a").peer_timeout(Some(PEER_TIMEOUT));
-            p.lead(builder.listen(listen(&p, password)).send_early(sends_early)).await
+            p.lead(builder.listen(listen(password)).send_early(sends_early)).await
         };
         let mut primary = lead().await;
         let relay = Relay::new(&p, primary.wal().id());
-        let mut builder = Standby::builder("", relay.url(), "a").log_options(tiny());
-        builder.settings.dir = s.disk.dir();
+        let builder = s.standby_at(&relay.port, relay.url(), "a");
         let (standby, applier) = s.apply(builder.peer_timeout(Some(PEER_TIMEOUT)), Lsn::ZERO).await;
 
         let (mut written, applied) = (BTreeSet::new(), RefCell::new(Vec::new()));
@@ -105,7 +104,7 @@ fn check_log(host: &Host, applied: &[Entry]) {
 pub(crate) fn client(input: &mut Input<'_>) {
     simulate(async || {
         let (p, password) = (Host::new(1), password(input));
-        let primary = p.lead(p.primary("ANY 2 (a, b)").listen(listen(&p, password))).await;
+        let primary = p.lead(p.primary("ANY 2 (a, b)").listen(listen(password))).await;
         let mut streams = Vec::new();
         if password.is_none() {
             let mut physical = Scripted::connect(&p, "a").await;
@@ -115,7 +114,7 @@ pub(crate) fn client(input: &mut Input<'_>) {
         }
         let relay = Relay::new(&p, primary.wal().id());
         let story = async {
-            let Ok(mut client) = soon(Client::connect(&relay.url())).await else { return };
+            let Ok(mut client) = soon(relay.port.client(relay.url())).await else { return };
             for _ in 0..2 {
                 match soon(client.status()).await {
                     Ok(status) => {

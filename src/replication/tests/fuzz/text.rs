@@ -4,8 +4,9 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::Lsn;
 use crate::fuzz::{Input, reach};
+use crate::quoting::quote;
 use crate::replication::Url;
-use crate::replication::wire::command::{Command, quote};
+use crate::replication::proto::wire::command::Command;
 
 /// Each command, for a log with this `epoch`. Those that stream start at `lsn`.
 pub(super) fn commands(lsn: Lsn, epoch: u64) -> Vec<String> {
@@ -67,7 +68,12 @@ pub(crate) fn url(input: &mut Input<'_>) {
     let text = text.replace('\0', "");
     let login = format!("postgres://me:{}@db1", utf8_percent_encode(&text, NON_ALPHANUMERIC));
     assert_eq!(
-        login.parse::<Url>().unwrap().read_login().unwrap().password.unwrap_or_default(),
+        login
+            .parse::<Url>()
+            .unwrap()
+            .password
+            .map(|password| password.read().unwrap())
+            .unwrap_or_default(),
         text
     );
 }

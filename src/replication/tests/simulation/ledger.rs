@@ -57,16 +57,16 @@ struct Promise {
 }
 
 pub(super) fn epochs(wal: &Wal) -> Vec<Epoch> {
-    wal.writer().control(|control| control.epochs.clone())
+    wal.epochs()
 }
 
 pub(super) fn origin(wal: &Wal) -> Lsn {
-    wal.writer().control(|control| control.origin).into()
+    wal.summary().origin
 }
 
 /// The id of the epoch that wrote the record at `lsn`, going by the log's history.
 fn epoch_at(wal: &Wal, lsn: Lsn) -> u64 {
-    wal.writer().control(|control| control.epochs.iter().rfind(|e| e.start <= lsn).unwrap().id)
+    wal.steps().control(|control| control.epochs.iter().rfind(|e| e.start <= lsn).unwrap().id)
 }
 
 /// The same, going by the record.
@@ -108,7 +108,7 @@ impl Ledger {
     /// No opening of a log may lack what an earlier one showed.
     pub(super) fn opened(&mut self, name: Name, log: &Wal) {
         if let Some(last) = self.nodes.get_mut(name).unwrap().log.replace(log.clone()) {
-            let (shown, now) = (last.writer().visible().get(), log.flushed().get());
+            let (shown, now) = (last.durable().get(), log.flushed().get());
             assert!(now >= shown, "{name} fell from {shown} to {now}");
             assert!(log.start() <= last.start(), "{name} lost the start of its log");
         }

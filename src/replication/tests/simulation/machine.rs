@@ -9,13 +9,12 @@ use super::ledger::Shared;
 use super::network::{Name, Network};
 use super::process::{Node, Process};
 use super::world::{millis, note, number, one_in, pick};
-use crate::replication::settings::Settings;
-use crate::replication::tests::{SEGMENT_BYTES, tiny};
+use crate::replication::config::Settings;
+use crate::replication::tests::{SEGMENT_BYTES, listen, tiny, url};
 use crate::replication::{Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder};
 use crate::sync::lock;
-use crate::wal::cut::cut;
+use crate::wal::replica::{Reason, cut};
 use crate::wal::storage::memory::{Fault, Memory};
-use crate::wal::tail::Reason;
 use crate::{Lsn, Policy};
 
 pub(super) struct Machine {
@@ -59,20 +58,28 @@ impl Machine {
         }
     }
 
-    /// Its builder as a primary, for a process that the ledger does not watch.
-    pub(super) fn unwatched_primary(&self) -> PrimaryBuilder {
+    fn primary_builder(&self) -> PrimaryBuilder {
         let mut builder = Primary::builder("").send_early(one_in(2));
         self.configure(&mut builder.settings);
-        builder.settings.limits.retain_bytes = None;
+        builder.transport = self.network.transport(self.name, self.name);
         builder
     }
 
-    /// Its builder as a standby, for a process that the ledger does not watch.
-    pub(super) fn unwatched_standby(&self, upstream: Name) -> StandbyBuilder {
-        let mut builder = Standby::builder("", self.network.url(self.name, upstream), self.name);
+    fn standby_builder(&self, upstream: Name) -> StandbyBuilder {
+        let mut builder = Standby::builder("", url(), self.name);
         self.configure(&mut builder.settings);
-        builder.settings.limits.retain_bytes = None;
+        builder.transport = self.network.transport(self.name, upstream);
         builder
+    }
+
+    /// Its builder as a primary that trims nothing, for a process that the ledger does not watch.
+    pub(super) fn unwatched_primary(&self) -> PrimaryBuilder {
+        self.primary_builder().retain_bytes(u64::MAX)
+    }
+
+    /// The same as a standby.
+    pub(super) fn unwatched_standby(&self, upstream: Name) -> StandbyBuilder {
+        self.standby_builder(upstream).retain_bytes(u64::MAX)
     }
 
     pub(super) fn primary(&self) -> Option<Primary> {
@@ -84,8 +91,7 @@ impl Machine {
 
     /// Opens its log as the primary's, and says whether its disk allowed that.
     pub(super) async fn lead(&mut self, policy: Option<Policy>, promote: bool) -> bool {
-        let mut builder = Primary::builder("").promote(promote).send_early(one_in(2));
-        self.configure(&mut builder.settings);
+        let builder = self.primary_builder().promote(promote);
         let builder = policy.into_iter().fold(builder, |builder, policy| builder.policy(policy));
         let opened = builder.open().await;
         let Some(primary) = self.survive(opened) else { return false };
@@ -93,14 +99,17 @@ impl Machine {
         note(self.name, "leads", format_args!("from {end} under {policy}"));
         lock(&self.ledger).leads(self.name, primary.wal());
         self.forget_applied();
+        if one_in(4) {
+            let wal = primary.wal().clone();
+            self.network.port(self.name).before_sleep(move || _ = wal.steps().flush_step());
+        }
         (self.upstream, self.process) = (None, Some(Process::primary(primary, self.disk_latency)));
         true
     }
 
     pub(super) async fn follow(&mut self, upstream: Name) {
         let Machine { name, ref ledger, .. } = *self;
-        let mut builder = Standby::builder("", self.network.url(name, upstream), name);
-        self.configure(&mut builder.settings);
+        let builder = self.standby_builder(upstream);
         let builder = if self.has_slot { builder.slot(name) } else { builder };
         let opened = match self.applied.clone() {
             Some(position) => {
@@ -123,13 +132,12 @@ impl Machine {
         settings.log = tiny()
             .buffer_bytes(pick(&[1, 2, 8]) * SEGMENT_BYTES)
             .max_unsynced_bytes(pick(&[1, 4]) * SEGMENT_BYTES);
-        settings.listen = Some(self.network.listen(self.name));
+        settings.listen = Some(listen());
         let limits = &mut settings.limits;
         limits.peer_timeout = self.peer_timeout;
         limits.shutdown_timeout = millis(0..=300);
         limits.retain_bytes = one_in(5).then(|| number(0..=3 * SEGMENT_BYTES));
         limits.max_held_bytes = pick(&[SEGMENT_BYTES, 1 << 30, 1 << 30]);
-        limits.idle_pause = one_in(4).then(|| millis(1..=20));
     }
 
     /// Only a faulty disk may keep a node from opening.

@@ -13,9 +13,8 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::world::{dawdle, digest, millis, note, number, one_in, pick};
-use crate::replication::link::Stream;
-use crate::replication::tests::net::Port;
-use crate::replication::{Listen, Url};
+use crate::replication::io::transport::{Stream, Transport};
+use crate::replication::tests::net::{self, Port};
 use crate::sync::lock;
 
 pub(super) type Name = &'static str;
@@ -69,18 +68,17 @@ impl Network {
         Network { state: Arc::default(), latency, socket_bytes }
     }
 
-    pub(super) fn listen(&self, server: Name) -> Listen {
-        lock(&self.state).ports.entry(server).or_default().listen()
+    pub(super) fn port(&self, server: Name) -> Port {
+        lock(&self.state).ports.entry(server).or_default().clone()
     }
 
-    /// The address of `server`, for the process that is about to start on `client`.
-    pub(super) fn url(&self, client: Name, server: Name) -> Url {
+    /// The transport of the process that is about to start on `client`, and connects to `server`.
+    pub(super) fn transport(&self, client: Name, server: Name) -> Arc<dyn Transport> {
         let (network, life) = (self.clone(), self.life(client));
-        let dial = move || match network.life(client) == life {
+        net::transport(&self.port(client), move || match network.life(client) == life {
             true => Ok(network.connect(client, server)),
             false => Err(io::Error::other("the process is dead")),
-        };
-        Url { dial: Some(Arc::new(dial)), .."postgres://simulated".parse().unwrap() }
+        })
     }
 
     pub(super) fn set_stormy(&self, is_stormy: bool) {

@@ -299,9 +299,9 @@ impl Cluster {
         let end = primary.wal().wait(primary.wal().end()).await.unwrap();
         let has_all = |machine: &Machine| match &machine.process.as_ref().unwrap().node {
             Node::Primary(_) => true,
-            Node::Standby(standby) => standby.wal().is_some_and(|log| {
-                log.writer().visible().get() == end && standby.applied().get() == end
-            }),
+            Node::Standby(standby) => standby
+                .wal()
+                .is_some_and(|log| log.durable().get() == end && standby.applied().get() == end),
         };
         self.mend_until("every node to catch up", |cluster| cluster.machines.iter().all(has_all))
             .await;

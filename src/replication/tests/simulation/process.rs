@@ -44,7 +44,7 @@ impl Process {
         disk_latency: u64,
         ledger: Shared,
     ) -> Process {
-        let (mut current, applied) = (standby.current(), standby.applied().clone());
+        let (mut current, applied) = (standby.current().clone(), standby.applied().clone());
         lock(&ledger).applies(name, &applied);
         let driving = async move {
             let (mut drivers, mut last) = (JoinSet::new(), None::<Wal>);
@@ -140,7 +140,7 @@ impl Process {
 
 /// Does the work of a log's threads. There is no timer, which could hide a missed wake-up.
 async fn drive(wal: Wal, latency: u64) {
-    let writer = wal.writer();
+    let writer = wal.steps();
     while writer.flush_wanted().await.is_ok() {
         dawdle(latency).await;
         writer.write_step();

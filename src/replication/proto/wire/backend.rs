@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::frontend::VERSION_3_0;
-use super::{Body, COPY_DATA, COPY_DONE, Frame, put, put_text, put_timestamp, utf8};
+use super::{Body, COPY_DATA, COPY_DONE, Frame, Timestamp, put, put_text, utf8};
 use crate::Lsn;
 use crate::replication::error::{Error, Result};
 
@@ -95,7 +95,7 @@ fn error(body: &mut Body) -> Result<Error> {
             _ => {}
         }
     }
-    // It will be logged, where it must not start a line or steer a terminal.
+    // The message will be logged, so it must not start a line or steer a terminal.
     let message = message.replace(char::is_control, " ");
     Ok(Error::coded(&code, format_args!("the server says: {message}")))
 }
@@ -124,7 +124,7 @@ pub(crate) fn put_ready(out: &mut BytesMut) {
     put(out, b'Z', |out| out.put_u8(b'I'));
 }
 
-/// A `fatal` error tells the client that the connection is about to close.
+/// Appends an error. A `fatal` one tells the client that the connection is about to close.
 pub(crate) fn put_error(out: &mut BytesMut, error: &Error, fatal: bool) {
     let severity = if fatal { "FATAL" } else { "ERROR" };
     let message = error.to_string();
@@ -139,7 +139,7 @@ pub(crate) fn put_error(out: &mut BytesMut, error: &Error, fatal: bool) {
     });
 }
 
-/// A result whose columns are all text.
+/// Appends a result whose columns are all text.
 pub(crate) fn put_table(out: &mut BytesMut, columns: &[String], rows: &[Row]) {
     put(out, b'T', |out| {
         out.put_u16(columns.len() as u16);
@@ -174,34 +174,35 @@ pub(crate) fn put_stream_start(out: &mut BytesMut) {
     put(out, b'W', |out| out.put_bytes(0, 3));
 }
 
-/// The answer to a client that has had enough of a stream.
+/// Appends the answer to a client that has ended its stream with `CopyDone`.
 pub(crate) fn put_stream_end(out: &mut BytesMut) {
     put(out, COPY_DONE, |_| {});
     put_complete(out, "START_STREAMING");
     put_complete(out, "START_REPLICATION");
 }
 
-/// Log data, which `fill` appends.
+/// Appends an `XLogData` message, whose data `fill` writes.
 pub(crate) fn put_data(
     out: &mut BytesMut,
     start: Lsn,
     flushed: Lsn,
+    time: Timestamp,
     fill: impl FnOnce(&mut BytesMut),
 ) {
     put(out, COPY_DATA, |out| {
         out.put_u8(b'w');
         out.put_u64(start.get());
         out.put_u64(flushed.get());
-        put_timestamp(out);
+        out.put_u64(time.0);
         fill(out);
     });
 }
 
-pub(crate) fn put_keepalive(out: &mut BytesMut, position: Lsn, wants_reply: bool) {
+pub(crate) fn put_keepalive(out: &mut BytesMut, position: Lsn, wants_reply: bool, time: Timestamp) {
     put(out, COPY_DATA, |out| {
         out.put_u8(b'k');
         out.put_u64(position.get());
-        put_timestamp(out);
+        out.put_u64(time.0);
         out.put_u8(wants_reply.into());
     });
 }

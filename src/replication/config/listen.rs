@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::replication::password::Password;
+use super::password::Password;
 
 /// Where a node listens, and who gets in.
 ///
@@ -24,15 +24,13 @@ use crate::replication::password::Password;
 #[derive(Clone)]
 #[must_use]
 pub struct Listen {
-    pub(super) address: String,
-    pub(super) password: Option<Password>,
-    pub(super) admin_password: Option<Password>,
-    pub(super) tls: Option<(PathBuf, PathBuf)>,
-    pub(super) allow_no_password: bool,
-    pub(super) max_connections: usize,
-    pub(super) handshake_timeout: Duration,
-    #[cfg(any(test, commitwait_fuzz))]
-    pub(in crate::replication) incoming: Option<crate::replication::tests::Incoming>,
+    pub(crate) address: String,
+    pub(crate) password: Option<Password>,
+    pub(crate) admin_password: Option<Password>,
+    pub(crate) tls: Option<(PathBuf, PathBuf)>,
+    pub(crate) allow_no_password: bool,
+    pub(crate) max_connections: usize,
+    pub(crate) handshake_timeout: Duration,
 }
 
 impl Listen {
@@ -49,8 +47,6 @@ impl Listen {
             allow_no_password: false,
             max_connections: 256,
             handshake_timeout: Duration::from_secs(10),
-            #[cfg(any(test, commitwait_fuzz))]
-            incoming: None,
         }
     }
 

@@ -3,16 +3,11 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex};
 
-use rustls::ClientConfig;
-
-use super::error::{Error, ErrorKind, Result};
 use super::password::Password;
-use super::runtime::offload;
-use crate::conninfo::tls::{Rules, SslMode};
+use crate::conninfo::tls::SslMode;
 use crate::conninfo::{self, Conninfo, Host};
-use crate::sync::lock;
+use crate::replication::error::{Error, ErrorKind, Result};
 
 /// The settings that turn TLS on if there is no `sslmode`.
 const IMPLY_TLS: [&str; 5] =
@@ -43,22 +38,11 @@ const IMPLY_TLS: [&str; 5] =
 #[derive(Clone)]
 pub struct Url {
     /// There is at least one.
-    pub(super) hosts: Vec<Host>,
-    pub(super) user: Option<String>,
-    pub(super) password: Option<Password>,
-    pub(super) tls: bool,
-    pub(super) conninfo: Conninfo,
-    /// A standby's last usable login, which stands in while one of its files is bad.
-    pub(super) last_login: Option<Arc<Mutex<Option<Login>>>>,
-    #[cfg(any(test, commitwait_fuzz))]
-    pub(super) dial: Option<super::tests::Dial>,
-}
-
-/// The password and the TLS set-up of a [`Url`], as read from its files.
-#[derive(Clone)]
-pub(super) struct Login {
-    pub(super) password: Option<String>,
-    pub(super) tls: Option<Arc<ClientConfig>>,
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) user: Option<String>,
+    pub(crate) password: Option<Password>,
+    pub(crate) tls: bool,
+    pub(crate) conninfo: Conninfo,
 }
 
 impl Url {
@@ -94,44 +78,6 @@ impl Url {
             password: conninfo.get("password").map(|text| Password::Text(text.to_owned())),
             tls,
             conninfo,
-            last_login: None,
-            #[cfg(any(test, commitwait_fuzz))]
-            dial: None,
-        }
-    }
-
-    /// Checks the password file, and makes this URL and its clones remember their last login.
-    pub(super) async fn for_standby(self) -> Result<Url> {
-        if let Some(file @ Password::File { .. }) = self.password.clone() {
-            offload(move || file.read()).await?;
-        }
-        Ok(Url { last_login: Some(Arc::default()), ..self })
-    }
-
-    /// The login for a new connection.
-    pub(super) async fn login(&self) -> Result<Login> {
-        if !self.tls && !matches!(self.password, Some(Password::File { .. })) {
-            return self.read_login();
-        }
-        let url = self.clone();
-        let read = offload(move || url.read_login()).await;
-        read.inspect(|login| self.remember(login.clone())).or_else(|error| {
-            let last = self.last_login.as_ref().and_then(|last| lock(last).clone());
-            last.inspect(|_| tracing::warn!(%error, "connecting with the old credentials"))
-                .ok_or(error)
-        })
-    }
-
-    /// Reads the files that it names, if any. This blocks.
-    pub(super) fn read_login(&self) -> Result<Login> {
-        let password = self.password.as_ref().map(Password::read).transpose()?;
-        let config = || self.conninfo.client_config(SslMode::VerifyFull, Rules::Explicit);
-        Ok(Login { password, tls: self.tls.then(config).transpose()?.map(Arc::new) })
-    }
-
-    pub(super) fn remember(&self, login: Login) {
-        if let Some(last) = &self.last_login {
-            *lock(last) = Some(login);
         }
     }
 }
@@ -189,7 +135,7 @@ fn invalid(advice: impl fmt::Display) -> Error {
 }
 
 /// A host and its port, as a URL has them.
-pub(super) fn authority(Host { name, port, .. }: &Host) -> String {
+pub(crate) fn authority(Host { name, port, .. }: &Host) -> String {
     if name.contains(':') { format!("[{name}]:{port}") } else { format!("{name}:{port}") }
 }
 

@@ -7,32 +7,19 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::error::{CHECK_PEER, Error, ErrorKind, Result, broken};
-use super::wire::malformed;
+use super::transport::Stream;
 use crate::conninfo::tls::ALPN;
+use crate::replication::error::{CHECK_PEER, Error, ErrorKind, Result, broken};
+use crate::replication::proto::wire::malformed;
 
-/// How long the last words on a connection may take.
+/// How long a connection that is closing may take to send its last output.
 const LINGER: Duration = Duration::from_secs(1);
-
-pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
-
-pub(super) fn tcp(socket: TcpStream) -> io::Result<Box<dyn Stream>> {
-    socket.set_nodelay(true)?;
-    // Otherwise the kernel takes megabytes at once, and on a slow link no write shows progress for
-    // seconds. A kernel that lacks the option works without it.
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(256 << 10);
-    Ok(Box::new(socket))
-}
 
 /// Checks that the peer of a `direct` TLS handshake has chosen PostgreSQL's protocol. Nothing else
 /// shows that it does not speak another, such as HTTP.
-pub(super) fn check_alpn(direct: bool, protocol: Option<&[u8]>) -> io::Result<()> {
+pub(crate) fn check_alpn(direct: bool, protocol: Option<&[u8]>) -> io::Result<()> {
     if direct && protocol != Some(ALPN) {
         let missing = "a direct handshake needs the ALPN protocol postgresql";
         return Err(io::Error::new(io::ErrorKind::InvalidData, missing));
@@ -40,10 +27,10 @@ pub(super) fn check_alpn(direct: bool, protocol: Option<&[u8]>) -> io::Result<()
     Ok(())
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     stream: Box<dyn Stream>,
-    pub(super) input: BytesMut,
-    pub(super) output: BytesMut,
+    pub(crate) input: BytesMut,
+    pub(crate) output: BytesMut,
     /// The most that one read takes, which bounds the work between two writes.
     read_bytes: usize,
     needs_flush: bool,
@@ -54,7 +41,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(stream: Box<dyn Stream>, read_bytes: usize) -> Link {
+    pub(crate) fn new(stream: Box<dyn Stream>, read_bytes: usize) -> Link {
         let (input, output) = (BytesMut::new(), BytesMut::new());
         Link {
             stream,
@@ -68,7 +55,7 @@ impl Link {
     }
 
     /// Puts the input back, so that it is read from the stream again.
-    pub(super) fn unread(&mut self) {
+    pub(crate) fn unread(&mut self) {
         let stream = std::mem::replace(&mut self.stream, Box::new(tokio::io::empty()));
         let (reader, writer) = tokio::io::split(stream);
         let reader = AsyncReadExt::chain(io::Cursor::new(self.input.split()), reader);
@@ -76,7 +63,7 @@ impl Link {
     }
 
     /// Puts TLS on the connection.
-    pub(super) async fn wrap<S, F>(
+    pub(crate) async fn wrap<S, F>(
         &mut self,
         secure: impl FnOnce(Box<dyn Stream>) -> F,
     ) -> Result<()>
@@ -98,7 +85,7 @@ impl Link {
 
     /// Writes and reads at once, until there is new input or the last of the output has gone.
     /// Dropping this loses nothing.
-    pub(super) async fn exchange(&mut self) -> Result<()> {
+    pub(crate) async fn exchange(&mut self) -> Result<()> {
         poll_fn(|cx| {
             let had_output = !self.output.is_empty();
             let written = self.poll_write(cx);
@@ -125,12 +112,12 @@ impl Link {
 
     /// Returns `true` if the peer has shown a sign of life since the last call: it has sent bytes,
     /// or has made room in a socket that was full. A write that finds room at once shows nothing.
-    pub(super) fn take_activity(&mut self) -> bool {
+    pub(crate) fn take_activity(&mut self) -> bool {
         std::mem::take(&mut self.is_active)
     }
 
     /// Waits for the connection to end, and keeps up to about `limit` bytes that come meanwhile.
-    pub(super) async fn closed(&mut self, limit: usize) -> Error {
+    pub(crate) async fn closed(&mut self, limit: usize) -> Error {
         while self.input.len() <= limit {
             if let Err(error) = self.exchange().await {
                 return error;
@@ -140,7 +127,7 @@ impl Link {
     }
 
     /// Sends the output, and then reads until `take` finds something in the input.
-    pub(super) async fn next<T>(
+    pub(crate) async fn next<T>(
         &mut self,
         take: impl Fn(&mut BytesMut) -> Result<Option<T>>,
     ) -> Result<T> {
@@ -153,13 +140,13 @@ impl Link {
         }
     }
 
-    pub(super) async fn flush(&mut self) -> Result<()> {
+    pub(crate) async fn flush(&mut self) -> Result<()> {
         poll_fn(|cx| self.poll_write(cx)).await.map_err(broken)
     }
 
     /// Sends the output if the peer will take it soon. It reads to the end too, because closing a
     /// socket with unread input resets it, and the peer may then never see that output.
-    pub(super) async fn close(mut self) {
+    pub(crate) async fn close(mut self) {
         let linger = async {
             self.flush().await?;
             self.stream.shutdown().await.map_err(broken)?;

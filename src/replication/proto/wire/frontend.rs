@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::{Body, COPY_DATA, Frame, malformed, put, put_sized, put_text, put_timestamp};
+use super::{Body, COPY_DATA, Frame, Timestamp, malformed, put, put_sized, put_text};
 use crate::Ack;
 use crate::replication::error::Result;
 
 /// The longest message before authentication.
 pub(crate) const STARTUP_BYTES_MAX: usize = 10_000;
-/// The longest message after it, which has room for any policy in quotes.
+/// The longest message after authentication. It has room for any policy in quotes.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 256 << 10;
 
 pub(crate) const QUERY: u8 = b'Q';
@@ -94,7 +94,7 @@ pub(crate) enum Feedback {
     },
     /// PostgreSQL's hot standby feedback, which means nothing to a log.
     HotStandby,
-    /// It has had enough of this stream, and may send commands again.
+    /// The client ends the stream, and may send commands again.
     CopyDone,
     Terminate,
 }
@@ -119,11 +119,11 @@ impl Feedback {
     }
 }
 
-pub(crate) fn put_reply(out: &mut BytesMut, ack: Ack, wants_answer: bool) {
+pub(crate) fn put_reply(out: &mut BytesMut, ack: Ack, wants_answer: bool, time: Timestamp) {
     put(out, COPY_DATA, |out| {
         out.put_u8(b'r');
         [ack.write, ack.flush, ack.apply].iter().for_each(|lsn| out.put_u64(lsn.get()));
-        put_timestamp(out);
+        out.put_u64(time.0);
         out.put_u8(wants_answer.into());
     });
 }

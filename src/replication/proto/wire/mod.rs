@@ -1,42 +1,42 @@
 //! PostgreSQL's messages as bytes. Nothing here does I/O, or trusts a length.
 
-pub(super) mod backend;
-pub(super) mod command;
-pub(super) mod frontend;
+pub(crate) mod backend;
+pub(crate) mod command;
+pub(crate) mod frontend;
 
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
-use super::error::{Error, ErrorKind, Result};
 use crate::Lsn;
+use crate::replication::error::{Error, ErrorKind, Result};
 
 /// The tags of the messages that both ends send.
-pub(super) const COPY_DATA: u8 = b'd';
-pub(super) const COPY_DONE: u8 = b'c';
+pub(crate) const COPY_DATA: u8 = b'd';
+pub(crate) const COPY_DONE: u8 = b'c';
 
 /// One message: its tag, and what follows its length.
 #[derive(Debug)]
-pub(super) struct Frame {
-    pub(super) tag: u8,
-    pub(super) body: Body,
+pub(crate) struct Frame {
+    pub(crate) tag: u8,
+    pub(crate) body: Body,
 }
 
 impl Frame {
     /// Takes a message of at most `limit` bytes off the front of `input`, if a whole one is there.
-    pub(super) fn take(input: &mut BytesMut, limit: usize) -> Result<Option<Frame>> {
+    pub(crate) fn take(input: &mut BytesMut, limit: usize) -> Result<Option<Frame>> {
         let tag = input.first().copied();
         Ok(tag.zip(Body::take(input, 1, limit)?).map(|(tag, body)| Frame { tag, body }))
     }
 
-    pub(super) fn unexpected(&self) -> Error {
+    pub(crate) fn unexpected(&self) -> Error {
         malformed(format_args!("an unexpected message of type {:?}", char::from(self.tag)))
     }
 }
 
-/// The unread part of a message.
+/// The part of a message that has not been read yet.
 #[derive(Debug)]
-pub(super) struct Body(Bytes);
+pub(crate) struct Body(Bytes);
 
 impl Body {
     /// Takes what follows the length at `offset`, which counts itself.
@@ -58,7 +58,7 @@ impl Body {
         if count <= self.0.len() { Ok(self.0.split_to(count)) } else { Err(short(())) }
     }
 
-    pub(super) fn rest(self) -> Bytes {
+    pub(crate) fn rest(self) -> Bytes {
         self.0
     }
 
@@ -82,8 +82,8 @@ impl Body {
         self.0.try_get_i64().map(drop).map_err(short)
     }
 
-    /// Text that ends with a zero byte.
-    pub(super) fn text(&mut self) -> Result<String> {
+    /// Reads text that ends with a zero byte.
+    pub(crate) fn text(&mut self) -> Result<String> {
         let length = self.0.iter().position(|&byte| byte == 0).ok_or_else(|| short(()))?;
         utf8(&self.bytes(length + 1)?[..length])
     }
@@ -97,14 +97,14 @@ fn short<T>(_: T) -> Error {
     malformed("a message that ends too soon")
 }
 
-pub(super) fn malformed(what: impl std::fmt::Display) -> Error {
+pub(crate) fn malformed(what: impl std::fmt::Display) -> Error {
     ErrorKind::Protocol
         .error(format_args!("the peer sent {what}"))
         .advising("check that it speaks PostgreSQL's replication protocol")
 }
 
 /// Appends a message whose body `fill` writes.
-pub(super) fn put(out: &mut BytesMut, tag: u8, fill: impl FnOnce(&mut BytesMut)) {
+pub(crate) fn put(out: &mut BytesMut, tag: u8, fill: impl FnOnce(&mut BytesMut)) {
     out.put_u8(tag);
     put_sized(out, fill);
 }
@@ -117,14 +117,21 @@ fn put_sized(out: &mut BytesMut, fill: impl FnOnce(&mut BytesMut)) {
     out[start..][..4].copy_from_slice(&length.to_be_bytes());
 }
 
-/// A zero byte would end the text early, and let the rest pass for other fields.
+/// Appends `text` and a zero byte. A zero byte inside it is replaced, or the rest would pass for
+/// other fields.
 fn put_text(out: &mut BytesMut, text: &str) {
     out.put_slice(text.replace('\0', "\u{FFFD}").as_bytes());
     out.put_u8(0);
 }
 
-/// The time of sending that stream messages carry. It informs the peer, and decides nothing.
-fn put_timestamp(out: &mut BytesMut) {
-    let year_2000 = SystemTime::UNIX_EPOCH + Duration::from_secs(946_684_800);
-    out.put_u64(year_2000.elapsed().unwrap_or_default().as_micros() as u64);
+/// The time of sending that stream messages carry, in microseconds since the year 2000. It informs
+/// the peer, and decides nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Timestamp(u64);
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Timestamp {
+        let year_2000 = SystemTime::UNIX_EPOCH + Duration::from_secs(946_684_800);
+        Timestamp(time.duration_since(year_2000).unwrap_or_default().as_micros() as u64)
+    }
 }

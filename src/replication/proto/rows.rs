@@ -5,22 +5,25 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use super::lineage::Lineage;
-use super::status::{Alert, AlertKind, SlotStatus, Status, StreamKind, StreamStatus};
 use super::wire::backend::Row;
+use crate::replication::status::{
+    Alert, AlertKind, SlotStatus, StandbyState, Status, StreamKind, StreamStatus,
+};
 use crate::wal::{Epoch, EpochKind, LogId, ReadCounters, Role};
 use crate::{Ack, Lsn, SyncState};
 
 /// An alert may quote a long policy, and all of them must fit in one message.
 const ALERT_CHARS_MAX: usize = 4096;
 
-pub(super) trait Table: Sized {
+/// A value that travels as one row of a result.
+pub(crate) trait Table: Sized {
     const COLUMNS: &[&str];
 
     fn to_row(&self) -> Row;
     fn from_row(row: &Row) -> Option<Self>;
 }
 
-/// Makes a row of values that print. An `Option` follows a `?`.
+/// Makes a row of values that print. Put `?` before an `Option`, whose `None` is NULL.
 macro_rules! row {
     (@ [$($done:expr),*]) => { vec![$($done),*] };
     (@ [$($done:expr),*] ? $value:expr $(, $($rest:tt)*)?) => {
@@ -31,7 +34,7 @@ macro_rules! row {
     };
     ($($values:tt)*) => { row!(@ [] $($values)*) };
 }
-pub(super) use row;
+pub(crate) use row;
 
 /// Reads a row from left to right.
 struct Columns<'a>(std::slice::Iter<'a, Option<String>>);
@@ -68,6 +71,10 @@ impl Columns<'_> {
 
 fn named<T: Display, const N: usize>(name: &str, values: [T; N]) -> Option<T> {
     values.into_iter().find(|value| value.to_string() == name)
+}
+
+fn by_name<T: Copy>(names: &[(T, &str)], name: &str) -> Option<T> {
+    names.iter().find(|(_, known)| *known == name).map(|(value, _)| *value)
 }
 
 /// The answer to a command that returns no rows.
@@ -126,6 +133,7 @@ impl Table for Status {
         "released_flush",
         "released_apply",
         "alerts",
+        "state",
     ];
 
     fn to_row(&self) -> Row {
@@ -141,7 +149,7 @@ impl Table for Status {
             write,
             flush,
             apply,
-            alerts_to_text(&self.alerts)
+            alerts_to_text(&self.alerts), ?self.state
         ]
     }
 
@@ -155,8 +163,9 @@ impl Table for Status {
             flushed: row.parse()?,
             policy: row.parse()?,
             released: row.ack()?,
-            // The first release has no such column.
+            // The first release lacks the next two columns.
             alerts: alerts_from_text(&row.optional().flatten().unwrap_or_default()),
+            state: row.optional().flatten().and_then(|name| by_name(&StandbyState::NAMES, &name)),
             streams: Vec::new(),
             slots: Vec::new(),
             counters: BTreeMap::new(),
@@ -253,16 +262,15 @@ fn alerts_to_text(alerts: &[Alert]) -> String {
 
 fn alerts_from_text(text: &str) -> Vec<Alert> {
     let alert = |(name, message): (&str, &str)| {
-        let known = AlertKind::NAMES.iter().find(|(_, known)| *known == name);
-        known.map_or(AlertKind::Other, |(kind, _)| *kind).alert(message)
+        by_name(&AlertKind::NAMES, name).unwrap_or(AlertKind::Other).alert(message)
     };
     text.lines().filter_map(|line| line.split_once(": ")).map(alert).collect()
 }
 
 /// The answer to `CREATE_REPLICATION_SLOT`.
-pub(super) struct CreatedSlot {
-    pub(super) name: String,
-    pub(super) restart: Lsn,
+pub(crate) struct CreatedSlot {
+    pub(crate) name: String,
+    pub(crate) restart: Lsn,
 }
 
 impl Table for CreatedSlot {

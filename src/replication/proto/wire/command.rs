@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::Lsn;
+use crate::quoting::{quote, unquote};
 use crate::replication::error::{Error, Result, SYNTAX_ERROR};
 use crate::replication::status::StreamKind;
-use crate::wal::format::record::ALIGN;
+use crate::wal::replica::ALIGN;
 
 const CLEAR_SEARCH_PATH: &str = "SELECT pg_catalog.set_config('search_path', '', false)";
 
@@ -69,11 +70,6 @@ pub(crate) fn logical_position(lsn: Lsn) -> Lsn {
     if lsn.get() % ALIGN == 1 { Lsn::new(lsn.get() - 1) } else { lsn }
 }
 
-/// `text` between two of `mark`, which is doubled inside.
-pub(crate) fn quote(text: &str, mark: char) -> String {
-    format!("{mark}{}{mark}", text.replace(mark, &format!("{mark}{mark}")))
-}
-
 impl Command {
     pub(crate) fn parse(text: &str) -> Result<Command> {
         if text.trim().trim_end_matches(';') == CLEAR_SEARCH_PATH {
@@ -134,14 +130,7 @@ impl<'a> Words<'a> {
         let rest = self.rest();
         let is_sign = |c: char| "(),=;".contains(c);
         let (word, length) = match rest.chars().next().ok_or_else(|| self.expected(expected))? {
-            mark @ ('"' | '\'') => {
-                let mut end = 0;
-                while rest[end..].starts_with(mark) {
-                    end +=
-                        2 + rest[end + 1..].find(mark).ok_or_else(|| self.expected("its end"))?;
-                }
-                (rest[1..end - 1].replace(&format!("{mark}{mark}"), &mark.to_string()), end)
-            }
+            mark @ ('"' | '\'') => unquote(rest, mark).ok_or_else(|| self.expected("its end"))?,
             sign if is_sign(sign) => (sign.to_string(), 1),
             _ => {
                 let ends = |c: char| c.is_whitespace() || is_sign(c) || c == '"' || c == '\'';

@@ -1,16 +1,15 @@
 //! What a primary stores beside its log: the policy, and how far commits were released.
 
-use super::error::{ErrorKind, Result};
-use crate::wal::dir::Dir;
-use crate::wal::format::FIRST_LSN;
+use crate::replication::error::{ErrorKind, Result};
+use crate::wal::replica::{Dir, FIRST_LSN};
 use crate::wal::{self, Wal};
 use crate::{Lsn, Policy};
 
 const POLICY: &str = "policy";
-pub(super) const RELEASED: &str = "released";
+pub(crate) const RELEASED: &str = "released";
 
 /// The stored policy, or `None` if the log has never had one.
-pub(super) fn load_policy(dir: &Dir) -> Result<Option<Policy>> {
+pub(crate) fn load_policy(dir: &Dir) -> Result<Option<Policy>> {
     let parse = |body: Vec<u8>| {
         String::from_utf8_lossy(&body).parse().map_err(|error| {
             ErrorKind::Log
@@ -22,22 +21,22 @@ pub(super) fn load_policy(dir: &Dir) -> Result<Option<Policy>> {
     dir.load_side(POLICY)?.map(parse).transpose()
 }
 
-pub(super) fn store_policy(wal: &Wal, policy: &Policy) -> Result<(), wal::Error> {
-    wal.writer().store_side(POLICY, policy.to_string().as_bytes())
+pub(crate) fn store_policy(wal: &Wal, policy: &Policy) -> Result<(), wal::Error> {
+    wal.store_side(POLICY, policy.to_string().as_bytes())
 }
 
 /// What a primary's earlier runs knew of the standbys. It never releases a commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Released {
+pub(crate) struct Released {
     /// Commits were released at least this far, so the log below it may be trimmed.
-    pub(super) flushed: Lsn,
+    pub(crate) flushed: Lsn,
     /// Records up to here may have been trimmed before any standby had them, so no acknowledgement
     /// speaks for them.
-    pub(super) unreplicated: Lsn,
+    pub(crate) unreplicated: Lsn,
 }
 
 impl Released {
-    pub(super) fn load(dir: &Dir) -> Result<Released> {
+    pub(crate) fn load(dir: &Dir) -> Result<Released> {
         let Some(body) = dir.load_side(RELEASED)? else { return Ok(Released::default()) };
         let parse = |(flushed, unreplicated): (&str, &str)| {
             Some(Released {
@@ -52,16 +51,16 @@ impl Released {
         })
     }
 
-    pub(super) fn encode(self) -> Vec<u8> {
+    pub(crate) fn encode(self) -> Vec<u8> {
         format!("{} {}", self.flushed, self.unreplicated).into_bytes()
     }
 
-    pub(super) fn store(self, wal: &Wal) -> Result<(), wal::Error> {
-        wal.writer().store_side(RELEASED, &self.encode())
+    pub(crate) fn store(self, wal: &Wal) -> Result<(), wal::Error> {
+        wal.store_side(RELEASED, &self.encode())
     }
 
     /// Takes note that the log has been trimmed to `start`, with no regard for the standbys.
-    pub(super) fn trimmed_to(self, start: Lsn) -> Released {
+    pub(crate) fn trimmed_to(self, start: Lsn) -> Released {
         let passed_released = start > self.flushed.max(Lsn::new(FIRST_LSN));
         Released { unreplicated: if passed_released { start } else { self.unreplicated }, ..self }
     }

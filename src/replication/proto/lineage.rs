@@ -1,30 +1,36 @@
 //! Whether a standby's log is part of a server's history. This is arithmetic, and changes nothing.
 
-use super::error::{ErrorKind, Result};
 use crate::Lsn;
-use crate::wal::format::NUMBER_MAX;
-use crate::wal::format::record::ALIGN;
-use crate::wal::history::{EPOCHS_MAX, is_ordered};
+use crate::replication::error::{ErrorKind, Result};
+use crate::wal::replica::{ALIGN, EPOCHS_MAX, NUMBER_MAX, is_ordered};
 use crate::wal::{Epoch, EpochKind, LogId, Role, Wal};
 
 /// Which log a node has, and who wrote it.
 #[derive(Clone, Debug)]
-pub(super) struct Lineage {
-    pub(super) role: Role,
-    pub(super) id: LogId,
-    pub(super) start: Lsn,
-    pub(super) sends_early: bool,
-    pub(super) epochs: Vec<Epoch>,
+pub(crate) struct Lineage {
+    pub(crate) role: Role,
+    pub(crate) id: LogId,
+    pub(crate) start: Lsn,
+    pub(crate) sends_early: bool,
+    pub(crate) epochs: Vec<Epoch>,
+}
+
+/// What a standby does with its log in order to follow a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Join {
+    KeepAll,
+    /// It moves the records from this position on to a tail file.
+    DiscardFrom(Lsn),
 }
 
 impl Lineage {
-    pub(super) fn of(wal: &Wal, sends_early: bool) -> Lineage {
-        let (role, epochs) = wal.writer().control(|control| (control.role, control.epochs.clone()));
+    pub(crate) fn of(wal: &Wal, sends_early: bool) -> Lineage {
+        let (role, epochs) = (wal.summary().role, wal.epochs());
         Lineage { role, id: wal.id(), start: wal.start(), sends_early, epochs }
     }
 
-    /// Whether a server could have this, so that it is fit to be stored.
-    pub(super) fn is_possible(&self) -> bool {
+    /// Returns `true` if a real server could have this lineage, so that it is fit to be stored.
+    pub(crate) fn is_possible(&self) -> bool {
         let is_position =
             |lsn: Lsn| (1..NUMBER_MAX).contains(&lsn.get()) && lsn.get().is_multiple_of(ALIGN);
         (1..=EPOCHS_MAX).contains(&self.epochs.len())
@@ -37,15 +43,15 @@ impl Lineage {
     }
 
     /// The id of the latest epoch, which stands for the whole history.
-    pub(super) fn latest(&self) -> u64 {
+    pub(crate) fn latest(&self) -> u64 {
         self.epochs.last().map_or(0, |epoch| epoch.id)
     }
 
-    /// How much of our log, which ends at `end`, we keep in order to follow `server`.
+    /// Decides how a standby with this lineage, whose log ends at `end`, may follow `server`.
     ///
-    /// That is less than all only if the rest was sent early, was never `confirmed`, and was lost
-    /// when the primary restarted.
-    pub(super) fn join(&self, end: Lsn, confirmed: Lsn, server: &Lineage) -> Result<Lsn> {
+    /// This is the one place where a standby decides to give up records. It does so only if they
+    /// were sent early, lie above what the primary `confirmed`, and were lost when it restarted.
+    pub(crate) fn join(&self, end: Lsn, confirmed: Lsn, server: &Lineage) -> Result<Join> {
         let refuse = |message: String| Err(ErrorKind::Diverged.error(message));
         if self.id != server.id {
             return refuse(format!(
@@ -78,12 +84,12 @@ impl Lineage {
 
         let fork = ours.first().into_iter().chain(theirs.first()).map(|epoch| epoch.start).min();
         match (fork, ours, theirs) {
-            (None, ..) => Ok(end),
-            (Some(fork), ..) if end <= fork => Ok(end),
+            (None, ..) => Ok(Join::KeepAll),
+            (Some(fork), ..) if end <= fork => Ok(Join::KeepAll),
             (Some(fork), [], [next, ..])
                 if next.kind == EpochKind::Restart && confirmed <= fork =>
             {
-                Ok(fork)
+                Ok(Join::DiscardFrom(fork))
             }
             (Some(fork), [], [next, ..])
                 if next.kind == EpochKind::Restart && !promotes(theirs) =>
@@ -105,7 +111,7 @@ impl Lineage {
         }
     }
 
-    /// The epochs that each has after the last one that both have.
+    /// Returns the epochs that we, and then the server, have after the last one that both have.
     fn since_common_epoch<'a>(&'a self, server: &'a Lineage) -> Option<(&'a [Epoch], &'a [Epoch])> {
         // A standby that was created a moment before a crash has no bytes and no history yet.
         if self.epochs.is_empty() {

@@ -1,4 +1,4 @@
-//! The start of a connection: TLS, the startup message and the password.
+//! The server's side of the start of a connection: TLS, the startup message and the password.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -6,34 +6,35 @@ use std::sync::{Arc, Mutex};
 use bytes::BufMut;
 use tokio_rustls::TlsAcceptor;
 
-use super::Listen;
+use super::link::{self, Link};
 use crate::Policy;
 use crate::conninfo::tls;
+use crate::replication::config::{Listen, Password};
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::link::{self, Link};
-use crate::replication::password::Password;
-use crate::replication::scram::{self, Secret};
-use crate::replication::wire::backend::{self, AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL};
-use crate::replication::wire::frontend::{self, PASSWORD, STARTUP_BYTES_MAX, StartupPacket};
-use crate::replication::wire::{Body, Frame, malformed};
+use crate::replication::proto::scram::{self, Secret};
+use crate::replication::proto::wire::backend::{
+    self, AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL,
+};
+use crate::replication::proto::wire::frontend::{self, PASSWORD, STARTUP_BYTES_MAX, StartupPacket};
+use crate::replication::proto::wire::{Body, Frame, malformed};
 use crate::sync::lock;
 
 /// PostgreSQL's clients refuse a server newer than themselves, and read slots only from 15 on.
-pub(super) const SERVER_VERSION: &str =
+pub(crate) const SERVER_VERSION: &str =
     concat!("15.0 (commitwait ", env!("CARGO_PKG_VERSION"), ")");
 
 /// The first byte of a TLS handshake. No startup message is long enough to begin with it.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub(in crate::replication) struct Handshake {
+pub(crate) struct Handshake {
     listen: Listen,
     secrets: Mutex<Arc<Secrets>>,
-    /// Nobody needs a password, and only this machine can connect.
-    pub(super) trusts_everyone: bool,
+    /// Whether every client is an admin: nobody needs a password, and only this machine can connect.
+    pub(crate) trusts_everyone: bool,
 }
 
 /// A listener's certificate and passwords, as they were when its files were read.
-pub(in crate::replication) struct Secrets {
+pub(crate) struct Secrets {
     tls: Option<TlsAcceptor>,
     password: Option<Secret>,
     admin_password: Option<Secret>,
@@ -60,18 +61,18 @@ impl Secrets {
     }
 }
 
-/// Someone who has got in.
+/// A client that has been let in.
 #[derive(Clone)]
-pub(super) struct AuthenticatedPeer {
-    pub(super) name: String,
+pub(crate) struct AuthenticatedPeer {
+    pub(crate) name: String,
     /// The database that a logical client asked for, which it expects to hear back.
-    pub(super) database: Option<String>,
-    pub(super) is_admin: bool,
+    pub(crate) database: Option<String>,
+    pub(crate) is_admin: bool,
 }
 
 impl Handshake {
     /// Checks the settings of a listener. This blocks.
-    pub(super) fn new(listen: &Listen, is_loopback: bool) -> Result<Handshake> {
+    pub(crate) fn new(listen: &Listen, is_loopback: bool) -> Result<Handshake> {
         let Listen { password, admin_password, address, .. } = listen;
         if !is_loopback && password.is_none() && !listen.allow_no_password {
             return Err(ErrorKind::Invalid.error(format_args!(
@@ -87,16 +88,17 @@ impl Handshake {
     }
 
     /// Reads the listener's files again. This blocks.
-    pub(in crate::replication) fn read_secrets(&self) -> Result<Secrets> {
+    pub(crate) fn read_secrets(&self) -> Result<Secrets> {
         Secrets::read(&self.listen)
     }
 
     /// Replaces the secrets for the connections that come from now on.
-    pub(in crate::replication) fn set_secrets(&self, secrets: Secrets) {
+    pub(crate) fn set_secrets(&self, secrets: Secrets) {
         *lock(&self.secrets) = Arc::new(secrets);
     }
 
-    pub(super) async fn admit(&self, link: &mut Link) -> Result<AuthenticatedPeer> {
+    /// Secures the connection if TLS is required, and authenticates the client.
+    pub(crate) async fn admit(&self, link: &mut Link) -> Result<AuthenticatedPeer> {
         let secrets = Arc::clone(&lock(&self.secrets));
         let mut parameters = read_startup(link, secrets.tls.as_ref()).await?;
         let user = parameters.remove("user").unwrap_or_default();

@@ -6,12 +6,12 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use super::error::{ErrorKind, Result};
+use crate::replication::error::{ErrorKind, Result};
 
 const FILE_BYTES_MAX: u64 = 4096;
 
 #[derive(Clone)]
-pub(super) enum Password {
+pub(crate) enum Password {
     Text(String),
     File {
         path: PathBuf,
@@ -21,12 +21,12 @@ pub(super) enum Password {
 }
 
 impl Password {
-    pub(super) fn file(path: PathBuf) -> Password {
+    pub(crate) fn file(path: PathBuf) -> Password {
         Password::File { path, piped: Arc::default() }
     }
 
     /// The password as it is now. This blocks if it is in a file.
-    pub(super) fn read(&self) -> Result<String> {
+    pub(crate) fn read(&self) -> Result<String> {
         let (path, piped) = match self {
             Password::Text(text) => return Ok(text.clone()),
             Password::File { path, piped } => (path, piped),

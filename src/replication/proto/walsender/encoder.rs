@@ -1,26 +1,26 @@
-//! The sending half of a stream: it turns the log into messages.
+//! Turns the log into the messages of a stream.
+
+use std::future::pending;
 
 use bytes::{BufMut, BytesMut};
+use futures_lite::future::or;
 
 use crate::replication::error::Result;
-use crate::replication::node::Node;
-use crate::replication::runtime::success;
-use crate::replication::status::StreamKind;
-use crate::replication::wire::backend;
+use crate::replication::proto::wire::{Timestamp, backend};
 use crate::wal::{ByteReader, ReadCounters, RecordReader, TryRead, Wal};
 use crate::{Lsn, WaitError, Watermark};
 
 /// One fill stops once the output is this long, which bounds what a slow peer makes us hold.
 const BATCH_BYTES: usize = 128 << 10;
 
-pub(super) struct Feed {
+pub(super) struct Encoder {
     source: Source,
     /// The end of what has been put in messages.
     sent: Lsn,
     durable: Watermark,
     /// For a standby that is sent bytes early, how far it has been told that they are flushed.
-    told: Option<Lsn>,
-    is_for_our_standby: bool,
+    confirmed: Option<Lsn>,
+    audience: Audience,
 }
 
 enum Source {
@@ -37,36 +37,44 @@ enum Empty {
     Holding,
 }
 
-/// Who is at the other end.
-#[derive(Clone, Copy)]
-pub(super) enum Audience<'a> {
-    OurStandby,
-    Other { name: &'a str, kind: StreamKind },
+/// Who is at the other end of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// One of our standbys. It may be sent bytes `early`, before the local flush.
+    Standby {
+        early: bool,
+    },
+    /// Any other physical client, such as `pg_receivewal`.
+    Physical,
+    Logical {
+        takes_empty_messages: bool,
+    },
 }
 
-impl Feed {
-    pub(super) fn new(node: &Node, from: Lsn, audience: Audience<'_>) -> Result<Feed> {
-        let wal = &node.wal;
-        let (source, told) = match audience {
-            Audience::OurStandby => {
-                let reader = wal.read_stored_bytes(from)?;
-                let reader = if node.sends_early() { reader.include_unflushed() } else { reader };
-                (Source::Bytes(reader), node.sends_early().then_some(Lsn::ZERO))
+impl Encoder {
+    /// This may read files.
+    pub(super) fn new(wal: &Wal, from: Lsn, audience: Audience) -> Result<Encoder> {
+        let source = match audience {
+            Audience::Standby { early: true } => {
+                Source::Bytes(wal.read_stored_bytes(from)?.include_unflushed())
             }
-            Audience::Other { kind: StreamKind::Physical, .. } => {
-                (Source::Bytes(wal.read_stored_bytes(skip_gap(wal, from))?), None)
-            }
-            Audience::Other { kind: StreamKind::Logical, name } => {
-                let empty = if name == "pg_recvlogical" { Empty::Hold } else { Empty::Send };
-                (Source::Records { reader: wal.read_records_ending_after(from)?, empty }, None)
-            }
+            Audience::Standby { early: false } => Source::Bytes(wal.read_stored_bytes(from)?),
+            Audience::Physical => Source::Bytes(wal.read_stored_bytes(skip_gap(wal, from))?),
+            Audience::Logical { takes_empty_messages } => Source::Records {
+                reader: wal.read_records_ending_after(from)?,
+                empty: if takes_empty_messages { Empty::Send } else { Empty::Hold },
+            },
         };
         let sent = match &source {
             Source::Bytes(_) => from,
             Source::Records { reader, .. } => from.max(reader.position().min(wal.start())),
         };
-        let is_for_our_standby = matches!(audience, Audience::OurStandby);
-        Ok(Feed { source, sent, durable: node.durable().clone(), told, is_for_our_standby })
+        let confirmed = (audience == Audience::Standby { early: true }).then_some(Lsn::ZERO);
+        Ok(Encoder { source, audience, sent, durable: wal.durable().clone(), confirmed })
+    }
+
+    pub(super) fn audience(&self) -> Audience {
+        self.audience
     }
 
     pub(super) fn sent(&self) -> Lsn {
@@ -80,36 +88,44 @@ impl Feed {
         }
     }
 
-    /// PostgreSQL's clients take the position in a keepalive as received, and some acknowledge it,
-    /// so they get the end of what they were sent. Our standbys read it as the durable end.
-    pub(super) fn put_keepalive(&mut self, out: &mut BytesMut, wants_reply: bool) {
-        let position = if self.is_for_our_standby { self.durable.get() } else { self.sent };
-        self.told = self.told.map(|_| position);
-        backend::put_keepalive(out, position, wants_reply);
+    /// Appends a keepalive. PostgreSQL's clients take its position as received, and some acknowledge
+    /// it, so they get the end of what they were sent. Our standbys read it as the durable end.
+    pub(super) fn put_keepalive(&mut self, out: &mut BytesMut, wants_reply: bool, time: Timestamp) {
+        let position = match self.audience {
+            Audience::Standby { .. } => self.durable.get(),
+            Audience::Physical | Audience::Logical { .. } => self.sent,
+        };
+        self.confirmed = self.confirmed.map(|_| position);
+        backend::put_keepalive(out, position, wants_reply, time);
     }
 
-    /// Adds a batch of messages to `out`. With `files` it may block, and never needs files.
-    pub(super) fn fill(&mut self, out: &mut BytesMut, files: bool) -> Result<TryRead<()>> {
+    /// Adds a batch of messages to `out`. With `files` it reads those too, and may block.
+    pub(super) fn fill(
+        &mut self,
+        out: &mut BytesMut,
+        files: bool,
+        time: Timestamp,
+    ) -> Result<TryRead<()>> {
         let before = self.sent;
         let result = match &mut self.source {
             Source::Bytes(reader) => {
                 let flushed = self.durable.get();
-                let result = fill_bytes(reader, &mut self.sent, flushed, out, files)?;
-                match self.told {
-                    Some(_) if self.sent > before => self.told = Some(flushed),
-                    Some(told) if told < flushed => self.put_keepalive(out, false),
+                let result = fill_bytes(reader, &mut self.sent, flushed, out, files, time)?;
+                match self.confirmed {
+                    Some(_) if self.sent > before => self.confirmed = Some(flushed),
+                    Some(confirmed) if confirmed < flushed => self.put_keepalive(out, false, time),
                     _ => {}
                 }
                 result
             }
             Source::Records { reader, empty } => {
-                fill_records(reader, empty, &mut self.sent, out, files)?
+                fill_records(reader, empty, &mut self.sent, out, files, time)?
             }
         };
         Ok(if self.sent > before { TryRead::Ready(()) } else { result })
     }
 
-    /// Waits until [`Feed::fill`] has more to add. It fails once the log has stopped.
+    /// Waits until [`Encoder::fill`] has more to add. It fails once the log has stopped.
     pub(super) async fn wait(&self) -> Result<Lsn, WaitError> {
         let more = async {
             match &self.source {
@@ -117,22 +133,23 @@ impl Feed {
                 Source::Records { reader, .. } => reader.wait().await,
             }
         };
-        // This wait is also what starts the flush, beside the sending.
-        let confirmed = success(self.told.map(|told| self.durable.wait(told.get() + 1)));
-        tokio::select! {
-            biased;
-            () = confirmed => Ok(self.sent),
-            more = more => more,
-        }
+        // A standby that was sent bytes early must hear of their flush, and this wait starts it.
+        let flushed = async {
+            match self.confirmed {
+                Some(lsn) if self.durable.wait(lsn.get() + 1).await.is_ok() => Ok(self.sent),
+                _ => pending().await,
+            }
+        };
+        or(flushed, more).await
     }
 }
 
-/// A log that began as a standby's may start in mid-segment, and PostgreSQL's clients cannot. They
-/// get zeros up to there, as the file has.
+/// Returns the first position at or after `from` that the log has stored. A log that began as a
+/// standby's may start in mid-segment, and PostgreSQL's clients cannot, so they get zeros up to there.
 fn skip_gap(wal: &Wal, from: Lsn) -> Lsn {
-    let origin = wal.writer().control(|control| control.origin);
-    let is_in_gap = from.get() / wal.segment_bytes() == origin / wal.segment_bytes();
-    if is_in_gap { from.max(origin.into()) } else { from }
+    let origin = wal.summary().origin;
+    let is_in_gap = from.get() / wal.segment_bytes() == origin.get() / wal.segment_bytes();
+    if is_in_gap { from.max(origin) } else { from }
 }
 
 fn fill_bytes(
@@ -141,6 +158,7 @@ fn fill_bytes(
     flushed: Lsn,
     out: &mut BytesMut,
     files: bool,
+    time: Timestamp,
 ) -> Result<TryRead<()>> {
     let gap = reader.position().get() - sent.get();
     let wanted = if gap > 0 { gap } else { reader.available() }.min(BATCH_BYTES as u64) as usize;
@@ -148,7 +166,7 @@ fn fill_bytes(
         return Ok(TryRead::CaughtUp);
     }
     let (start, mut count) = (out.len(), Ok(wanted));
-    backend::put_data(out, *sent, flushed, |out| {
+    backend::put_data(out, *sent, flushed, time, |out| {
         let data = out.len();
         out.put_bytes(0, wanted);
         if gap == 0 {
@@ -177,6 +195,7 @@ fn fill_records(
     sent: &mut Lsn,
     out: &mut BytesMut,
     files: bool,
+    time: Timestamp,
 ) -> Result<TryRead<()>> {
     while out.len() < BATCH_BYTES {
         if files {
@@ -191,7 +210,7 @@ fn fill_records(
             *empty = Empty::Holding;
             continue;
         }
-        backend::put_data(out, record.end(), record.end(), |out| {
+        backend::put_data(out, record.end(), record.end(), time, |out| {
             if *empty == Empty::Holding {
                 out.put_u8(b'\n');
                 *empty = Empty::Hold;

@@ -8,16 +8,16 @@ use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ring::digest::{SHA256, digest};
 use ring::{hmac, pbkdf2};
 
-use super::error::{ErrorKind, Result};
+use crate::replication::error::{ErrorKind, Result};
 
-pub(super) const MECHANISM: &str = "SCRAM-SHA-256";
+pub(crate) const MECHANISM: &str = "SCRAM-SHA-256";
 /// PostgreSQL's default.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 /// The most work that a server may ask of a client.
 const ITERATIONS_MAX: u32 = 100_000;
 
 /// Random text for a nonce or a salt.
-pub(super) fn nonce() -> Result<String> {
+pub(crate) fn nonce() -> Result<String> {
     let mut bytes = [0; 18];
     getrandom::fill(&mut bytes).map_err(|error| {
         ErrorKind::Unavailable.error(format_args!("the system gave no random numbers: {error}"))
@@ -51,18 +51,18 @@ impl Keys {
 }
 
 /// A password as a server holds it.
-pub(super) struct Secret {
+pub(crate) struct Secret {
     salt: Vec<u8>,
     keys: Keys,
 }
 
 impl Secret {
-    pub(super) fn new(password: &str, salt: Vec<u8>) -> Secret {
+    pub(crate) fn new(password: &str, salt: Vec<u8>) -> Secret {
         Secret { keys: Keys::derive(password, &salt, ITERATIONS), salt }
     }
 
     /// Answers the client's first message, unless that is malformed.
-    pub(super) fn challenge(&self, first: &[u8], nonce: &str) -> Option<Challenge<'_>> {
+    pub(crate) fn challenge(&self, first: &[u8], nonce: &str) -> Option<Challenge<'_>> {
         let (header, bare) = str::from_utf8(first).ok()?.split_at_checked(3)?;
         let [_user, client_nonce] = attributes(bare, ["n=", "r="])?;
         let nonce = format!("{client_nonce}{nonce}");
@@ -74,8 +74,8 @@ impl Secret {
 }
 
 /// A server's side of an exchange, once it has had the client's first message.
-pub(super) struct Challenge<'a> {
-    pub(super) message: String,
+pub(crate) struct Challenge<'a> {
+    pub(crate) message: String,
     keys: &'a Keys,
     binding: String,
     nonce: String,
@@ -84,7 +84,7 @@ pub(super) struct Challenge<'a> {
 
 impl Challenge<'_> {
     /// Returns the server's last message, if the client's proves that it knows the password.
-    pub(super) fn verify(self, last: &[u8]) -> Option<String> {
+    pub(crate) fn verify(self, last: &[u8]) -> Option<String> {
         let (unproven, proof) = str::from_utf8(last).ok()?.rsplit_once(",p=")?;
         if attributes(unproven, ["c=", "r="])? != [&self.binding, &self.nonce] {
             return None;
@@ -97,20 +97,20 @@ impl Challenge<'_> {
 }
 
 /// A client's first message. PostgreSQL takes the user from the startup message instead.
-pub(super) fn first_message(nonce: &str) -> String {
+pub(crate) fn first_message(nonce: &str) -> String {
     format!("n,,n=,r={nonce}")
 }
 
 /// A client's side of an exchange, once it has had the server's challenge.
-pub(super) struct Proof {
-    pub(super) message: String,
+pub(crate) struct Proof {
+    pub(crate) message: String,
     keys: Keys,
     transcript: String,
 }
 
 impl Proof {
     /// Answers the challenge to the first message with `nonce`, unless it is malformed.
-    pub(super) fn new(password: &str, nonce: &str, challenge: &[u8]) -> Option<Proof> {
+    pub(crate) fn new(password: &str, nonce: &str, challenge: &[u8]) -> Option<Proof> {
         let challenge = str::from_utf8(challenge).ok()?;
         let [nonces, salt, iterations] = attributes(challenge, ["r=", "s=", "i="])?;
         let iterations: NonZeroU32 = iterations.parse().ok()?;
@@ -126,7 +126,7 @@ impl Proof {
     }
 
     /// Checks that the server's last message proves that it knows the password too.
-    pub(super) fn verify(self, last: &[u8]) -> Option<()> {
+    pub(crate) fn verify(self, last: &[u8]) -> Option<()> {
         let [signature] = attributes(str::from_utf8(last).ok()?, ["v="])?;
         let signature = BASE64.decode(signature).ok()?;
         hmac::verify(&self.keys.server, self.transcript.as_bytes(), &signature).ok()

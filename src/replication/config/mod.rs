@@ -1,63 +1,49 @@
-//! The settings that primaries and standbys share.
+//! The settings of primaries and standbys. They are plain values, and open nothing.
+
+mod listen;
+mod password;
+mod url;
 
 use std::path::Path;
 use std::time::Duration;
 
-use super::error::Result;
-use super::{Listen, Trim};
-use crate::Lsn;
-use crate::wal::{self, dir::Dir};
+use crate::wal::{self, replica::Dir};
 
+pub use listen::Listen;
+pub(crate) use password::Password;
+pub use url::Url;
+pub(crate) use url::authority;
+
+/// The settings that primaries and standbys share.
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
-    pub(super) dir: Dir,
-    pub(super) log: wal::Options,
-    pub(super) listen: Option<Listen>,
-    pub(super) limits: Limits,
+pub(crate) struct Settings {
+    pub(crate) dir: Dir,
+    pub(crate) log: wal::Options,
+    pub(crate) listen: Option<Listen>,
+    pub(crate) limits: Limits,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
-    pub(super) retain_bytes: Option<u64>,
-    pub(super) max_held_bytes: u64,
-    pub(super) peer_timeout: Option<Duration>,
-    pub(super) shutdown_timeout: Duration,
-    /// Widens the window between a sender's finding nothing to send and its going to sleep.
-    #[cfg(test)]
-    pub(super) idle_pause: Option<Duration>,
+pub(crate) struct Limits {
+    pub(crate) retain_bytes: Option<u64>,
+    pub(crate) max_held_bytes: u64,
+    pub(crate) peer_timeout: Option<Duration>,
+    pub(crate) shutdown_timeout: Duration,
 }
 
 impl Settings {
-    pub(super) fn new(dir: &Path) -> Settings {
+    pub(crate) fn new(dir: &Path) -> Settings {
         let limits = Limits {
             retain_bytes: None,
             max_held_bytes: 1 << 30,
             peer_timeout: Some(Duration::from_secs(30)),
             shutdown_timeout: Duration::from_secs(5),
-            #[cfg(test)]
-            idle_pause: None,
         };
         Settings { dir: Dir::on_disk(dir), log: wal::Options::new(), listen: None, limits }
     }
 }
 
-impl Settings {
-    /// Runs `open`. If the disk is too full for that and the log is to be trimmed anyway, it trims
-    /// first, keeping all from `needed` on, and runs `open` again. This blocks.
-    pub(super) fn open_or_trim<T>(&self, needed: Lsn, open: impl Fn() -> Result<T>) -> Result<T> {
-        match (open(), self.limits.retain_bytes) {
-            (Err(error), Some(bytes))
-                if error.log_error().is_some_and(wal::Error::is_disk_full) =>
-            {
-                Trim::for_retention(bytes, needed, self.limits.max_held_bytes).run_in(&self.dir)?;
-                open()
-            }
-            (opened, _) => opened,
-        }
-    }
-}
-
-/// The builder methods for a field `settings`.
+/// Defines the builder methods that set a builder's field `settings`.
 macro_rules! setters {
     () => {
         /// How the log is opened. A standby's limit on records must be at least its primary's.
@@ -68,7 +54,7 @@ macro_rules! setters {
         }
 
         /// Serves the log to standbys and other clients.
-        pub fn listen(mut self, listen: crate::replication::Listen) -> Self {
+        pub fn listen(mut self, listen: crate::replication::config::Listen) -> Self {
             self.settings.listen = Some(listen);
             self
         }
@@ -101,4 +87,4 @@ macro_rules! setters {
         }
     };
 }
-pub(super) use setters;
+pub(crate) use setters;

@@ -1,18 +1,24 @@
-//! Finds out whether a silent peer is still there. Time is an argument.
+//! Finds out whether a silent peer is still there.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::Instant;
-
-use super::error::{CHECK_PEER, ErrorKind, Result};
+use super::wire::Timestamp;
 use crate::Lsn;
+use crate::replication::error::{CHECK_PEER, ErrorKind, Result};
 
 /// A peer that falls this far behind is asked for a reply, and again after each such stretch.
 const REPORT_BYTES: u64 = 256 << 10;
 
+/// The time, by the two clocks that the protocol needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub(crate) instant: Instant,
+    pub(crate) timestamp: Timestamp,
+}
+
 /// Pings a peer after half of the timeout's silence, and gives up after all of it.
 #[derive(Debug)]
-pub(super) struct Liveness {
+pub(crate) struct Liveness {
     timeout: Option<Duration>,
     heard: Instant,
     pinged: Option<Instant>,
@@ -21,11 +27,11 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    pub(super) fn new(timeout: Option<Duration>, now: Instant) -> Liveness {
+    pub(crate) fn new(timeout: Option<Duration>, now: Instant) -> Liveness {
         Liveness { timeout, heard: now, pinged: None, asked_at: Lsn::ZERO }
     }
 
-    pub(super) fn heard(&mut self, now: Instant) {
+    pub(crate) fn heard(&mut self, now: Instant) {
         (self.heard, self.pinged) = (now, None);
     }
 
@@ -33,7 +39,7 @@ impl Liveness {
     ///
     /// On a slow link a ping waits behind all that the network holds, and may arrive too late. So
     /// requests are spread through a backlog, and the peer answers each one as it gets there.
-    pub(super) fn needs_progress_report(&mut self, sent: Lsn, received: Lsn) -> bool {
+    pub(crate) fn needs_progress_report(&mut self, sent: Lsn, received: Lsn) -> bool {
         let unanswered = sent.get().saturating_sub(received.max(self.asked_at).get());
         let is_due = self.timeout.is_some() && unanswered >= REPORT_BYTES;
         if is_due {
@@ -42,13 +48,14 @@ impl Liveness {
         is_due
     }
 
-    /// When [`Liveness::needs_ping`] next has something to say. It never gets earlier.
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        // Counting from the ping gives the peer its half, even if it was we who stood still.
+    /// The time at which to call [`Liveness::needs_ping`]. It never gets earlier.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        // The peer gets half of the timeout after the ping, even if this process was paused.
         self.pinged.unwrap_or(self.heard).checked_add(self.timeout? / 2)
     }
 
-    pub(super) fn needs_ping(&mut self, now: Instant) -> Result<bool> {
+    /// Returns `true` if the peer should be pinged now, and fails if it has not answered a ping.
+    pub(crate) fn needs_ping(&mut self, now: Instant) -> Result<bool> {
         if self.deadline().is_none_or(|deadline| now < deadline) {
             return Ok(false);
         }

@@ -1,0 +1,8 @@
+//! Connections: the transport, TLS, authentication and timers.
+
+pub(crate) mod connect;
+pub(crate) mod credentials;
+pub(crate) mod handshake;
+pub(crate) mod link;
+pub(crate) mod time;
+pub(crate) mod transport;

@@ -1,0 +1,115 @@
+//! Who may vote, that is, whose acknowledgements count towards releasing commits.
+
+use std::fmt;
+
+use crate::Lsn;
+use crate::replication::status::StreamKind;
+use crate::wal::Role;
+
+/// All that decides whether one stream votes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Candidate {
+    /// The role of the node that serves the stream.
+    pub(crate) server: Role,
+    pub(crate) kind: StreamKind,
+    /// Whether a newer stream has the same name.
+    pub(crate) is_superseded: bool,
+    /// Whether the policy has its name, or `*`.
+    pub(crate) is_listed: bool,
+    /// The position from which the peer has stored everything.
+    pub(crate) first: Lsn,
+    /// Every commit below this is released or trimmed.
+    pub(crate) settled: Lsn,
+    /// Whether it has yet to be sent all that was flushed when it connected.
+    pub(crate) is_catching_up: bool,
+    pub(crate) reports_flush: bool,
+}
+
+/// Why a stream does not vote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoVote {
+    /// Only a primary counts votes.
+    Cascading,
+    /// A logical client stores no copy of the log.
+    Logical,
+    /// A name has one vote, and its newest stream has it.
+    Superseded,
+    NotListed,
+    /// An acknowledgement claims the whole log before it, and the peer lacks unreleased commits.
+    StartsLate {
+        first: Lsn,
+    },
+    /// Under `FIRST`, a standby that comes back from far behind would hold up every commit.
+    CatchingUp,
+    /// As in PostgreSQL, a peer that reports no flush position counts in no mode.
+    NoFlush,
+}
+
+/// Returns the first reason why `stream` does not vote, or `None` if it does.
+pub(crate) fn why_no_vote(stream: Candidate) -> Option<NoVote> {
+    let rules = [
+        (stream.server != Role::Primary, NoVote::Cascading),
+        (stream.kind != StreamKind::Physical, NoVote::Logical),
+        (stream.is_superseded, NoVote::Superseded),
+        (!stream.is_listed, NoVote::NotListed),
+        (stream.first > stream.settled, NoVote::StartsLate { first: stream.first }),
+        (stream.is_catching_up, NoVote::CatchingUp),
+        (!stream.reports_flush, NoVote::NoFlush),
+    ];
+    rules.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+impl fmt::Display for NoVote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            NoVote::Cascading => f.write_str("it follows a standby"),
+            NoVote::Logical => f.write_str("it is logical"),
+            NoVote::Superseded => f.write_str("a newer connection has its name"),
+            NoVote::NotListed => f.write_str("the policy does not list it"),
+            NoVote::StartsLate { first } => write!(
+                f,
+                "it holds the log only from {first}, and commits before that are not known to be \
+                 replicated; start it again with an empty directory"
+            ),
+            NoVote::CatchingUp => f.write_str("it is catching up"),
+            NoVote::NoFlush => f.write_str("it reports no flush position"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_takes_the_vote_and_the_first_that_applies_is_the_reason() {
+        let voter = Candidate {
+            server: Role::Primary,
+            kind: StreamKind::Physical,
+            is_superseded: false,
+            is_listed: true,
+            first: Lsn::new(64),
+            settled: Lsn::new(64),
+            is_catching_up: false,
+            reports_flush: true,
+        };
+        type Change = fn(&mut Candidate);
+        let cases: [(Change, NoVote); 7] = [
+            (|stream| stream.reports_flush = false, NoVote::NoFlush),
+            (|stream| stream.is_catching_up = true, NoVote::CatchingUp),
+            (|stream| stream.settled = Lsn::new(63), NoVote::StartsLate { first: voter.first }),
+            (|stream| stream.is_listed = false, NoVote::NotListed),
+            (|stream| stream.is_superseded = true, NoVote::Superseded),
+            (|stream| stream.kind = StreamKind::Logical, NoVote::Logical),
+            (|stream| stream.server = Role::Standby, NoVote::Cascading),
+        ];
+        assert_eq!(why_no_vote(voter), None);
+        let mut all_so_far = voter;
+        for (change, reason) in cases {
+            let mut alone = voter;
+            change(&mut alone);
+            change(&mut all_so_far);
+            assert_eq!([alone, all_so_far].map(why_no_vote), [Some(reason); 2]);
+        }
+    }
+}

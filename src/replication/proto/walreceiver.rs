@@ -1,0 +1,110 @@
+//! The receiving end of a stream: it checks the server's messages, and decides when to reply.
+
+use std::time::{Duration, Instant};
+
+use bytes::{Bytes, BytesMut};
+
+use super::liveness::{Liveness, Now};
+use super::wire::backend::Message;
+use super::wire::{frontend, malformed};
+use crate::replication::error::{ErrorKind, Result};
+use crate::wal::Role;
+use crate::{Ack, Lsn};
+
+/// While bytes keep coming, the server gets a reply at least this often. In the middle of a long
+/// record no position moves, and the server could take a slow link for a dead one.
+const REPLY_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(crate) struct WalReceiver {
+    server: Role,
+    liveness: Liveness,
+    /// The last reply. It starts at zero, so that the first goes at once: commits that were stored
+    /// but not acknowledged on the last connection are waiting for it.
+    reported: Ack,
+    reported_at: Instant,
+    /// Whether a reply is due even if no position has moved.
+    owes_reply: bool,
+    /// Whether the next reply asks the server for a sign of life.
+    pings: bool,
+}
+
+/// What one message gives the log.
+pub(crate) struct Received {
+    /// Bytes of the stream, and the position of the first.
+    pub(crate) data: Option<(Lsn, Bytes)>,
+    /// The server's durable end.
+    pub(crate) flushed: Lsn,
+}
+
+impl WalReceiver {
+    pub(crate) fn new(server: Role, timeout: Option<Duration>, now: Now) -> WalReceiver {
+        WalReceiver {
+            server,
+            liveness: Liveness::new(timeout, now.instant),
+            reported: Ack::default(),
+            reported_at: now.instant,
+            owes_reply: false,
+            pings: false,
+        }
+    }
+
+    /// Takes messages off `input` until one has something for the log. The user has applied the log
+    /// up to `applied`.
+    pub(crate) fn handle_input(
+        &mut self,
+        input: &mut BytesMut,
+        applied: Lsn,
+    ) -> Result<Option<Received>> {
+        while let Some(message) = Message::take(input)? {
+            return match message {
+                Message::Data { start, flushed, bytes } => {
+                    Ok(Some(Received { data: Some((start, bytes)), flushed }))
+                }
+                // Records that no primary has flushed were applied in another history, if at all.
+                Message::Keepalive { flushed, .. }
+                    if self.server == Role::Primary && applied > flushed =>
+                {
+                    Err(ErrorKind::Invalid.error(format_args!(
+                        "applying was to resume from {applied}, but the primary's log ends at \
+                         {flushed}; build the state again, from the start or from a backup"
+                    )))
+                }
+                Message::Keepalive { flushed, wants_reply } => {
+                    self.owes_reply |= wants_reply;
+                    Ok(Some(Received { data: None, flushed }))
+                }
+                Message::Other => continue,
+                Message::Complete => Err(ErrorKind::ClosedByPeer.error("the server has shut down")),
+                _ => Err(malformed("something else than a stream")),
+            };
+        }
+        Ok(None)
+    }
+
+    /// Notes that the server has sent or taken some bytes, and whether a record is half received.
+    pub(crate) fn handle_activity(&mut self, is_mid_record: bool, now: Now) {
+        self.liveness.heard(now.instant);
+        self.owes_reply |= is_mid_record && now.instant >= self.reported_at + REPLY_INTERVAL;
+    }
+
+    /// The time at which to call [`WalReceiver::handle_timeout`].
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.liveness.deadline()
+    }
+
+    /// Pings a server that is silent, and fails if it has not answered the last ping.
+    pub(crate) fn handle_timeout(&mut self, now: Now) -> Result<()> {
+        self.pings |= self.liveness.needs_ping(now.instant)?;
+        Ok(())
+    }
+
+    /// Adds a reply with the log's positions to `out`, if one is due.
+    pub(crate) fn poll_transmit(&mut self, out: &mut BytesMut, ack: Ack, now: Now) {
+        // A server that does not read gets one reply when it does, and not a backlog.
+        if out.is_empty() && (ack != self.reported || self.owes_reply || self.pings) {
+            frontend::put_reply(out, ack, self.pings, now.timestamp);
+            (self.reported, self.reported_at) = (ack, now.instant);
+            (self.owes_reply, self.pings) = (false, false);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs a [`WalReceiver`] on a connection, and stores what it receives in the log.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use super::applier::Applied;
+use crate::replication::error::{Error, ErrorKind, Result, log_stopped};
+use crate::replication::io::link::Link;
+use crate::replication::io::time::{Timer, now, success};
+use crate::replication::proto::walreceiver::WalReceiver;
+use crate::wal::Role;
+use crate::wal::replica::{Follower, ReceiveError};
+use crate::{Ack, Lsn, Wait, Watermark};
+
+/// Receives until the connection ends, and returns the reason as an error.
+pub(super) async fn run(
+    link: &mut Link,
+    server: Role,
+    follower: &mut Follower,
+    applied: &Applied,
+    timeout: Option<Duration>,
+) -> Result<Infallible> {
+    let wal = follower.wal().clone();
+    let (written, flushed, applying) = (wal.written(), wal.flushed(), applied.source(&wal));
+    let (mut walreceiver, mut timer) = (WalReceiver::new(server, timeout, now()), Timer::default());
+    // This wait is also what starts each flush, so it stays registered from turn to turn.
+    let mut next_flush = wait_past(flushed, flushed.get());
+    loop {
+        while let Some(received) = walreceiver.handle_input(&mut link.input, applied.mark.get())? {
+            if let Some((lsn, bytes)) = received.data {
+                follower.append(lsn, &bytes).await.map_err(refused)?;
+            }
+            follower.confirm(received.flushed);
+        }
+        let time = now();
+        if link.take_activity() {
+            let is_mid_record = !link.input.is_empty() || follower.received() > wal.end();
+            walreceiver.handle_activity(is_mid_record, time);
+        }
+
+        // The positions are read in this order, so that each is at most the next.
+        let apply = applied.catch_up(&wal);
+        let flush = flushed.get();
+        let ack = Ack { apply: apply.min(flush), flush, write: written.get() };
+        walreceiver.poll_transmit(&mut link.output, ack, time);
+
+        tokio::select! {
+            biased;
+            moved = &mut next_flush => next_flush = wait_past(flushed, moved.map_err(log_stopped)?),
+            exchanged = link.exchange() => exchanged?,
+            () = success(Some(wait_past(written, ack.write))) => {}
+            () = success(Some(wait_past(applying, apply))) => {}
+            () = timer.expired(walreceiver.deadline()) => walreceiver.handle_timeout(now())?,
+        }
+    }
+}
+
+fn wait_past(mark: &Watermark, lsn: Lsn) -> Wait<'_> {
+    mark.wait(lsn.get().saturating_add(1))
+}
+
+fn refused(error: ReceiveError) -> Error {
+    match error {
+        ReceiveError::TooLarge { .. } => ErrorKind::Invalid.error(error),
+        ReceiveError::Refused(cause) => log_stopped(cause),
+        _ => ErrorKind::Protocol.error(error),
+    }
+}

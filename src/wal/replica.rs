@@ -1,0 +1,162 @@
+//! All that replication needs from the log beyond its public API. It imports nothing else from here.
+//!
+//! A standby writes through a [`Follower`], and a walsender reads through the methods below.
+
+pub(crate) use super::cut::{Cut, cut};
+pub(crate) use super::dir::Dir;
+pub(crate) use super::follower::{Follower, ReceiveError};
+pub(crate) use super::format::record::ALIGN;
+pub(crate) use super::format::{FIRST_LSN, NUMBER_MAX, round_down};
+pub(crate) use super::history::{EPOCHS_MAX, is_ordered};
+pub(crate) use super::tail::Reason;
+pub(crate) use super::trim::StoppedLog;
+pub(crate) use super::write::Pin;
+
+use super::error::{Damage, Error, Result};
+use super::format::control::Control;
+use super::history::{self, Epoch, EpochKind, Role};
+use super::log::Wal;
+use super::read::{ByteReader, RecordReader};
+use super::tail;
+use crate::{Lsn, Watermark};
+
+/// What a log's control file says of it, open or not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Summary {
+    pub(crate) role: Role,
+    /// The first position that this directory ever stored.
+    pub(crate) origin: Lsn,
+    pub(crate) start: Lsn,
+    pub(crate) segment_bytes: u64,
+    /// The id of the latest epoch, which stands for the whole history, if there is one.
+    pub(crate) epoch: Option<u64>,
+    /// The id of the latest promotion that the log remembers, or 0.
+    pub(crate) promotion: u64,
+}
+
+impl Summary {
+    fn of(control: &Control) -> Summary {
+        let promotion = control.epochs.iter().rfind(|epoch| epoch.kind == EpochKind::Promotion);
+        Summary {
+            role: control.role,
+            origin: control.origin.into(),
+            start: control.start.into(),
+            segment_bytes: control.segment_bytes,
+            epoch: control.epochs.last().map(|epoch| epoch.id),
+            promotion: promotion.map_or(0, |epoch| epoch.id),
+        }
+    }
+
+    /// Reads the control file in `dir`, if a log has been created there. This blocks.
+    pub(crate) fn load(dir: &Dir) -> Result<Option<Summary>> {
+        Ok(dir.load_control()?.as_ref().map(Summary::of))
+    }
+}
+
+impl StoppedLog {
+    pub(crate) fn summary(&self) -> Summary {
+        Summary::of(self.control())
+    }
+}
+
+/// Positions.
+impl Wal {
+    /// The end of the records that are in the buffers.
+    pub(crate) fn appended(&self) -> &Watermark {
+        self.writer().appended()
+    }
+
+    /// The end of the records that the operating system has. A wait on it asks for no flush.
+    pub(crate) fn written(&self) -> &Watermark {
+        self.writer().written()
+    }
+
+    /// The end of the records that are on this disk and, on a standby, on its primary's too.
+    pub(crate) fn durable(&self) -> &Watermark {
+        self.writer().visible()
+    }
+}
+
+/// The history.
+impl Wal {
+    pub(crate) fn summary(&self) -> Summary {
+        self.writer().control(Summary::of)
+    }
+
+    /// The id of the latest epoch. Unlike [`Wal::summary`], this searches nothing.
+    pub(crate) fn latest_epoch(&self) -> Option<u64> {
+        self.writer().control(|control| control.epochs.last().map(|epoch| epoch.id))
+    }
+
+    pub(crate) fn epochs(&self) -> Vec<Epoch> {
+        self.writer().control(|control| control.epochs.clone())
+    }
+
+    /// The latest epoch that starts at or below `lsn`.
+    pub(crate) fn epoch_at(&self, lsn: Lsn) -> Option<Epoch> {
+        self.writer().control(|control| history::reached(&control.epochs, lsn).copied())
+    }
+}
+
+/// Reading for a walsender.
+impl Wal {
+    /// Like `read_bytes`, but it checks what it reads from the files. It also reads the trimmed
+    /// bytes of the first segment, for clients that start at a segment's boundary.
+    pub(crate) fn read_stored_bytes(&self, from: Lsn) -> Result<ByteReader> {
+        ByteReader::of_stored(&self.writer().source, from)
+    }
+
+    /// Like `read_records`, but a `from` inside a record starts with that record. This blocks.
+    pub(crate) fn read_records_ending_after(&self, from: Lsn) -> Result<RecordReader> {
+        let mut bytes = self.read_bytes(from)?;
+        bytes.seek_record_start()?;
+        Ok(RecordReader::new(bytes))
+    }
+}
+
+/// Files, and the state of the disk.
+impl Wal {
+    pub(crate) fn dir(&self) -> &Dir {
+        self.writer().dir()
+    }
+
+    /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log.
+    pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
+        self.writer().store_side(name, body)
+    }
+
+    /// Keeps trims from passing `lsn` until the pin is moved or dropped.
+    pub(crate) fn pin(&self, lsn: Lsn) -> Result<Pin> {
+        self.writer().pin(lsn)
+    }
+
+    /// Refuses new records, and returns the log's final end.
+    pub(crate) fn refuse_appends(&self) -> Lsn {
+        self.writer().refuse_appends().into()
+    }
+
+    /// The names of the tail files that the log has made by itself. This blocks.
+    pub(crate) fn tail_files(&self) -> Result<Vec<String>> {
+        tail::list_automatic(self.dir())
+    }
+
+    /// Returns `true` if the disk has room for the segment after the current one. This blocks.
+    pub(crate) fn find_room(&self) -> bool {
+        self.writer().find_room()
+    }
+
+    /// Returns `true` if the disk had no room for the next segment when it was last asked.
+    pub(crate) fn lacks_room(&self) -> bool {
+        self.writer().lacks_room()
+    }
+
+    /// The failure that has stopped the log, if one has.
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.writer().failure()
+    }
+
+    /// The damage that a reader has found, until it has been repaired or trimmed.
+    pub(crate) fn damage(&self) -> Option<Damage> {
+        self.writer().source.damage()
+    }
+}
