@@ -169,3 +169,21 @@ fn a_rewind_does_not_overwrite_the_tail_of_an_earlier_one() {
     assert!(saved.ends_with("rewound-2-0000000040000100.tail"));
     assert_eq!(disk.files()[name], b"earlier");
 }
+
+#[test]
+fn a_segment_that_a_killed_writer_never_synced_is_not_taken_for_a_lost_one() {
+    for seed in 0..16 {
+        for op in 0..8 {
+            let disk = Memory::new(seed);
+            let wal = open(&disk);
+            let entries = commit_many(&wal, TINY / 256);
+            // The log ends where its segment does, and the writer dies while it makes the next.
+            disk.inject(op, Fault::Halt);
+            assert!(wal.commit_blocking("lost").is_err());
+            disk.kill();
+            let _dies_unclosed = open(&disk);
+            disk.cut_power();
+            assert!(replay(&open(&disk)).starts_with(&entries), "seed {seed}, operation {op}");
+        }
+    }
+}

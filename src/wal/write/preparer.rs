@@ -61,7 +61,11 @@ impl Preparer {
         let Self { segments, .. } = self;
         let (base, next) = (segments.base(end), segments.next_base(end));
         let (file, allocated) = match segments.open(end, Access::Write)? {
-            Some(file) if file.size()? >= segments.bytes => {
+            Some(mut file) if file.size()? >= segments.bytes => {
+                // A writer may have died before it synced the size of a segment with no records.
+                if end == base {
+                    file.sync()?;
+                }
                 segments.mark_created(base)?;
                 (file, end)
             }
