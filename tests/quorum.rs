@@ -43,7 +43,7 @@ fn a_late_ack_from_a_replaced_connection_is_refused() {
 }
 
 #[test]
-fn unlisted_namesakes_stream_on_until_they_are_listed() {
+fn unlisted_duplicates_stream_on_until_they_are_listed() {
     let quorum = quorum("b");
     let (mut old, _new) = (at(&quorum, "a", 1), at(&quorum, "a", 2));
     old.ack(Ack::flushed(10)).unwrap();
@@ -84,7 +84,7 @@ fn lowering_the_count_releases_at_once() {
 }
 
 #[test]
-fn a_new_policy_that_is_not_empty_excuses_nobody() {
+fn a_new_policy_that_is_not_empty_ends_no_uncovered_wait() {
     let quorum = quorum("");
     quorum.set_policy(Policy::none());
     assert!(!now(quorum.wait(10, Flush)).unwrap().is_replicated());

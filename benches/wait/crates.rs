@@ -1,4 +1,4 @@
-//! Ways to wait for a position that are built from crossbeam-queue, atomic-waker and event-listener.
+//! Ways to wait for a position, built from crossbeam-queue, atomic-waker and event-listener.
 
 #![allow(refining_impl_trait, reason = "a wait may give any output")]
 
@@ -48,7 +48,8 @@ impl<W> Queue<W> {
 
     fn advance_and_wake(&self, lsn: u64, wake: impl Fn(W)) {
         self.position.fetch_max(lsn, SeqCst);
-        // ORDERING: with the fence below, either this thread gets the lock or its holder sees `lsn`.
+        // ORDERING: with the fence below, either this thread gets the lock or its holder sees
+        // `lsn`.
         fence(SeqCst);
         while let Ok(mut sorted) = self.sorted.try_lock() {
             let position = self.position.load(SeqCst);
