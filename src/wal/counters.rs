@@ -15,7 +15,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    /// Each count with a name that will not change, for a metrics system: `flushes`,
+    /// Returns each count with a name that will not change, for a metrics system: `flushes`,
     /// `flushed_bytes`, `read_buffer_bytes` and `read_file_bytes`. Later releases may add more.
     pub fn named(self) -> impl Iterator<Item = (&'static str, u64)> {
         let Counters { flushes, flushed_bytes, reads } = self;

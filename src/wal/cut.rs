@@ -1,7 +1,7 @@
-//! Cutting the tail off a log that is not open.
+//! Cuts the tail off a log that is not open.
 //!
-//! Positions never go back, so there is no cutting an open log: close it, cut it, and open it
-//! again, with new watermarks and readers.
+//! Positions never go back, so an open log cannot be cut. Close it, cut it, and open it again, with
+//! new watermarks and readers.
 
 use std::path::PathBuf;
 

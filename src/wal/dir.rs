@@ -61,7 +61,7 @@ impl Dir {
         Ok(names.unwrap_or_default())
     }
 
-    /// The positions of the files of one kind, in order.
+    /// Returns the positions of the files of one kind, in order.
     pub(super) fn positions(&self, kind: Positioned) -> Result<Vec<u64>> {
         let mut positions: Vec<_> = self.list()?.iter().filter_map(|n| kind.parse(n)).collect();
         positions.sort_unstable();
@@ -86,7 +86,8 @@ impl Dir {
         self.storage.sync().map_err(self.context("sync"))
     }
 
-    /// As `sync`, but read-only media have nothing to sync.
+    /// Syncs the directory like `sync`, but succeeds on read-only media, which have nothing to
+    /// sync.
     pub(super) fn sync_as_reader(&self) -> Result<()> {
         match self.storage.sync() {
             Err(error) if is_unsyncable(&error) => Ok(()),
@@ -126,9 +127,10 @@ impl Dir {
         self.sync()
     }
 
-    /// The control file, or `None` if no log has been created here.
+    /// Reads the control file, or returns `None` if no log has been created here.
     pub(crate) fn load_control(&self) -> Result<Option<Control>> {
-        // Names joined to it would be in the working directory, but it cannot be listed or synced.
+        // Names joined to an empty path would be in the working directory, but an empty path cannot
+        // be listed or synced.
         if self.storage.path().as_os_str().is_empty() {
             return Err(Error::Invalid("the log's path is empty; name a directory".into()));
         }
@@ -145,13 +147,13 @@ impl Dir {
         is_consistent.then_some(Some(control)).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
     }
 
-    /// The control file of a log that must exist.
+    /// Reads the control file of a log that must exist.
     pub(crate) fn require_control(&self) -> Result<Control> {
         self.load_control()?.ok_or_else(|| Error::NotFound { dir: self.path() })
     }
 
-    /// The control file alone, of a log that has been seen to exist. It lists no directory, so
-    /// during a trim on a full disk its start may be out of date.
+    /// Rereads the control file of a log that is known to exist. This lists no directory, so during
+    /// a trim on a full disk its start may be out of date.
     pub(super) fn reload_control(&self) -> Result<Control> {
         let body = self.load(CONTROL)?;
         let body = body.ok_or_else(|| self.damaged(CONTROL, "the file is missing"))?;
@@ -166,7 +168,8 @@ impl Dir {
         self.store(CONTROL, &control.encode())
     }
 
-    /// The body of a side file, if it has been stored. Names are static, so none is a peer's.
+    /// Reads the body of a side file, if it has been stored. The name is static, so it cannot come
+    /// from a peer.
     pub(crate) fn load_side(&self, name: &'static str) -> Result<Option<Vec<u8>>> {
         self.load(&format!("{name}.meta"))
     }

@@ -1,4 +1,4 @@
-//! What can go wrong, and what each failure lets the caller believe.
+//! The log's errors, and what each says about the fate of a record.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -118,7 +118,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// The kind of the operating system's error, such as a full disk, if that is what this is.
+    /// Returns the kind of the operating system's error, such as a full disk, if that is what this
+    /// is.
     pub fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Self::Io { error, .. } => Some(error.kind()),
@@ -194,7 +195,7 @@ pub enum AppendError {
     Failed(#[source] Error),
 }
 
-/// A commit that was not seen through.
+/// The error of a commit that was refused, or whose outcome is unknown.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CommitError {
     /// The record is not in the log, and never will be.

@@ -1,4 +1,4 @@
-//! Which log this is, and who has written it.
+//! A log's identity, its role, and its history of epochs.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ use crate::Lsn;
 pub struct LogId(pub(crate) u128);
 
 impl LogId {
-    /// The low 64 bits, which PostgreSQL's clients see as the system identifier.
+    /// Returns the low 64 bits, which PostgreSQL's clients see as the system identifier.
     pub fn system_identifier(self) -> u64 {
         self.0 as u64
     }
@@ -33,9 +33,9 @@ impl fmt::Debug for LogId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Role {
-    /// It makes its own records.
+    /// The node appends its own records.
     Primary,
-    /// It stores a primary's records.
+    /// The node stores a primary's records.
     Standby,
 }
 
@@ -58,7 +58,7 @@ pub struct Epoch {
     pub id: u64,
     /// Where the log ended when the epoch began.
     pub start: Lsn,
-    /// How it began.
+    /// How the epoch began.
     pub kind: EpochKind,
 }
 
@@ -84,12 +84,13 @@ impl fmt::Display for EpochKind {
 /// How many epochs a log remembers. The oldest are forgotten first.
 pub(crate) const EPOCHS_MAX: usize = 1024;
 
-/// The latest epoch that a log which ends at `end` has reached. A standby may know of later ones.
+/// Returns the latest epoch that a log which ends at `end` has reached. A standby may know of later
+/// ones.
 pub(crate) fn reached(epochs: &[Epoch], end: Lsn) -> Option<&Epoch> {
     epochs.iter().rfind(|epoch| epoch.start <= end)
 }
 
-/// Whether `epochs` can be a history: counters rise, and starts never fall.
+/// Returns whether `epochs` can be a history: counters rise, and starts never fall.
 pub(crate) fn is_ordered(epochs: &[Epoch]) -> bool {
     epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start)
 }

@@ -24,7 +24,7 @@ pub struct Report {
     pub id: LogId,
     /// The version of its format.
     pub format_version: u32,
-    /// Whose log it is.
+    /// Whether the log is a primary's or a standby's.
     pub role: Role,
     /// Whether its last writer closed it. If not, that one is running or has crashed.
     pub closed: bool,
@@ -57,8 +57,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// The latest epoch that the log has reached. A standby that is behind may know of later ones,
-    /// which must not count when choosing one to promote.
+    /// Returns the latest epoch that the log has reached. A standby that is behind may know of
+    /// later ones, which must not count when choosing one to promote.
     pub fn epoch(&self) -> Option<&Epoch> {
         super::history::reached(&self.epochs, self.end)
     }

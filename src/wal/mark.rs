@@ -7,8 +7,8 @@ use crate::{Publisher, WaitError, Watermark};
 
 /// Both ends of a watermark.
 ///
-/// Moving it runs other people's wakers. One that panics has been reported by the panic hook, and
-/// the other waiters have been woken, so the panic ends here and the log goes on.
+/// Moving it runs users' wakers. One that panics has been reported by the panic hook, and the other
+/// waiters have been woken, so the panic ends here and the log goes on.
 #[derive(Debug)]
 pub(super) struct Mark {
     publisher: Publisher,

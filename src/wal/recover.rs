@@ -43,8 +43,8 @@ pub(super) fn end_at(dir: &Dir, control: &mut Control, tail: Range<u64>) -> Resu
         make_durable(dir, control, end)?;
     }
 
-    // A half-cleared tail can look like damage, so the decision is stored before it is acted on.
-    // If it was found stored, the zeros that were seen may be in the page cache only.
+    // A half-cleared tail can look like damage, so the decision is stored before it is acted on. If
+    // an earlier recovery stored it, the zeros that were seen may be in the page cache only.
     let resumed = control.state == State::Cutting;
     control.synced = end;
     if resumed || !tail.is_empty() || segments.lacks_bytes(end)? {
@@ -81,13 +81,14 @@ fn make_durable(dir: &Dir, control: &Control, end: u64) -> Result<()> {
     let written = scanner.nonzero_end(control.synced..end)?;
     dir.sync()?;
 
-    // The window below that may be in the page cache only. A sync would not be enough for it:
-    // after a failed one, the kernel takes those pages for clean.
+    // The window of unsynced bytes below `written` may be in the page cache only. A sync would not
+    // be enough for it: after a failed one, the kernel takes those pages for clean.
     let unsynced = control.synced.max(written.saturating_sub(control.window_bytes));
     let mut cursor = segments.cursor();
     rewrite(&segments, unsynced..end, |lsn, buf| cursor.read_or_zero(lsn, buf))?;
 
-    // So it may also have dropped them since they were checked. The next try finds a torn tail.
+    // The kernel may also have dropped those pages since they were checked. The next recovery then
+    // finds a torn tail.
     let from = scanner.unit_start(unsynced)?;
     if scanner.run(from, end)?.end < end {
         let error = io::Error::other("its tail changed while it was read; try again");

@@ -1,4 +1,5 @@
-//! All that replication needs from the log beyond its public API. It imports nothing else from here.
+//! All that replication needs from the log beyond its public API. It imports nothing else from
+//! here.
 //!
 //! A standby writes through a [`Follower`], and a walsender reads through the methods below.
 
@@ -150,7 +151,7 @@ impl Wal {
         self.writer().lacks_room()
     }
 
-    /// The failure that has stopped the log, if one has.
+    /// Returns the failure that has stopped the log, if one has.
     pub(crate) fn failure(&self) -> Option<&Error> {
         self.writer().failure()
     }

@@ -22,7 +22,8 @@ use crate::sync::{AtomicU64, fence};
 
 const WORD: usize = size_of::<u64>();
 
-/// Set in `head` once nothing more may be reserved. Positions are multiples of a word.
+/// A flag that is set in `head` once nothing more may be reserved. Positions are multiples of a
+/// word.
 const SEALED: u64 = 1;
 
 pub(super) struct Ring {
@@ -40,7 +41,7 @@ pub(super) struct Miss {
 }
 
 impl Ring {
-    /// A ring of `capacity` bytes, a power of two, whose first reservation starts at `base`.
+    /// Makes a ring of `capacity` bytes, a power of two, whose first reservation starts at `base`.
     pub(super) fn new(base: u64, capacity: u64) -> Self {
         let words = (0..capacity / WORD as u64).map(|_| AtomicU64::new(0)).collect();
         Self { words, base, head: CachePadded::new(AtomicU64::new(base)) }
@@ -56,13 +57,14 @@ impl Ring {
 
     /// Reserves whole words, and returns where they start, unless the ring is sealed.
     pub(super) fn reserve(&self, bytes: u64) -> Option<u64> {
-        // ORDERING: writers reserve in another order than they claimed space, so each relies on
-        // the others' having seen the flusher finish with it. AcqRel passes that along.
+        // ORDERING: writers may reserve in a different order from that in which they claimed space.
+        // So each relies on another writer having seen that the flusher is done with the space, and
+        // `AcqRel` passes that on.
         let mut head = self.head.load(Acquire);
         while head & SEALED == 0 {
             match self.head.compare_exchange(head, head + bytes, AcqRel, Acquire) {
                 Ok(start) => {
-                    // ORDERING: pairs with the fence in `read`.
+                    // ORDERING: this fence pairs with the one in `read`.
                     fence(Release);
                     return Some(start);
                 }
@@ -74,7 +76,7 @@ impl Ring {
 
     /// Refuses all later reservations, and returns the end of the last one.
     pub(super) fn seal(&self) -> u64 {
-        // ORDERING: a writer that is refused also sees why.
+        // ORDERING: `AcqRel` lets a writer that is refused also see the reason.
         self.head.fetch_or(SEALED, AcqRel) & !SEALED
     }
 
@@ -100,7 +102,7 @@ impl Ring {
     pub(super) fn read(&self, lsn: u64, buf: &mut [u8]) -> Result<(), Miss> {
         self.holds(lsn)?;
         self.copy(lsn, buf);
-        // ORDERING: pairs with the fence in `reserve`.
+        // ORDERING: this fence pairs with the one in `reserve`.
         fence(Acquire);
         self.holds(lsn)
     }
@@ -129,7 +131,8 @@ impl Ring {
         }
     }
 
-    /// Whether `lsn` and all that follows it, filled or not, was still here a moment ago.
+    /// Succeeds if `lsn` and all that follows it, filled or not, was still in the ring when `head`
+    /// was read.
     pub(super) fn holds(&self, lsn: u64) -> Result<(), Miss> {
         // ORDERING: after a miss the reader goes to the file, so it must see the flusher's write,
         // which came before the reservation that took the bytes away.
@@ -142,7 +145,7 @@ impl Ring {
         (lsn / WORD as u64) as usize & (self.words.len() - 1)
     }
 
-    /// The `count` words from `lsn`: those before the ring wraps, and those after.
+    /// Returns the `count` words from `lsn`: those before the ring wraps, and those after.
     fn words_at(&self, lsn: u64, count: usize) -> (&[AtomicU64], &[AtomicU64]) {
         let (front, back) = self.words.split_at(self.index(lsn));
         let before_wrap = count.min(back.len());

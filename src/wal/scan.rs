@@ -37,7 +37,7 @@ const STRAY_SEGMENT: &str = "the records end here, but a much later segment is n
 pub(super) struct Run {
     pub(super) end: u64,
     pub(super) records: u64,
-    /// What ended it, unless the limit did.
+    /// The bad record that ended the run, or `None` if it reached its limit.
     pub(super) flaw: Option<BadRecord>,
 }
 
@@ -75,14 +75,14 @@ impl<'a> Scanner<'a> {
         Self { cursor: segments.cursor(), segments, control, buf: Vec::new() }
     }
 
-    /// The bytes of `range`, with zeros for what no file holds.
+    /// Reads the bytes of `range`, with zeros for what no file holds.
     pub(super) fn read(&mut self, range: Range<u64>) -> Result<&[u8]> {
         self.buf.resize((range.end - range.start) as usize, 0);
         self.cursor.read_or_zero(range.start, &mut self.buf)?;
         Ok(&self.buf)
     }
 
-    /// The position after the last byte of `range` that is not zero, or else its start.
+    /// Returns the position after the last byte of `range` that is not zero, or else its start.
     pub(super) fn nonzero_end(&mut self, Range { start, mut end }: Range<u64>) -> Result<u64> {
         while end > start {
             let from = end.saturating_sub(FIRST_CHUNK_BYTES).max(start);
@@ -94,7 +94,8 @@ impl<'a> Scanner<'a> {
         Ok(start)
     }
 
-    /// The start of the unit that holds `lsn`. If that is damaged, some earlier boundary.
+    /// Returns the start of the unit that holds `lsn`. If that unit is damaged, it returns an
+    /// earlier boundary.
     pub(super) fn unit_start(&mut self, lsn: u64) -> Result<u64> {
         let (framing, start) = (self.control.framing(), self.control.start);
         let unit_bytes_max = framed_bytes(self.control.payload_bytes_max);
@@ -104,7 +105,7 @@ impl<'a> Scanner<'a> {
         Ok(found.map_or(start, |(lsn, _)| lsn))
     }
 
-    /// A record boundary a window or so below `lsn`: where a check of the tail begins.
+    /// Returns a record boundary a window or so below `lsn`: where a check of the tail begins.
     pub(super) fn tail_start(&mut self, lsn: u64) -> Result<u64> {
         self.unit_start(lsn.saturating_sub(self.control.window_bytes))
     }
@@ -157,7 +158,8 @@ impl<'a> Scanner<'a> {
                 reason,
             })));
         }
-        // The tear, if it is one, lies below the flaw's end, and all writes within a window of it.
+        // If this is a torn write, it lies below the flaw's end, and all writes lie within a window
+        // of it.
         let unwritten = run.flaw.map_or(u64::MAX, |flaw| flaw.end + self.control.window_bytes);
         let remainder = self.scan_remainder(run.end, unwritten)?;
         let Some(flaw) = run.flaw else {
@@ -173,7 +175,8 @@ impl<'a> Scanner<'a> {
         if self.run(flaw.lsn, flaw.end)?.flaw.is_none() {
             return Ok(Verdict::End { nonzero_end: run.end });
         }
-        // A record longer than the window has no header out there, but it has its payload.
+        // A record longer than the window has no header beyond the window, but its payload reaches
+        // there.
         let claimed_end = if has_rotten_header { u64::MAX } else { remainder.claimed_end };
         let was_synced = remainder.header.is_some()
             || claimed_end.min(remainder.nonzero_end) >= unwritten + ALIGN;
@@ -188,7 +191,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// The end of the first segment that the bad record touches and that has lost bytes.
+    /// Returns the end of the first segment that the bad record touches and that has lost bytes.
     fn find_lost_bytes(&self, flaw: BadRecord) -> Result<Option<u64>> {
         for piece in self.segments.pieces(flaw.lsn..flaw.end, self.segments.bytes) {
             if self.segments.lacks_bytes(piece.start)? {
@@ -208,7 +211,7 @@ impl<'a> Scanner<'a> {
         let mut remainder = Remainder { nonzero_end: from, header: None, claimed_end: from };
         for base in segments.list()? {
             for piece in segments.pieces(from.max(base)..base + segments.bytes, CHUNK_BYTES) {
-                // One word more, for a header that straddles the piece's end.
+                // The read takes one more word, for a header that straddles the piece's end.
                 let bytes = self.read(piece.start..piece.end + ALIGN)?;
                 // Without an early exit, this compiles to vector instructions.
                 if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
@@ -254,7 +257,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// The last header at or below `lsn` that `accept` takes, reading only inside `bounds`.
+/// Returns the last header at or below `lsn` that `accept` takes, reading only inside `bounds`.
 pub(super) fn search_back(
     framing: Framing,
     bounds: Range<u64>,
@@ -272,7 +275,7 @@ pub(super) fn search_back(
         if let Some(found) = framing.headers(start, &buf).rfind(|(_, header)| accept(header)) {
             return Ok(Some(found));
         }
-        // One word again, for a header that straddles the chunk's start.
+        // The chunks overlap by one word, for a header that straddles the chunk's start.
         end = start + ALIGN;
         chunk = CHUNK_BYTES.min(chunk * 2);
     }

@@ -25,12 +25,12 @@ impl Segments {
         Self { dir: dir.clone(), bytes, direct: false }
     }
 
-    /// The first position of the segment that holds `lsn`.
+    /// Returns the first position of the segment that holds `lsn`.
     pub(super) fn base(&self, lsn: u64) -> u64 {
         round_down(lsn, self.bytes)
     }
 
-    /// The first position of the segment after the one that holds `lsn`.
+    /// Returns the first position of the segment after the one that holds `lsn`.
     pub(super) fn next_base(&self, lsn: u64) -> u64 {
         self.base(lsn) + self.bytes
     }
@@ -48,7 +48,7 @@ impl Segments {
         })
     }
 
-    /// The bases of the segments that exist, in order.
+    /// Returns the bases of the segments that exist, in order.
     pub(super) fn list(&self) -> Result<Vec<u64>> {
         let mut bases = self.dir.positions(Segment)?;
         bases.retain(|&base| self.base(base) == base);
@@ -86,12 +86,12 @@ impl Segments {
         self.dir.remove(&Created.name(base.saturating_sub(self.bytes)))
     }
 
-    /// The base of the newest segment that is known to have been created.
+    /// Returns the base of the newest segment that is known to have been created.
     pub(super) fn newest_created(&self) -> Result<Option<u64>> {
         Ok(self.dir.positions(Created)?.pop())
     }
 
-    /// The size of the segment that holds `lsn`, or 0 if it is missing.
+    /// Returns the size of the segment that holds `lsn`, or 0 if it is missing.
     pub(super) fn size(&self, lsn: u64) -> Result<u64> {
         self.open(lsn, Access::Read)?.map_or(Ok(0), |file| file.size())
     }

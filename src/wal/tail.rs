@@ -15,7 +15,8 @@ use super::storage::Access;
 const EXTENSION: &str = ".tail";
 const REWOUND: &str = "rewound-";
 
-/// A saved tail has zeros in place of missing files, so one stray file far ahead could make it vast.
+/// A saved tail has zeros in place of missing files, so one stray file far ahead could make it
+/// vast.
 const MISSING_FILES_MAX: u64 = 64;
 
 /// Why a log gives up its tail.
@@ -63,7 +64,7 @@ pub(super) fn save(
     Ok(dir.path().join(name))
 }
 
-/// The names of the tail files that the log has made by itself, in order.
+/// Returns the names of the tail files that the log has made by itself, in order.
 pub(crate) fn list_automatic(dir: &Dir) -> Result<Vec<String>> {
     let mut names = dir.list()?;
     names.retain(|name| name.ends_with(EXTENSION) && !name.starts_with(REWOUND));
@@ -71,7 +72,8 @@ pub(crate) fn list_automatic(dir: &Dir) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The first tail is saved whatever its size, or nothing could be deleted to make room for it.
+/// Fails if another tail file would pass the limits. The first tail is saved whatever its size, or
+/// nothing could be deleted to make room for it.
 fn check_limits(dir: &Dir, name: &str, mut bytes: u64) -> Result<()> {
     let mut others = list_automatic(dir)?;
     others.retain(|other| other != name);

@@ -1,4 +1,4 @@
-//! Trimming a log that is not open. It works on a full disk.
+//! Trims a log that is not open. It works on a full disk.
 
 use super::dir::Dir;
 use super::error::{Error, Result};
@@ -29,7 +29,7 @@ impl StoppedLog {
         &self.control
     }
 
-    /// The end of what readers are shown.
+    /// Returns the end of what readers are shown.
     pub(crate) fn end(&self) -> Lsn {
         Lsn::new(self.end)
     }

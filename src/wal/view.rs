@@ -1,4 +1,4 @@
-//! Reading a log without opening it for writing.
+//! Reads a log without opening it for writing.
 
 use std::fmt;
 use std::path::Path;
@@ -70,17 +70,17 @@ impl View {
         Ok(self.end())
     }
 
-    /// The log's identity.
+    /// Returns the log's identity.
     pub fn id(&self) -> LogId {
         self.id
     }
 
-    /// The position of the first record, when last seen.
+    /// Returns the position of the first record, when last seen.
     pub fn start(&self) -> Lsn {
         Lsn::new(self.source.start())
     }
 
-    /// The end of what its readers can read.
+    /// Returns the end of what this view's readers can read.
     pub fn end(&self) -> Lsn {
         self.end.watermark().get()
     }
@@ -95,7 +95,8 @@ impl View {
         ByteReader::new(&self.source, from.into())
     }
 
-    /// With `judge`, it also looks beyond the end for signs that damage, not a tear, lies there.
+    /// Finds the log's end. With `judge`, it also looks beyond the end for signs that damage, not a
+    /// tear, lies there.
     fn find_end(&self, judge: bool) -> Result<()> {
         let mut before = self.load_control()?;
         loop {
@@ -104,14 +105,15 @@ impl View {
                 if before.state == State::Cutting { from } else { before.visible(u64::MAX) };
             let mut scanner = Scanner::new(&self.source.segments.dir, &before);
             let run = scanner.run(from, limit)?;
-            // The writer may not have synced these yet, or may have died first.
+            // The writer may not have synced these records yet, or may have died first.
             scanner.sync(from..run.end)?;
             let end = match run.flaw.filter(|_| judge).map(|_| scanner.judge(&run)).transpose()? {
                 Some(Verdict::Damaged(flaw)) => flaw.end,
                 _ => run.end,
             };
 
-            // Meanwhile the writer may have cut or trimmed these bytes, or begun taking early ones.
+            // Meanwhile the writer may have cut or trimmed these bytes, or begun to take bytes that
+            // its primary has not flushed.
             let after = self.load_control()?;
             if after.cuts == before.cuts && after.start <= from {
                 self.source.learn(&after);

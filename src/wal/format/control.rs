@@ -8,9 +8,9 @@ use crate::wal::history::{self, EPOCHS_MAX, Epoch, EpochKind, LogId, Role};
 /// How the last writer left the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// It is running, or it crashed: records may follow `synced`.
+    /// The writer is running, or it crashed: records may follow `synced`.
     Open,
-    /// It closed the log, which ends at `synced`.
+    /// The writer closed the log, which ends at `synced`.
     Closed,
     /// The log ends at `synced`, and whatever follows is being cleared.
     Cutting,
@@ -41,13 +41,13 @@ pub(crate) struct Control {
     pub(crate) epochs: Vec<Epoch>,
 }
 
-// Each is stored as its index here.
+// A value is stored on disk as its index in these lists.
 const ROLES: [Role; 2] = [Role::Primary, Role::Standby];
 const STATES: [State; 3] = [State::Open, State::Closed, State::Cutting];
 const KINDS: [EpochKind; 2] = [EpochKind::Restart, EpochKind::Promotion];
 
 impl Control {
-    /// The control file of an empty log, before a writer has put its settings in it.
+    /// Makes the control file of an empty log, before a writer has put its settings in it.
     pub(crate) fn new(id: LogId, role: Role, start: u64, segment_bytes: u64) -> Self {
         Self {
             id,
@@ -70,7 +70,7 @@ impl Control {
         Framing::new(self.id, self.payload_bytes_max)
     }
 
-    /// How much of a log that ends at `end` may be shown to readers.
+    /// Returns how much of a log that ends at `end` may be shown to readers.
     pub(crate) fn visible(&self, end: u64) -> u64 {
         self.confirmed.map_or(end, |confirmed| confirmed.min(end))
     }
@@ -105,7 +105,7 @@ impl Control {
         fixed.into_iter().chain(epochs).flat_map(u64::to_le_bytes).collect()
     }
 
-    /// The control file with this body, unless no writer could have made it.
+    /// Decodes a control file's body. Returns `None` if no writer could have made it.
     pub(crate) fn decode(mut body: &[u8]) -> Option<Self> {
         let mut next = || {
             let (word, rest) = body.split_first_chunk()?;

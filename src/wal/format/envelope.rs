@@ -1,6 +1,7 @@
 //! The wrapping of the control file and of side files: magic, version, body, checksum.
 //!
-//! Every later format keeps this wrapping, so that a newer version is told from a damaged one.
+//! Every later format keeps this wrapping, so that a reader can tell a newer file from a damaged
+//! one.
 
 use crc32c::crc32c;
 

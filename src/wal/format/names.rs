@@ -12,8 +12,8 @@ pub(crate) enum Positioned {
     /// An empty file which says that the segment at the position was created whole. Without it, a
     /// last segment that was lost would look like one that a crash kept from being made.
     Created,
-    /// An empty file which says that the log starts at the position. It stands in for the control
-    /// file while a full disk has no room for a new one.
+    /// An empty file which says that the log starts at the position. It replaces the control file's
+    /// start while a full disk has no room for a new one.
     Start,
 }
 
@@ -22,7 +22,7 @@ impl Positioned {
         format!("{lsn:016X}{}", self.extension())
     }
 
-    /// The position in `name`, if it is the name of a file of this kind.
+    /// Returns the position in `name`, if it is the name of a file of this kind.
     pub(crate) fn parse(self, name: &str) -> Option<u64> {
         let lsn = u64::from_str_radix(name.strip_suffix(self.extension())?, 16).ok()?;
         (lsn <= NUMBER_MAX && self.name(lsn) == name).then_some(lsn)

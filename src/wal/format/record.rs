@@ -22,7 +22,7 @@ const MORE: u32 = 1 << 9;
 pub(crate) const BAD_HEADER: &str = "no valid record header";
 pub(crate) const BAD_PAYLOAD: &str = "the record's checksum does not match";
 
-/// How much of the stream a payload of `len` bytes takes.
+/// Returns how much of the stream a payload of `len` bytes takes.
 pub(crate) fn framed_bytes(len: u64) -> u64 {
     HEADER_BYTES as u64 + len.next_multiple_of(ALIGN)
 }
@@ -40,7 +40,7 @@ impl Header {
         framed_bytes(self.len.into())
     }
 
-    /// Whether `body`, all that follows the header, is the payload and its padding.
+    /// Returns whether `body`, all that follows the header, is the payload and its padding.
     pub(crate) fn matches(&self, body: &[u8]) -> bool {
         let (payload, padding) = body.split_at(self.len as usize);
         crc32c(payload) == self.payload_crc && padding.iter().all(|&byte| byte == 0)
@@ -50,8 +50,9 @@ impl Header {
 /// Writes and checks the headers of one log.
 ///
 /// A header's checksum covers the log's identity, the position and the payload's checksum, so a
-/// record is valid in one place only. It is apart from the payload's so that a length is known to
-/// be good before it is used, and so that a search for records costs the same at every position.
+/// record is valid in one place only. It is separate from the payload's checksum so that a length
+/// is known to be good before it is used, and so that a search for records costs the same at every
+/// position.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Framing {
     seed: u32,
@@ -79,7 +80,7 @@ impl Framing {
         bytes
     }
 
-    /// The header that `bytes` begin with, if it is valid at `lsn`.
+    /// Returns the header that `bytes` begin with, if it is valid at `lsn`.
     pub(crate) fn decode(&self, lsn: u64, bytes: &[u8]) -> Option<Header> {
         let bytes = bytes.first_chunk::<HEADER_BYTES>()?;
         let [len, tag, payload_crc, crc] = std::array::from_fn(|field| {
@@ -96,7 +97,7 @@ impl Framing {
         })
     }
 
-    /// Every valid header in `bytes`, which lie at the aligned position `lsn`.
+    /// Returns every valid header in `bytes`, which lie at the aligned position `lsn`.
     pub(crate) fn headers(
         self,
         lsn: u64,
@@ -109,7 +110,7 @@ impl Framing {
     }
 
     fn checksum(&self, lsn: u64, header: &[u8; HEADER_BYTES]) -> u32 {
-        // The CRC instruction takes aligned words eight times as fast as loose bytes.
+        // The CRC instruction takes aligned words eight times as fast as unaligned bytes.
         #[repr(align(8))]
         struct Input([u8; 20]);
 

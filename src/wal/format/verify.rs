@@ -30,7 +30,7 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    /// A verifier that expects a record at `lsn`.
+    /// Makes a verifier that expects a record at `lsn`.
     pub(crate) fn new(framing: Framing, lsn: u64) -> Self {
         Self {
             framing,
@@ -45,17 +45,17 @@ impl Verifier {
         }
     }
 
-    /// The position of the next byte.
+    /// Returns the position of the next byte.
     pub(crate) fn position(&self) -> u64 {
         self.record + self.taken
     }
 
-    /// The end of the last whole unit.
+    /// Returns the end of the last whole unit.
     pub(crate) fn units_end(&self) -> u64 {
         self.units_end
     }
 
-    /// How many records the whole units hold.
+    /// Returns how many records the whole units hold.
     pub(crate) fn records(&self) -> u64 {
         self.records
     }
@@ -87,7 +87,7 @@ impl Verifier {
         }
     }
 
-    /// The flaw of a stream that has no next byte.
+    /// Returns the flaw to report when the stream ends at the current position.
     pub(crate) fn cut_short(&self, reason: &'static str) -> BadRecord {
         self.flaw(self.header.map_or(HEADER_BYTES as u64, |header| header.framed_bytes()), reason)
     }

@@ -1,4 +1,4 @@
-//! Reading the stream as bytes.
+//! The reader that returns the log as bytes.
 
 use std::fmt;
 use std::ops::Range;
@@ -35,8 +35,8 @@ pub struct ByteReader {
     cursor: Cursor,
     pub(super) position: u64,
     unflushed: bool,
-    /// Whether it reads for replication. It may then read the trimmed bytes of the first segment,
-    /// and it checks what comes from the files.
+    /// Whether this reader serves replication. It may then read the trimmed bytes of the first
+    /// segment, and it checks what comes from the files.
     stored: bool,
     pub(super) verifier: Option<Verifier>,
     counters: ReadCounters,
@@ -51,22 +51,23 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// Its place in the log. It may begin and end inside records.
+    /// Returns the chunk's place in the log. It may begin and end inside records.
     pub fn range(&self) -> Range<Lsn> {
         Lsn::new(self.start)..Lsn::new(self.end)
     }
 
-    /// How many bytes it has.
+    /// Returns the chunk's length in bytes.
     pub fn len(&self) -> usize {
         (self.end - self.start) as usize
     }
 
-    /// Whether it has none, which happens only if the buffer had no room.
+    /// Returns whether the chunk is empty, which happens only if the buffer had no room.
     pub fn is_empty(&self) -> bool {
         self.start == self.end
     }
 
-    /// How many of its first bytes were flushed when it was read. A crash may lose the rest.
+    /// Returns how many of the chunk's first bytes were flushed when it was read. A crash may lose
+    /// the rest.
     pub fn flushed_len(&self) -> usize {
         (self.flushed - self.start) as usize
     }
@@ -100,12 +101,12 @@ impl ByteReader {
         self
     }
 
-    /// The position of the next byte.
+    /// Returns the position of the next byte.
     pub fn position(&self) -> Lsn {
         Lsn::new(self.position)
     }
 
-    /// Where this reader's bytes came from.
+    /// Returns where this reader's bytes came from.
     pub fn counters(&self) -> ReadCounters {
         self.counters
     }
@@ -146,7 +147,7 @@ impl ByteReader {
         self.read(buf, Reach::Files).map(TryRead::ready)
     }
 
-    /// How many bytes there are to read now.
+    /// Returns how many bytes there are to read now.
     pub(crate) fn available(&self) -> u64 {
         self.limit().get().get().saturating_sub(self.position)
     }
@@ -171,7 +172,8 @@ impl ByteReader {
         Ok(TryRead::Ready(Chunk { start, flushed, end: self.position }))
     }
 
-    /// Reads bytes that lie below the limit, and returns how many. From the files, that is some.
+    /// Reads bytes that lie below the limit, and returns how many. A read from the files returns at
+    /// least one byte.
     pub(super) fn fetch(&mut self, lsn: u64, buf: &mut [u8], reach: Reach) -> Result<usize> {
         let mut done = 0;
         while done < buf.len() {
@@ -188,7 +190,7 @@ impl ByteReader {
             };
             let count = match self.cursor.read(at, &mut rest[..missing]) {
                 Ok(count @ 1..) => count,
-                // The next read will meet the trouble again, and report it.
+                // The next read will meet the error again, and report it.
                 _ if done > 0 => break,
                 Ok(0) => return Err(self.explain_missing(at)),
                 Err(error) => return Err(error),
@@ -204,7 +206,7 @@ impl ByteReader {
         Ok(done)
     }
 
-    /// The last valid header at or below `lsn`, reading nothing from `end` on. This blocks.
+    /// Returns the last valid header at or below `lsn`, reading nothing from `end` on. This blocks.
     pub(super) fn last_header(&mut self, lsn: u64, end: u64) -> Result<Option<(u64, Header)>> {
         let (framing, bounds) = (self.source.framing(), self.source.start()..end);
         let read = |lsn: u64, buf: &mut [u8]| {
@@ -229,7 +231,7 @@ impl ByteReader {
         Ok(())
     }
 
-    /// The watermark below which this reader may read.
+    /// Returns the watermark below which this reader may read.
     pub(super) fn limit(&self) -> &Watermark {
         // After a failure, what was not flushed may be replaced by the log's next writer.
         let Source { durable, newest, .. } = &*self.source;
@@ -244,7 +246,8 @@ impl ByteReader {
         Ok(())
     }
 
-    /// A file is gone either because a trim, here or in another process, took it, or by damage.
+    /// Returns the error for a missing file. Either a trim, here or in another process, removed it,
+    /// or the log is damaged.
     fn explain_missing(&self, lsn: u64) -> Error {
         if let Ok(control) = self.source.segments.dir.require_control() {
             self.source.learn(&control);

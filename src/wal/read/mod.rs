@@ -30,11 +30,11 @@ const DAMAGE_MAX: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum TryRead<T> {
-    /// It was in memory.
+    /// The data was in memory.
     Ready(T),
     /// There is nothing more yet. Wait for it.
     CaughtUp,
-    /// It is only in the files. Read it with a blocking call, on a thread that may block.
+    /// The data is only in the files. Read it with a blocking call, on a thread that may block.
     NeedsFiles,
 }
 
@@ -58,7 +58,7 @@ pub struct ReadCounters {
 }
 
 impl ReadCounters {
-    /// The share that came from the buffers, from 0 to 1, once anything has been read.
+    /// Returns the share that came from the buffers, from 0 to 1, once anything has been read.
     pub fn buffer_hit_rate(&self) -> Option<f64> {
         let total = self.buffer_bytes + self.file_bytes;
         (total > 0).then(|| self.buffer_bytes as f64 / total as f64)
@@ -80,11 +80,11 @@ enum Reach {
 #[derive(Debug)]
 pub(super) struct Source {
     pub(super) segments: Segments,
-    /// Absent when the writer is in another process.
+    /// The log's buffers, or `None` when the writer is in another process.
     ring: Option<Arc<Ring>>,
     /// How far every reader may read.
     pub(super) durable: Watermark,
-    /// How far those may read who asked for unflushed bytes.
+    /// How far a reader that asked for unflushed bytes may read.
     newest: Watermark,
     framing: Framing,
     payload_bytes_max: AtomicU64,
@@ -123,7 +123,7 @@ impl Source {
         self.framing.with_limit(self.payload_bytes_max.load(Relaxed))
     }
 
-    /// The first record that has not been trimmed.
+    /// Returns the position of the first record that has not been trimmed.
     pub(super) fn start(&self) -> u64 {
         self.start.load(Relaxed)
     }
@@ -132,18 +132,19 @@ impl Source {
         self.start.fetch_max(start, Relaxed);
     }
 
-    /// The first byte of the stream that the files still hold.
+    /// Returns the first byte of the stream that the files still hold.
     pub(super) fn first_stored(&self) -> u64 {
         self.segments.base(self.start()).max(self.origin)
     }
 
-    /// Takes note of what a writer in another process has stored.
+    /// Updates the readers' limits from what a writer in another process has stored.
     pub(super) fn learn(&self, control: &Control) {
         self.set_start(control.start);
         self.payload_bytes_max.fetch_max(control.payload_bytes_max, Relaxed);
     }
 
-    /// The error for damage at `lsn`. An open log reports each place once, and remembers it.
+    /// Returns the error for damage at `lsn`. An open log reports each place once, and remembers
+    /// it.
     fn damaged(&self, lsn: u64, reason: &'static str) -> Error {
         let damage = self.segments.damage(lsn, reason);
         let mut known = lock(&self.damage);
@@ -174,7 +175,7 @@ impl Source {
         lock(&self.damage).retain(|lsn, _| !range.contains(lsn));
     }
 
-    /// The first damage that a reader has found, unless it has been trimmed or repaired.
+    /// Returns the first damage that a reader has found, unless it has been trimmed or repaired.
     pub(super) fn damage(&self) -> Option<Damage> {
         lock(&self.damage).range(self.start()..).next().map(|(_, damage)| damage.clone())
     }

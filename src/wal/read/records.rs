@@ -1,4 +1,4 @@
-//! Reading the stream as records.
+//! The reader that returns the log as records.
 
 use std::fmt;
 use std::ops::Range;
@@ -69,32 +69,33 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The bytes that were appended.
+    /// Returns the bytes that were appended.
     pub fn data(&self) -> &'a [u8] {
         self.data
     }
 
-    /// Its position.
+    /// Returns the record's position.
     pub fn start(&self) -> Lsn {
         self.start
     }
 
-    /// The position after it: the one to wait for, and to resume reading from.
+    /// Returns the position after the record: the one to wait for, and to resume reading from.
     pub fn end(&self) -> Lsn {
         self.end
     }
 
-    /// Whether it is the first of its unit. A reader may have been started in the middle of one.
+    /// Returns whether the record is the first of its unit. A reader may have been started in the
+    /// middle of one.
     pub fn begins_unit(&self) -> bool {
         self.begins_unit
     }
 
-    /// Whether it is the last of its unit, as a record that was appended alone is.
+    /// Returns whether the record is the last of its unit, as a record that was appended alone is.
     pub fn ends_unit(&self) -> bool {
         self.ends_unit
     }
 
-    /// Whether it was on disk when it was read. If not, a crash may lose it.
+    /// Returns whether the record was on disk when it was read. If not, a crash may lose it.
     pub fn is_flushed(&self) -> bool {
         self.is_flushed
     }
@@ -113,12 +114,12 @@ impl RecordReader {
         self
     }
 
-    /// The position from which the next record is read.
+    /// Returns the position from which the next record is read.
     pub fn position(&self) -> Lsn {
         Lsn::new(self.bytes.position - self.unread.len() as u64)
     }
 
-    /// Where this reader's bytes came from, its read-ahead included.
+    /// Returns where this reader's bytes came from, its read-ahead included.
     pub fn counters(&self) -> ReadCounters {
         self.bytes.counters()
     }
@@ -168,7 +169,7 @@ impl RecordReader {
         self.fetch(Reach::Files).map(drop)
     }
 
-    /// What [`try_read`](Self::try_read) would find, without taking the record.
+    /// Returns what [`try_read`](Self::try_read) would find, without taking the record.
     #[cfg(feature = "replication")]
     pub(crate) fn try_fetch(&mut self) -> Result<TryRead<()>> {
         Ok(match self.fetch(Reach::Buffers)? {
@@ -231,7 +232,7 @@ impl RecordReader {
         self.bytes.source.framing().decode(self.position().get(), &self.buf[self.unread.clone()])
     }
 
-    /// The position that the log must reach for the next read to get anywhere.
+    /// Returns the position that the log must reach for the next read to make progress.
     fn target(&self) -> u64 {
         let needed = self.header().map_or(HEADER_BYTES as u64, |header| header.framed_bytes());
         self.position().get().saturating_add(needed)
@@ -242,7 +243,8 @@ impl RecordReader {
             self.buf.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
         }
-        // Memory follows the bytes that have come, not the length that a header claims.
+        // The buffer grows with the bytes that have arrived, and not to the length that a header
+        // claims.
         if self.unread.end == self.buf.len() {
             self.buf.resize(needed.min(2 * self.buf.len()), 0);
         }

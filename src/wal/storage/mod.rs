@@ -1,4 +1,4 @@
-//! All that the log asks of the outside world: one flat directory, and random numbers.
+//! The interface between the log and the operating system: one flat directory, and random numbers.
 
 mod disk;
 #[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
@@ -14,7 +14,7 @@ use super::format::BLOCK_BYTES;
 
 /// A directory. A new name, a rename or a removal may be lost until [`sync`](Self::sync).
 pub(crate) trait Storage: fmt::Debug + Send + Sync {
-    /// Where the directory is, for messages.
+    /// Returns where the directory is, for messages.
     fn path(&self) -> &Path;
 
     /// Durably creates the directory, unless it exists.
@@ -24,10 +24,10 @@ pub(crate) trait Storage: fmt::Debug + Send + Sync {
     /// lock get `file_mode`, if one is given.
     fn try_lock(&self, file_mode: Option<u32>) -> io::Result<Option<Lock>>;
 
-    /// How many more bytes the volume will take, if that can be known.
+    /// Returns how many more bytes the volume will take, if that can be known.
     fn free_bytes(&self) -> Option<u64>;
 
-    /// Whether files here can be opened for direct I/O. The caller holds the lock.
+    /// Returns whether files here can be opened for direct I/O. The caller holds the lock.
     fn supports_direct_io(&self) -> io::Result<bool>;
 
     fn list(&self) -> io::Result<Vec<String>>;

@@ -1,4 +1,4 @@
-//! The way into the ring.
+//! Appends: how records get into the ring.
 
 use std::ops::Range;
 
@@ -39,7 +39,7 @@ impl Writer {
         self.fill(claim, bytes, unit)
     }
 
-    /// How much of the stream `unit` takes, if this log accepts it.
+    /// Returns how much of the stream `unit` takes, if this log accepts it.
     fn measure(&self, unit: Unit<'_>) -> Result<u64, AppendError> {
         let payloads = match unit {
             Unit::Framed(bytes) => return Ok(bytes.len() as u64),

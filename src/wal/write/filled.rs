@@ -1,4 +1,5 @@
-//! Turns units that are copied into the ring in any order into one position: all below is filled.
+//! Turns units that are copied into the ring in any order into one position, below which the ring
+//! is filled.
 //!
 //! There is one bit for each word of the ring, and a writer flips those of its unit. Each bit
 //! flips once a lap, so "filled" is 1 on even laps and 0 on odd ones, and nothing is ever cleared.
@@ -38,14 +39,15 @@ impl Filled {
         while next > first {
             let low = first.max((next - 1) / BITS * BITS);
             let mask = (u64::MAX >> (BITS - (next - low))) << (low % BITS);
-            // ORDERING: publishes the unit's words, and its later bits, to `scan`.
+            // ORDERING: this flip publishes the unit's words, and its later bits, to `scan`.
             self.cell(low).fetch_xor(mask, Release);
             next = low;
         }
-        // ORDERING: SeqCst, so that two writers cannot each miss the other's bits.
+        // ORDERING: the fence is `SeqCst`, so that two writers cannot each miss the other's bits.
         fence(SeqCst);
 
-        // ORDERING: `end` carries the words and bits below it from each mover to the next.
+        // ORDERING: `end` carries the words and bits below it from each writer that moves it to the
+        // next.
         let mut end = self.end.load(Acquire);
         loop {
             // A scan from a stale `end` may misread a later lap's bits; then this swap fails.
@@ -57,11 +59,11 @@ impl Filled {
         }
     }
 
-    /// The first position at or above `lsn` that is not filled.
+    /// Returns the first position at or above `lsn` that is not filled.
     fn scan(&self, lsn: u64) -> u64 {
         let mut bit = self.bit(lsn);
         loop {
-            // ORDERING: pairs with the flips in `finish`.
+            // ORDERING: this load pairs with the flips in `finish`.
             let cell = self.cell(bit).load(Acquire);
             let is_odd_lap = (bit / BITS) & self.cells.len() as u64 != 0;
             let filled = if is_odd_lap { !cell } else { cell };

@@ -11,14 +11,16 @@ use crate::wal::storage::Blocks;
 /// The most that one system call writes.
 const STAGING_BYTES: u64 = 512 << 10;
 
-/// After any error it must not be used again: a retried sync can report bytes that were lost.
+/// Writes and syncs the segments. After any error it must not be used again, since a retried sync
+/// can report success for bytes that were lost.
 #[derive(Debug)]
 pub(super) struct Flusher {
     segments: Segments,
     window_bytes: u64,
-    /// `None` if the log ends where its last segment does, and the disk had no room for the next.
+    /// The current segment, or `None` if the log ends where its last segment does, and the disk had
+    /// no room for the next.
     file: Option<Handle>,
-    /// The position at which `file` ends, or else the log.
+    /// The position at which `file` ends, or the log's end if there is no file.
     file_end: u64,
     written: u64,
     synced: u64,
@@ -58,7 +60,8 @@ impl Flusher {
         if target > NUMBER_MAX {
             return Err(Error::Invalid("a log cannot pass position 2^62; start a new one".into()));
         }
-        // Before the first byte, so that a full disk leaves no half-written unit behind.
+        // Room is checked before the first byte is written, so that a full disk leaves no
+        // half-written unit behind.
         preparer.require_room(self.written, target)?;
         while self.written < target {
             if self.written == self.file_end {

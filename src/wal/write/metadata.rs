@@ -23,17 +23,18 @@ pub(super) struct Metadata {
     /// The directory's lock, until the log is closed. Whoever changes a file other than by
     /// flushing holds this mutex meanwhile.
     dir_lock: Mutex<Option<Lock>>,
-    /// The control file as last stored. Never held during I/O.
+    /// The control file as last stored. This lock is never held during I/O.
     control: Mutex<Control>,
     /// How many pins there are at each position. The log's start moves under this mutex.
     pins: Arc<Mutex<BTreeMap<u64, usize>>>,
-    /// ORDERING: Relaxed; only the caller of `prepare_step` uses it.
+    /// ORDERING: this is relaxed, since only the caller of `prepare_step` uses it.
     checkpoint_due: AtomicU64,
 }
 
 impl Metadata {
     pub(super) fn new(control: Control, dir_lock: Lock) -> Self {
-        // Half way, so that checkpoints do not fall together with switches to a new segment.
+        // The first checkpoint is due after half an interval, so that checkpoints do not coincide
+        // with switches to a new segment.
         let checkpoint_due = control.synced + checkpoint_bytes(control.segment_bytes) / 2;
         Self {
             dir_lock: Mutex::new(Some(dir_lock)),
@@ -71,7 +72,7 @@ impl Writer {
         self.dir().store_side(name, body).inspect_err(|error| self.fail_after_store(error))
     }
 
-    /// Stores the control file, with today's positions and with `change`.
+    /// Stores the control file, with the current positions and with `change`.
     pub(in crate::wal) fn update_control(&self, change: impl FnOnce(&mut Control)) -> Result<()> {
         self.store_control(&self.permit()?, change)
     }
@@ -121,7 +122,8 @@ impl Writer {
                 break start;
             }
         };
-        // First the control file, so that a crash leaves spare segments and not missing ones.
+        // The control file is stored first, so that a crash leaves spare segments and not missing
+        // ones.
         drop(scanner);
         let segments = &self.source.segments;
         let store = |control: &Control| segments.store_start(control);
@@ -197,7 +199,7 @@ impl Pin {
         Lsn::new(self.lsn)
     }
 
-    /// Lets go of all below `lsn`. A lower position is ignored.
+    /// Lets the log be trimmed below `lsn`. A lower position is ignored.
     pub(crate) fn advance(&mut self, lsn: Lsn) {
         if lsn.get() > self.lsn {
             *lock(&self.pins).entry(lsn.get()).or_default() += 1;

@@ -58,12 +58,12 @@ pub(crate) struct Writer {
     appended: Mark,
     written: Mark,
     flushed: Mark,
-    /// Present on a standby.
+    /// Limits what readers see. Only a standby has one.
     visibility: Option<Visibility>,
     flusher: Mutex<Flusher>,
     preparer: Preparer,
     metadata: Metadata,
-    /// ORDERING: Relaxed, as a statistic.
+    /// ORDERING: this is relaxed, since it is only a statistic.
     flushes: AtomicU64,
     /// The first failure. It is set before anything is closed because of it.
     failure: OnceLock<Error>,
@@ -77,7 +77,8 @@ pub(crate) struct Writer {
 /// Keeps from a standby's readers what its primary may yet lose.
 #[derive(Debug)]
 struct Visibility {
-    /// `None` while all that arrives has been flushed by the primary.
+    /// How far the primary has flushed, or `None` while all that arrives has been flushed by the
+    /// primary.
     confirmed: Mutex<Option<u64>>,
     /// The lower of `confirmed` and `flushed`.
     visible: Mark,
@@ -143,12 +144,13 @@ impl Writer {
         })
     }
 
-    /// The end of the units that are wholly copied into the ring.
+    /// Returns the end of the units that are wholly copied into the ring.
     pub(crate) fn appended(&self) -> &Watermark {
         self.appended.watermark()
     }
 
-    /// The end of the units that the operating system has. Waiting here does not ask for a flush.
+    /// Returns the end of the units that the operating system has. Waiting here does not ask for a
+    /// flush.
     pub(crate) fn written(&self) -> &Watermark {
         self.written.watermark()
     }
@@ -157,7 +159,7 @@ impl Writer {
         self.flushed.watermark()
     }
 
-    /// The end of what readers are shown as flushed. On a standby, that is also confirmed.
+    /// Returns the end of what readers are shown as flushed. On a standby, that is also confirmed.
     pub(crate) fn visible(&self) -> &Watermark {
         &self.source.durable
     }
@@ -172,7 +174,7 @@ impl Writer {
         self.preparer.lacks_room()
     }
 
-    /// The failure that has stopped the log, if one has.
+    /// Returns the failure that has stopped the log, if one has.
     pub(crate) fn failure(&self) -> Option<&Error> {
         self.failure.get()
     }
@@ -185,7 +187,8 @@ impl Writer {
         }
     }
 
-    /// Writes and syncs all that is appended, after any flush under way. Says if there was any.
+    /// Writes and syncs all that is appended, after any flush under way. Returns whether there was
+    /// anything to flush.
     pub(crate) fn flush_step(&self) -> bool {
         let flusher = self.flusher.lock().unwrap_or_else(|poisoned| {
             self.fail(Error::Panicked);
@@ -194,7 +197,7 @@ impl Writer {
         self.flush(flusher)
     }
 
-    /// Flushes on this thread, unless another is at it.
+    /// Flushes on this thread, unless another thread is flushing.
     pub(super) fn try_flush(&self) {
         match self.flusher.try_lock() {
             Ok(flusher) => _ = self.flush(flusher),
@@ -203,7 +206,7 @@ impl Writer {
         }
     }
 
-    /// The first half of a flush, so that a simulation can let time pass before the second.
+    /// Does the first half of a flush, so that a simulation can let time pass before the second.
     #[cfg(all(test, feature = "replication", not(commitwait_loom)))]
     pub(crate) fn write_step(&self) {
         self.write(&mut lock(&self.flusher));
@@ -240,12 +243,13 @@ impl Writer {
         from < target
     }
 
-    /// Runs under the flusher's lock, so that its next holder sees a failure and does not retry.
+    /// Runs `work`, and stops the log if it fails. The caller holds the flusher's lock, so the next
+    /// holder sees a failure and does not retry.
     fn attempt(&self, work: impl FnOnce() -> Result<()>) -> bool {
         self.failure.get().is_none() && work().map_err(|error| self.fail(error)).is_ok()
     }
 
-    /// Does one piece of the work that keeps off the commit path. Says if any was due.
+    /// Does one piece of the work that is kept off the commit path. Returns whether any was due.
     pub(crate) fn prepare_step(&self) -> bool {
         let written = self.written.get();
         let step = || Ok(self.checkpoint_step(written)? || self.preparer.step(written)?);

@@ -28,7 +28,8 @@ pub(super) struct Preparer {
     /// The base of the first segment that the flusher has not asked for. It moves before the
     /// flusher locks `spare`, so that the preparer lets go after its current step.
     ///
-    /// ORDERING: Relaxed. Where a stale value would matter, it is read under that lock.
+    /// ORDERING: accesses are relaxed. Where a stale value would matter, it is read under that
+    /// lock.
     next: AtomicU64,
     spare: Mutex<Spare>,
     room: Room,
@@ -42,7 +43,7 @@ enum Spare {
         file: Handle,
         zeroed: u64,
     },
-    /// The disk had no room for it. The flusher looks again when it needs the segment.
+    /// The disk had no room for the segment. The flusher looks again when it needs the segment.
     Skipped {
         base: u64,
     },
@@ -100,7 +101,7 @@ impl Preparer {
         self.room.is_short()
     }
 
-    /// How far the log must be written for [`step`](Self::step) to have work.
+    /// Returns how far the log must be written for [`step`](Self::step) to have work.
     pub(super) fn due(&self) -> u64 {
         let spare = lock(&self.spare);
         let next = self.next.load(Relaxed);
@@ -147,7 +148,7 @@ impl Preparer {
         Ok(true)
     }
 
-    /// The segment at `base`, for the flusher. It exists durably, and reads as zeros.
+    /// Returns the segment at `base`, for the flusher. It exists durably, and reads as zeros.
     pub(super) fn take(&self, base: u64) -> Result<Handle> {
         self.next.store(base + self.segments.bytes, Relaxed);
         let (file, zeroed) = match std::mem::replace(&mut *lock(&self.spare), Spare::Absent) {
@@ -163,8 +164,8 @@ impl Preparer {
         *lock(&self.spare) = Spare::Stopped;
     }
 
-    /// Work on a segment begins a quarter of the way into the one before, so that a small log
-    /// stays one file.
+    /// Returns when to begin a segment. Work on it begins a quarter of the way into the one before,
+    /// so that a small log stays one file.
     fn due_for(&self, base: u64) -> u64 {
         base.saturating_sub(self.segments.bytes / 4 * 3)
     }

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crate::wal::error::Result;
 use crate::wal::segments::Segments;
 
-/// Enough to replace the control file, or any side file, at its largest.
+/// Enough space to replace the control file, or any side file, at its largest.
 const SPARE_BYTES: u64 = 256 << 10;
 
-/// ORDERING: Relaxed. A stale value costs one more question to the file system, or an estimate that
-/// is a little off; a write that then finds the disk full still fails safely.
+/// ORDERING: these fields are relaxed. A stale value costs one more query to the file system, or an
+/// estimate that is a little off; a write that then finds the disk full still fails safely.
 #[derive(Debug, Default)]
 pub(super) struct Room {
     /// The end of the segments for which room has been found.

@@ -1,8 +1,9 @@
 //! Room in the ring, handed out first come, first served.
 //!
-//! Claims line up on an axis of their own, and a watermark says how far along it they fit. So a
-//! large claim is never overtaken by small ones, and one release admits all that fit. A writer
-//! gets its position in the log only once admitted, and can be cancelled until then.
+//! Each claim takes the next range of a running total of bytes, and a watermark says how much of
+//! that total fits. So a large claim is never overtaken by small ones, and one release admits all
+//! that fit. A writer gets its position in the log only once admitted, and can be cancelled until
+//! then.
 //!
 //! An abandoned claim is given back when the watermark reaches it, and no sooner: until then it
 //! holds no room, and giving it back would admit those ahead of it into a full ring.
@@ -25,7 +26,8 @@ pub(crate) struct Space {
     claimed: CachePadded<AtomicU64>,
     /// Claims that end at or below this fit.
     admitted: Mark,
-    /// Taken by the flusher, and by a cancelled writer; never by one that goes on to append.
+    /// This lock is taken by the flusher and by a cancelled writer, but never by one that goes on
+    /// to append.
     ledger: Mutex<Ledger>,
 }
 
@@ -46,9 +48,10 @@ impl Space {
         }
     }
 
-    /// Joins the line.
+    /// Queues a claim for `bytes` of room.
     pub(crate) fn claim(&self, bytes: u64) -> Claim<'_> {
-        // ORDERING: only a ticket. The watermark orders the use of the space.
+        // ORDERING: this only fixes the claim's place in the queue. The watermark orders the use of
+        // the space.
         let start = self.claimed.fetch_add(bytes, Relaxed);
         Claim { space: self, range: start..start + bytes }
     }
@@ -58,7 +61,7 @@ impl Space {
         self.settle(|ledger| ledger.admitted += bytes);
     }
 
-    /// Refuses those who wait.
+    /// Fails the claims that are waiting.
     pub(crate) fn close(&self, cause: &Error) {
         self.admitted.close(cause);
     }
@@ -96,7 +99,7 @@ impl Space {
     }
 }
 
-/// A place in the line. Dropping it gives the place up.
+/// A place in the queue for room. Dropping it gives the place up.
 #[derive(Debug)]
 pub(crate) struct Claim<'a> {
     space: &'a Space,

@@ -71,7 +71,8 @@ impl StopSignal {
 impl Writer {
     /// Waits until a flush should not be put off: someone waits for one, or the ring is filling.
     ///
-    /// A unit takes at most three quarters of the ring, so the second covers writers who wait.
+    /// A unit takes at most three quarters of the ring, so a writer can be waiting for room only if
+    /// the second holds.
     pub(crate) async fn flush_wanted(&self) -> Result<(), WaitError> {
         let awaited = async {
             self.flushed.demand().await?;

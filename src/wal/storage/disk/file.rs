@@ -18,7 +18,7 @@ pub(super) struct DiskFile {
     direct: bool,
     /// Where direct reads land, since callers' buffers and ranges are not aligned.
     bounce: Option<Blocks>,
-    /// Declared after `file`, so that it runs once the descriptor is free.
+    /// This is declared after `file`, so that it runs once the descriptor is free.
     _refill: Option<Refill>,
 }
 

@@ -28,7 +28,7 @@ impl Locked {
     /// Locks the directory at `path`, or returns `None` if another writer has it.
     pub(super) fn try_new(path: &Path, permissions: Permissions) -> io::Result<Option<Arc<Self>>> {
         let directory = cfg!(unix).then(|| fs::File::open(path)).transpose()?;
-        // Some network file systems cannot lock a directory. The lock file must do there.
+        // Some network file systems cannot lock a directory. There the lock file is the only lock.
         if let Some(Err(TryLockError::WouldBlock)) = directory.as_ref().map(fs::File::try_lock) {
             return Ok(None);
         }
@@ -84,7 +84,7 @@ fn lock_file_options() -> OpenOptions {
     let mut options = OpenOptions::new();
     // Windows cannot lock a file that is open only for appending.
     options.write(true).create(true).truncate(false);
-    // Others may read and write it, but not delete it.
+    // Others may read and write the lock file, but not delete it.
     #[cfg(windows)]
     std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, 0b11);
     options

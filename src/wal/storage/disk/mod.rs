@@ -22,7 +22,8 @@ pub(crate) struct Disk {
 }
 
 impl Disk {
-    /// The directory at `path`, fixed now in case the working directory changes.
+    /// Makes storage for the directory at `path`, which is resolved now in case the working
+    /// directory changes.
     pub(crate) fn new(path: &Path) -> Self {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         Self { path, locked: Mutex::default() }
@@ -140,7 +141,8 @@ impl Storage for Disk {
     }
 }
 
-/// Whether a sync failed because this file cannot be synced, rather than because it lost bytes.
+/// Returns whether a sync failed because this file cannot be synced, rather than because it lost
+/// bytes.
 pub(crate) fn is_unsyncable(error: &io::Error) -> bool {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem)
@@ -155,7 +157,7 @@ fn sync_dir(path: &Path) -> io::Result<()> {
 fn sync_dir(path: &Path) -> io::Result<()> {
     use std::os::windows::fs::OpenOptionsExt;
 
-    /// Without this, a directory cannot be opened.
+    /// Without this flag, a directory cannot be opened.
     const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
     OpenOptions::new().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)?.sync_all()
 }

@@ -15,8 +15,9 @@ pub(super) struct Permissions {
 
 #[cfg(unix)]
 impl Permissions {
-    /// New files are like the control file in `dir`, so whoever could use a log still can after
-    /// `root` has trimmed it. A new log is its owner's alone. `file_mode` overrides both modes.
+    /// Chooses the permissions of new files. They match the control file in `dir`, so whoever could
+    /// use a log still can after `root` has trimmed it. A new log is its owner's alone. `file_mode`
+    /// overrides both modes.
     pub(super) fn of(dir: &Path, file_mode: Option<u32>) -> Self {
         use std::os::unix::fs::MetadataExt;
 
@@ -32,8 +33,8 @@ impl Permissions {
         use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 
         let file = options.clone().mode(self.file_mode).open(path)?;
-        // These undo the umask, and give the file away. Where the process or the file system may
-        // not do so, the file is no more open than was asked.
+        // These calls undo the umask, and change the file's owner. Where the process or the file
+        // system may not do so, the file is no more open than was asked.
         _ = file.set_permissions(fs::Permissions::from_mode(self.file_mode));
         _ = self.owner.map(|(user, group)| fchown(&file, Some(user), Some(group)));
         Ok(file)

@@ -51,7 +51,8 @@ impl Inode {
         self.write_back(self.cache.len(), |versions| versions.last());
     }
 
-    /// What a failed sync or a power cut does to the disk. Nothing is dirty afterwards.
+    /// Writes back a random part of the dirty sectors, as a failed sync or a power cut does.
+    /// Nothing is dirty afterwards.
     pub(super) fn write_back_some(&mut self, rng: &mut Rng) {
         let size = if rng.bool() { self.cache.len() } else { self.disk.len() };
         // Some cuts keep nearly all, some nearly nothing, and some a mixture.

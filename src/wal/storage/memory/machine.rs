@@ -1,4 +1,4 @@
-//! The directory's names, the faults, and the lives of processes.
+//! The simulated machine: the directory's names, the injected faults, and restarts.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -33,7 +33,7 @@ pub(super) struct Machine {
     pub(super) names: Names,
     pub(super) durable_names: Names,
     unsynced: Vec<Change>,
-    /// Handles from an earlier life fail.
+    /// The number of restarts so far. A handle from before a restart fails.
     pub(super) life: u64,
     pub(super) locked: bool,
     pub(super) direct_io: bool,

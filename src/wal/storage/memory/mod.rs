@@ -1,6 +1,6 @@
 //! A directory in memory that fails and loses power on demand. One seed gives one run.
 //!
-//! It is as unkind as a disk may be. A power cut leaves each unsynced sector at any of the
+//! It behaves as badly as a real disk may. A power cut leaves each unsynced sector at any of the
 //! versions that it has had, and keeps any subset of the unsynced changes to names. A failed sync
 //! leaves its bytes readable, and no later sync writes them.
 
@@ -57,12 +57,12 @@ impl Memory {
         Self { machine: Arc::new(Mutex::new(Machine::new(seed))), hook: Arc::default() }
     }
 
-    /// The directory, for a process that lives until the next `kill` or `cut_power`.
+    /// Returns the directory, for a process that lives until the next `kill` or `cut_power`.
     pub(crate) fn dir(&self) -> Dir {
         Dir::new(Process { disk: self.clone(), life: self.machine().life })
     }
 
-    /// Brings on `fault` at the operation that is `skip` operations from now.
+    /// Injects `fault` at the operation that is `skip` operations from now.
     pub(crate) fn inject(&self, skip: u64, fault: Fault) {
         let mut machine = self.machine();
         machine.fault = Some((machine.ops + skip, fault));
@@ -82,7 +82,7 @@ impl Memory {
         self.machine().kill();
     }
 
-    /// As `kill`, and what was not synced is dropped, torn and reordered.
+    /// Acts like `kill`, and also drops, tears and reorders what was not synced.
     pub(crate) fn cut_power(&self) {
         self.machine().cut_power();
     }
@@ -92,7 +92,7 @@ impl Memory {
         self.machine().capacity = bytes;
     }
 
-    /// The bytes that the files take.
+    /// Returns the bytes that the files take.
     pub(crate) fn used_bytes(&self) -> u64 {
         self.machine().used_bytes()
     }
@@ -101,7 +101,7 @@ impl Memory {
         self.machine().direct_io = false;
     }
 
-    /// How many operations there have been.
+    /// Returns how many operations there have been.
     pub(crate) fn ops(&self) -> u64 {
         self.machine().ops
     }
@@ -110,7 +110,7 @@ impl Memory {
         self.machine().bytes_read
     }
 
-    /// Every file's name and contents, as a reader would see them now.
+    /// Returns every file's name and contents, as a reader would see them now.
     pub(crate) fn files(&self) -> std::collections::BTreeMap<String, Vec<u8>> {
         let machine = self.machine();
         machine
@@ -120,7 +120,7 @@ impl Memory {
             .collect()
     }
 
-    /// Whether `bytes` are on the disk itself, at `offset` in a file whose name is too.
+    /// Returns whether `bytes` are on the disk itself, at `offset` in a file whose name is too.
     #[cfg(feature = "replication")]
     pub(crate) fn has_synced(&self, name: &str, offset: usize, bytes: &[u8]) -> bool {
         let inode = self.machine().durable_names.get(name).cloned();
@@ -173,7 +173,7 @@ impl Process {
         Ok((machine, verdict))
     }
 
-    /// For an operation that has no effect when it fails.
+    /// Begins an operation that has no effect when it fails.
     fn atomic(&self, op: Op, name: &str) -> io::Result<MutexGuard<'_, Machine>> {
         let (machine, verdict) = self.begin(op, name)?;
         verdict.map(|()| machine)
