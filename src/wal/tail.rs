@@ -25,6 +25,7 @@ pub(crate) enum Reason {
     /// Recovery found bytes that belong to no whole unit.
     Torn,
     /// A standby was sent records early, and its primary restarted without them.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     Unconfirmed,
     /// The operator asked for it.
     Rewind,

@@ -89,9 +89,13 @@ impl ConnectArgs {
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let variable = if as_admin { ADMIN_PASSWORD } else { PASSWORD };
-        let connected = runtime.block_on(Client::connect(&url));
-        let mut client = connected.map_err(|error| refusal(error, variable))?;
-        Ok(runtime.block_on(work(&mut client))?)
+        let result = runtime.block_on(async {
+            let mut client = Client::connect(&url).await.map_err(|e| refusal(e, variable))?;
+            Ok(work(&mut client).await?)
+        });
+        // Dropping the runtime would wait for a name lookup that has timed out.
+        runtime.shutdown_background();
+        result
     }
 }
 

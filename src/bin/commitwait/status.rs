@@ -48,6 +48,7 @@ fn to_json(status: &Status) -> Value {
     let alert = |alert: &Alert| json!({ "kind": alert.kind.to_string(), "message": alert.message });
     json!({
         "role": status.role.to_string(),
+        "state": status.state.map(|state| state.to_string()),
         "log_id": status.log_id.to_string(),
         "identity": status.log_id.to_string(),
         "system_id": status.log_id.system_identifier().to_string(),
@@ -92,6 +93,7 @@ impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Status { role, log_id, epoch, start, flushed, policy, released, .. } = self.0;
         write!(f, "{role} of log {log_id}, in epoch {epoch}, from {start} to {flushed}")?;
+        self.0.state.iter().try_for_each(|state| write!(f, "\nstate     {state}"))?;
         if *role == Role::Primary && policy.is_none() {
             write!(f, "\npolicy    none: commits wait for no standby")?;
         } else if *role == Role::Primary {

@@ -117,9 +117,12 @@ enum Disruption {
     Silence,
 }
 
+/// Where connections wait to be accepted.
+type Backlog = mpsc::UnboundedSender<Box<dyn Stream>>;
+
 #[derive(Clone)]
 pub(super) struct Port {
-    listener: Arc<Mutex<Option<mpsc::UnboundedSender<Box<dyn Stream>>>>>,
+    listener: Arc<Mutex<Option<Backlog>>>,
     before_sleep: Hook,
     disruption: watch::Sender<Disruption>,
 }
