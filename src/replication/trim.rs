@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::config::Settings;
 use super::error::Result;
-use super::node::side_files::{self, RELEASED, Released};
-use super::node::{lowest_stored_slot, retention_start};
+use super::node::lowest_stored_slot;
+use super::node::side_files::{self, Released};
 use crate::Lsn;
 use crate::wal::replica::{Dir, StoppedLog};
 use crate::wal::{self, Role};
@@ -54,7 +54,7 @@ impl Trim {
         Trim { target: Target::Position(lsn.into()), force: false, max_held_bytes: u64::MAX }
     }
 
-    /// Forgets whole files, and keeps at least the log's last `bytes`.
+    /// Forgets the units of records that lie wholly before the log's last `bytes`.
     pub fn retaining(bytes: u64) -> Trim {
         Trim::for_retention(bytes, Lsn::MAX, u64::MAX)
     }
@@ -82,42 +82,33 @@ impl Trim {
     pub(super) fn run_in(self, dir: &Dir) -> Result<Trimmed> {
         let mut log = StoppedLog::lock(dir)?;
         let (summary, end) = (log.summary(), log.end());
-        let mut limit = match self.target {
+        let wanted = match self.target {
             Target::Position(lsn) => lsn.min(end),
             Target::Retain { bytes, at_most } => {
-                retention_start(end, bytes, summary.segment_bytes).min(at_most)
+                end.checked_sub(bytes).unwrap_or_default().min(at_most)
             }
         };
-        let has_policy = summary.role == Role::Primary
-            && side_files::load_policy(dir)?.is_some_and(|policy| !policy.is_none());
-        let released = has_policy.then(|| Released::load(dir)).transpose()?;
 
-        let (wanted, mut held_back) = (limit, None);
+        let mut holds = Vec::new();
         if !self.force {
-            if let Some((name, restart)) = lowest_stored_slot(dir, summary)?
-                && restart < limit
-            {
-                limit = restart.max(limit.checked_sub(self.max_held_bytes).unwrap_or_default());
-                held_back = Some(format!("slot {name} keeps the log from {restart}"));
+            if let Some((name, restart)) = lowest_stored_slot(dir, summary)? {
+                let cut_off = wanted.checked_sub(self.max_held_bytes).unwrap_or_default();
+                let reason = format!("slot {name} keeps the log from {restart}");
+                holds.push((restart.max(cut_off), reason));
             }
-            if let Some(Released { flushed, .. }) = released.filter(|known| known.flushed < limit) {
-                limit = flushed;
-                held_back = Some("the standbys are not known to have the rest".to_owned());
+            if summary.role == Role::Primary
+                && side_files::load_policy(dir)?.is_some_and(|policy| !policy.is_none())
+            {
+                let released = Released::load(dir)?.flushed.max(summary.start);
+                let reason = format!("the standbys are not known to have the log from {released}");
+                holds.push((released, reason));
             }
         }
+        holds.retain(|&(from, _)| from.max(summary.start) < wanted);
 
-        // This is stored first if there is room, so that no crash leaves a trim that it omits.
-        let note =
-            released.map(|known| known.trimmed_to(limit)).filter(|&new| Some(new) != released);
-        let store =
-            |log: &StoppedLog| note.map_or(Ok(()), |n| log.store_side(RELEASED, &n.encode()));
-        let start = match store(&log) {
-            Err(error) if error.is_disk_full() => {
-                log.trim(limit).and_then(|s| store(&log).map(|()| s))
-            }
-            stored => stored.and_then(|()| log.trim(limit)),
-        }?;
-        Ok(Trimmed { start, held_back: held_back.filter(|_| start < wanted) })
+        let (limits, reasons): (Vec<_>, Vec<_>) = holds.into_iter().unzip();
+        let start = log.trim(limits.into_iter().fold(wanted, Lsn::min))?;
+        Ok(Trimmed { start, held_back: (!reasons.is_empty()).then(|| reasons.join(", and ")) })
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::error::{Damage, Error, Result};
-use super::format::VERSION;
 use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
 use super::format::names::{CONTROL, Positioned};
+use super::format::{VERSION, round_down};
 use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable};
 
 const IMPOSSIBLE: &str = "its fields are impossible";
@@ -141,8 +141,13 @@ impl Dir {
             return Ok(None);
         }
         let mut control = self.reload_control()?;
-        let starts = names.iter().filter_map(|name| Positioned::Start.parse(name));
-        starts.for_each(|start| control.trim_to(start));
+        // While the first segment is here, no trim has taken effect, or the log has been restored.
+        if !names
+            .contains(&Positioned::Segment.name(round_down(control.start, control.segment_bytes)))
+        {
+            let starts = names.iter().filter_map(|name| Positioned::Start.parse(name));
+            starts.for_each(|start| control.trim_to(start));
+        }
         let is_consistent = control.is_consistent();
         is_consistent.then_some(Some(control)).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
     }

@@ -75,7 +75,7 @@ pub enum Error {
         dir: PathBuf,
     },
     /// Bytes that had been synced are no longer what was written. Nothing was changed.
-    #[error("{0}; restore the log from a replica or a backup")]
+    #[error("{0}; {advice}", advice = .0.advice())]
     Damaged(Damage),
     /// The position lies in the part of the log that was trimmed.
     #[error("position {lsn} has been trimmed; the log now starts at {start}")]
@@ -156,6 +156,16 @@ pub struct Damage {
     pub lsn: Option<Lsn>,
     /// What is wrong, in words.
     pub reason: &'static str,
+}
+
+impl Damage {
+    fn advice(&self) -> &'static str {
+        if self.path.extension().is_some_and(|extension| extension == "meta") {
+            "it holds no records: restore it, or remove it and set again what it held"
+        } else {
+            "restore the log from a replica or a backup"
+        }
+    }
 }
 
 impl fmt::Display for Damage {

@@ -119,20 +119,24 @@ impl Segments {
         self.dir.remove_all(Segment, |base| base < self.base(lsn) && self.base(base) == base)
     }
 
-    /// Stores `control`, whose start has moved up. If the disk has no room for that, it first
-    /// removes the segments below the start.
-    pub(super) fn store_start(&self, control: &Control) -> Result<()> {
+    /// Stores `control`, whose start has moved up from `old_start`. If the disk has no room for
+    /// that, it first removes the segments below the start.
+    pub(super) fn store_start(&self, old_start: u64, control: &Control) -> Result<()> {
+        // A trim that was interrupted before it removed a segment has left a marker with no effect.
+        self.dir.remove_all(Start, |start| start > old_start)?;
         match self.dir.store_control(control) {
             Err(error) if error.is_disk_full() => {
                 // An empty file takes no block, and it tells recovery why the segments are gone.
                 self.dir.create(&Start.name(control.start), false)?;
                 self.dir.sync()?;
+                // The marker counts once the segment at the stored start is gone, so that goes first.
+                self.remove_before(control.start.min(self.next_base(old_start)))?;
                 self.remove_before(control.start)?;
-                self.dir.store_control(control)?;
-                self.dir.remove_all(Start, |_| true)
+                self.dir.store_control(control)
             }
             stored => stored,
-        }
+        }?;
+        self.dir.remove_all(Start, |_| true)
     }
 
     pub(super) fn damage(&self, lsn: u64, reason: &'static str) -> Damage {

@@ -44,15 +44,11 @@ impl StoppedLog {
             scanner.sync(self.control.synced..start)?;
             // The space of a deleted file is not freed while the scanner has it open.
             drop(scanner);
+            let old_start = self.control.start;
             self.control.trim_to(start);
-            segments.store_start(&self.control)?;
+            segments.store_start(old_start, &self.control)?;
         }
         segments.remove_before(self.control.start)?;
         Ok(Lsn::new(self.control.start))
-    }
-
-    /// Durably replaces a side file.
-    pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
-        self.dir.store_side(name, body)
     }
 }

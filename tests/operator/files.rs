@@ -32,13 +32,21 @@ fn a_second_writer_is_refused_after_the_lock_file_is_deleted() {
 }
 
 #[test]
-fn a_writer_whose_files_were_deleted_confirms_nothing_more() {
-    let dir = tempdir().unwrap();
-    let wal = Options::new().segment_bytes(1 << 16).open(&dir).unwrap();
-    wal.commit_blocking("first").unwrap();
-    fs::remove_file(dir.path().join(FIRST_SEGMENT)).unwrap();
-    let error = wal.commit_blocking("second").unwrap_err().to_string();
-    assert!(error.starts_with("outcome unknown") && error.contains("missing"), "{error}");
+fn a_writer_whose_segment_was_deleted_moved_or_replaced_confirms_nothing_more() {
+    let mishaps: [fn(&Path, &Path) -> std::io::Result<()>; 4] = [
+        |segment, _| fs::remove_file(segment),
+        |segment, other| fs::rename(segment, other),
+        |segment, other| fs::copy(segment, other).and_then(|_| fs::rename(other, segment)),
+        |segment, other| fs::rename(segment.parent().unwrap(), other),
+    ];
+    for mishap in mishaps {
+        let dir = tempdir().unwrap();
+        let wal = Options::new().segment_bytes(1 << 16).open(dir.path().join("p")).unwrap();
+        wal.commit_blocking("first").unwrap();
+        mishap(&dir.path().join("p").join(FIRST_SEGMENT), &dir.path().join("other")).unwrap();
+        let error = wal.commit_blocking("second").unwrap_err().to_string();
+        assert!(error.starts_with("outcome unknown") && error.contains("missing"), "{error}");
+    }
 }
 
 #[test]
@@ -50,9 +58,9 @@ fn a_writer_whose_directory_was_moved_leaves_the_new_one_alone() {
     let new = options.open(&path).unwrap();
     new.commit_blocking([1; 5000]).unwrap();
 
-    let error = old.commit_blocking([2; 5000]).unwrap_err().to_string();
+    let error = old.close_blocking().unwrap_err().to_string();
     assert!(error.contains("was moved"), "{error}");
-    drop((old, new));
+    drop(new);
     let report = commitwait::wal::inspect(&path).unwrap();
     assert_eq!((report.records, report.damage), (1, vec![]));
 }

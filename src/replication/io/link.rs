@@ -27,6 +27,10 @@ pub(crate) fn check_alpn(direct: bool, protocol: Option<&[u8]>) -> io::Result<()
     Ok(())
 }
 
+fn closed() -> Error {
+    ErrorKind::ClosedByPeer.error("the peer closed the connection").advising(CHECK_PEER)
+}
+
 pub(crate) struct Link {
     stream: Box<dyn Stream>,
     pub(crate) input: BytesMut,
@@ -97,9 +101,11 @@ impl Link {
                     self.is_active = true;
                     Poll::Ready(Ok(()))
                 }
-                (Poll::Ready(Ok(0)), _) => Poll::Ready(Err(ErrorKind::ClosedByPeer
-                    .error("the peer closed the connection")
-                    .advising(CHECK_PEER))),
+                (Poll::Ready(Ok(0)), _) => Poll::Ready(Err(closed())),
+                // Messages have lengths, so a TLS connection needs no closing message of its own.
+                (Poll::Ready(Err(error)), _) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    Poll::Ready(Err(closed()))
+                }
                 (Poll::Ready(Err(error)), _) | (_, Poll::Ready(Err(error))) => {
                     Poll::Ready(Err(broken(error)))
                 }

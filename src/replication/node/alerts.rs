@@ -60,8 +60,11 @@ impl Node {
         alerts
     }
 
-    /// Looks for tail files in the log's directory. This blocks.
-    pub(in crate::replication) fn list_tail_files(&self) -> Result<()> {
+    /// Looks again at what an operator may have mended: free space and tail files. This blocks.
+    pub(in crate::replication) fn refresh_alerts(&self) -> Result<()> {
+        if self.wal.lacks_room() {
+            self.wal.find_room();
+        }
         *lock(&self.alerts.tail_files) = self.wal.tail_files()?;
         Ok(())
     }

@@ -29,7 +29,6 @@ use crate::wal::{self, Wal};
 use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 
 pub(super) use peers::{Peer, Peers, StreamState};
-pub(super) use retention::retention_start;
 pub(super) use slots::{AcquiredSlot, Slots, check_name as check_slot_name, lowest_stored_slot};
 
 /// The node to serve. A standby has none until it has a log, and a new one after it has cut that.
@@ -109,7 +108,8 @@ impl Node {
             trimmed,
             trimmed_publisher,
         });
-        node.list_tail_files()?;
+        node.slots.store(&node.wal)?;
+        node.refresh_alerts()?;
         node.slots.report_lost(&node.wal);
         Ok(node)
     }

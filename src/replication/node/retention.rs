@@ -19,12 +19,6 @@ const TRIM_RETRY: [Duration; 2] = [Duration::from_millis(100), Duration::from_se
 /// With small segments, the released position is stored no more often than this.
 const STORE_RELEASED_BYTES: u64 = 64 << 10;
 
-/// Where a log that ends at `end` starts if it keeps its last `bytes`. That is a segment's boundary,
-/// since trimming inside one would lose records and free nothing.
-pub(crate) fn retention_start(end: Lsn, bytes: u64, segment_bytes: u64) -> Lsn {
-    Lsn::new(round_down(end.get().saturating_sub(bytes), segment_bytes))
-}
-
 impl Node {
     /// Trims towards `lsn`. Returns the new start, and whether something held the trim back.
     pub(in crate::replication) async fn trim(self: &Arc<Self>, lsn: Lsn) -> Result<(Lsn, bool)> {
@@ -38,6 +32,10 @@ impl Node {
                 Role::Standby { applied, .. } => applied.get(),
             };
             let limit = wanted.min(held.max(cut_off)).min(needed);
+            // The next run takes a start beyond the stored released position for a forced trim.
+            if !node.policy().is_none() && limit > lock(&node.released).flushed {
+                node.store_released(|released| released)?;
+            }
             // The slots are stored first, or a crash could bring back one that points below the start.
             node.slots.store(&node.wal)?;
             pin.advance(limit);
@@ -53,7 +51,9 @@ impl Node {
     pub(super) async fn retain(self: &Arc<Self>) {
         let mut retry = TRIM_RETRY[0];
         while self.limits.retain_bytes.is_some() {
-            let grown = self.wal.written().wait(self.wal.end().get() + self.wal.segment_bytes());
+            // By the middle of a segment, the log knows whether it has room for the next.
+            let (end, bytes) = (self.wal.end().get(), self.wal.segment_bytes());
+            let grown = self.wal.written().wait(round_down(end + bytes / 2, bytes) + bytes / 2);
             let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
                 if self.is_running() {
                     tracing::error!(%error, "cannot trim the log");
@@ -78,10 +78,12 @@ impl Node {
     /// If the disk has no room for another segment, trims before any record can ask for one. A
     /// standby first waits until its user has applied what is to go.
     pub(in crate::replication) async fn make_room(self: &Arc<Self>) -> Result<()> {
-        let Some(start) = self.retention_start() else { return Ok(()) };
-        if self.with_files(|node, _| Ok(node.wal.find_room())).await? {
+        if self.limits.retain_bytes.is_none()
+            || self.with_files(|node, _| Ok(node.wal.find_room())).await?
+        {
             return Ok(());
         }
+        let Some(start) = self.retention_start() else { return Ok(()) };
         if let Role::Standby { applied, .. } = &self.role
             && start > self.wal.start()
         {
@@ -91,9 +93,12 @@ impl Node {
         self.trim(start).await.map(drop)
     }
 
+    /// Where the settings would have the log start. That is a segment's boundary unless the disk is
+    /// full, because the unit that lies across a boundary keeps the whole segment before it.
     fn retention_start(&self) -> Option<Lsn> {
-        let bytes = self.limits.retain_bytes?;
-        Some(retention_start(self.wal.durable().get(), bytes, self.wal.segment_bytes()))
+        let start = self.wal.durable().get().get().saturating_sub(self.limits.retain_bytes?);
+        let step = if self.wal.lacks_room() { 1 } else { self.wal.segment_bytes() };
+        Some(Lsn::new(round_down(start, step)))
     }
 
     /// Returns `true` if the record that ends at `lsn` may have been trimmed before any standby had

@@ -6,7 +6,7 @@ use crate::wal::{self, Wal};
 use crate::{Lsn, Policy};
 
 const POLICY: &str = "policy";
-pub(crate) const RELEASED: &str = "released";
+const RELEASED: &str = "released";
 
 /// The stored policy, or `None` if the log has never had one.
 pub(crate) fn load_policy(dir: &Dir) -> Result<Option<Policy>> {
@@ -51,17 +51,15 @@ impl Released {
         })
     }
 
-    pub(crate) fn encode(self) -> Vec<u8> {
-        format!("{} {}", self.flushed, self.unreplicated).into_bytes()
-    }
-
     pub(crate) fn store(self, wal: &Wal) -> Result<(), wal::Error> {
-        wal.store_side(RELEASED, &self.encode())
+        wal.store_side(RELEASED, format!("{} {}", self.flushed, self.unreplicated).as_bytes())
     }
 
-    /// Takes note that the log has been trimmed to `start`, with no regard for the standbys.
+    /// Takes note that the log starts at `start`. If that is beyond what is known to be released,
+    /// it was trimmed with no regard for the standbys.
     pub(crate) fn trimmed_to(self, start: Lsn) -> Released {
         let passed_released = start > self.flushed.max(Lsn::new(FIRST_LSN));
-        Released { unreplicated: if passed_released { start } else { self.unreplicated }, ..self }
+        let unreplicated = if passed_released { start } else { Lsn::ZERO };
+        Released { unreplicated: unreplicated.max(self.unreplicated), ..self }
     }
 }

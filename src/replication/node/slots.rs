@@ -23,6 +23,9 @@ use crate::wal::replica::{Dir, Summary, round_down};
 const SLOTS_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 63;
 
+/// The position that is stored for a slot once it has been found beyond the log's end.
+const BEYOND_THE_LOG: Lsn = Lsn::ZERO;
+
 /// A node's slots. A method that takes a `Wal` and changes a slot must run with no trim under way.
 pub(crate) struct Slots(Arc<Shared>);
 
@@ -57,7 +60,14 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 
 impl Slots {
     pub(super) fn load(wal: &Wal) -> Result<Slots> {
-        let table = Mutex::new(Table { slots: slot_file::load(wal.dir())?, ..Table::default() });
+        let mut table = Table { slots: slot_file::load(wal.dir())?, ..Table::default() };
+        // One of our standbys may have been sent more than was flushed, and it checks histories.
+        for slot in table.slots.values_mut().filter(|slot| slot.promotion.is_some()) {
+            if slot.restart > wal.end() {
+                (slot.restart, table.is_stale) = (BEYOND_THE_LOG, true);
+            }
+        }
+        let table = Mutex::new(table);
         Ok(Slots(Arc::new(Shared { table, storer: AtomicWaker::new(), freed: Event::new() })))
     }
 
@@ -245,8 +255,12 @@ impl Table {
 }
 
 fn unknown(name: &str) -> Error {
-    let missing =
-        || Error::coded(UNDEFINED_OBJECT, format_args!("there is no slot {name}; create it"));
+    let missing = || {
+        Error::coded(
+            UNDEFINED_OBJECT,
+            format_args!("there is no slot {name}; check the name, or create it"),
+        )
+    };
     check_name(name).err().unwrap_or_else(missing)
 }
 
@@ -265,6 +279,8 @@ fn why_lost(slot: &Slot, log: Summary) -> Option<&'static str> {
     let now = log.promotion;
     if slot.promotion.is_some_and(|then| now != 0 && now != then) {
         Some("there has been a promotion")
+    } else if slot.restart == BEYOND_THE_LOG {
+        Some("the log was replaced, or lost its end")
     } else {
         (slot.restart.get() < kept_from)
             .then_some("it fell too far behind, and the log was trimmed")

@@ -82,7 +82,7 @@ impl PrimaryBuilder {
         // The address is bound first, so that a wrong one promotes nothing.
         let server = Server::bind(self.settings.listen.take(), &transport).await?;
         let listens = server.is_some();
-        let open = move || self.settings.open_or_trim(Lsn::MAX, || self.open_node(listens));
+        let open = move || self.settings.open_or_trim(self.needed(), || self.open_node(listens));
         let (node, quorum) = transport.run_blocking(open).await?;
         node.make_room().await?;
 
@@ -96,6 +96,17 @@ impl PrimaryBuilder {
             address
         });
         Ok(Primary(Arc::new(Running { node, quorum, address, credentials, tasks: tasks.into() })))
+    }
+
+    /// The position from which the given policy will need the log, even before it is stored.
+    fn needed(&self) -> Lsn {
+        match &self.policy {
+            Some(policy) if !policy.is_none() && self.promote => Lsn::ZERO,
+            Some(policy) if !policy.is_none() => {
+                Released::load(&self.settings.dir).unwrap_or_default().flushed
+            }
+            _ => Lsn::MAX,
+        }
     }
 
     fn open_node(&self, listens: bool) -> Result<(Arc<Node>, Quorum)> {
@@ -142,7 +153,7 @@ impl PrimaryBuilder {
         let (flushed, unreplicated) =
             (known.flushed.min(wal.end()), known.unreplicated.min(wal.end()));
         let mut released = Released { flushed, unreplicated };
-        if !policy.is_none() && stored.as_ref().is_none_or(Policy::is_none) {
+        if !policy.is_none() {
             released = released.trimmed_to(wal.start());
         }
         if released != known {

@@ -58,7 +58,7 @@ pub(super) async fn execute(
             transport
                 .run_blocking(move || {
                     // A disk that cannot be listed must not hide the status that says why.
-                    let _ = node.list_tail_files();
+                    let _ = node.refresh_alerts();
                     Ok(Answer::table(&[node.status()]))
                 })
                 .await

@@ -65,6 +65,12 @@ impl StandbyLog {
         self.current.borrow().clone()
     }
 
+    /// Trims the log if its disk is full, unless it is held back until it has been joined.
+    pub(super) async fn make_room(&self) -> Result<()> {
+        let Some(node) = self.node() else { return Ok(()) };
+        node.make_room().await
+    }
+
     /// Makes the log a durable part of `server`'s history, or changes nothing and says why not.
     pub(super) async fn join(&mut self, server: Lineage) -> Result<()> {
         let mut join = Join::KeepAll;

@@ -98,9 +98,7 @@ impl Task {
     async fn step(&mut self, state: State) -> Result<State> {
         match state {
             State::Starting => {
-                if let Some(node) = self.log.node() {
-                    node.make_room().await?;
-                }
+                self.log.make_room().await?;
                 Ok(State::Connecting)
             }
             State::Connecting => {
@@ -113,7 +111,11 @@ impl Task {
                 self.show(StandbyState::CheckingHistory, None);
                 let lineage = identify_log(&mut client).await?;
                 let (epoch, server) = (lineage.latest(), lineage.role);
+                let was_published = self.log.node().is_some();
                 self.log.join(lineage).await?;
+                if !was_published {
+                    self.log.make_room().await?;
+                }
                 Ok(State::Streaming { link: self.start_replication(client, epoch).await?, server })
             }
             State::Streaming { mut link, server } => {

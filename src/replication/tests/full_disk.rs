@@ -102,3 +102,71 @@ async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced()
     assert!(commit(&primary, "next", On).await.is_replicated());
     assert_eq!(soon(primary.wait(end, On)).await.unwrap(), Local);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retention_keeps_a_log_going_on_a_disk_that_holds_only_two_segments() {
+    let (p, segment_bytes) = (Host::new(1), 64 << 10);
+    p.disk.set_capacity(Some((256 << 10) + 5 * segment_bytes / 2));
+    let options = tiny().segment_bytes(segment_bytes);
+    let primary = p.lead(p.bare_primary().log_options(options).retain_bytes(4096)).await;
+    for _ in 0..400 {
+        commit(&primary, [7; 1000], Local).await;
+        settle().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_promotion_on_a_full_disk_keeps_what_its_policy_has_not_released() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let standby = a.follow(a.standby(&p, "a")).await;
+    fill(&primary, 4).await;
+    commit(&primary, "last", On).await;
+    standby.shutdown().await.unwrap();
+
+    // Opening frees the segment that was made ahead of need.
+    a.disk.set_capacity(Some(a.disk.used_bytes() - SEGMENT_BYTES));
+    let error = a.primary("b").promote(true).retain_bytes(0).open().await.unwrap_err();
+    assert!(error.to_string().contains("trim the log"), "{error}");
+    assert_eq!(a.disk.dir().require_control().unwrap().start, FIRST.get());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_that_filled_its_disk_comes_back_as_a_standby_with_retention() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    p.disk.set_capacity(Some(CAPACITY));
+    let primary = p.lead(p.primary("a")).await;
+    let standby = a.follow(a.standby(&p, "a")).await;
+    fill_disk(&primary, On).await;
+    standby.shutdown().await.unwrap();
+    p.crash(primary);
+
+    let primary = a.lead(a.primary("p").promote(true)).await;
+    fill(&primary, 3).await;
+    let _standby = p.follow(p.standby(&a, "p").retain_bytes(SEGMENT_BYTES)).await;
+    commit(&primary, "next", On).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trim_of_a_running_primary_is_not_taken_for_a_forced_one_after_a_crash() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let _standby = a.follow(a.standby(&p, "a")).await;
+    let end = commit(&primary, "released", On).await.lsn();
+    assert_eq!(primary.trim(end).await.unwrap(), end);
+    p.crash(primary);
+    let primary = p.lead(p.primary("a")).await;
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_alert_ends_when_something_else_frees_space() {
+    let p = Host::new(1);
+    p.disk.set_capacity(Some(256 << 10));
+    let builder = p.primary("").retain_bytes(1 << 20);
+    let _primary = p.lead(builder).await;
+    let mut client = p.client().await.unwrap();
+    assert_eq!(client.status().await.unwrap().alerts[0].kind, AlertKind::DiskFull);
+    p.disk.set_capacity(None);
+    assert_eq!(client.status().await.unwrap().alerts, []);
+}

@@ -3,6 +3,7 @@
 use super::scripted::Scripted;
 use super::*;
 use crate::Ack;
+use crate::replication::StreamKind;
 use Durability::{Local, On, RemoteApply};
 
 #[tokio::test(start_paused = true)]
@@ -156,4 +157,22 @@ async fn retention_goes_on_after_a_file_could_not_be_removed() {
     }
     assert!(primary.wal().end().get() - primary.wal().start().get() < 4 * SEGMENT_BYTES);
     assert!(!p.disk.files().contains_key(&format!("{:016X}.wal", FIRST.get())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_that_a_deleted_log_left_behind_is_lost_for_good() {
+    let p = Host::new(1);
+    let primary = p.lead(p.primary("")).await;
+    fill(&primary, 1).await;
+    primary.create_slot("s", StreamKind::Logical).await.unwrap();
+    primary.shutdown().await.unwrap();
+    let files = p.disk.files().into_keys();
+    files.filter(|name| !name.ends_with(".meta")).for_each(|name| p.disk.delete(&name));
+
+    for _ in 0..2 {
+        let primary = p.lead(p.primary("")).await;
+        assert!(primary.status().slots[0].lost.as_ref().unwrap().contains("replaced"));
+        fill(&primary, 2).await;
+        p.crash(primary);
+    }
 }

@@ -21,7 +21,7 @@ impl ByteReader {
             _ => return Ok(bytes.len()),
         };
         let checked_from = verifier.units_end();
-        let mut rest = bytes.get((from - start) as usize..).unwrap_or_default();
+        let mut rest = bytes.get((verifier.position() - start) as usize..).unwrap_or_default();
         while !rest.is_empty() && (reach == Reach::Files || verifier.units_end() <= checked_from) {
             match verifier.take_unit(&mut rest) {
                 Ok(()) => {}
@@ -37,11 +37,12 @@ impl ByteReader {
         Ok(bytes.len())
     }
 
-    /// A verifier that has taken the part of a record that lies before `lsn`. This blocks.
+    /// A verifier that has taken the part of a record that lies before `lsn`, or that stands at the
+    /// log's start if a trim has just moved that beyond `lsn`. This blocks.
     fn verifier_at(&mut self, lsn: u64, end: u64) -> Result<Verifier> {
         let record = self.last_header(lsn, end)?.map_or(self.source.start(), |(start, _)| start);
-        let mut verifier = Verifier::new(self.source.framing(), record.min(lsn));
-        let mut buf = vec![0; (lsn - verifier.position()).min(CHUNK_BYTES) as usize];
+        let mut verifier = Verifier::new(self.source.framing(), record);
+        let mut buf = vec![0; lsn.saturating_sub(record).min(CHUNK_BYTES) as usize];
         while verifier.position() < lsn {
             let wanted = buf.len().min((lsn - verifier.position()) as usize);
             let count = self.fetch(verifier.position(), &mut buf[..wanted], Reach::Files)?;

@@ -52,7 +52,7 @@ pub(crate) trait File: fmt::Debug + Send + Sync {
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// Its size. A file that is open for writing and has been deleted counts as empty.
+    /// Its size. A file that is open for writing counts as empty once its name is not its own.
     fn size(&self) -> io::Result<u64>;
 
     fn set_size(&mut self, size: u64) -> io::Result<()>;

@@ -1,6 +1,7 @@
 //! A disk that the log fills, or that something else fills.
 
 use super::*;
+use crate::wal::format::names::Positioned::Start;
 use crate::wal::storage::memory::Fault;
 
 const CAPACITY: u64 = 300 << 10;
@@ -50,4 +51,16 @@ fn a_trim_needs_no_space_and_a_power_cut_during_it_leaves_a_whole_log() {
             return assert!(op > 10);
         }
     }
+}
+
+#[test]
+fn the_marker_of_a_trim_that_removed_nothing_has_no_effect_now_or_later() {
+    let (disk, wal) = fresh();
+    let entries = commit_many(&wal, 100);
+    drop(wal);
+    disk.dir().create(&Start.name(at(1000 * 256).get()), false).unwrap();
+
+    let wal = open(&disk);
+    assert!(replay(&wal) == entries);
+    assert!(!disk.files().keys().any(|name| Start.parse(name).is_some()));
 }

@@ -68,12 +68,15 @@ fn a_rewind_mends_a_short_or_missing_segment() {
 
 #[test]
 fn a_segment_that_is_shortened_under_a_writer_confirms_nothing_more() {
-    let disk = Memory::new(0);
-    let wal = tiny().segment_bytes(4 * TINY).open_in(&disk.dir()).unwrap();
-    commit_many(&wal, 2);
-    disk.corrupt(&segment_of(at(0)).0, Vec::clear);
-    let error = wal.commit_blocking("next").unwrap_err().to_string();
-    assert!(error.starts_with("outcome unknown") && error.contains("cut short"), "{error}");
+    // In a segment of one block, the next write would restore the size.
+    for segment_bytes in [TINY, 4 * TINY] {
+        let disk = Memory::new(0);
+        let wal = tiny().segment_bytes(segment_bytes).open_in(&disk.dir()).unwrap();
+        commit_many(&wal, 2);
+        disk.corrupt(&segment_of(at(0)).0, Vec::clear);
+        let error = wal.commit_blocking("next").unwrap_err().to_string();
+        assert!(error.starts_with("outcome unknown") && error.contains("cut short"), "{error}");
+    }
 }
 
 #[test]

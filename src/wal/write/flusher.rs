@@ -81,13 +81,18 @@ impl Flusher {
     pub(super) fn sync(&mut self) -> Result<()> {
         if let Some(file) = self.file.as_mut().filter(|_| self.synced < self.written) {
             file.sync()?;
-            // Writes and syncs still succeed after someone has deleted or shortened the file.
-            if file.size()? < self.segments.bytes {
-                return Err(self.segments.damaged(self.synced, MISSING));
-            }
+            self.require_whole()?;
             self.synced = self.written;
         }
         Ok(())
+    }
+
+    /// Writes and syncs still succeed after someone has moved, deleted or shortened the file.
+    fn require_whole(&self) -> Result<()> {
+        match &self.file {
+            Some(file) if file.size()? >= self.segments.bytes => Ok(()),
+            _ => Err(self.segments.damaged(self.synced, MISSING)),
+        }
     }
 
     /// Writes towards `limit` with one call, in whole blocks that are zero beyond it.
@@ -97,6 +102,10 @@ impl Flusher {
         let offset = |lsn: u64| (lsn - block) as usize;
         let padded = offset(end.next_multiple_of(BLOCK_BYTES));
 
+        // The write of its last block would give a shortened file its full size again.
+        if block + padded as u64 == self.file_end {
+            self.require_whole()?;
+        }
         ring.copy(self.written, &mut self.staging[offset(self.written)..offset(end)]);
         self.staging[offset(end)..padded].fill(0);
         let file = self.file.as_mut().ok_or_else(|| self.segments.damaged(block, MISSING))?;

@@ -126,7 +126,7 @@ impl Writer {
         // ones.
         drop(scanner);
         let segments = &self.source.segments;
-        let store = |control: &Control| segments.store_start(control);
+        let store = |trimmed: &Control| segments.store_start(control.start, trimmed);
         self.store_with(&permit, |control| control.start = start, store)?;
         segments.remove_before(start).inspect_err(|error| {
             // That sync may have been the one to carry a new segment's name.

@@ -39,6 +39,7 @@ use super::counters::Counters;
 use super::dir::Dir;
 use super::error::{Error, Result};
 use super::format::control::{Control, State};
+use super::format::names::Positioned;
 use super::mark::Mark;
 use super::read::Source;
 use super::ring::Ring;
@@ -99,6 +100,7 @@ impl Writer {
         control.window_bytes = settings.window_bytes;
         control.payload_bytes_max = control.payload_bytes_max.max(settings.payload_bytes_max());
         dir.store_control(&control)?;
+        dir.remove_all(Positioned::Start, |_| true)?;
 
         let end = control.synced;
         tracing::debug!(dir = %dir.path().display(), lsn = %Lsn::new(end), "the log is open");

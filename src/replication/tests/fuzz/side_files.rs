@@ -79,7 +79,9 @@ fn text(file: &[u8]) -> Option<String> {
 fn restarts(text: &str) -> BTreeMap<String, Lsn> {
     let slot = |line: &str| {
         let fields: Vec<_> = line.split(' ').collect();
-        (fields[0].to_owned(), fields[2].parse().unwrap())
+        let restart = fields[2].parse().unwrap();
+        let is_beyond_the_log = restart > super::super::FIRST && fields[4] != "-";
+        (fields[0].to_owned(), if is_beyond_the_log { Lsn::ZERO } else { restart })
     };
     text.lines().map(slot).collect()
 }

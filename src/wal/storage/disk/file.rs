@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::path::PathBuf;
 
-use super::is_unsyncable;
 use super::lock::Refill;
+use super::{is_unsyncable, leads_to};
 use crate::wal::format::{BLOCK_BYTES, round_down};
 use crate::wal::storage::{Access, Blocks, File};
 
@@ -14,6 +15,7 @@ const BOUNCE_BYTES: usize = 256 << 10;
 #[derive(Debug)]
 pub(super) struct DiskFile {
     file: fs::File,
+    path: PathBuf,
     access: Access,
     direct: bool,
     /// Where direct reads land, since callers' buffers and ranges are not aligned.
@@ -25,11 +27,12 @@ pub(super) struct DiskFile {
 impl DiskFile {
     pub(super) fn new(
         file: fs::File,
+        path: PathBuf,
         access: Access,
         direct: bool,
         refill: Option<Refill>,
     ) -> Self {
-        Self { file, access, direct, bounce: None, _refill: refill }
+        Self { file, path, access, direct, bounce: None, _refill: refill }
     }
 
     fn read_once(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
@@ -67,11 +70,8 @@ impl File for DiskFile {
 
     fn size(&self) -> io::Result<u64> {
         let metadata = self.file.metadata()?;
-        #[cfg(unix)]
-        if self.access != Access::Read && std::os::unix::fs::MetadataExt::nlink(&metadata) == 0 {
-            return Ok(0);
-        }
-        Ok(metadata.len())
+        let is_gone = self.access != Access::Read && !leads_to(&self.path, &metadata);
+        Ok(if is_gone { 0 } else { metadata.len() })
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use super::leads_to;
 use super::permissions::Permissions;
 
 pub(super) const LOCK_FILE: &str = "lock";
@@ -48,22 +49,13 @@ impl Locked {
     }
 
     /// Fails unless `path` still leads to the locked directory.
-    #[cfg(unix)]
     pub(super) fn require_at(&self, path: &Path) -> io::Result<()> {
-        use std::os::unix::fs::MetadataExt;
-
+        // Windows does not move or delete a directory while the lock file is open.
         let Some(directory) = &self.directory else { return Ok(()) };
-        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-        if fs::metadata(path).map(identity).ok() == Some(directory.metadata().map(identity)?) {
+        if leads_to(path, &directory.metadata()?) {
             return Ok(());
         }
         Err(io::Error::other("the directory was moved, deleted or replaced while the log was open"))
-    }
-
-    /// Windows does not move or delete a directory while the lock file is open.
-    #[cfg(not(unix))]
-    pub(super) fn require_at(&self, _: &Path) -> io::Result<()> {
-        Ok(())
     }
 
     fn reserve(&self) -> MutexGuard<'_, Vec<fs::File>> {

@@ -20,7 +20,11 @@ impl<'a> Image<'a> {
     /// Returns `None` if the control file is missing or damaged.
     pub(super) fn new(files: &'a Files) -> Option<Image<'a>> {
         let mut control = Control::decode(envelope::unwrap(files.get("control")?).ok()?)?;
-        files.keys().filter_map(|name| Start.parse(name)).for_each(|start| control.trim_to(start));
+        if !files.contains_key(&Segment.name(control.start - control.start % control.segment_bytes))
+        {
+            let starts = files.keys().filter_map(|name| Start.parse(name));
+            starts.for_each(|start| control.trim_to(start));
+        }
         Some(Image::with_control(files, control))
     }
 
