@@ -16,6 +16,31 @@ const BASELINES: [&str; 3] = ["list", "BTreeMap", "watch"];
 /// The plain `SegQueue` is left out, like the floor, because it cannot cancel.
 const CRATES: [&str; 2] = ["SegQueue, AtomicWaker", "Event"];
 
+/// Each goal's name, its target, and its row in the table `release`.
+const AGAINST_RELEASE: [(&str, Target, &str); 5] = [
+    (
+        "One standby, 750 clients: rate against aeee7f4",
+        AtLeast(1.7),
+        "one standby, 750 clients: commits/s",
+    ),
+    (
+        "One standby, one task: rate against aeee7f4",
+        AtLeast(1.4),
+        "one standby, 1 client: commits/s",
+    ),
+    (
+        "One standby, one task, with options: rate against aeee7f4",
+        AtLeast(1.9),
+        "one standby, 1 client, with options: commits/s",
+    ),
+    (
+        "Local log, 750 clients: rate against aeee7f4",
+        AtLeast(1.4),
+        "local log, 750 clients: commits/s",
+    ),
+    ("Local log, 750 clients: p99 against aeee7f4", AtMost(0.7), "local log, 750 clients: p99, µs"),
+];
+
 pub(crate) fn markdown(tables: &[Table]) -> String {
     let mut text = "| goal | target | measured | quartiles | |\n|---|---|--:|--:|---|\n".to_owned();
     // Of several rivals, the one against which the ratio is worst stands for them all.
@@ -73,6 +98,13 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
     goal(name, AtLeast(0.5), pair(), rate("commitwait, local log"));
     let name = "One standby, 750 clients: rate against PostgreSQL";
     goal(name, AtLeast(35.0), pair(), rate("PostgreSQL"));
+
+    for (name, target, row) in AGAINST_RELEASE {
+        goal(name, target, cell("release", row, "this tree"), cell("release", row, "aeee7f4"));
+    }
+    let written = cell("release", "local log, 750 clients: disk bytes", "this tree");
+    let name = "Local log, 750 clients: bytes sent to the disk, against the stream's";
+    text += &line(name, AtMost(1.1), written.first().copied().cloned());
     text
 }
 
