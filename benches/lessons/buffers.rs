@@ -44,7 +44,7 @@ fn sample(wal: &Wal) -> [f64; 3] {
         let mut commits = 0.0;
         while wal.end().get() < enough {
             let began = Instant::now();
-            let rate = runtime.block_on(tasks(wal, 750, sample_time(400)));
+            let rate = runtime.block_on(tasks(wal, 750, sample_time(400))).rate;
             commits += rate * began.elapsed().as_secs_f64();
         }
         done.store(true, Relaxed);

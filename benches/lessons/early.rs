@@ -14,8 +14,9 @@ pub(crate) fn compare(name: &str) {
     let mut table = Table::new(name, "commits/s", Base::FirstColumn, columns);
     for level in [Durability::RemoteWrite, Durability::On] {
         for (row, clients) in [("1 client", 1), ("32 clients", 32), ("750 clients", 750)] {
-            let sample =
-                |pair: &Cluster| runtime.block_on(pair.sample(clients, level, sample_time(300)));
+            let sample = |pair: &Cluster| {
+                runtime.block_on(pair.sample(clients, level, sample_time(300))).rate
+            };
             table.push(&format!("`{level}`, {row}"), interleave(5, &pairs, sample));
         }
     }

@@ -15,6 +15,7 @@ const OTHERS: [&str; 3] = ["tasks 1M/64", "2 threads, 1 wait", "2 threads, 64 wa
 const BASELINES: [&str; 3] = ["list", "BTreeMap", "watch"];
 /// The plain `SegQueue` is left out, like the floor, because it cannot cancel.
 const CRATES: [&str; 2] = ["SegQueue, AtomicWaker", "Event"];
+const PEERS: [&str; 3] = ["raft-log", "okaywal", "raft-engine"];
 
 /// Each goal's name, its target, and its row in the table `release`.
 const AGAINST_RELEASE: [(&str, Target, &str); 5] = [
@@ -81,14 +82,22 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
         );
     }
 
-    let row = "ANY 2, 750/16";
-    let name = "Quorum, 750 waiters: speed against the list";
-    goal(name, AtLeast(1.3), baselines("quorum", row), cell("quorum", row, "commitwait"));
+    for row in ["2 threads, 1 wait", "16 threads, 1 wait"] {
+        let name = format!("Speed against the list under std's mutex: {row}");
+        goal(&name, AtLeast(1.1), cell("watermark", row, "list, std"), ours(row));
+    }
+    for (row, target) in [("ANY 2, 1/1", 1.0), ("ANY 2, 128/2", 1.0), ("ANY 2, 750/16", 1.6)] {
+        let name = format!("Quorum, speed against the best list: {row}");
+        goal(&name, AtLeast(target), baselines("quorum", row), cell("quorum", row, "commitwait"));
+    }
 
     let tasks = |clients| cell("wal-commits", "commitwait, tasks", clients);
-    let peers = cells(tables, "wal-commits", &["okaywal", "raft-engine"], &["750 clients"]);
-    let name = "Local log, 750 clients: rate against the best peer";
-    goal(name, AtLeast(6.0), tasks("750 clients"), peers);
+    // Samples that lack the closest peer say nothing about this goal.
+    let peers = cells(tables, "wal-commits", &PEERS, &["750 clients"]);
+    let peers =
+        if cell("wal-commits", "raft-log", "750 clients").is_empty() { vec![] } else { peers };
+    let name = "Local log, 750 tasks: rate against the best peer, driven in its best way";
+    goal(name, AtLeast(1.8), tasks("750 clients"), peers);
     let name = "Local log, one task: rate against a bare write and sync";
     goal(name, AtLeast(0.7), tasks("1 client"), cell("wal-commits", "bare", "1 client"));
 

@@ -39,11 +39,13 @@ fn by_clients(name: &str) {
     });
     table.measure("local log", || {
         let log = Local::open(Options::new());
-        interleave(5, &CLIENTS, |&n| 1e9 / runtime.block_on(log.sample(n, time)))
+        interleave(5, &CLIENTS, |&n| 1e9 / runtime.block_on(log.sample(n, time)).rate)
     });
     table.measure("one standby", || {
         let pair = runtime.block_on(Cluster::start(Setup::PAIR));
-        interleave(5, &CLIENTS, |&n| 1e9 / runtime.block_on(pair.sample(n, Durability::On, time)))
+        interleave(5, &CLIENTS, |&n| {
+            1e9 / runtime.block_on(pair.sample(n, Durability::On, time)).rate
+        })
     });
     table.finish();
 }
@@ -77,7 +79,7 @@ fn by_standbys(name: &str) {
         table.measure(row, || {
             interleave(5, &*clusters, |(standbys, cluster)| {
                 let commits = cluster.sample(clients, Durability::On, sample_time(600));
-                1e9 / (runtime.block_on(commits) * *standbys as f64)
+                1e9 / (runtime.block_on(commits).rate * *standbys as f64)
             })
         });
     }

@@ -9,7 +9,7 @@ use commitwait::replication::{Durability, Listen, Primary, Standby, StreamStatus
 use commitwait::wal::Options;
 use tempfile::TempDir;
 
-use super::harness::clients::{Log, RECORD, runtime, tasks};
+use super::harness::clients::{Log, RECORD, Timings, runtime, tasks};
 
 const CHILD: &str = "--standbys";
 
@@ -60,14 +60,20 @@ impl Cluster {
         cluster
     }
 
-    /// Returns commits a second. The time ends when every standby has flushed them all.
-    pub(crate) async fn sample(&self, clients: usize, level: Durability, time: Duration) -> f64 {
+    /// Runs the clients. The time for the rate ends when every standby has flushed every commit.
+    pub(crate) async fn sample(
+        &self,
+        clients: usize,
+        level: Durability,
+        time: Duration,
+    ) -> Timings {
         let standbys = self.primary.status().streams.len();
         let start = Instant::now();
-        let rate = tasks(&Committer(self.primary.clone(), level), clients, time).await;
+        let mut timings = tasks(&Committer(self.primary.clone(), level), clients, time).await;
         let committing = start.elapsed();
         self.catch_up(standbys).await;
-        rate * committing.div_duration_f64(start.elapsed())
+        timings.rate *= committing.div_duration_f64(start.elapsed());
+        timings
     }
 
     async fn catch_up(&self, standbys: usize) {

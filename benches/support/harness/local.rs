@@ -5,7 +5,7 @@ use std::time::Duration;
 use commitwait::wal::{Options, Wal};
 use tempfile::TempDir;
 
-use super::clients::{Log, RECORD, tasks};
+use super::clients::{Log, RECORD, Timings, tasks};
 
 pub(crate) struct Local {
     pub(crate) wal: Wal,
@@ -18,11 +18,11 @@ impl Local {
         Local { wal: options.open(&dir).unwrap(), dir }
     }
 
-    /// Returns commits a second. The records are trimmed afterwards.
-    pub(crate) async fn sample(&self, clients: usize, time: Duration) -> f64 {
-        let rate = tasks(&self.wal, clients, time).await;
+    /// Runs the clients, and trims their records afterwards.
+    pub(crate) async fn sample(&self, clients: usize, time: Duration) -> Timings {
+        let timings = tasks(&self.wal, clients, time).await;
         self.wal.trim_blocking(self.wal.end()).unwrap();
-        rate
+        timings
     }
 }
 

@@ -61,14 +61,15 @@ pub(crate) fn interleave<C, S: Into<Option<f64>>>(
 }
 
 /// As [`interleave`], where a sample has several figures.
-pub(crate) fn interleave_figures<C, const N: usize>(
+pub(crate) fn interleave_figures<C, S: Into<Option<[f64; N]>>, const N: usize>(
     rounds: usize,
     contenders: &[C],
-    mut sample: impl FnMut(&C) -> [f64; N],
+    mut sample: impl FnMut(&C) -> S,
 ) -> Vec<[Samples; N]> {
     let mut samples = vec![std::array::from_fn(|_| Samples::default()); contenders.len()];
     for turn in turns(rounds, contenders.len()) {
-        let figures = samples[turn].iter_mut().zip(sample(&contenders[turn]));
+        let figures =
+            samples[turn].iter_mut().zip(sample(&contenders[turn]).into().into_iter().flatten());
         figures.for_each(|(samples, figure)| samples.0.push(figure));
     }
     samples

@@ -1,4 +1,4 @@
-//! Commits per second, and the latency of a switch to a new segment.
+//! The rate and latency of commits, and the latency of a switch to a new segment.
 
 use std::path::Path;
 use std::time::Instant;
@@ -6,18 +6,25 @@ use std::time::Instant;
 use commitwait::wal::Options;
 
 use crate::contenders::{self, Sampler};
-use crate::harness::clients::RECORD;
-use crate::harness::{Base, Samples, Table, chosen_part, interleave, is_quick, sample_time};
+use crate::harness::clients::{RECORD, Timings};
+use crate::harness::{
+    Base, Samples, Table, chosen_part, interleave_figures, is_quick, sample_time,
+};
+use crate::raft_log;
 
 const CLIENTS: [(&str, usize); 4] =
     [("1 client", 1), ("32 clients", 32), ("128 clients", 128), ("750 clients", 750)];
 
 type Open = fn(&Path) -> Sampler;
 
-const CONTENDERS: [(&str, Open); 8] = [
-    ("commitwait, tasks", |dir| contenders::commitwait_tasks(dir, false)),
-    ("commitwait, tasks, direct I/O", |dir| contenders::commitwait_tasks(dir, true)),
+const CONTENDERS: [(&str, Open); 10] = [
+    ("commitwait, tasks", |dir| contenders::commitwait_tasks(dir, Options::new())),
+    ("commitwait, tasks, direct I/O", |dir| {
+        contenders::commitwait_tasks(dir, Options::new().direct_io(true))
+    }),
     ("commitwait, threads", contenders::commitwait_threads),
+    ("raft-log", |dir| raft_log::open(dir, false)),
+    ("raft-log, tuned", |dir| raft_log::open(dir, true)),
     ("okaywal", |dir| contenders::okaywal(dir, false)),
     ("okaywal, large files", |dir| contenders::okaywal(dir, true)),
     ("raft-engine", |dir| contenders::raft_engine(dir, false)),
@@ -28,21 +35,28 @@ const CONTENDERS: [(&str, Open); 8] = [
 pub fn compare(name: &str) {
     let chosen = CLIENTS.into_iter().filter(|(column, _)| chosen_part(name, column));
     let (names, columns): (Vec<_>, Vec<_>) =
-        chosen.map(|(column, clients)| (column, rates(clients))).unzip();
-    if !columns.is_empty() {
-        let mut table = Table::new(name, "commits/s", Base::FirstRow, names);
-        table.push_columns(CONTENDERS.map(|(name, _)| name), &columns);
+        chosen.map(|(column, clients)| (column, measure(clients))).unzip();
+    if columns.is_empty() {
+        return;
+    }
+    for (figure, (suffix, title)) in Timings::TABLES.into_iter().enumerate() {
+        let mut table = Table::new(&format!("{name}{suffix}"), title, Base::FirstRow, &names);
+        for (index, (row, _)) in CONTENDERS.iter().enumerate() {
+            table.push(row, columns.iter().map(|column| column[index][figure].clone()));
+        }
         table.finish();
     }
 }
 
-/// Samples the rate of every log. Each stays open from its first sample to its last.
-fn rates(clients: usize) -> Vec<Samples> {
+/// Samples the figures of every log. Each stays open from its first sample to its last.
+fn measure(clients: usize) -> Vec<[Samples; 3]> {
     let logs = CONTENDERS.map(|(name, open)| {
         let dir = tempfile::tempdir().unwrap();
         (clients == 1 || !name.starts_with("bare")).then(|| (open(dir.path()), dir))
     });
-    interleave(7, &logs, |log| log.as_ref().map(|(sample, _)| sample(clients, sample_time(250))))
+    interleave_figures(7, &logs, |log| {
+        log.as_ref().map(|(sample, _)| sample(clients, sample_time(250)).figures())
+    })
 }
 
 /// Measures the latency of a switch, with one client, and with small segments so that there are

@@ -10,18 +10,18 @@ use std::time::Duration;
 use commitwait::wal::{Options, Wal};
 use raft_engine::{Config, Engine, LogBatch, ReadableSize};
 
-use crate::harness::clients::{RECORD, runtime, tasks, threads};
+use crate::harness::clients::{RECORD, Timings, runtime, tasks, threads};
 
-/// Runs some clients for some time, and returns their commits per second.
-pub type Sampler = Box<dyn Fn(usize, Duration) -> f64>;
+/// Runs some clients for some time.
+pub type Sampler = Box<dyn Fn(usize, Duration) -> Timings>;
 
-pub fn commitwait_tasks(dir: &Path, direct_io: bool) -> Sampler {
-    let wal = Options::new().direct_io(direct_io).open(dir).unwrap();
+pub fn commitwait_tasks(dir: &Path, options: Options) -> Sampler {
+    let wal = options.open(dir).unwrap();
     let runtime = runtime();
     Box::new(move |clients, time| {
-        let rate = runtime.block_on(tasks(&wal, clients, time));
+        let timings = runtime.block_on(tasks(&wal, clients, time));
         wal.trim_blocking(wal.end()).unwrap();
-        rate
+        timings
     })
 }
 

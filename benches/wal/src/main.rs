@@ -1,4 +1,4 @@
-//! Measures the write-ahead log, beside okaywal and raft-engine.
+//! Measures the write-ahead log, beside raft-log, okaywal and raft-engine.
 //!
 //! The logs are made in the temporary directory, which must be on the disk that is to be measured.
 
@@ -6,6 +6,7 @@ mod commits;
 mod contenders;
 #[path = "../../support/harness/mod.rs"]
 mod harness;
+mod raft_log;
 mod size;
 mod tail;
 
