@@ -10,17 +10,18 @@ use crate::{Ack, Lsn, Mode, Policy, SyncState};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
-    /// Which of the two it is.
+    /// Whether the node is a primary or a standby.
     pub role: Role,
-    /// On a standby, the state of its connection to its server. The first release does not tell.
+    /// On a standby, the state of its connection to its server. It is `None` on a primary,
+    /// and from a server that is too old to report it.
     pub state: Option<StandbyState>,
-    /// The identity of its log.
+    /// The identity of the node's log.
     pub log_id: LogId,
-    /// The counter of the latest epoch that its log has reached.
+    /// The counter of the latest epoch that the log has reached.
     pub epoch: u64,
-    /// Its first record that has not been trimmed.
+    /// The position of the first record that has not been trimmed.
     pub start: Lsn,
-    /// Its durable end.
+    /// How far the log is flushed.
     pub flushed: Lsn,
     /// The policy in force. A standby's is empty.
     pub policy: Policy,
@@ -28,9 +29,9 @@ pub struct Status {
     pub released: Ack,
     /// The connections that are streaming, oldest first.
     pub streams: Vec<StreamStatus>,
-    /// Its replication slots.
+    /// The node's replication slots.
     pub slots: Vec<SlotStatus>,
-    /// What it has done since its log was opened, ready to export: the
+    /// What the node has done since its log was opened, ready to export: the
     /// [log's](crate::wal::Counters) counters after `log_`, and on a primary the
     /// [quorum's](crate::Counters) after `quorum_`.
     pub counters: BTreeMap<String, u64>,
@@ -42,17 +43,17 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StandbyState {
-    /// It has opened its log. If the disk is full, it is waiting to trim that.
+    /// The standby has opened its log. If the disk is full, it is waiting to trim that.
     Starting,
-    /// It is connecting and logging in.
+    /// The standby is connecting and logging in.
     Connecting,
-    /// It is comparing its history with the server's.
+    /// The standby is comparing its history with the server's.
     CheckingHistory,
-    /// It is receiving the log.
+    /// The standby is receiving the log.
     Streaming,
-    /// An attempt has failed, and it is pausing before the next.
+    /// An attempt has failed, and the standby is pausing before the next.
     Retrying,
-    /// It was shut down, or has met an error that connecting again cannot mend.
+    /// The standby was shut down, or has met an error that connecting again cannot mend.
     Stopped,
 }
 
@@ -77,9 +78,9 @@ impl fmt::Display for StandbyState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Alert {
-    /// Which state it is.
+    /// Which state the node is in.
     pub kind: AlertKind,
-    /// Its cause, in words that may change.
+    /// The cause, in words that may change.
     pub message: String,
 }
 
@@ -136,25 +137,25 @@ impl fmt::Display for AlertKind {
 pub struct StreamStatus {
     /// The name that the peer gave, which may be any text.
     pub name: String,
-    /// What it is sent.
+    /// What the peer is sent.
     pub kind: StreamKind,
-    /// The slot that it uses.
+    /// The slot that the peer uses.
     pub slot: Option<String>,
-    /// Whether it has yet to be sent all that was flushed when it connected.
+    /// Whether the peer has yet to be sent all that was flushed when it connected.
     pub catching_up: bool,
-    /// The end of what it has been sent.
+    /// The end of what the peer has been sent.
     pub sent: Lsn,
-    /// Its last reply.
+    /// The peer's last reply.
     pub ack: Ack,
-    /// How far it is behind the durable end: by its flush position, or else its write position.
+    /// How far the peer's flush position, or else its write position, is behind the durable end.
     pub lag_bytes: u64,
-    /// The part that it plays in commits.
+    /// The part that the peer plays in commits.
     pub state: SyncState,
-    /// Its priority, or 0 while it is [`SyncState::Async`].
+    /// The peer's priority in the policy, or 0 while it is [`SyncState::Async`].
     pub priority: usize,
-    /// Why it does not vote, if it does not, in words that may change.
+    /// Why the peer does not vote, if it does not, in words that may change.
     pub no_vote: Option<String>,
-    /// Where its bytes were read from.
+    /// Whether the stream's bytes were read from buffers or from files.
     pub reads: ReadCounters,
 }
 
@@ -162,15 +163,15 @@ pub struct StreamStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SlotStatus {
-    /// Its name.
+    /// The slot's name.
     pub name: String,
-    /// The kind of stream that it is for.
+    /// The kind of stream that the slot is for.
     pub kind: StreamKind,
-    /// The position from which it keeps the log.
+    /// The position from which the slot keeps the log.
     pub restart: Lsn,
-    /// Whether a connection is using it.
+    /// Whether a connection is using the slot.
     pub active: bool,
-    /// Why it can no longer be used, if so, in words that may change. It then keeps nothing.
+    /// Why the slot is lost, if it is, in words that may change. A lost slot keeps nothing.
     pub lost: Option<String>,
 }
 

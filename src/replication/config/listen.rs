@@ -1,4 +1,4 @@
-//! Where a node listens, and who gets in.
+//! Where a node listens, and who may connect.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::password::Password;
 
-/// Where a node listens, and who gets in.
+/// Where a node listens, and who may connect.
 ///
 /// ```
 /// use commitwait::replication::Listen;
@@ -96,7 +96,7 @@ impl Listen {
         self
     }
 
-    /// How long a connection may take to get in, by default 10 s.
+    /// How long a connection may take to log in, by default 10 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Listen {
         self.handshake_timeout = timeout;
         self

@@ -1,4 +1,4 @@
-//! Where a server is, and how to get in.
+//! A server's address, and how to log in to it.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -37,7 +37,7 @@ const IMPLY_TLS: [&str; 5] =
 /// ```
 #[derive(Clone)]
 pub struct Url {
-    /// There is at least one.
+    /// A URL has at least one host.
     pub(crate) hosts: Vec<Host>,
     pub(crate) user: Option<String>,
     pub(crate) password: Option<Password>,

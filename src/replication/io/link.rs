@@ -75,7 +75,7 @@ impl Link {
         S: Stream + 'static,
         F: Future<Output = io::Result<S>>,
     {
-        // These bytes came in the clear, and would pass for encrypted ones.
+        // Input that has already been read came in the clear, and would pass for encrypted input.
         if !self.input.is_empty() {
             return Err(malformed("data before the TLS handshake"));
         }
@@ -95,7 +95,7 @@ impl Link {
             let written = self.poll_write(cx);
             self.input.reserve(self.read_bytes / 4);
             let mut room = bytes::BufMut::limit(&mut self.input, self.read_bytes);
-            // What has arrived comes before a failed write, which will fail again.
+            // Input is returned before a write error is, because the next write will fail again.
             match (pin!(self.stream.read_buf(&mut room)).poll(cx), written) {
                 (Poll::Ready(Ok(1..)), _) => {
                     self.is_active = true;

@@ -16,7 +16,7 @@ use crate::{Lsn, Quorum, SyncState};
 pub(crate) struct Peers {
     /// The connections, in the order in which they were admitted.
     list: Mutex<Vec<Weak<Peer>>>,
-    /// ORDERING: Relaxed, since it only hands out numbers.
+    /// ORDERING: Relaxed, since this counter only hands out ids.
     admitted: AtomicU64,
     /// The flush position at which each of our standbys last left, by its name in lower case.
     last_flushed: Mutex<BTreeMap<String, Lsn>>,

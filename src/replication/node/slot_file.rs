@@ -15,11 +15,11 @@ const FILE: &str = "slots";
 #[derive(Clone, Debug)]
 pub(super) struct Slot {
     pub(super) kind: StreamKind,
-    /// The flush position that its client last reported.
+    /// The flush position that the slot's client last reported.
     pub(super) restart: Lsn,
-    /// Where its client began to store the log, once there has been one.
+    /// Where the slot's client began to store the log, once there has been one.
     pub(super) first: Option<Lsn>,
-    /// The latest promotion when it was last used, or `None` if its client checks histories.
+    /// The latest promotion when the slot was last used, or `None` if its client checks histories.
     pub(super) promotion: Option<u64>,
     /// For a temporary slot, the id of the connection that it ends with. Such a slot is not stored.
     pub(super) owner: Option<u64>,

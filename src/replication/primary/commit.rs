@@ -13,12 +13,12 @@ pub struct Commit {
 }
 
 impl Commit {
-    /// Its end: the position to wait for on a standby, in order to read it there.
+    /// The commit's end: the position to wait for on a standby, in order to read it there.
     pub fn lsn(&self) -> Lsn {
         self.range.end
     }
 
-    /// The part of the log that it took.
+    /// The part of the log that the commit took.
     pub fn range(&self) -> Range<Lsn> {
         self.range.clone()
     }
@@ -29,7 +29,7 @@ impl Commit {
         self.durability
     }
 
-    /// Whether standbys have acknowledged it. If not, none was asked for, or the policy was empty.
+    /// Whether standbys have acknowledged the commit. If not, none was asked for, or the policy was empty.
     pub fn is_replicated(&self) -> bool {
         self.durability.mode().is_some()
     }

@@ -11,7 +11,7 @@ use ring::{hmac, pbkdf2};
 use crate::replication::error::{ErrorKind, Result};
 
 pub(crate) const MECHANISM: &str = "SCRAM-SHA-256";
-/// PostgreSQL's default.
+/// The number of iterations that PostgreSQL uses by default.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 /// The most work that a server may ask of a client.
 const ITERATIONS_MAX: u32 = 100_000;

@@ -53,7 +53,7 @@ pub(super) async fn execute(
             .await
         }
         Command::Show(name) if name == "status" => {
-            // Someone may have removed the tail files since they were last listed.
+            // An operator may have freed space or removed tail files since the last look.
             let (transport, node) = (&node.transport, Arc::clone(node));
             transport
                 .run_blocking(move || {
@@ -81,7 +81,7 @@ pub(super) async fn execute(
         }
         Command::ReadSlot(name) => {
             let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
-            // Only a client with no files asks, so it must not start where the last client ended.
+            // Only a client with no files reads a slot, so it must not start where the last client ended.
             let row = slot.map_or_else(
                 || vec![None; 3],
                 |slot| row![slot.kind, slot.restart.min(node.voting_start()), 1],

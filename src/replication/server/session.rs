@@ -24,7 +24,7 @@ pub(super) async fn run(
     if let Err(error) = serve(&mut link, &handshake, timeout, &current).await {
         match error.kind() {
             ErrorKind::ClosedByPeer => tracing::debug!(%error, "a connection has ended"),
-            // The log has reported this once, and the peer will come back for it again and again.
+            // The log has already reported its damage, and a peer that retries would repeat the event.
             _ if matches!(error.log_error(), Some(wal::Error::Damaged(_))) => {}
             _ => tracing::warn!(%error, "a connection has failed"),
         }
