@@ -76,17 +76,20 @@ pub struct Ack {
 
 impl Ack {
     /// Reports the log as written and flushed up to `lsn`, with nothing applied.
+    #[inline]
     pub fn flushed(lsn: impl Into<Lsn>) -> Ack {
         Ack { apply: Lsn::ZERO, ..Ack::applied(lsn) }
     }
 
     /// Reports the log as written, flushed and applied up to `lsn`.
+    #[inline]
     pub fn applied(lsn: impl Into<Lsn>) -> Ack {
         let lsn = lsn.into();
         Ack { write: lsn, flush: lsn, apply: lsn }
     }
 
     /// Returns the position for `mode`.
+    #[inline]
     pub fn get(&self, mode: Mode) -> Lsn {
         match mode {
             Mode::Write => self.write,
@@ -96,12 +99,17 @@ impl Ack {
     }
 
     /// Returns the higher position of the two in each mode.
+    #[inline]
     pub(crate) fn max(self, other: Ack) -> Ack {
         Ack::from_fn(|mode| self.get(mode).max(other.get(mode)))
     }
 
-    pub(crate) fn from_fn(position: impl FnMut(Mode) -> Lsn) -> Ack {
-        let [write, flush, apply] = Mode::ALL.map(position);
-        Ack { write, flush, apply }
+    #[inline]
+    pub(crate) fn from_fn(mut position: impl FnMut(Mode) -> Lsn) -> Ack {
+        Ack {
+            write: position(Mode::Write),
+            flush: position(Mode::Flush),
+            apply: position(Mode::Apply),
+        }
     }
 }

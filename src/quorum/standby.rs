@@ -143,10 +143,15 @@ impl StandbyHandle {
     #[inline]
     fn refresh(&mut self) -> Role {
         if !self.state.is_current(&self.membership) {
-            self.membership = self.state.membership();
-            self.role = Role::of(self.membership.member(&self.connection));
+            self.reload();
         }
         self.role
+    }
+
+    #[cold]
+    fn reload(&mut self) {
+        self.membership = self.state.membership();
+        self.role = Role::of(self.membership.member(&self.connection));
     }
 
     fn publish(&mut self, last: Ack, highest: Ack) {

@@ -47,7 +47,7 @@ pub(super) struct Epoch(u64);
 impl State {
     pub(super) fn new(policy: Policy, start: Lsn, count_duplicate_names: bool) -> State {
         State {
-            released: Mode::ALL.map(|_| Watermark::new(start)),
+            released: Watermark::group(start),
             changes: Watermark::new(Lsn::ZERO),
             changes_made: AtomicU64::new(0),
             epoch: AtomicU64::new(policy.is_none().into()),

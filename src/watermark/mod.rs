@@ -1,5 +1,6 @@
 //! The watermark: a position that only rises, and the futures that wait for it.
 
+mod cell;
 mod demand;
 mod error;
 mod future;
@@ -17,6 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::cell::{GROUP, PositionCell};
 use crate::Lsn;
 use crate::sync::{block_on, block_on_until};
 
@@ -61,7 +63,17 @@ pub struct Watermark {
 impl Watermark {
     /// Makes a watermark with no [`Publisher`]. The caller advances and closes it through `shared`.
     pub(crate) fn new(start: Lsn) -> Watermark {
-        Watermark { shared: Arc::new(Shared::new(start)) }
+        let [mark, ..] = PositionCell::group(start);
+        Watermark::at(mark)
+    }
+
+    /// Returns watermarks that are usually advanced together.
+    pub(crate) fn group(start: Lsn) -> [Watermark; GROUP] {
+        PositionCell::group(start).map(Watermark::at)
+    }
+
+    fn at(position: PositionCell) -> Watermark {
+        Watermark { shared: Arc::new(Shared::new(position)) }
     }
 
     /// Returns the current position.

@@ -9,16 +9,17 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
+use super::cell::PositionCell;
 use super::demand::DemandWaiters;
 use super::error::{CloseReason, WaitError};
 use super::list::{Registration, WaitList, Wakeups};
 use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, OnceBox};
+use crate::sync::{AtomicBool, OnceBox};
 
 pub(crate) struct Shared {
     /// The highest position published, even after the close; `read` gives the one that counts.
-    position: CachePadded<AtomicU64>,
+    position: PositionCell,
     closed: AtomicBool,
     /// The waits for a position. A wait for an LSN has the key one below it, which leaves
     /// `u64::MAX` free to mean "none".
@@ -34,9 +35,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(start: Lsn) -> Shared {
+    pub(crate) fn new(position: PositionCell) -> Shared {
         Shared {
-            position: CachePadded::new(AtomicU64::new(start.get())),
+            position,
             closed: AtomicBool::new(false),
             waiters: WaitList::new(),
             await_demand: CachePadded::new(DemandWaiters::new()),
