@@ -1,5 +1,6 @@
 //! What the contenders are made to do. Every workload gives nanoseconds for each wait.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
@@ -19,7 +20,16 @@ pub(crate) fn sample() -> Duration {
 
 /// Makes a runtime with no I/O driver and no timers, which a worker would poll at every yield.
 pub(crate) fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap()
+    tokio::runtime::Builder::new_multi_thread().worker_threads(WORKERS.get()).build().unwrap()
+}
+
+thread_local! {
+    static WORKERS: Cell<usize> = const { Cell::new(2) };
+}
+
+/// Sets how many workers the runtimes have that this thread makes from now on.
+pub(crate) fn set_workers(workers: usize) {
+    WORKERS.set(workers);
 }
 
 #[derive(Clone, Copy)]
