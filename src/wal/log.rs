@@ -92,6 +92,10 @@ impl Wal {
     ///
     /// Dropping this abandons the wait; the record may still commit.
     pub async fn wait(&self, lsn: impl Into<Lsn>) -> Result<Lsn, WaitError> {
+        let lsn = lsn.into();
+        if self.writer().settings.block_executor_to_flush && self.flushed().get() < lsn {
+            self.writer().try_flush();
+        }
         self.flushed().wait(lsn).await
     }
 

@@ -40,6 +40,7 @@ pub struct Options {
     window_bytes: u64,
     flush_delay: Duration,
     direct_io: bool,
+    block_executor_to_flush: bool,
     file_mode: Option<u32>,
     promote: bool,
     threads: bool,
@@ -61,6 +62,7 @@ impl Options {
             window_bytes: 1 << 20,
             flush_delay: Duration::from_millis(10),
             direct_io: false,
+            block_executor_to_flush: false,
             file_mode: None,
             promote: false,
             threads: true,
@@ -112,6 +114,17 @@ impl Options {
     /// Whether to bypass the page cache, which Linux alone offers. The log syncs either way.
     pub fn direct_io(mut self, direct: bool) -> Self {
         self.direct_io = direct;
+        self
+    }
+
+    /// Whether an async commit or wait may write and sync on the thread that polls it, as a blocking
+    /// one does. It is off by default. On a standby, the task that receives the log then flushes it.
+    ///
+    /// This saves two wake-ups for each flush, which counts when committers are few and the disk is
+    /// fast. **It blocks a thread of your executor for as long as the disk takes**, and no timeout
+    /// can end that wait.
+    pub fn block_executor_to_flush(mut self, block: bool) -> Self {
+        self.block_executor_to_flush = block;
         self
     }
 
@@ -256,6 +269,7 @@ impl Options {
             window_bytes,
             flush_delay,
             direct_io,
+            block_executor_to_flush: self.block_executor_to_flush,
             threads,
         })
     }

@@ -131,6 +131,15 @@ impl Wal {
         self.writer().pin(lsn)
     }
 
+    pub(crate) fn may_block_executor(&self) -> bool {
+        self.writer().settings.block_executor_to_flush
+    }
+
+    /// Flushes on this thread, unless another is at it. This blocks.
+    pub(crate) fn try_flush(&self) {
+        self.writer().try_flush();
+    }
+
     /// Refuses new records, and returns the log's final end.
     pub(crate) fn refuse_appends(&self) -> Lsn {
         self.writer().refuse_appends().into()

@@ -14,6 +14,7 @@ pub(super) struct Settings {
     pub(super) window_bytes: u64,
     pub(super) flush_delay: Duration,
     pub(super) direct_io: bool,
+    pub(super) block_executor_to_flush: bool,
     pub(super) threads: bool,
 }
 

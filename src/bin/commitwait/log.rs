@@ -21,6 +21,10 @@ pub struct Args {
     #[arg(long)]
     direct_io: bool,
 
+    /// Flush on the thread that commits or receives, which is faster when committers are few
+    #[arg(long)]
+    block_executor_to_flush: bool,
+
     /// Trim the log to about this size, such as 1GB [default: keep it all]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     pub retain: Option<u64>,
@@ -49,7 +53,9 @@ pub struct Args {
 
 impl Args {
     pub fn options(&self) -> Options {
-        let mut options = Options::new().direct_io(self.direct_io);
+        let mut options = Options::new()
+            .direct_io(self.direct_io)
+            .block_executor_to_flush(self.block_executor_to_flush);
         if let Some(bytes) = self.segment_bytes {
             options = options.segment_bytes(bytes);
         }

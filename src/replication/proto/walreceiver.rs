@@ -26,6 +26,9 @@ pub(crate) struct WalReceiver {
     owes_reply: bool,
     /// Whether the next reply asks the server for a sign of life.
     pings: bool,
+    /// Whether a write is reported without waiting for its flush. A server that says nothing on
+    /// this may have commits that wait for writes.
+    reports_writes: bool,
 }
 
 /// What one message gives the log.
@@ -45,6 +48,7 @@ impl WalReceiver {
             reported_at: now.instant,
             owes_reply: false,
             pings: false,
+            reports_writes: true,
         }
     }
 
@@ -73,12 +77,20 @@ impl WalReceiver {
                     self.owes_reply |= wants_reply;
                     Ok(Some(Received { data: None, flushed }))
                 }
+                Message::ReportWrites(is_on) => {
+                    self.reports_writes = is_on;
+                    continue;
+                }
                 Message::Other => continue,
                 Message::Complete => Err(ErrorKind::ClosedByPeer.error("the server has shut down")),
                 _ => Err(malformed("something else than a stream")),
             };
         }
         Ok(None)
+    }
+
+    pub(crate) fn reports_writes(&self) -> bool {
+        self.reports_writes
     }
 
     /// Notes that the server has sent or taken some bytes, and whether a record is half received.
@@ -100,8 +112,10 @@ impl WalReceiver {
 
     /// Adds a reply with the log's positions to `out`, if one is due.
     pub(crate) fn poll_transmit(&mut self, out: &mut BytesMut, ack: Ack, now: Now) {
+        let write = if self.reports_writes { ack.write } else { self.reported.write };
+        let has_moved = Ack { write, ..ack } != self.reported;
         // A server that does not read gets one reply when it does, and not a backlog.
-        if out.is_empty() && (ack != self.reported || self.owes_reply || self.pings) {
+        if out.is_empty() && (has_moved || self.owes_reply || self.pings) {
             frontend::put_reply(out, ack, self.pings, now.timestamp);
             (self.reported, self.reported_at) = (ack, now.instant);
             (self.owes_reply, self.pings) = (false, false);

@@ -14,7 +14,7 @@ use crate::replication::proto::walsender::{Audience, End, Transmit, WalSender};
 use crate::replication::proto::wire::command::Start;
 use crate::replication::status::StreamKind;
 use crate::wal::Role;
-use crate::{Ack, AckError, Batch, Lsn, StandbyHandle};
+use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
 
 /// A request to stream that has been granted.
 pub(super) struct Stream {
@@ -116,24 +116,27 @@ impl Stream {
                     };
                     (transmit, walsender, link.output) = node.transport.run_blocking(read).await?;
                 }
-                // This comes after the read, because a standby stores an epoch before its bytes.
+                // The epoch is checked after the read, because a standby stores an epoch before its bytes.
                 check_epoch(&node, epoch).inspect_err(|_| link.output.clear())?;
                 if transmit == Transmit::Finished {
                     return Ok(End::Finished);
                 }
             }
 
-            // Each of these registers and then checks again, so nothing since the read is missed.
+            // Each wait below registers and then checks again, so no record since the read is missed.
             let has_room = link.output.is_empty();
             let gains_vote = match no_vote {
                 Some(NoVote::StartsLate { first }) => Some(node.wait_until_settled(first)),
                 _ => None,
             };
+            let write_demand = node.quorum().filter(|_| walsender.merges_replies());
+            let write_demand = write_demand.map(|quorum| quorum.demand(Mode::Write));
             tokio::select! {
                 biased;
                 exchanged = link.exchange() => exchanged?,
                 more = walsender.wait(), if has_room => more.map(drop).map_err(|_| log_closed())?,
                 () = success(gains_vote) => {}
+                () = success(write_demand) => walsender.handle_write_demand(&mut link.output),
                 () = &mut shutdown, if !walsender.is_shutting_down() => walsender.handle_shutdown(),
                 () = timer.expired(walsender.deadline()) => match link.take_activity() {
                     true => walsender.handle_activity(now()),
@@ -162,7 +165,7 @@ struct ReplyHandler {
     kind: StreamKind,
     /// The position from which the peer has stored everything.
     first: Lsn,
-    /// Whether its replies are being given to the quorum.
+    /// Whether the peer's replies are being given to the quorum.
     is_counted: bool,
 }
 
@@ -205,7 +208,7 @@ impl ReplyHandler {
         }
         let end = walsender.handle_input(input, cast);
 
-        // This comes before the release, so that whoever it wakes finds the status up to date.
+        // The status is updated before the batch releases, so that a woken commit finds it current.
         let progress = walsender.progress();
         self.peer.set_progress(progress);
         let holds_slot = self.slot.as_ref().is_none_or(|slot| slot.advance(progress.ack.flush));

@@ -32,6 +32,11 @@ pub(super) async fn run(
             }
             follower.confirm(received.flushed);
         }
+        // A write that is to be reported must not wait for a flush on this thread.
+        let flushes_here = wal.may_block_executor() && !walreceiver.reports_writes();
+        if flushes_here {
+            wal.try_flush();
+        }
         let time = now();
         if link.take_activity() {
             let is_mid_record = !link.input.is_empty() || follower.received() > wal.end();
@@ -44,11 +49,16 @@ pub(super) async fn run(
         let ack = Ack { apply: apply.min(flush), flush, write: written.get() };
         walreceiver.poll_transmit(&mut link.output, ack, time);
 
+        let needs_flusher = !flushes_here || flush < wal.end() || flushed.is_closed();
+        let next_write = walreceiver.reports_writes().then(|| wait_past(written, ack.write));
         tokio::select! {
             biased;
-            moved = &mut next_flush => next_flush = wait_past(flushed, moved.map_err(log_stopped)?),
+            moved = &mut next_flush, if needs_flusher => {
+                next_flush = wait_past(flushed, moved.map_err(log_stopped)?);
+            }
             exchanged = link.exchange() => exchanged?,
-            () = success(Some(wait_past(written, ack.write))) => {}
+            () = flushed.closed(), if !needs_flusher => {}
+            () = success(next_write) => {}
             () = success(Some(wait_past(applying, apply))) => {}
             () = timer.expired(walreceiver.deadline()) => walreceiver.handle_timeout(now())?,
         }

@@ -100,3 +100,41 @@ async fn after_a_stream_the_peer_may_send_commands_again() {
     peer.until_ready().await.unwrap();
     assert_eq!(peer.query("SHOW synchronous_standby_names").await.unwrap(), ["FIRST 1 (a)"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_reports_a_write_by_itself_only_once_a_commit_has_waited_for_one() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let standby = a.follow(a.standby(&p, "a")).await;
+    let flushed = commit(&primary, "flushed", Durability::On).await.lsn();
+    a.flushing.send_replace(false);
+    let write = async || {
+        let end = commit(&primary, "written", Durability::Local).await.lsn();
+        settle().await;
+        standby.wal().unwrap().steps().write_step();
+        settle().await;
+        end
+    };
+
+    let end = write().await;
+    assert_eq!(primary.released(Mode::Write), flushed);
+    soon(primary.wait(end, Durability::RemoteWrite)).await.unwrap();
+    assert_eq!(write().await, primary.released(Mode::Write));
+    assert_eq!(primary.released(Mode::Flush), flushed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn logs_that_may_block_the_executor_need_no_thread_to_flush() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let options = tiny().block_executor_to_flush(true);
+    let primary = p.primary("a").log_options(options.clone()).open().await.unwrap();
+    let standby = a.standby(&p, "a").log_options(options).open().await.unwrap();
+    for record in ["one", "two"] {
+        let end = commit(&primary, record, Durability::Local).await.lsn();
+        soon(primary.wait(end, Durability::RemoteApply)).await.unwrap();
+    }
+
+    // A standby that is idle still notices that its log has stopped.
+    standby.wal().unwrap().close_blocking().unwrap();
+    refusal(&standby, ErrorKind::Log).await;
+}

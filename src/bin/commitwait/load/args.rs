@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use commitwait::replication::Durability;
+use commitwait::wal::Options;
 use commitwait::{Policy, Quorum};
 
 use super::values::{self, Timed};
@@ -67,7 +68,11 @@ pub struct Args {
 
     /// Bypass the page cache
     #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
-    pub direct_io: bool,
+    direct_io: bool,
+
+    /// Flush on the thread that commits or receives
+    #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
+    block_executor_to_flush: bool,
 
     /// Where to keep the logs during the run [default: the temporary directory]
     #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
@@ -102,4 +107,12 @@ pub struct Args {
     /// Draw the latency and the throughput in this file
     #[arg(long, value_name = "FILE.svg", value_parser = values::svg_path, help_heading = "Output")]
     pub chart: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn log_options(&self) -> Options {
+        Options::new()
+            .direct_io(self.direct_io)
+            .block_executor_to_flush(self.block_executor_to_flush)
+    }
 }

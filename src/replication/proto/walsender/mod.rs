@@ -29,6 +29,8 @@ pub(crate) struct WalSender {
     stored: Lsn,
     /// Whether the peer has asked for a keepalive, and has not had it yet.
     owes_keepalive: bool,
+    /// Whether the peer has been told to report a write only together with its flush.
+    merges_replies: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,6 +92,7 @@ impl WalSender {
             ack: Ack::default(),
             stored: encoder.sent(),
             owes_keepalive: false,
+            merges_replies: matches!(audience, Audience::Standby { .. }),
             encoder,
         })
     }
@@ -98,6 +101,19 @@ impl WalSender {
     pub(crate) fn start(&mut self, out: &mut BytesMut, now: Now) {
         backend::put_stream_start(out);
         self.encoder.put_keepalive(out, false, now.timestamp);
+        if self.merges_replies {
+            backend::put_report_writes(out, false);
+        }
+    }
+
+    pub(crate) fn merges_replies(&self) -> bool {
+        self.merges_replies
+    }
+
+    /// Has the peer report each write from now on, because a commit is waiting for one.
+    pub(crate) fn handle_write_demand(&mut self, out: &mut BytesMut) {
+        self.merges_replies = false;
+        backend::put_report_writes(out, true);
     }
 
     pub(crate) fn progress(&self) -> Progress {

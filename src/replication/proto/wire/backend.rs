@@ -10,6 +10,8 @@ use crate::replication::error::{Error, Result};
 /// The longest message that our clients take.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 
+const REPORT_WRITES: &str = "commitwait.report_writes";
+
 /// The steps of authentication.
 pub(crate) const AUTHENTICATED: u32 = 0;
 pub(crate) const SASL: u32 = 10;
@@ -41,7 +43,9 @@ pub(crate) enum Message {
         flushed: Lsn,
         wants_reply: bool,
     },
-    /// A parameter, a notice, the names of columns, and the like.
+    /// Whether the standby is to report each write, or only together with its flush.
+    ReportWrites(bool),
+    /// Another parameter, a notice, the names of columns, and the like.
     Other,
 }
 
@@ -60,6 +64,9 @@ impl Message {
             b'C' | COPY_DONE => Message::Complete,
             b'W' => Message::StreamStarts,
             b'E' => return Err(error(body)?),
+            b'S' if body.text().is_ok_and(|name| name == REPORT_WRITES) => {
+                Message::ReportWrites(body.text()? != "off")
+            }
             b'S' | b'K' | b'N' | b'T' | b'I' | b'v' => Message::Other,
             COPY_DATA => match body.u8()? {
                 b'w' => {
@@ -118,6 +125,10 @@ pub(crate) fn put_negotiation(out: &mut BytesMut, unknown: &[&String]) {
 
 pub(crate) fn put_parameter(out: &mut BytesMut, name: &str, value: &str) {
     put(out, b'S', |out| [name, value].iter().for_each(|text| put_text(out, text)));
+}
+
+pub(crate) fn put_report_writes(out: &mut BytesMut, is_on: bool) {
+    put_parameter(out, REPORT_WRITES, if is_on { "on" } else { "off" });
 }
 
 pub(crate) fn put_ready(out: &mut BytesMut) {

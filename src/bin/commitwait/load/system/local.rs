@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use commitwait::replication::Durability;
-use commitwait::wal::{Options, RecordReader, TryRead, Wal};
+use commitwait::wal::{RecordReader, TryRead, Wal};
 use commitwait::{Lsn, Publisher};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
@@ -35,7 +35,7 @@ struct Progress {
 
 impl Local {
     pub fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Local, Failure> {
-        let wal = Options::new().direct_io(plan.args.direct_io).open(dir)?;
+        let wal = plan.args.log_options().open(dir)?;
         let [position, records] = [wal.end(), Lsn::ZERO].map(|lsn| commitwait::watermark(lsn).0);
         let read = Progress { position, records };
         background.spawn(follow(wal.clone(), wal.read_records(Lsn::ZERO)?, read.clone()));

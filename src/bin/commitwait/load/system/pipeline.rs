@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use commitwait::replication::{Durability, Listen, Primary, Standby};
-use commitwait::wal::Options;
 use commitwait::{Lsn, Quorum, SyncState};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -39,7 +38,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub async fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Self, Failure> {
         let Plan { args, cluster, faults } = plan;
-        let options = Options::new().direct_io(args.direct_io);
+        let options = args.log_options();
         let primary = Primary::builder(dir.join("primary"))
             .log_options(options.clone())
             .retain_bytes(RETAIN_BYTES)
