@@ -100,6 +100,9 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
     goal(name, AtLeast(1.8), tasks("750 clients"), peers);
     let name = "Local log, one task: rate against a bare write and sync";
     goal(name, AtLeast(0.7), tasks("1 client"), cell("wal-commits", "bare", "1 client"));
+    let flushing = cell("wal-commits", "commitwait, tasks that flush", "1 client");
+    let name = "Local log, one task that flushes: rate against a bare write and sync";
+    goal(name, AtLeast(0.9), flushing, cell("wal-commits", "bare", "1 client"));
 
     let rate = |column| cell("replication", "750 clients", column);
     let pair = || rate("commitwait, one standby");

@@ -17,10 +17,13 @@ const CLIENTS: [(&str, usize); 4] =
 
 type Open = fn(&Path) -> Sampler;
 
-const CONTENDERS: [(&str, Open); 10] = [
+const CONTENDERS: [(&str, Open); 11] = [
     ("commitwait, tasks", |dir| contenders::commitwait_tasks(dir, Options::new())),
     ("commitwait, tasks, direct I/O", |dir| {
         contenders::commitwait_tasks(dir, Options::new().direct_io(true))
+    }),
+    ("commitwait, tasks that flush", |dir| {
+        contenders::commitwait_tasks(dir, Options::new().block_executor_to_flush(true))
     }),
     ("commitwait, threads", contenders::commitwait_threads),
     ("raft-log", |dir| raft_log::open(dir, false)),
