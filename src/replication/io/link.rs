@@ -90,8 +90,9 @@ impl Link {
     /// Writes and reads at once, until there is new input or the last of the output has gone.
     /// Dropping this loses nothing.
     pub(crate) async fn exchange(&mut self) -> Result<()> {
+        // This is read once, because TLS may take the output in one poll and flush it in a later one.
+        let had_output = !self.output.is_empty();
         poll_fn(|cx| {
-            let had_output = !self.output.is_empty();
             let written = self.poll_write(cx);
             self.input.reserve(self.read_bytes / 4);
             let mut room = bytes::BufMut::limit(&mut self.input, self.read_bytes);
@@ -177,5 +178,24 @@ impl Link {
             self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_lite::future::poll_once;
+    use tokio::io::{BufWriter, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_exchange_ends_when_a_buffering_stream_has_flushed_the_output() {
+        let (ours, mut theirs) = duplex(4);
+        let mut link = Link::new(Box::new(BufWriter::new(ours)), 64);
+        link.output.extend_from_slice(b"six ch");
+        let mut exchange = pin!(link.exchange());
+        assert!(poll_once(&mut exchange).await.is_none());
+        theirs.read_exact(&mut [0; 4]).await.unwrap();
+        assert!(matches!(poll_once(exchange).await, Some(Ok(()))));
     }
 }
