@@ -19,8 +19,8 @@ pub(super) fn settings(text: &str) -> Result<Pairs> {
         }),
         None => key_values(text).ok_or_else(|| {
             Error::new(
-                "the connection string is neither a postgres:// URL nor key=value pairs; put \
-                 single quotes around a value that has spaces",
+                "the connection string is neither a postgres:// URL nor key=value pairs; write \
+                 postgres://HOST:PORT, or put single quotes around a value that has spaces",
             )
         }),
     }

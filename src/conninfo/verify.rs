@@ -33,12 +33,13 @@ pub(super) struct Trust {
 impl Trust {
     /// Whether a chain from `leaf` may end in `root`.
     fn is_anchor(&self, root: &CertificateDer<'_>, leaf: &[u8], now: UnixTime) -> bool {
+        // An intermediate that ended a chain would escape its issuer's revocation list.
+        let takes_any = self.rules == Rules::Explicit && self.revocations.is_none();
         let is_fit = |parsed: Certificate| {
-            Ok(parsed.is_self_issued()
-                && parsed.is_valid_at(now)?
+            Ok((takes_any || (parsed.is_self_issued() && parsed.is_valid_at(now)?))
                 && (**root == *leaf || parsed.may_issue()?))
         };
-        self.rules == Rules::Explicit || Certificate::parse(root).and_then(is_fit) == Ok(true)
+        Certificate::parse(root).and_then(is_fit) == Ok(true)
     }
 }
 
@@ -62,9 +63,16 @@ impl ServerCertVerifier for Verifier {
             trust.roots.iter().partition(|root| trust.is_anchor(root, der, now));
         let anchors: Vec<_> =
             anchors.into_iter().flat_map(webpki::anchor_from_trusted_cert).collect();
-        let intermediates: Vec<_> = intermediates.iter().chain(others).cloned().collect();
+        // webpki does not look at an intermediate's key usage.
+        let may_issue = |der: &&CertificateDer<'_>| {
+            Certificate::parse(der).and_then(|parsed| parsed.may_issue()) == Ok(true)
+        };
+        let intermediates: Vec<_> =
+            intermediates.iter().chain(others).filter(may_issue).cloned().collect();
 
+        // A list that is dated in the future must not hide the one that is in force.
         let revocations = trust.revocations.iter().flatten();
+        let revocations = revocations.filter(|list| list.issued.as_secs() <= now.as_secs());
         let lists: Vec<_> = revocations.clone().map(|revocation| &revocation.list).collect();
         let revocation = trust.revocations.as_ref().map(|_| RevocationOptionsBuilder::new(&lists));
         let revocation = revocation

@@ -26,6 +26,7 @@ fn real_postgres_a_client_accepts_the_certificates_that_psql_accepts() {
     make.issue("middle", "middle", "root", "basicConstraints=CA:TRUE");
     let constraints = "basicConstraints=CA:TRUE\nnameConstraints=permitted;DNS:ours.test";
     make.issue("narrow", "narrow", "root", constraints);
+    make.issue("signer", "signer", "root", "basicConstraints=CA:TRUE\nkeyUsage=digitalSignature");
     // It has the name of `root`, and another key.
     make.self_signed("lookalike", "root");
     for (name, common_name, issuer, extensions) in [
@@ -43,6 +44,7 @@ fn real_postgres_a_client_accepts_the_certificates_that_psql_accepts() {
         ("alone", "db.test", "middle", ""),
         ("chained", "db.test", "middle", ""),
         ("under_leaf", "db.test", "cn", ""),
+        ("under_signer", "db.test", "signer", ""),
         ("inside", "db.ours.test", "narrow", ""),
         ("outside", "db.test", "narrow", ""),
     ] {
@@ -58,6 +60,16 @@ fn real_postgres_a_client_accepts_the_certificates_that_psql_accepts() {
     make.join("both", &["root", "middle"]);
     make.revoke("revoking.crl", "root", &["v1"]);
     make.revoke("lookalike.crl", "lookalike", &[]);
+    make.revoke("middle_crl.crt", "middle", &[]);
+    make.revoke("root_crl.crt", "root", &["middle"]);
+    make.join("revoking_middle", &["root_crl", "middle_crl"]);
+    make.revoke("current.crt", "root", &["v1"]);
+    std::fs::write(dir.path().join("index"), "").unwrap();
+    make.openssl(
+        "ca -config ca.cnf -cert root.crt -keyfile root.key -gencrl -out future.crt \
+         -crl_lastupdate 21000101000000Z -crl_nextupdate 21000102000000Z",
+    );
+    make.join("with_future", &["current", "future"]);
 
     for (served, host, trust, accepted) in [
         ("own", "db.test", "own.crt", true),
@@ -70,6 +82,8 @@ fn real_postgres_a_client_accepts_the_certificates_that_psql_accepts() {
         ("v1", "db.test", "v1.crt", false),
         ("v1", "db.test", "root.crt&sslcrl=revoking.crl", false),
         ("v1", "db.test", "root.crt&sslcrl=lookalike.crl", false),
+        ("v1", "db.test", "root.crt&sslcrl=with_future.crt", false),
+        ("cn", "db.test", "root.crt&sslcrl=with_future.crt", true),
         ("cn", "db.test", "root.crt&sslcrl=revoking.crl", true),
         ("ip_in_cn", "127.0.0.1", "root.crt", true),
         ("ip_in_dns", "127.0.0.1", "root.crt", true),
@@ -86,7 +100,10 @@ fn real_postgres_a_client_accepts_the_certificates_that_psql_accepts() {
         ("alone", "db.test", "root.crt", false),
         ("alone", "db.test", "both.crt", true),
         ("chained", "db.test", "root.crt", true),
+        ("chained", "db.test", "both.crt&sslcrl=revoking_middle.crt", false),
         ("under_leaf", "db.test", "root.crt", false),
+        ("under_leaf", "db.test", "cn.crt", false),
+        ("under_signer", "db.test", "root.crt", false),
         ("inside", "db.ours.test", "root.crt", true),
         ("outside", "db.test", "root.crt", false),
     ] {
