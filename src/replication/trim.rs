@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::config::Settings;
-use super::error::Result;
+use super::error::{ErrorKind, Result};
 use super::node::lowest_stored_slot;
 use super::node::side_files::{self, Released};
 use crate::Lsn;
-use crate::wal::replica::{Dir, StoppedLog};
+use crate::wal::replica::{Dir, StoppedLog, Summary};
 use crate::wal::{self, Role};
 
 /// A trim of a log that is not open. It needs no free space, so it mends a full disk.
@@ -46,10 +46,13 @@ pub struct Trimmed {
     pub start: Lsn,
     /// Why more was kept than was asked for, if it was, in words that may change.
     pub held_back: Option<String>,
+    /// What would have held the trim back if it had not been forced, in words that may change.
+    pub overridden: Option<String>,
 }
 
 impl Trim {
-    /// Forgets the units of records that end at or below `lsn`.
+    /// Forgets the units of records that end at or below `lsn`. [`Lsn::MAX`] means the log's end,
+    /// and any other position beyond that is refused.
     pub fn to(lsn: impl Into<Lsn>) -> Trim {
         Trim { target: Target::Position(lsn.into()), force: false, max_held_bytes: u64::MAX }
     }
@@ -59,7 +62,7 @@ impl Trim {
         Trim::for_retention(bytes, Lsn::MAX, u64::MAX)
     }
 
-    /// The trim that a running node with these settings would make, if it needs all from `at_most`.
+    /// Returns the trim that a running node would make. It never passes `at_most`.
     fn for_retention(bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
         Trim { target: Target::Retain { bytes, at_most }, force: false, max_held_bytes }
     }
@@ -83,32 +86,47 @@ impl Trim {
         let mut log = StoppedLog::lock(dir)?;
         let (summary, end) = (log.summary(), log.end());
         let wanted = match self.target {
+            Target::Position(lsn) if lsn > end && lsn != Lsn::MAX => {
+                let beyond = format!("cannot trim to {lsn}: the log ends at {end}");
+                return Err(ErrorKind::Invalid.error(beyond).advising("check the position"));
+            }
             Target::Position(lsn) => lsn.min(end),
             Target::Retain { bytes, at_most } => {
                 end.checked_sub(bytes).unwrap_or_default().min(at_most)
             }
         };
 
-        let mut holds = Vec::new();
-        if !self.force {
-            if let Some((name, restart)) = lowest_stored_slot(dir, summary)? {
-                let cut_off = wanted.checked_sub(self.max_held_bytes).unwrap_or_default();
-                let reason = format!("slot {name} keeps the log from {restart}");
-                holds.push((restart.max(cut_off), reason));
-            }
-            if summary.role == Role::Primary
-                && side_files::load_policy(dir)?.is_some_and(|policy| !policy.is_none())
-            {
-                let released = Released::load(dir)?.flushed.max(summary.start);
-                let reason = format!("the standbys are not known to have the log from {released}");
-                holds.push((released, reason));
-            }
-        }
-        holds.retain(|&(from, _)| from.max(summary.start) < wanted);
-
+        let holds = match self.holds(dir, summary, wanted) {
+            // A forced trim must work even if the side files are damaged.
+            Err(_) if self.force => Vec::new(),
+            holds => holds?,
+        };
         let (limits, reasons): (Vec<_>, Vec<_>) = holds.into_iter().unzip();
-        let start = log.trim(limits.into_iter().fold(wanted, Lsn::min))?;
-        Ok(Trimmed { start, held_back: (!reasons.is_empty()).then(|| reasons.join(", and ")) })
+        let reasons = (!reasons.is_empty()).then(|| reasons.join(", and "));
+        Ok(if self.force {
+            Trimmed { start: log.trim(wanted)?, held_back: None, overridden: reasons }
+        } else {
+            let start = log.trim(limits.into_iter().fold(wanted, Lsn::min))?;
+            Trimmed { start, held_back: reasons, overridden: None }
+        })
+    }
+
+    /// Returns each position below `wanted` from which the log is needed, with the reason.
+    fn holds(self, dir: &Dir, log: Summary, wanted: Lsn) -> Result<Vec<(Lsn, String)>> {
+        let mut holds = Vec::new();
+        if let Some((name, restart)) = lowest_stored_slot(dir, log)? {
+            let cut_off = wanted.checked_sub(self.max_held_bytes).unwrap_or_default();
+            holds.push((restart.max(cut_off), format!("slot {name} needs the log from {restart}")));
+        }
+        if log.role == Role::Primary
+            && side_files::load_policy(dir)?.is_some_and(|policy| !policy.is_none())
+        {
+            let released = Released::load(dir)?.flushed.max(log.start);
+            let reason = format!("the standbys are not known to have the log from {released}");
+            holds.push((released, reason));
+        }
+        holds.retain(|&(from, _)| from.max(log.start) < wanted);
+        Ok(holds)
     }
 }
 

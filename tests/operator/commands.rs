@@ -37,7 +37,7 @@ fn slots_are_listed_created_and_dropped_and_hold_back_a_trim_of_the_stopped_log(
     let said = stdout(&mut command(&dir, &format!("trim p --to {long}")));
     assert!(said.starts_with(&format!("the log starts at {first}, because slot feed")), "{said}");
     let said = stdout(&mut command(&dir, &format!("trim p --to {long} --force")));
-    assert_eq!(said, format!("the log starts at {long}\n"));
+    assert!(said.starts_with(&format!("the log starts at {long}, although slot feed")), "{said}");
     assert_eq!(stdout(&mut command(&dir, "cat p")), "last\n");
 }
 

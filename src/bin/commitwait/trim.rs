@@ -30,11 +30,10 @@ pub struct Args {
 pub fn run(Args { dir, retain, to, force }: Args) -> Result<(), Failure> {
     let trim = retain.map_or(Trim::to(to.unwrap_or_default()), Trim::retaining);
     let trimmed = trim.force(force).run_blocking(dir)?;
-    match trimmed.held_back {
-        Some(reason) => print(format_args!(
-            "the log starts at {}, because {reason}; --force trims it all the same",
-            trimmed.start
-        )),
-        None => print(format_args!("the log starts at {}", trimmed.start)),
-    }
+    let start = format!("the log starts at {}", trimmed.start);
+    print(match (trimmed.held_back, trimmed.overridden) {
+        (Some(reason), _) => format!("{start}, because {reason}; --force trims it all the same"),
+        (_, Some(reason)) => format!("{start}, although {reason}"),
+        (None, None) => start,
+    })
 }

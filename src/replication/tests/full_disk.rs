@@ -86,6 +86,7 @@ async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced()
     assert!(trim(Trim::to(end)).unwrap_err().to_string().contains("open in another writer"));
     primary.shutdown().await.unwrap();
 
+    assert!(trim(Trim::to(end.get() + 8)).unwrap_err().to_string().contains("the log ends at"));
     p.disk.set_capacity(Some(p.disk.used_bytes()));
     let trimmed = trim(Trim::to(end)).unwrap();
     assert!(trimmed.start == held && trimmed.held_back.unwrap().contains("slot s"));
@@ -95,6 +96,7 @@ async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced()
     p.disk.set_capacity(Some(p.disk.used_bytes()));
     let trimmed = trim(Trim::to(Lsn::MAX).force(true)).unwrap();
     assert_eq!((trimmed.start, trimmed.held_back, epoch(&p)), (end, None, 1));
+    assert!(trimmed.overridden.unwrap().contains("standbys"));
 
     p.disk.set_capacity(None);
     let (primary, b) = (p.lead(p.primary("a")).await, Host::new(3));
