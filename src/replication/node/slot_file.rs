@@ -19,7 +19,8 @@ pub(super) struct Slot {
     pub(super) restart: Lsn,
     /// Where the slot's client began to store the log, once there has been one.
     pub(super) first: Option<Lsn>,
-    /// The latest promotion when the slot was last used, or `None` if its client checks histories.
+    /// The latest promotion when the slot was last used. It is `None` for one of our standbys,
+    /// which compares its history with the server's on each connection.
     pub(super) promotion: Option<u64>,
     /// For a temporary slot, the id of the connection that it ends with. Such a slot is not stored.
     pub(super) owner: Option<u64>,
@@ -28,6 +29,10 @@ pub(super) struct Slot {
 impl Slot {
     pub(super) fn new(kind: StreamKind, restart: Lsn, promotion: Option<u64>) -> Slot {
         Slot { kind, restart, first: None, promotion, owner: None }
+    }
+
+    pub(super) fn is_for_our_standby(&self) -> bool {
+        self.promotion.is_none()
     }
 }
 

@@ -61,11 +61,10 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
 impl Slots {
     pub(super) fn load(wal: &Wal) -> Result<Slots> {
         let mut table = Table { slots: slot_file::load(wal.dir())?, ..Table::default() };
-        // One of our standbys may have been sent more than was flushed, and it checks histories.
-        for slot in table.slots.values_mut().filter(|slot| slot.promotion.is_some()) {
-            if slot.restart > wal.end() {
-                (slot.restart, table.is_stale) = (BEYOND_THE_LOG, true);
-            }
+        for slot in table.slots.values_mut().filter(|slot| slot.restart > wal.end()) {
+            // One of our standbys may have been sent more than was flushed. It resumes from the end.
+            slot.restart = if slot.is_for_our_standby() { wal.end() } else { BEYOND_THE_LOG };
+            table.is_stale = true;
         }
         let table = Mutex::new(table);
         Ok(Slots(Arc::new(Shared { table, storer: AtomicWaker::new(), freed: Event::new() })))
@@ -275,7 +274,7 @@ fn why_lost(slot: &Slot, log: Summary) -> Option<&'static str> {
         StreamKind::Physical => round_down(log.start.get(), log.segment_bytes),
         StreamKind::Logical => log.start.get(),
     };
-    // A log that has forgotten its last promotion has had no later one.
+    // The promotion is 0 if the log's bounded history holds none, so none came after the slot's.
     let now = log.promotion;
     if slot.promotion.is_some_and(|then| now != 0 && now != then) {
         Some("there has been a promotion")

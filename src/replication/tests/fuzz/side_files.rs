@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::super::{Host, soon, tiny};
+use super::super::{FIRST, Host, soon, tiny};
 use super::simulate;
 use crate::fuzz::{Input, reach};
 use crate::replication::{Error, Primary};
@@ -79,9 +79,13 @@ fn text(file: &[u8]) -> Option<String> {
 fn restarts(text: &str) -> BTreeMap<String, Lsn> {
     let slot = |line: &str| {
         let fields: Vec<_> = line.split(' ').collect();
-        let restart = fields[2].parse().unwrap();
-        let is_beyond_the_log = restart > super::super::FIRST && fields[4] != "-";
-        (fields[0].to_owned(), if is_beyond_the_log { Lsn::ZERO } else { restart })
+        let restart = match fields[2].parse().unwrap() {
+            restart if restart <= FIRST => restart,
+            // The log is empty. One of our standbys resumes from its end, and other slots are lost.
+            _ if fields[4] == "-" => FIRST,
+            _ => Lsn::ZERO,
+        };
+        (fields[0].to_owned(), restart)
     };
     text.lines().map(slot).collect()
 }
