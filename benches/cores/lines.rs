@@ -30,7 +30,9 @@ const COUNTED: u64 = 128;
 
 /// How many waits are outstanding, and how many each round releases.
 const WORKLOADS: [(u64, u64); 3] = [(1, 1), (128, 2), (750, 16)];
-const CONTENDERS: [(&str, fn(u64, u64)); 2] =
+
+type Run = fn(u64, u64);
+const CONTENDERS: [(&str, Run); 2] =
     [("commitwait", take_turns::<Quorum>), ("list, std", take_turns::<Patched<Std<3>>>)];
 
 /// This variable tells the traced process which contender and workload to run, as two indices.
