@@ -7,7 +7,7 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 use syn::{Item, UseTree};
 
-/// The children of each module, from the bottom up. A child may use only those before the last
+/// The children of each module, in order. A child may use only those before the last
 /// comma to its left.
 const LAYERS: [(&str, &str); 3] = [
     ("", "sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication"),
@@ -149,13 +149,13 @@ fn violation(modules: &Modules, module: &[String], path: &[String]) -> Option<St
     let layer = |child| order.split(',').position(|layer| layer.split(' ').any(|c| c == child));
     match (layer(user.as_str()), layer(used.as_str())) {
         (Some(ours), Some(theirs)) if theirs < ours || user == used => None,
-        (Some(_), Some(_)) => complain("that is not below it"),
+        (Some(_), Some(_)) => complain("that does not come before it"),
         _ => complain("one of them has no place in LAYERS"),
     }
 }
 
 #[test]
-fn each_module_uses_only_those_below_it() {
+fn each_module_uses_only_those_before_it() {
     let modules = library();
     let uses = modules.iter().flat_map(|(module, paths)| paths.iter().map(move |p| (module, p)));
     let wrong: Vec<_> = uses.filter_map(|(from, path)| violation(&modules, from, path)).collect();

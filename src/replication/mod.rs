@@ -33,7 +33,7 @@
 //! can look at a node. Failover is by hand: [`promote`](PrimaryBuilder::promote) one standby, and
 //! [`rewind`] what is left of the old primary.
 
-// Each of these uses only those above it, which `tests/layers.rs` checks.
+// Each of these uses only those in the groups before it, which `tests/layers.rs` checks.
 mod error;
 
 mod durability;

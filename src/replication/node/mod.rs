@@ -31,7 +31,8 @@ use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 pub(super) use peers::{Peer, Peers, StreamState};
 pub(super) use slots::{AcquiredSlot, Slots, check_name as check_slot_name, lowest_stored_slot};
 
-/// The node to serve. A standby has none until it has a log, and a new one after it has cut that.
+/// The node to serve. A standby has none until it has a log, and gets a new one whenever it
+/// discards records.
 pub(super) type Current = watch::Receiver<Option<Arc<Node>>>;
 
 pub(super) struct Node {
@@ -55,8 +56,9 @@ pub(super) struct Node {
     pub(super) shutdown: CancellationToken,
     /// The streams that a shutdown waits for.
     pub(super) streams: TaskTracker,
-    /// Held while trimming, storing a side file, or choosing a position that a trim must then
-    /// respect. The pin keeps the user from trimming through the `Wal` itself.
+    /// The lock that is held while trimming, storing a side file, or choosing a position that a trim
+    /// must then respect. It guards a pin at the log's start, which keeps the user from trimming
+    /// through the `Wal` itself.
     files: Mutex<Pin>,
 }
 
@@ -166,7 +168,8 @@ impl Node {
     pub(super) async fn wait_until_settled(&self, lsn: Lsn) -> Result<Lsn, WaitError> {
         let Some(quorum) = self.quorum() else { return self.trimmed.wait(lsn).await };
         let released = async {
-            // With no commit waiting, the wait below would be taken for one, and delay a shutdown.
+            // A shutdown takes any wait on the quorum for a commit, and waits for it. So this wait
+            // begins only once a real commit is waiting.
             let [write, flush, apply] = Mode::ALL.map(|mode| quorum.demand(mode));
             or(write, or(flush, apply)).await?;
             quorum.watermark(Mode::Flush).wait(lsn).await
@@ -195,7 +198,8 @@ impl Node {
             if quorum.policy().is_none() {
                 node.store_released(|released| released.trimmed_to(node.wal.start()))?;
             }
-            // The policy is stored first, so that a restart never brings back a policy that was seen to end.
+            // The policy is stored before it takes effect, so that a crash cannot bring back the old
+            // one after commits have passed under the new.
             side_files::store_policy(&node.wal, &policy)?;
             tracing::info!(policy = policy.to_string(), "a new policy is stored");
             quorum.set_policy(policy);

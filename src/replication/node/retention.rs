@@ -32,7 +32,8 @@ impl Node {
                 Role::Standby { applied, .. } => applied.get(),
             };
             let limit = wanted.min(held.max(cut_off)).min(needed);
-            // The next run takes a start beyond the stored released position for a forced trim.
+            // The released position is stored first. If the log started beyond the stored one, the
+            // next opening would conclude that unreplicated records had been trimmed by force.
             if !node.policy().is_none() && limit > lock(&node.released).flushed {
                 node.store_released(|released| released)?;
             }
@@ -51,7 +52,8 @@ impl Node {
     pub(super) async fn retain(self: &Arc<Self>) {
         let mut retry = TRIM_RETRY[0];
         while self.limits.retain_bytes.is_some() {
-            // By the middle of a segment, the log knows whether it has room for the next.
+            // The next trim is in the middle of a segment. By then the log has tried to make the
+            // segment after it, and so knows whether the disk is full.
             let (end, bytes) = (self.wal.end().get(), self.wal.segment_bytes());
             let grown = self.wal.written().wait(round_down(end + bytes / 2, bytes) + bytes / 2);
             let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
@@ -93,8 +95,9 @@ impl Node {
         self.trim(start).await.map(drop)
     }
 
-    /// Where the settings would have the log start. That is a segment's boundary unless the disk is
-    /// full, because the unit that lies across a boundary keeps the whole segment before it.
+    /// Returns where the settings would have the log start. This is rounded down to a segment's
+    /// boundary, unless the disk is full: a trim keeps the whole unit that spans the position, and
+    /// at a boundary that keeps the previous segment's file too.
     fn retention_start(&self) -> Option<Lsn> {
         let start = self.wal.durable().get().get().saturating_sub(self.limits.retain_bytes?);
         let step = if self.wal.lacks_room() { 1 } else { self.wal.segment_bytes() };

@@ -25,13 +25,14 @@ pub(crate) fn store_policy(wal: &Wal, policy: &Policy) -> Result<(), wal::Error>
     wal.store_side(POLICY, policy.to_string().as_bytes())
 }
 
-/// What a primary's earlier runs knew of the standbys. It never releases a commit.
+/// What a primary's earlier runs knew of the standbys. It guides trimming, and no commit is
+/// released on its strength.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Released {
     /// Commits were released at least this far, so the log below it may be trimmed.
     pub(crate) flushed: Lsn,
-    /// Records up to here may have been trimmed before any standby had them, so no acknowledgement
-    /// speaks for them.
+    /// Records up to here may have been trimmed before any standby had them, so an acknowledgement
+    /// of a later position does not show that they are replicated.
     pub(crate) unreplicated: Lsn,
 }
 

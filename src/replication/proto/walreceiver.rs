@@ -64,7 +64,7 @@ impl WalReceiver {
                 Message::Data { start, flushed, bytes } => {
                     Ok(Some(Received { data: Some((start, bytes)), flushed }))
                 }
-                // Records that no primary has flushed were applied in another history, if at all.
+                // If the user has applied more than the primary has, that was in another history.
                 Message::Keepalive { flushed, .. }
                     if self.server == Role::Primary && applied > flushed =>
                 {

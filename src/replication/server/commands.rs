@@ -81,7 +81,8 @@ pub(super) async fn execute(
         }
         Command::ReadSlot(name) => {
             let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
-            // Only a client with no files reads a slot, so it must not start where the last client ended.
+            // `pg_receivewal` reads a slot only when its directory is empty, so it must not be told to
+            // start where the slot's last client ended.
             let row = slot.map_or_else(
                 || vec![None; 3],
                 |slot| row![slot.kind, slot.restart.min(node.voting_start()), 1],

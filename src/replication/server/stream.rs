@@ -20,8 +20,8 @@ use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
 pub(super) struct Stream {
     walsender: WalSender,
     replies: ReplyHandler,
-    /// The history that a cascading standby has stored. It must get no bytes of another, and only
-    /// a standby's history can change while its log is open.
+    /// If this node is a standby, the latest epoch that the peer has stored. This node's history can
+    /// change while it streams, and the peer must get no bytes of an epoch that it has not stored.
     epoch: Option<u64>,
 }
 
@@ -53,8 +53,8 @@ impl Stream {
         };
         let open =
             |from| WalSender::new(&node.wal, from, audience, node.limits.peer_timeout, now());
-        // A request that cannot be served must not take a slot from a stream that is. Only a logical
-        // stream needs its slot to know where it starts, and that takes none over.
+        // A physical stream opens its reader first, so that a request for a trimmed position does not
+        // take the slot from a running stream. A logical one needs its slot to know where it starts.
         let physical = (kind == StreamKind::Physical).then(|| open(start.lsn)).transpose()?;
         let acquire = |name: &String| node.slots.acquire(&node.wal, name, &peer, start);
         let slot = start.slot.as_ref().map(acquire).transpose()?;
@@ -116,7 +116,8 @@ impl Stream {
                     };
                     (transmit, walsender, link.output) = node.transport.run_blocking(read).await?;
                 }
-                // The epoch is checked after the read, because a standby stores an epoch before its bytes.
+                // The epoch is checked after the read, because this node stores a new epoch before it
+                // takes that epoch's bytes.
                 check_epoch(&node, epoch).inspect_err(|_| link.output.clear())?;
                 if transmit == Transmit::Finished {
                     return Ok(End::Finished);
@@ -178,7 +179,7 @@ impl ReplyHandler {
             first: self.first,
             settled: self.node.settled(),
             is_catching_up: walsender.progress().is_catching_up,
-            // The quorum applies these three rules itself, at the moment when it counts.
+            // The quorum enforces these three rules itself, at the moment when it counts.
             is_superseded: false,
             is_listed: true,
             reports_flush: true,
@@ -195,7 +196,8 @@ impl ReplyHandler {
     ) -> Result<Option<End>> {
         let mut batch = self.vote.as_mut().map(StandbyHandle::batch);
         let mut cast = |ack: Ack| {
-            // A reply that does not count still finds out whether the name has been taken.
+            // A reply that does not count is passed on as an empty one. That releases nothing, but
+            // still fails if a newer connection has taken the name.
             let vote = |batch: &mut Batch<'_>| batch.ack(if counts { ack } else { Ack::default() });
             batch.as_mut().map_or(Ok(()), vote).map_err(|error| match error {
                 AckError::Replaced => replaced(),

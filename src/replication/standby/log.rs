@@ -23,7 +23,7 @@ pub(super) struct StandbyLog {
     pub(super) connection: Arc<Mutex<Connection>>,
     /// The node that the applier and other standbys may read.
     pub(super) current: watch::Sender<Option<Arc<Node>>>,
-    /// The latest opening of the log, published or not, so that dropping the standby can close it.
+    /// The latest opening of the log, even if `current` has no node for it yet, so that dropping the standby can close it.
     pub(super) opened: Arc<Mutex<Option<Wal>>>,
     /// `None` until there is a log.
     pub(super) follower: Option<Follower>,
@@ -65,7 +65,7 @@ impl StandbyLog {
         self.current.borrow().clone()
     }
 
-    /// Trims the log if its disk is full, unless it is held back until it has been joined.
+    /// Trims the log if its disk is full, unless it has no node yet.
     pub(super) async fn make_room(&self) -> Result<()> {
         let Some(node) = self.node() else { return Ok(()) };
         node.make_room().await

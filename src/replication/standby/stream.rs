@@ -23,7 +23,8 @@ pub(super) async fn run(
     let wal = follower.wal().clone();
     let (written, flushed, applying) = (wal.written(), wal.flushed(), applied.source(&wal));
     let (mut walreceiver, mut timer) = (WalReceiver::new(server, timeout, now()), Timer::default());
-    // This wait is also what starts each flush, so it stays registered from turn to turn.
+    // The flusher thread starts a flush only when someone waits for one, so this wait stays
+    // registered from turn to turn.
     let mut next_flush = wait_past(flushed, flushed.get());
     loop {
         while let Some(received) = walreceiver.handle_input(&mut link.input, applied.mark.get())? {

@@ -24,8 +24,8 @@ use crate::wal::{self, Role};
 /// The pause before connecting again, at first and at the longest.
 const BACK_OFF: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
 
-/// What the task does next. Each state leads to the one below it, and a transient error in any of
-/// them to `Retrying`, which leads back to `Connecting`. Any other error stops the standby.
+/// What the task does next. It goes from `Starting` down to `Streaming`. A transient error in any
+/// state leads to `Retrying`, and from there to `Connecting`. Any other error stops the standby.
 enum State {
     Starting,
     Connecting,

@@ -28,8 +28,8 @@ enum Source {
     Records { reader: RecordReader, empty: Empty },
 }
 
-/// What to do with an empty record. `pg_recvlogical` takes an empty message for a fault, so for it
-/// one becomes a newline at the front of the next, which it prints just the same.
+/// What to do with an empty record. `pg_recvlogical` takes an empty message for a fault, and prints
+/// a newline after each message. So it gets an empty record as a newline at the front of the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Empty {
     Send,
