@@ -175,6 +175,7 @@ impl Dir {
 
     /// Reads the body of a side file, if it has been stored. The name is static, so it cannot come
     /// from a peer.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn load_side(&self, name: &'static str) -> Result<Option<Vec<u8>>> {
         self.load(&format!("{name}.meta"))
     }

@@ -200,6 +200,7 @@ impl Pin {
     }
 
     /// Lets the log be trimmed below `lsn`. A lower position is ignored.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn advance(&mut self, lsn: Lsn) {
         if lsn.get() > self.lsn {
             *lock(&self.pins).entry(lsn.get()).or_default() += 1;
