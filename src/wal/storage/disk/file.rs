@@ -4,10 +4,11 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 
+use super::identity::Identity;
+use super::is_unsyncable;
 use super::lock::Refill;
-use super::{is_unsyncable, leads_to};
 use crate::wal::format::{BLOCK_BYTES, round_down};
-use crate::wal::storage::{Access, Blocks, File};
+use crate::wal::storage::{Blocks, File};
 
 /// The most that one direct read fetches.
 const BOUNCE_BYTES: usize = 256 << 10;
@@ -15,24 +16,24 @@ const BOUNCE_BYTES: usize = 256 << 10;
 #[derive(Debug)]
 pub(super) struct DiskFile {
     file: fs::File,
-    path: PathBuf,
-    access: Access,
     direct: bool,
     /// Where direct reads land, since callers' buffers and ranges are not aligned.
     bounce: Option<Blocks>,
-    /// This is declared after `file`, so that it runs once the descriptor is free.
-    _refill: Option<Refill>,
+    /// This is declared after `file`, so that its `Refill` runs once the descriptor is free.
+    writable: Option<Writable>,
+}
+
+/// What is kept of a file that is open for writing.
+#[derive(Debug)]
+pub(super) struct Writable {
+    pub(super) path: PathBuf,
+    pub(super) identity: Identity,
+    pub(super) _refill: Refill,
 }
 
 impl DiskFile {
-    pub(super) fn new(
-        file: fs::File,
-        path: PathBuf,
-        access: Access,
-        direct: bool,
-        refill: Option<Refill>,
-    ) -> Self {
-        Self { file, path, access, direct, bounce: None, _refill: refill }
+    pub(super) fn new(file: fs::File, direct: bool, writable: Option<Writable>) -> Self {
+        Self { file, direct, bounce: None, writable }
     }
 
     fn read_once(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
@@ -69,9 +70,10 @@ impl File for DiskFile {
     }
 
     fn size(&self) -> io::Result<u64> {
-        let metadata = self.file.metadata()?;
-        let is_gone = self.access != Access::Read && !leads_to(&self.path, &metadata);
-        Ok(if is_gone { 0 } else { metadata.len() })
+        match &self.writable {
+            Some(Writable { path, identity, .. }) => Ok(identity.size_at(path).unwrap_or(0)),
+            None => Ok(self.file.metadata()?.len()),
+        }
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {
@@ -82,7 +84,7 @@ impl File for DiskFile {
         // On macOS this is `F_FULLFSYNC`, which unlike `fsync` empties the drive's cache.
         match self.file.sync_data() {
             // Read-only media have nothing to sync, and some systems let only writers do it.
-            Err(error) if self.access == Access::Read && is_unsyncable(&error) => Ok(()),
+            Err(error) if self.writable.is_none() && is_unsyncable(&error) => Ok(()),
             result => result,
         }
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::leads_to;
+use super::identity::Identity;
 use super::permissions::Permissions;
 
 pub(super) const LOCK_FILE: &str = "lock";
@@ -52,7 +52,7 @@ impl Locked {
     pub(super) fn require_at(&self, path: &Path) -> io::Result<()> {
         // Windows does not move or delete a directory while the lock file is open.
         let Some(directory) = &self.directory else { return Ok(()) };
-        if leads_to(path, &directory.metadata()?) {
+        if Identity::of(directory)?.size_at(path).is_some() {
             return Ok(());
         }
         Err(io::Error::other("the directory was moved, deleted or replaced while the log was open"))

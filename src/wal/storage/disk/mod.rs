@@ -1,6 +1,7 @@
 //! Storage on the real file system.
 
 mod file;
+mod identity;
 mod lock;
 mod permissions;
 
@@ -9,7 +10,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use self::file::DiskFile;
+use self::file::{DiskFile, Writable};
+use self::identity::Identity;
 use self::lock::{LOCK_FILE, Locked, Unlock};
 use self::permissions::Permissions;
 use super::{Access, File, Lock, Storage};
@@ -109,7 +111,7 @@ impl Storage for Disk {
             // Windows syncs only what is open for writing, and a reader syncs what it will show.
             let writable = cfg!(windows).then(|| options.clone().write(true).open(&path).ok());
             let file = writable.flatten().map_or_else(|| options.open(&path), Ok)?;
-            return Ok(Box::new(DiskFile::new(file, path, access, direct, None)));
+            return Ok(Box::new(DiskFile::new(file, direct, None)));
         }
 
         self.require_in_place()?;
@@ -119,7 +121,8 @@ impl Storage for Disk {
             Some(permissions) => permissions.create(&options, &path),
             None => options.open(&path),
         })?;
-        Ok(Box::new(DiskFile::new(file, path, access, direct, Some(refill))))
+        let writable = Writable { identity: Identity::of(&file)?, path, _refill: refill };
+        Ok(Box::new(DiskFile::new(file, direct, Some(writable))))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -146,20 +149,6 @@ impl Storage for Disk {
 pub(crate) fn is_unsyncable(error: &io::Error) -> bool {
     use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
     matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem)
-}
-
-/// Whether `path` still leads to the file or directory that `open` describes.
-#[cfg(unix)]
-fn leads_to(path: &Path, open: &fs::Metadata) -> bool {
-    use std::os::unix::fs::MetadataExt;
-
-    fs::metadata(path).is_ok_and(|named| (named.dev(), named.ino()) == (open.dev(), open.ino()))
-}
-
-/// The standard library gives files no identity here, so only their absence is noticed.
-#[cfg(not(unix))]
-fn leads_to(path: &Path, _: &fs::Metadata) -> bool {
-    path.exists()
 }
 
 #[cfg(not(windows))]
