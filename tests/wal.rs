@@ -124,16 +124,55 @@ fn handles_and_futures_can_cross_threads() {
     shareable((View::open(&dir), records, bytes, wal.commit_blocking("")));
 }
 
+/// Commits and trims records until the last of them lies in a reused file, and returns it.
+#[cfg(unix)]
+fn commit_until_reuse(wal: &Wal, dir: &Path) -> (wal::Segment, Vec<u8>) {
+    loop {
+        let record = fastrand::u64(..).to_le_bytes().repeat(30);
+        let start = wal.commit_blocking(&record).unwrap().start;
+        wal.trim_blocking(start).unwrap();
+        let first = wal::inspect(dir).unwrap().segments.remove(0);
+        if first.bytes > wal.segment_bytes() {
+            return (first, record);
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn trimmed_files_are_reused_in_either_io_mode_but_not_those_of_a_backup() {
+    use std::os::unix::fs::PermissionsExt;
+
+    for options in io_modes() {
+        let (dir, backup) = (tempdir().unwrap(), tempdir().unwrap());
+        let wal = options.clone().segment_bytes(4096).open(&dir).unwrap();
+        wal.commit_blocking([1; 9000]).unwrap();
+        drop(wal);
+        let name = "0000000040001000.wal";
+        fs::hard_link(dir.path().join(name), backup.path().join(name)).unwrap();
+
+        let wal = options.clone().file_mode(0o640).open(&dir).unwrap();
+        let (segment, record) = commit_until_reuse(&wal, dir.path());
+        assert_eq!(fs::metadata(segment.path).unwrap().permissions().mode() & 0o777, 0o640);
+        drop(wal);
+        assert_eq!(read_all(options.open(&dir).unwrap().read_records(0).unwrap()), [record]);
+        assert!(fs::read(backup.path().join(name)).unwrap() == [1; 4096]);
+    }
+}
+
+fn copy_of_sample(name: &str) -> tempfile::TempDir {
+    let dir = tempdir().unwrap();
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name);
+    for file in fs::read_dir(sample).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
+    }
+    dir
+}
+
 /// `tests/data/wal-v1` is never rewritten: every release must open it.
 #[test]
 fn a_log_of_format_1_opens() {
-    let dir = tempdir().unwrap();
-    for file in
-        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/wal-v1")).unwrap()
-    {
-        let file = file.unwrap();
-        fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
-    }
+    let dir = copy_of_sample("wal-v1");
     let report = wal::inspect(&dir).unwrap();
     assert_eq!(report.id.to_string(), "47e6be038d7fb2953723622a1b40cd67");
     assert_eq!((report.format_version, report.segment_bytes, report.damage), (1, 4096, vec![]));
@@ -147,4 +186,5 @@ fn a_log_of_format_1_opens() {
     let expected: [&[u8]; 7] = [b"first", b"", &long, b"one", b"two", b"three", b"after a restart"];
     assert_eq!(read_all(wal.read_records(Lsn::ZERO).unwrap()), expected);
     assert_eq!(wal.commit_blocking("more").unwrap().start, report.end);
+    assert_eq!(wal::inspect(&dir).unwrap().format_version, 2);
 }

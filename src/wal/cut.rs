@@ -40,25 +40,25 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
         let reason = format!("cannot discard the log above {to}: it is confirmed up to {shown}");
         return Err(Error::Invalid(reason));
     }
-    let save = || tail::save(&mut scanner, end..ends.nonzero, reason, control.cuts);
-    let saved = (ends.nonzero > end).then(save).transpose()?;
+    let save = || tail::save(&mut scanner, end..ends.tail, reason, control.cuts);
+    let saved = (ends.tail > end).then(save).transpose()?;
 
     control.role = Role::Standby;
     control.confirmed = control.confirmed.map(|confirmed| confirmed.min(end));
     control.cuts += 1;
     control.rewinds += u64::from(end < shown);
     control.epochs.retain(|epoch| epoch.start <= to);
-    end_at(dir, &mut control, end..ends.nonzero)?;
+    end_at(dir, &mut control, end..ends.tail)?;
     control.state = State::Closed;
     dir.store_control(&control)?;
-    Ok(Cut { bytes: ends.nonzero - end, saved })
+    Ok(Cut { bytes: ends.tail - end, saved })
 }
 
 struct Ends {
     /// Where the log's records end.
     records: u64,
-    /// All is zero from here on.
-    nonzero: u64,
+    /// Nothing is written from here on.
+    tail: u64,
 }
 
 /// Checks that whole, valid units lead up to `to`, and finds how far the files go on from there.
@@ -84,5 +84,5 @@ fn check_boundary(scanner: &mut Scanner<'_>, control: &Control, to: Lsn) -> Resu
         }
     }
     let records = scanner.run_to_end(end.max(control.synced))?.end;
-    Ok(Ends { records, nonzero: scanner.scan_remainder(records, u64::MAX)?.nonzero_end })
+    Ok(Ends { records, tail: scanner.scan_remainder(records, u64::MAX)?.tail_end })
 }

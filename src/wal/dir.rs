@@ -76,8 +76,15 @@ impl Dir {
         if positions.is_empty() { Ok(()) } else { self.sync() }
     }
 
-    /// Removes the markers of a log that someone has deleted, before a new log is created here.
-    pub(super) fn remove_markers(&self) -> Result<()> {
+    /// Removes the files that were kept for reuse. It does no harm if a power cut brings one back.
+    pub(super) fn remove_spares(&self) -> Result<()> {
+        let bases = self.positions(Positioned::Spare)?;
+        bases.into_iter().try_for_each(|base| self.remove(&Positioned::Spare.name(base)))
+    }
+
+    /// Removes what is left of a log that someone has deleted, before a new log is created here.
+    pub(super) fn remove_leftovers(&self) -> Result<()> {
+        self.remove_spares()?;
         self.remove_all(Positioned::Created, |_| true)?;
         self.remove_all(Positioned::Start, |_| true)
     }
@@ -111,6 +118,12 @@ impl Dir {
     pub(super) fn remove(&self, name: &str) -> Result<()> {
         if_found(self.storage.remove(name)).map_err(context("remove", &self.path().join(name)))?;
         Ok(())
+    }
+
+    /// Renames a file. Returns `false` if it is missing.
+    pub(super) fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        let renamed = if_found(self.storage.rename(from, to));
+        Ok(renamed.map_err(context("rename", &self.path().join(from)))?.is_some())
     }
 
     /// Durably replaces a file with what `fill` writes. A crash leaves the old one or the new.
@@ -160,9 +173,17 @@ impl Dir {
     /// Rereads the control file of a log that is known to exist. This lists no directory, so during
     /// a trim on a full disk its start may be out of date.
     pub(super) fn reload_control(&self) -> Result<Control> {
-        let body = self.load(CONTROL)?;
-        let body = body.ok_or_else(|| self.damaged(CONTROL, "the file is missing"))?;
+        let (_, body) = self.load_wrapped_control()?;
         Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
+    }
+
+    /// Returns the format of a log that is known to exist.
+    pub(super) fn format_version(&self) -> Result<u32> {
+        self.load_wrapped_control().map(|(version, _)| version)
+    }
+
+    fn load_wrapped_control(&self) -> Result<(u32, Vec<u8>)> {
+        self.load(CONTROL)?.ok_or_else(|| self.damaged(CONTROL, "the file is missing"))
     }
 
     pub(super) fn store_control(&self, control: &Control) -> Result<()> {
@@ -177,19 +198,20 @@ impl Dir {
     /// from a peer.
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     pub(crate) fn load_side(&self, name: &'static str) -> Result<Option<Vec<u8>>> {
-        self.load(&format!("{name}.meta"))
+        Ok(self.load(&format!("{name}.meta"))?.map(|(_, body)| body))
     }
 
     pub(super) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
         self.store(&format!("{name}.meta"), body)
     }
 
-    fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
+    /// Reads a small file's version and body, if it exists.
+    fn load(&self, name: &str) -> Result<Option<(u32, Vec<u8>)>> {
         let Some(mut file) = self.open(name, Access::Read, false)? else { return Ok(None) };
         let mut bytes = vec![0; file.size()?.min(FILE_BYTES_MAX as u64) as usize];
         let count = file.read_at(0, &mut bytes)?;
         match envelope::unwrap(&bytes[..count]) {
-            Ok(body) => Ok(Some(body.to_vec())),
+            Ok((version, body)) => Ok(Some((version, body.to_vec()))),
             Err(Unreadable::Damaged(reason)) => Err(self.damaged(name, reason)),
             Err(Unreadable::Newer(found)) => {
                 Err(Error::NewerFormat { path: file.path, found, supported: VERSION })
@@ -232,6 +254,10 @@ impl Handle {
 
     pub(super) fn size(&self) -> Result<u64> {
         self.file.size().map_err(context("measure", &self.path))
+    }
+
+    pub(super) fn is_name_in_use(&self) -> Result<bool> {
+        self.file.is_name_in_use().map_err(context("look for", &self.path))
     }
 
     pub(super) fn set_size(&mut self, size: u64) -> Result<()> {

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::dir::Dir;
 use super::error::{Damage, Result};
-use super::format::VERSION;
 use super::format::control::{Control, State};
 use super::format::record::ALIGN;
 use super::history::{Epoch, LogId, Role};
@@ -72,7 +71,7 @@ pub struct Segment {
     pub path: PathBuf,
     /// The position of its first byte.
     pub start: Lsn,
-    /// Its size.
+    /// Its size. A file that has been reused is a little larger than a segment.
     pub bytes: u64,
 }
 
@@ -121,9 +120,8 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
         records += run.records;
         let flaw = match scanner.judge(&run)? {
             Verdict::Damaged(flaw) => flaw,
-            Verdict::End { nonzero_end } => {
-                torn_tail =
-                    (nonzero_end > run.end).then(|| Lsn::new(run.end)..Lsn::new(nonzero_end));
+            Verdict::End { tail_end } => {
+                torn_tail = (tail_end > run.end).then(|| Lsn::new(run.end)..Lsn::new(tail_end));
                 break (run.end, true);
             }
         };
@@ -145,7 +143,7 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
     }
     Ok(Report {
         id: control.id,
-        format_version: VERSION,
+        format_version: dir.format_version()?,
         role: control.role,
         closed: control.state == State::Closed,
         epochs: control.epochs.clone(),

@@ -38,6 +38,7 @@ pub struct Options {
     buffer_bytes: Option<u64>,
     max_record_bytes: Option<u64>,
     window_bytes: u64,
+    max_spare_segments: usize,
     flush_delay: Duration,
     direct_io: bool,
     block_executor_to_flush: bool,
@@ -60,6 +61,7 @@ impl Options {
             buffer_bytes: None,
             max_record_bytes: None,
             window_bytes: 1 << 20,
+            max_spare_segments: 16,
             flush_delay: Duration::from_millis(10),
             direct_io: false,
             block_executor_to_flush: false,
@@ -101,6 +103,16 @@ impl Options {
     /// After a crash, damage this close to the log's end cannot be told from a torn write.
     pub fn max_unsynced_bytes(mut self, bytes: u64) -> Self {
         self.window_bytes = bytes;
+        self
+    }
+
+    /// The most files of trimmed segments that are kept to be written again, by default 16. With 0,
+    /// a trim deletes them all.
+    ///
+    /// Reuse halves what is sent to the disk. The log keeps two files, or as many as its previous
+    /// trim removed, and deletes them when it closes or the disk runs short.
+    pub fn max_spare_segments(mut self, count: usize) -> Self {
+        self.max_spare_segments = count;
         self
     }
 
@@ -204,7 +216,7 @@ impl Options {
         role: Role,
         start: u64,
     ) -> Result<Control> {
-        dir.remove_markers()?;
+        dir.remove_leftovers()?;
         Ok(Control::new(id, role, start, self.new_segment_bytes()))
     }
 
@@ -267,6 +279,7 @@ impl Options {
             buffer_bytes,
             max_record_bytes,
             window_bytes,
+            max_spare_segments: self.max_spare_segments,
             flush_delay,
             direct_io,
             block_executor_to_flush: self.block_executor_to_flush,

@@ -1,4 +1,4 @@
-//! Brings the files to a known state: synced up to the log's end, and zero beyond it.
+//! Brings the files to a known state: synced up to the log's end, and unwritten beyond it.
 //!
 //! The caller holds the directory's lock. A crash at any point leaves files that recover to the
 //! same end.
@@ -9,6 +9,7 @@ use std::ops::Range;
 use super::dir::Dir;
 use super::error::Result;
 use super::format::control::{Control, State};
+use super::format::trailer::SECTOR_BYTES;
 use super::scan::{CHUNK_BYTES, Scanner};
 use super::segments::Segments;
 use super::storage::Access;
@@ -21,6 +22,7 @@ use crate::Lsn;
 pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
     let mut scanner = Scanner::new(dir, control);
     let torn_tail = scanner.check_tail()?;
+    dir.remove_spares()?;
     // In the state `Cutting` the tail was saved before, and part of it may be cleared by now.
     if !torn_tail.is_empty() && control.state != State::Cutting {
         // The segment that was made ahead of need is empty, and a full disk needs its space.
@@ -34,7 +36,7 @@ pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
     end_at(dir, control, torn_tail)
 }
 
-/// Makes the log end where `tail` starts. The files must be zero from where it ends.
+/// Makes the log end where `tail` starts. The files must be unwritten from where it ends.
 pub(super) fn end_at(dir: &Dir, control: &mut Control, tail: Range<u64>) -> Result<()> {
     let segments = Segments::buffered(dir, control.segment_bytes);
     let end = tail.start;
@@ -51,7 +53,9 @@ pub(super) fn end_at(dir: &Dir, control: &mut Control, tail: Range<u64>) -> Resu
         control.state = State::Cutting;
         dir.store_control(control)?;
         let rest = end..segments.next_base(end);
-        let zeros = if resumed { rest } else { end..rest.end.min(tail.end) };
+        // A stale sector that was zeroed in part would count as written.
+        let tail_end = tail.end.next_multiple_of(SECTOR_BYTES);
+        let zeros = if resumed { rest } else { end..rest.end.min(tail_end) };
         clear(&segments, zeros)?;
     }
     // Segments below the start are left over from a trim that was interrupted.
@@ -76,9 +80,10 @@ fn make_durable(dir: &Dir, control: &Control, end: u64) -> Result<()> {
     let mut scanner = Scanner::new(dir, control);
     let segments = scanner.segments.clone();
 
-    // A record's last zeros are valid before they are written, so the writer is only known to have
-    // got as far as the last other byte. It may not have synced the name of their segment either.
-    let written = scanner.nonzero_end(control.synced..end)?;
+    // A record's last bytes are valid before they are written if the file happens to hold them, as
+    // it does zeros. So the writer is only known to have got as far as the last other byte. It may
+    // not have synced the name of their segment either.
+    let written = scanner.written_end(control.synced..end)?;
     dir.sync()?;
 
     // The window of unsynced bytes below `written` may be in the page cache only. A sync would not

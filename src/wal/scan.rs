@@ -1,7 +1,8 @@
 //! Finds records, the log's end and damage in the files. It changes nothing, and a writer may be
 //! running.
 //!
-//! Every scan ends at a bad record, since zeros follow the log. What that record means:
+//! Every scan ends at a bad record, since only *unwritten* bytes follow the log: zeros, or in a
+//! reused segment the stale sectors that its trailer describes. What that record means:
 //!
 //! | the bad record lies | beyond it lies | verdict |
 //! |---|---|---|
@@ -9,10 +10,10 @@
 //! | at or above `synced` | a segment that has lost bytes | damage |
 //! | at or above `synced` | a valid header, more than the window away | damage |
 //! | at or above `synced` | a nearer one, whose record is written that far | damage |
-//! | at or above `synced`, with a header that is wrong but not zero | bytes that far which are not zero | damage |
-//! | at or above `synced` | bytes that are not zero, in a segment that no writer had reached | damage |
-//! | at or above `synced` | anything else that is not zero | a torn tail |
-//! | at or above `synced` | only zeros | the end |
+//! | at or above `synced`, with a header that is wrong but written | written bytes that far | damage |
+//! | at or above `synced` | written bytes, in a segment that no writer had reached | damage |
+//! | at or above `synced` | anything else that is written | a torn tail |
+//! | at or above `synced` | nothing that is written | the end |
 //! | anywhere above `synced`, while cutting | anything | the log ends at `synced` |
 
 use std::ops::Range;
@@ -21,8 +22,9 @@ use super::dir::Dir;
 use super::error::{Damage, Error, Result};
 use super::format::control::{Control, State};
 use super::format::record::{ALIGN, BAD_HEADER, Framing, HEADER_BYTES, Header, framed_bytes};
-use super::format::round_down;
+use super::format::trailer::SECTOR_BYTES;
 use super::format::verify::{BadRecord, Verifier};
+use super::format::{BLOCK_BYTES, round_down};
 use super::segments::{Cursor, MISSING, Segments};
 use super::storage::Access;
 
@@ -44,9 +46,9 @@ pub(super) struct Run {
 /// What follows a [`Run`].
 #[derive(Debug)]
 pub(super) enum Verdict {
-    /// The log ends with the run. Bytes of no whole unit lie from there up to `nonzero_end`.
+    /// The log ends with the run. Bytes of no whole unit lie from there up to `tail_end`.
     End {
-        nonzero_end: u64,
+        tail_end: u64,
     },
     Damaged(BadRecord),
 }
@@ -54,8 +56,10 @@ pub(super) enum Verdict {
 /// What lies in the files from some position on.
 #[derive(Debug)]
 pub(super) struct Remainder {
-    /// All is zero from here on, unless `header` cut the remainder short.
-    pub(super) nonzero_end: u64,
+    /// Nothing is written from here on, unless `header` cut the remainder short.
+    written_end: u64,
+    /// The same, but stale sectors count inside a record: its payload may happen to equal them.
+    pub(super) tail_end: u64,
     pub(super) header: Option<u64>,
     /// The end of the last record whose header was passed, or else where the remainder began.
     claimed_end: u64,
@@ -82,11 +86,24 @@ impl<'a> Scanner<'a> {
         Ok(&self.buf)
     }
 
-    /// Returns the position after the last byte of `range` that is not zero, or else its start.
-    pub(super) fn nonzero_end(&mut self, Range { start, mut end }: Range<u64>) -> Result<u64> {
+    /// Reads the bytes of `range`, with zeros for all that is unwritten.
+    fn read_written(&mut self, range: Range<u64>) -> Result<&[u8]> {
+        let sectors =
+            round_down(range.start, SECTOR_BYTES)..range.end.next_multiple_of(SECTOR_BYTES);
+        let index = |lsn: u64| (lsn - sectors.start) as usize;
+        self.read(sectors.clone())?;
+        for piece in self.segments.pieces(sectors.clone(), self.segments.bytes) {
+            let bytes = &mut self.buf[index(piece.start)..index(piece.end)];
+            self.cursor.zero_stale(piece.start, bytes)?;
+        }
+        Ok(&self.buf[index(range.start)..index(range.end)])
+    }
+
+    /// Returns the position after the last written byte of `range`, or else its start.
+    pub(super) fn written_end(&mut self, Range { start, mut end }: Range<u64>) -> Result<u64> {
         while end > start {
             let from = end.saturating_sub(FIRST_CHUNK_BYTES).max(start);
-            if let Some(last) = self.read(from..end)?.iter().rposition(|&byte| byte != 0) {
+            if let Some(last) = self.read_written(from..end)?.iter().rposition(|&byte| byte != 0) {
                 return Ok(from + last as u64 + 1);
             }
             end = from;
@@ -142,7 +159,7 @@ impl<'a> Scanner<'a> {
         let from = self.tail_start(self.control.synced)?;
         let run = self.run_to_end(from)?;
         match self.judge(&run)? {
-            Verdict::End { nonzero_end } => Ok(run.end..nonzero_end),
+            Verdict::End { tail_end } => Ok(run.end..tail_end),
             Verdict::Damaged(flaw) => Err(Error::Damaged(self.describe(flaw)?)),
         }
     }
@@ -163,7 +180,7 @@ impl<'a> Scanner<'a> {
         let unwritten = run.flaw.map_or(u64::MAX, |flaw| flaw.end + self.control.window_bytes);
         let remainder = self.scan_remainder(run.end, unwritten)?;
         let Some(flaw) = run.flaw else {
-            return Ok(Verdict::End { nonzero_end: remainder.nonzero_end });
+            return Ok(Verdict::End { tail_end: remainder.tail_end });
         };
 
         // A running writer may have overtaken the scan. If so, the bad record is good by now.
@@ -171,23 +188,25 @@ impl<'a> Scanner<'a> {
         let lost_bytes = self.find_lost_bytes(flaw)?;
         let header = flaw.lsn..flaw.lsn + HEADER_BYTES as u64;
         let has_rotten_header =
-            flaw.reason == BAD_HEADER && self.nonzero_end(header.clone())? > header.start;
+            flaw.reason == BAD_HEADER && self.written_end(header.clone())? > header.start;
         if self.run(flaw.lsn, flaw.end)?.flaw.is_none() {
-            return Ok(Verdict::End { nonzero_end: run.end });
+            return Ok(Verdict::End { tail_end: run.end });
         }
         // A record longer than the window has no header beyond the window, but its payload reaches
         // there.
         let claimed_end = if has_rotten_header { u64::MAX } else { remainder.claimed_end };
+        // A write that failed within a sector leaves old bytes there that are not known as stale.
+        let unit = if self.segments.is_reused(unwritten)? { BLOCK_BYTES } else { 1 };
         let was_synced = remainder.header.is_some()
-            || claimed_end.min(remainder.nonzero_end) >= unwritten + ALIGN;
+            || claimed_end.min(remainder.written_end) >= unwritten.next_multiple_of(unit) + ALIGN;
         // No writer has made more than one segment beyond what it could have written.
         let is_far =
-            remainder.nonzero_end > self.segments.next_base(unwritten) + self.segments.bytes;
+            remainder.written_end > self.segments.next_base(unwritten) + self.segments.bytes;
         Ok(match lost_bytes {
             _ if was_synced => Verdict::Damaged(flaw),
             Some(end) => Verdict::Damaged(BadRecord { end, reason: MISSING, ..flaw }),
             None if is_far => Verdict::Damaged(BadRecord { reason: STRAY_SEGMENT, ..flaw }),
-            None => Verdict::End { nonzero_end: remainder.nonzero_end },
+            None => Verdict::End { tail_end: remainder.tail_end },
         })
     }
 
@@ -208,23 +227,27 @@ impl<'a> Scanner<'a> {
     /// Reads the files from `from`, until they end or show a header at or above `header_from`.
     pub(super) fn scan_remainder(&mut self, from: u64, header_from: u64) -> Result<Remainder> {
         let (segments, framing) = (self.segments.clone(), self.control.framing());
-        let mut remainder = Remainder { nonzero_end: from, header: None, claimed_end: from };
+        let mut remainder =
+            Remainder { written_end: from, tail_end: from, header: None, claimed_end: from };
         for base in segments.list()? {
             for piece in segments.pieces(from.max(base)..base + segments.bytes, CHUNK_BYTES) {
                 // The read takes one more word, for a header that straddles the piece's end.
-                let bytes = self.read(piece.start..piece.end + ALIGN)?;
-                // Without an early exit, this compiles to vector instructions.
-                if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
-                    continue;
+                let range = piece.start..piece.end + ALIGN;
+                match nonzero_end(piece.start, self.read_written(range.clone())?) {
+                    Some(end) => (remainder.written_end, remainder.tail_end) = (end, end),
+                    None if remainder.claimed_end <= piece.start => continue,
+                    None => {}
                 }
-                let zeros = bytes.iter().rev().take_while(|&&byte| byte == 0).count();
-                remainder.nonzero_end = (piece.end + ALIGN - zeros as u64).next_multiple_of(ALIGN);
+                let bytes = self.read(range)?;
                 for (lsn, header) in framing.headers(piece.start, bytes) {
                     if lsn >= header_from {
                         return Ok(Remainder { header: Some(lsn), ..remainder });
                     }
                     remainder.claimed_end = lsn + header.framed_bytes();
                 }
+                let claimed = remainder.claimed_end.clamp(piece.start, piece.end) - piece.start;
+                let claimed = nonzero_end(piece.start, &bytes[..claimed as usize]);
+                remainder.tail_end = remainder.tail_end.max(claimed.unwrap_or(0));
             }
         }
         Ok(remainder)
@@ -255,6 +278,16 @@ impl<'a> Scanner<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns the end of the last word that is not zero in `bytes`, which lie at `lsn`.
+fn nonzero_end(lsn: u64, bytes: &[u8]) -> Option<u64> {
+    // Without an early exit, this compiles to vector instructions.
+    if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
+        return None;
+    }
+    let last = bytes.iter().rposition(|&byte| byte != 0)?;
+    Some((lsn + last as u64 + 1).next_multiple_of(ALIGN))
 }
 
 /// Returns the last header at or below `lsn` that `accept` takes, reading only inside `bounds`.

@@ -1,4 +1,4 @@
-//! Segment files: plain slices of the stream, each named after the position of its first byte.
+//! Segment files: slices of the stream, each named after the position of its first byte.
 
 use std::ops::Range;
 
@@ -6,7 +6,7 @@ use super::dir::{Dir, Handle};
 use super::error::{Damage, Error, Result};
 use super::format::control::Control;
 use super::format::names::Positioned::{Created, Segment, Start};
-use super::format::round_down;
+use super::format::{round_down, trailer};
 use super::storage::Access;
 use crate::Lsn;
 
@@ -96,6 +96,11 @@ impl Segments {
         self.open(lsn, Access::Read)?.map_or(Ok(0), |file| file.size())
     }
 
+    /// Returns `true` if the segment that holds `lsn` has a trailer.
+    pub(super) fn is_reused(&self, lsn: u64) -> Result<bool> {
+        Ok(self.size(lsn)? > self.bytes)
+    }
+
     /// Returns `true` if the segment that holds `lsn` is shorter than a crash can leave it.
     ///
     /// A segment is given its full size in one step, and before any record. So a crash leaves it
@@ -126,6 +131,7 @@ impl Segments {
         self.dir.remove_all(Start, |start| start > old_start)?;
         match self.dir.store_control(control) {
             Err(error) if error.is_disk_full() => {
+                self.dir.remove_spares()?;
                 // An empty file takes no block, and it tells recovery why the segments are gone.
                 self.dir.create(&Start.name(control.start), false)?;
                 self.dir.sync()?;
@@ -164,13 +170,34 @@ pub(super) struct Cursor {
 impl Cursor {
     /// Reads at `lsn`, up to the end of that segment. Returns 0 if its file is missing or short.
     pub(super) fn read(&mut self, lsn: u64, buf: &mut [u8]) -> Result<usize> {
+        let count = buf.len().min((self.segments.next_base(lsn) - lsn) as usize);
         let base = self.segments.base(lsn);
+        self.read_file(base, lsn - base, &mut buf[..count])
+    }
+
+    /// Zeroes the stale ones of the whole `sectors` that were read at `lsn`, in one segment.
+    pub(super) fn zero_stale(&mut self, lsn: u64, sectors: &mut [u8]) -> Result<()> {
+        let base = self.segments.base(lsn);
+        let offset = self.segments.bytes + trailer::bytes_for(lsn - base);
+        let mut checksums = vec![0; trailer::bytes_for(sectors.len() as u64) as usize];
+        let count = self.read_file(base, offset, &mut checksums)?;
+        trailer::zero_stale(sectors, &checksums[..count]);
+        Ok(())
+    }
+
+    fn read_file(&mut self, base: u64, offset: u64, buf: &mut [u8]) -> Result<usize> {
         if self.open.as_ref().is_none_or(|(open, _)| *open != base) {
             self.open = self.segments.open(base, Access::Read)?.map(|file| (base, file));
         }
         let Some((_, file)) = &mut self.open else { return Ok(0) };
-        let count = buf.len().min((self.segments.next_base(lsn) - lsn) as usize);
-        file.read_at(lsn - base, &mut buf[..count])
+        let count = file.read_at(offset, buf)?;
+        // A trimmed file may have been reused while it was open here. It loses its name before it
+        // is written again, so if the name is there after the read, the bytes are this segment's.
+        if !file.is_name_in_use()? {
+            self.close();
+            return Ok(0);
+        }
+        Ok(count)
     }
 
     /// Fills `buf` from `lsn`, with zeros for what no file holds.

@@ -12,6 +12,7 @@ pub(super) struct Settings {
     pub(super) buffer_bytes: u64,
     pub(super) max_record_bytes: u64,
     pub(super) window_bytes: u64,
+    pub(super) max_spare_segments: usize,
     pub(super) flush_delay: Duration,
     pub(super) direct_io: bool,
     pub(super) block_executor_to_flush: bool,

@@ -36,6 +36,7 @@ impl StoppedLog {
 
     /// Durably forgets the units that end at or below `lsn`, and returns the new start.
     pub(crate) fn trim(&mut self, lsn: Lsn) -> Result<Lsn, Error> {
+        self.dir.remove_spares()?;
         let mut scanner = Scanner::new(&self.dir, &self.control);
         let start = if lsn.get() >= self.end { self.end } else { scanner.unit_start(lsn.get())? };
         let segments = scanner.segments.clone();

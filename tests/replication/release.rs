@@ -168,5 +168,10 @@ fn with_the_release_as_their_writer_logs_open_today() {
         [primary, a].into_iter().for_each(Node::stop);
         assert!(stdout(&mut today(dir, "cat p")) == kept + "today\n");
         assert!(stdout(&mut today(dir, "cat a")) == records.concat() + "today\n");
+
+        for line in ["primary --dir p", "cat a", "inspect a"] {
+            let refusal = stderr(&mut released(dir, line), 1);
+            assert!(refusal.contains("has format version 2"), "{refusal}");
+        }
     }
 }

@@ -41,6 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     segment_bytes: Option<u64>,
 
+    /// The most trimmed files that are kept for reuse; 0 deletes them all [default: 16]
+    #[arg(long, value_name = "N")]
+    max_spare_segments: Option<usize>,
+
     /// The largest record [default: 8MB]
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     max_record_bytes: Option<u64>,
@@ -61,6 +65,9 @@ impl Args {
         }
         if let Some(bytes) = self.max_record_bytes {
             options = options.max_record_bytes(bytes);
+        }
+        if let Some(count) = self.max_spare_segments {
+            options = options.max_spare_segments(count);
         }
         self.file_mode.into_iter().fold(options, Options::file_mode)
     }

@@ -24,7 +24,8 @@ pub(crate) fn wrap(body: &[u8]) -> Vec<u8> {
     file
 }
 
-pub(crate) fn unwrap(file: &[u8]) -> Result<&[u8], Unreadable> {
+/// Returns the file's version and its body.
+pub(crate) fn unwrap(file: &[u8]) -> Result<(u32, &[u8]), Unreadable> {
     const SHORT: Unreadable = Unreadable::Damaged("the file is cut short");
 
     let (covered, crc) = file.split_last_chunk().ok_or(SHORT)?;
@@ -35,6 +36,6 @@ pub(crate) fn unwrap(file: &[u8]) -> Result<&[u8], Unreadable> {
     }
     match u32::from_le_bytes(*version) {
         version if version > VERSION => Err(Unreadable::Newer(version)),
-        _ => Ok(body),
+        version => Ok((version, body)),
     }
 }

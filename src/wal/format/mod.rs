@@ -4,12 +4,13 @@ pub(crate) mod control;
 pub(crate) mod envelope;
 pub(crate) mod names;
 pub(crate) mod record;
+pub(crate) mod trailer;
 pub(crate) mod verify;
 
 use std::ops::RangeInclusive;
 
 /// The format that this release writes, and the newest that it reads.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// Segments are written in whole blocks, at addresses and offsets that direct I/O accepts.
 pub(crate) const BLOCK_BYTES: u64 = 4096;

@@ -15,6 +15,8 @@ pub(crate) enum Positioned {
     /// An empty file which says that the log starts at the position. It replaces the control file's
     /// start while a full disk has no room for a new one.
     Start,
+    /// A segment that was trimmed, and whose file is kept for reuse. It is no part of the log.
+    Spare,
 }
 
 impl Positioned {
@@ -33,6 +35,7 @@ impl Positioned {
             Self::Segment => ".wal",
             Self::Created => ".created",
             Self::Start => ".start",
+            Self::Spare => ".spare",
         }
     }
 }

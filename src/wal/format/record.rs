@@ -27,6 +27,13 @@ pub(crate) fn framed_bytes(len: u64) -> u64 {
     HEADER_BYTES as u64 + len.next_multiple_of(ALIGN)
 }
 
+/// Returns `true` if no header that is valid in the segment at `from` is valid at the same offset
+/// in the one at `to`. A CRC-32 notices every change that lies within 32 adjacent bits.
+pub(crate) fn is_invalid_when_moved(from: u64, to: u64) -> bool {
+    let changed = from ^ to;
+    changed != 0 && changed >> changed.trailing_zeros() <= u32::MAX.into()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Header {
     pub(crate) len: u32,

@@ -55,6 +55,9 @@ pub(crate) trait File: fmt::Debug + Send + Sync {
     /// Its size. A file that is open for writing counts as empty once its name is not its own.
     fn size(&self) -> io::Result<u64>;
 
+    /// Returns `true` if there is still a file of the name by which this one was opened.
+    fn is_name_in_use(&self) -> io::Result<bool>;
+
     fn set_size(&mut self, size: u64) -> io::Result<()>;
 
     /// Makes the contents and the size durable. After a failure, the unsynced bytes may stay
@@ -69,6 +72,9 @@ pub(crate) enum Access {
     Write,
     /// Read and write a file that starts empty.
     Create,
+    /// Read and write a file that exists, as if it had just been created with these contents. A
+    /// file that another name leads to, as a backup's may, counts as missing.
+    Reuse,
 }
 
 /// Keeps other writers out until it is dropped.

@@ -184,6 +184,43 @@ fn one_seed_gives_one_run() {
     assert!(run(1) == run(1) && run(1) != run(2));
 }
 
+#[test]
+fn no_fault_at_any_operation_on_reused_segments_loses_or_revives_a_record() {
+    // Every record takes a quarter of a window. The equal ones match the bytes that they replace.
+    let work = |disk: &Memory, ledger: &mut Ledger, options: &Options, are_equal: bool| {
+        let wal = options.open_in(&disk.dir()).ok()?;
+        for round in 0..wal.segment_bytes() / 512 {
+            for record in 0..3 {
+                let seed = if are_equal { 0 } else { round * 3 + record };
+                ledger.append(&wal, vec![payload(seed, 1008)])?;
+            }
+            ledger.acknowledged = wal.wait_blocking(wal.end()).ok()?;
+            ledger.trim_asked = wal.end().checked_sub(1024)?;
+            ledger.trim_done = wal.trim_blocking(ledger.trim_asked).ok()?;
+            while wal.writer().prepare_step() {}
+        }
+        wal.writer().source.segments.is_reused(wal.end().get()).ok()
+    };
+    for seed in 0..12 {
+        let (options, are_equal) = (options(seed % 2), seed % 4 < 2);
+        let fault = [Fault::Halt, Fault::Error, Fault::DiskFull][seed as usize / 4];
+        let whole = Memory::new(seed);
+        assert_eq!(work(&whole, &mut Ledger::default(), &options, are_equal), Some(true));
+        for op in 0..=whole.ops() {
+            println!("seed {seed}, {fault:?} at operation {op}");
+            let (disk, mut ledger) = (Memory::new(seed << 32 | op), Ledger::default());
+            disk.inject(op, fault);
+            work(&disk, &mut ledger, &options, are_equal);
+            if op % 3 == 0 {
+                disk.kill()
+            } else {
+                disk.cut_power()
+            }
+            ledger.check(&disk, &options);
+        }
+    }
+}
+
 /// Interrupts, at each operation in turn, the commit of a record of zeros that is several windows
 /// long and crosses into a new segment. Such a record is valid as soon as its header is written.
 fn during_a_long_record_of_zeros(

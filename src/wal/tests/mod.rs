@@ -16,6 +16,8 @@ mod reading;
 #[cfg(test)]
 mod recovery;
 #[cfg(test)]
+mod reuse;
+#[cfg(test)]
 mod threads;
 #[cfg(test)]
 mod trimming;

@@ -97,7 +97,11 @@ impl Writer {
         let mut permit = lock(&self.metadata.dir_lock);
         let result = match self.failure.get() {
             Some(failure) => Err(failure.clone()),
-            None => self.store_control(&permit, |control| control.state = State::Closed),
+            None => {
+                // The next writer removes any that are left.
+                _ = self.dir().remove_spares();
+                self.store_control(&permit, |control| control.state = State::Closed)
+            }
         };
         *permit = None;
         result
@@ -122,13 +126,13 @@ impl Writer {
                 break start;
             }
         };
-        // The control file is stored first, so that a crash leaves spare segments and not missing
+        // The control file is stored first, so that a crash leaves surplus segments and not missing
         // ones.
         drop(scanner);
         let segments = &self.source.segments;
         let store = |trimmed: &Control| segments.store_start(control.start, trimmed);
         self.store_with(&permit, |control| control.start = start, store)?;
-        segments.remove_before(start).inspect_err(|error| {
+        self.preparer.retire_before(start).inspect_err(|error| {
             // That sync may have been the one to carry a new segment's name.
             if matches!(error, Error::Io { action: "sync", .. }) {
                 self.fail(error.clone());

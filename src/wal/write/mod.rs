@@ -21,6 +21,7 @@ mod preparer;
 mod room;
 mod sleeper;
 pub(super) mod space;
+mod spares;
 pub(super) mod threads;
 
 use std::sync::atomic::AtomicU64;
@@ -123,7 +124,7 @@ impl Writer {
         };
         let source = Source::new(&control, segments.clone(), Some(ring.clone()), durable, newest);
         source.find_missing_segments(end)?;
-        let preparer = Preparer::new(segments.clone());
+        let preparer = Preparer::new(segments.clone(), settings.max_spare_segments);
         let flusher = Flusher::open(segments, &preparer, end, control.window_bytes)?;
         Ok(Self {
             settings,

@@ -1,14 +1,16 @@
 //! Makes the next segment ahead of need.
 //!
 //! A sync is cheapest when it overwrites blocks that exist, as the file system then has nothing of
-//! its own to commit. So the next segment is filled with zeros, a piece at a time, to keep the
-//! disk free for commits. The filling is only an optimisation: the flusher takes the file when it
-//! needs it, however far the filling has got, and creates it if the preparer has not.
+//! its own to commit. So the next segment is the file of a trimmed one, or else a new file that is
+//! filled with zeros, a piece at a time, to keep the disk free for commits. This is only an
+//! optimisation: the flusher takes a new file when it needs it, however far the filling has got,
+//! and creates one if the preparer has none.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::room::Room;
+use super::room::{self, Room};
+use super::spares::{Progress, Reuse, Spares};
 use crate::sync::{Mutex, lock};
 use crate::wal::dir::Handle;
 use crate::wal::error::Result;
@@ -26,22 +28,26 @@ const STEP_BYTES: u64 = 256 << 10;
 pub(super) struct Preparer {
     segments: Segments,
     /// The base of the first segment that the flusher has not asked for. It moves before the
-    /// flusher locks `spare`, so that the preparer lets go after its current step.
+    /// flusher locks `ahead`, so that the preparer lets go after its current step.
     ///
     /// ORDERING: accesses are relaxed. Where a stale value would matter, it is read under that
     /// lock.
     next: AtomicU64,
-    spare: Mutex<Spare>,
+    ahead: Mutex<Ahead>,
+    spares: Spares,
     room: Room,
 }
 
+/// The state of the next segment.
 #[derive(Debug)]
-enum Spare {
+enum Ahead {
     Absent,
+    Reusing(Reuse),
+    /// The segment exists, and its first `allocated` bytes have blocks.
     Present {
         base: u64,
         file: Handle,
-        zeroed: u64,
+        allocated: u64,
     },
     /// The disk had no room for the segment. The flusher looks again when it needs the segment.
     Skipped {
@@ -51,9 +57,10 @@ enum Spare {
 }
 
 impl Preparer {
-    pub(super) fn new(segments: Segments) -> Self {
-        let spare = Mutex::new(Spare::Absent);
-        Self { segments, next: AtomicU64::new(0), spare, room: Room::default() }
+    pub(super) fn new(segments: Segments, max_spares: usize) -> Self {
+        let spares = Spares::new(segments.clone(), max_spares);
+        let ahead = Mutex::new(Ahead::Absent);
+        Self { segments, next: AtomicU64::new(0), ahead, spares, room: Room::default() }
     }
 
     /// Opens or creates the segment that holds `end`, the end of a recovered log. Returns `None` if
@@ -71,7 +78,7 @@ impl Preparer {
                 (file, end)
             }
             // What is left is a file that a crash kept from being created whole.
-            _ if self.room.require(segments, base, next).is_ok() => {
+            _ if self.require_room(base, next).is_ok() => {
                 let mut file = segments.create(base)?;
                 write_zeros(&mut file, 0, segments.bytes)?;
                 (file, next)
@@ -89,7 +96,7 @@ impl Preparer {
 
     /// Fails unless the disk has room for the segments that hold the stream up to `end`.
     pub(super) fn require_room(&self, written: u64, end: u64) -> Result<()> {
-        self.room.require(&self.segments, written, end)
+        self.room.require(&self.segments, &self.spares, written, end)
     }
 
     /// Returns `true` if the disk has room for the next segment.
@@ -101,18 +108,27 @@ impl Preparer {
         self.room.is_short()
     }
 
+    /// Durably takes the segments before the one that holds `lsn` out of the log.
+    pub(super) fn retire_before(&self, lsn: u64) -> Result<()> {
+        if room::is_low(&self.segments) {
+            self.spares.clear()?;
+            return self.segments.remove_before(lsn);
+        }
+        self.spares.retire_before(lsn)
+    }
+
     /// Returns how far the log must be written for [`step`](Self::step) to have work.
     pub(super) fn due(&self) -> u64 {
-        let spare = lock(&self.spare);
+        let ahead = lock(&self.ahead);
         let next = self.next.load(Relaxed);
-        match *spare {
-            Spare::Present { base, zeroed, .. }
-                if base == next && zeroed == self.segments.bytes =>
+        match *ahead {
+            Ahead::Present { base, allocated, .. }
+                if base == next && allocated == self.segments.bytes =>
             {
                 self.due_for(next + self.segments.bytes)
             }
-            Spare::Skipped { base } if base == next => self.due_for(next + self.segments.bytes),
-            Spare::Stopped => u64::MAX,
+            Ahead::Skipped { base } if base == next => self.due_for(next + self.segments.bytes),
+            Ahead::Stopped => u64::MAX,
             _ => self.due_for(next),
         }
     }
@@ -123,45 +139,60 @@ impl Preparer {
         if !is_due(self.next.load(Relaxed)) {
             return Ok(false);
         }
-        let mut spare = lock(&self.spare);
+        let mut ahead = lock(&self.ahead);
         let next = self.next.load(Relaxed);
-        match &mut *spare {
-            _ if !is_due(next) => return Ok(false),
-            Spare::Absent if self.require_room(written, next + 1).is_err() => {
-                *spare = Spare::Skipped { base: next };
-            }
-            Spare::Absent => {
-                *spare =
-                    Spare::Present { base: next, file: self.segments.create(next)?, zeroed: 0 };
-            }
-            Spare::Present { file, zeroed, .. } if *zeroed < self.segments.bytes => {
-                let end = self.segments.bytes.min(*zeroed + STEP_BYTES);
-                // A file whose sync has failed is not handed on.
-                if let Err(error) = write_zeros(file, *zeroed, end) {
-                    *spare = Spare::Absent;
-                    return Err(error);
-                }
-                *zeroed = end;
-            }
-            _ => return Ok(false),
+        if !is_due(next) {
+            return Ok(false);
         }
+        // After an error the segment is absent, so a file whose sync has failed is not handed on.
+        let bytes = self.segments.bytes;
+        *ahead = match std::mem::replace(&mut *ahead, Ahead::Absent) {
+            Ahead::Absent if self.require_room(written, next + 1).is_err() => {
+                Ahead::Skipped { base: next }
+            }
+            Ahead::Absent => match self.spares.take(next)? {
+                Some(reuse) => Ahead::Reusing(reuse),
+                None => {
+                    Ahead::Present { base: next, file: self.segments.create(next)?, allocated: 0 }
+                }
+            },
+            Ahead::Reusing(reuse) => match self.spares.step(reuse, next)? {
+                Progress::Unfinished(reuse) => Ahead::Reusing(reuse),
+                Progress::Ready(file) => Ahead::Present { base: next, file, allocated: bytes },
+                Progress::Abandoned => Ahead::Absent,
+            },
+            Ahead::Present { base, mut file, allocated } if allocated < bytes => {
+                let end = bytes.min(allocated + STEP_BYTES);
+                write_zeros(&mut file, allocated, end)?;
+                Ahead::Present { base, file, allocated: end }
+            }
+            settled => {
+                *ahead = settled;
+                return Ok(false);
+            }
+        };
         Ok(true)
     }
 
-    /// Returns the segment at `base`, for the flusher. It exists durably, and reads as zeros.
+    /// Returns the segment at `base`, for the flusher. It exists durably, and is unwritten.
     pub(super) fn take(&self, base: u64) -> Result<Handle> {
         self.next.store(base + self.segments.bytes, Relaxed);
-        let (file, zeroed) = match std::mem::replace(&mut *lock(&self.spare), Spare::Absent) {
-            Spare::Present { file, zeroed, .. } => (file, zeroed),
-            _ => (self.segments.create(base)?, 0),
+        let (file, allocated) = match std::mem::replace(&mut *lock(&self.ahead), Ahead::Absent) {
+            Ahead::Present { file, allocated, .. } => (file, allocated),
+            unready => {
+                if let Ahead::Reusing(reuse) = unready {
+                    self.spares.put_back(reuse);
+                }
+                (self.segments.create(base)?, 0)
+            }
         };
-        self.room.begin_segment(base + zeroed, base + self.segments.bytes);
+        self.room.begin_segment(base + allocated, base + self.segments.bytes);
         Ok(file)
     }
 
     /// Waits for the current step, and lets no other begin.
     pub(super) fn stop(&self) {
-        *lock(&self.spare) = Spare::Stopped;
+        *lock(&self.ahead) = Ahead::Stopped;
     }
 
     /// Returns when to begin a segment. Work on it begins a quarter of the way into the one before,

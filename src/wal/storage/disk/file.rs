@@ -16,6 +16,7 @@ const BOUNCE_BYTES: usize = 256 << 10;
 #[derive(Debug)]
 pub(super) struct DiskFile {
     file: fs::File,
+    path: PathBuf,
     direct: bool,
     /// Where direct reads land, since callers' buffers and ranges are not aligned.
     bounce: Option<Blocks>,
@@ -26,14 +27,18 @@ pub(super) struct DiskFile {
 /// What is kept of a file that is open for writing.
 #[derive(Debug)]
 pub(super) struct Writable {
-    pub(super) path: PathBuf,
     pub(super) identity: Identity,
     pub(super) _refill: Refill,
 }
 
 impl DiskFile {
-    pub(super) fn new(file: fs::File, direct: bool, writable: Option<Writable>) -> Self {
-        Self { file, direct, bounce: None, writable }
+    pub(super) fn new(
+        file: fs::File,
+        path: PathBuf,
+        direct: bool,
+        writable: Option<Writable>,
+    ) -> Self {
+        Self { file, path, direct, bounce: None, writable }
     }
 
     fn read_once(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
@@ -71,9 +76,23 @@ impl File for DiskFile {
 
     fn size(&self) -> io::Result<u64> {
         match &self.writable {
-            Some(Writable { path, identity, .. }) => Ok(identity.size_at(path).unwrap_or(0)),
+            Some(Writable { identity, .. }) => Ok(identity.size_at(&self.path).unwrap_or(0)),
             None => Ok(self.file.metadata()?.len()),
         }
+    }
+
+    #[cfg(unix)]
+    fn is_name_in_use(&self) -> io::Result<bool> {
+        // Unlike `fs::exists`, this reads no times, which would slow down the file's next write.
+        match rustix::fs::access(&self.path, rustix::fs::Access::EXISTS) {
+            Err(rustix::io::Errno::NOENT) => Ok(false),
+            found => Ok(found.map(|()| true)?),
+        }
+    }
+
+    #[cfg(not(unix))]
+    fn is_name_in_use(&self) -> io::Result<bool> {
+        fs::exists(&self.path)
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! Tells whether a path still leads to a file or a directory that is open.
+//! Tells whether a path still leads to a file that is open, and whether another path leads there.
 
 use std::path::Path;
 use std::{fs, io};
@@ -43,4 +43,18 @@ impl Identity {
     fn from_metadata(_: &fs::Metadata) -> Identity {
         Identity(0, 0)
     }
+}
+
+/// Returns `true` if `path` is neither a symbolic link nor one of several hard links.
+#[cfg(unix)]
+pub(super) fn is_sole_name(path: &Path) -> io::Result<bool> {
+    use std::os::unix::fs::MetadataExt;
+
+    fs::symlink_metadata(path).map(|found| found.is_file() && found.nlink() == 1)
+}
+
+/// Outside Unix, the standard library cannot count a file's links.
+#[cfg(not(unix))]
+pub(super) fn is_sole_name(_: &Path) -> io::Result<bool> {
+    Ok(false)
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use self::file::{DiskFile, Writable};
-use self::identity::Identity;
+use self::identity::{Identity, is_sole_name};
 use self::lock::{LOCK_FILE, Locked, Unlock};
 use self::permissions::Permissions;
 use super::{Access, File, Lock, Storage};
@@ -111,18 +111,21 @@ impl Storage for Disk {
             // Windows syncs only what is open for writing, and a reader syncs what it will show.
             let writable = cfg!(windows).then(|| options.clone().write(true).open(&path).ok());
             let file = writable.flatten().map_or_else(|| options.open(&path), Ok)?;
-            return Ok(Box::new(DiskFile::new(file, direct, None)));
+            return Ok(Box::new(DiskFile::new(file, path, direct, None)));
         }
 
         self.require_in_place()?;
-        let locked = self.locked();
-        let permissions = locked.as_ref().filter(|_| create).map(|locked| locked.permissions);
+        if access == Access::Reuse && !is_sole_name(&path)? {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let (locked, is_new) = (self.locked(), access != Access::Write);
+        let permissions = locked.as_ref().filter(|_| is_new).map(|locked| locked.permissions);
         let (file, refill) = lock::open_with_reserve(locked, || match permissions {
             Some(permissions) => permissions.create(&options, &path),
             None => options.open(&path),
         })?;
-        let writable = Writable { identity: Identity::of(&file)?, path, _refill: refill };
-        Ok(Box::new(DiskFile::new(file, direct, Some(writable))))
+        let writable = Writable { identity: Identity::of(&file)?, _refill: refill };
+        Ok(Box::new(DiskFile::new(file, path, direct, Some(writable))))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

@@ -215,7 +215,7 @@ impl Storage for Process {
     fn open(&self, name: &str, access: Access, direct: bool) -> io::Result<Box<dyn File>> {
         let inode = match access {
             Access::Create => self.atomic(Op::Create, name)?.create(name),
-            Access::Read | Access::Write => self.atomic(Op::Open, name)?.find(name)?,
+            _ => self.atomic(Op::Open, name)?.find(name)?,
         };
         Ok(Box::new(Open { process: self.clone(), name: name.into(), inode, access, direct }))
     }
@@ -287,6 +287,10 @@ impl File for Open {
 
     fn size(&self) -> io::Result<u64> {
         Ok(lock(&self.inode).cache.len() as u64)
+    }
+
+    fn is_name_in_use(&self) -> io::Result<bool> {
+        Ok(self.process.disk.machine().names.contains_key(&self.name))
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {

@@ -62,7 +62,7 @@ pub(super) fn forge(disk: &Memory, past: &Past, input: &mut Input<'_>) {
         let lsn = lsn / ALIGN * ALIGN;
         let record = input.record(past.control.framing(), lsn);
         change_from(disk, past, lsn, |bytes| overwrite(bytes, 0, &record));
-    } else if let Some(Ok(body)) = files.get("control").map(|file| envelope::unwrap(file)) {
+    } else if let Some(Ok((_, body))) = files.get("control").map(|file| envelope::unwrap(file)) {
         let mut body = body.to_vec();
         let word = input.below(body.len() / 8) * 8;
         let value = input.number(&[lsn, lsn, 0, 1, 2, 2 * TINY]);

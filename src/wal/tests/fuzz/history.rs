@@ -40,6 +40,9 @@ impl Past {
             lost_power: false,
         };
         for lives_left in (0..=input.pick(&[0, 0, 1, 2])).rev() {
+            if input.one_in(2) {
+                past.reach_a_reused_segment(&wal, input);
+            }
             for _ in 0..input.below(24) {
                 past.step(&wal, buffer_bytes / 2, input);
             }
@@ -75,6 +78,19 @@ impl Past {
             11..14 => _ = wal.writer().flush_step(),
             14 => while wal.writer().prepare_step() {},
             _ => _ = wal.trim_blocking(self.somewhere(input)).unwrap(),
+        }
+    }
+
+    /// Writes equal records until the log's end is in a reused file. Their size divides a
+    /// segment's, so a later record of that size has the same bytes as the one that it replaces.
+    fn reach_a_reused_segment(&mut self, wal: &Wal, input: &mut Input<'_>) {
+        let len = input.pick(&[1024, 2048]) - HEADER_BYTES;
+        let segments = &wal.writer().source.segments;
+        while !segments.is_reused(wal.end().get()).unwrap() {
+            self.append(wal, vec![payload(len as u64, len)]);
+            wal.writer().flush_step();
+            wal.trim_blocking(segments.base(wal.end().get()) + len as u64).unwrap();
+            while wal.writer().prepare_step() {}
         }
     }
 

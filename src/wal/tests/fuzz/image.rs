@@ -13,13 +13,15 @@ pub(super) type Files = BTreeMap<String, Vec<u8>>;
 pub(super) struct Image<'a> {
     pub(super) control: Control,
     segments: BTreeMap<u64, &'a [u8]>,
+    /// What follows each segment in its file.
+    trailers: BTreeMap<u64, &'a [u8]>,
     newest_created: Option<u64>,
 }
 
 impl<'a> Image<'a> {
     /// Returns `None` if the control file is missing or damaged.
     pub(super) fn new(files: &'a Files) -> Option<Image<'a>> {
-        let mut control = Control::decode(envelope::unwrap(files.get("control")?).ok()?)?;
+        let mut control = Control::decode(envelope::unwrap(files.get("control")?).ok()?.1)?;
         if !files.contains_key(&Segment.name(control.start - control.start % control.segment_bytes))
         {
             let starts = files.keys().filter_map(|name| Start.parse(name));
@@ -30,12 +32,29 @@ impl<'a> Image<'a> {
 
     pub(super) fn with_control(files: &'a Files, control: Control) -> Image<'a> {
         let size = control.segment_bytes;
-        let segment = |(name, bytes): (&String, &'a Vec<u8>)| {
-            let base = Segment.parse(name).filter(|base| base.is_multiple_of(size))?;
-            Some((base, &bytes[..bytes.len().min(size as usize)]))
-        };
+        let (mut segments, mut trailers) = (BTreeMap::new(), BTreeMap::new());
+        for (name, bytes) in files {
+            if let Some(base) = Segment.parse(name).filter(|base| base.is_multiple_of(size)) {
+                let (segment, trailer) = bytes.split_at(bytes.len().min(size as usize));
+                segments.insert(base, segment);
+                trailers.insert(base, trailer);
+            }
+        }
         let newest_created = files.keys().filter_map(|name| Created.parse(name)).max();
-        Image { segments: files.iter().filter_map(segment).collect(), newest_created, control }
+        Image { segments, trailers, newest_created, control }
+    }
+
+    pub(super) fn is_reused(&self, lsn: u64) -> bool {
+        self.trailers.get(&self.base(lsn)).is_some_and(|trailer| !trailer.is_empty())
+    }
+
+    /// Whether the sector that holds `lsn` still has the checksum that its trailer gives.
+    pub(super) fn is_stale(&self, lsn: u64) -> bool {
+        let (base, sector) = (self.base(lsn), (lsn - self.base(lsn)) as usize / 512);
+        let checksum = self.trailers.get(&base).and_then(|all| all.get(sector * 4..sector * 4 + 4));
+        checksum.is_some_and(|checksum| {
+            checksum == crc32c::crc32c(&self.segments[&base][sector * 512..][..512]).to_le_bytes()
+        })
     }
 
     pub(super) fn base(&self, lsn: u64) -> u64 {
@@ -81,14 +100,27 @@ impl<'a> Image<'a> {
         bytes
     }
 
-    /// The end of the last word from `from` on that is not zero, or else `from`.
-    pub(super) fn nonzero_end(&self, from: u64) -> u64 {
+    /// The end of the last word in `range` that is not zero and that `counts`, or else its start.
+    fn nonzero_end(&self, range: Range<u64>, counts: impl Fn(u64) -> bool) -> u64 {
         let end = |(lsn, piece): (u64, &[u8])| {
-            let last =
-                piece.chunks(ALIGN as usize).rposition(|word| *word != [0; 8][..word.len()])?;
-            Some(lsn + (last as u64 + 1) * ALIGN)
+            let words = piece.chunks(ALIGN as usize).enumerate().rev();
+            let nonzero = words.filter(|(_, word)| **word != [0; 8][..word.len()]);
+            nonzero.map(|(index, _)| lsn + index as u64 * ALIGN).find(|&lsn| counts(lsn))
         };
-        self.pieces(from..u64::MAX).rev().find_map(end).unwrap_or(from)
+        self.pieces(range.clone()).rev().find_map(end).map_or(range.start, |lsn| lsn + ALIGN)
+    }
+
+    /// The end of the last word in `range` that is neither zero nor stale, or else its start.
+    pub(super) fn written_end(&self, range: Range<u64>) -> u64 {
+        self.nonzero_end(range, |lsn| !self.is_stale(lsn))
+    }
+
+    /// The end of what is written from `from` on, where all of a record counts as written.
+    pub(super) fn tail_end(&self, from: u64) -> u64 {
+        let written_end = self.written_end(from..u64::MAX);
+        let last = self.headers(from..written_end).pop();
+        let claimed_end = last.map_or(from, |(lsn, header)| lsn + header.framed_bytes());
+        written_end.max(self.nonzero_end(from..claimed_end, |_| true))
     }
 
     /// The valid headers that start in `range`, in order.

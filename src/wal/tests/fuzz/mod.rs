@@ -19,7 +19,7 @@ use self::table::Verdict;
 use super::*;
 use crate::fuzz::{Input, reach};
 use crate::wal::View;
-use crate::wal::format::control::State;
+use crate::wal::format::control::{Control, State};
 use crate::wal::inspect::inspect_in;
 
 pub(crate) fn recovery(input: &mut Input<'_>) {
@@ -130,7 +130,7 @@ fn assert_tidy(files: &Files, end: Lsn) {
     let image = Image::new(files).unwrap();
     let (control, end) = (&image.control, end.get());
     assert_eq!(control.synced, end);
-    assert_eq!(image.nonzero_end(end), end, "bytes are left beyond the end");
+    assert_eq!(image.tail_end(end), end, "bytes are left beyond the end");
     let kept = image.base(control.start)..=image.base(end);
     assert!(!image.has_lost_bytes(end..end + 1), "the last segment is short");
     assert!(image.bases().all(|base| kept.contains(&base)), "a segment is left outside the log");
@@ -138,10 +138,18 @@ fn assert_tidy(files: &Files, end: Lsn) {
 
 /// Cuts the power under a log that has just been opened, which must change no byte of it.
 fn assert_durable(disk: &Memory) {
-    let segments = || disk.files().into_iter().filter(|(name, _)| name.ends_with(".wal"));
-    let shown = segments();
+    let log = || {
+        let files = disk.files();
+        let image = Image::new(&files).unwrap();
+        let Control { start, synced, .. } = image.control;
+        let sizes = files.iter().filter(|(name, _)| name.ends_with(".wal"));
+        let sizes: Vec<_> = sizes.map(|(name, bytes)| (name.clone(), bytes.len())).collect();
+        // Beyond the end, zeros and stale sectors are the same.
+        (sizes, image.read_or_zero(image.base(start)..synced), image.tail_end(synced))
+    };
+    let shown = log();
     disk.cut_power();
-    assert!(segments().eq(shown), "a power cut has changed what recovery left");
+    assert!(log() == shown, "a power cut has changed what recovery left");
 }
 
 /// Checks that a tail file has all that the log held from `from` on.
@@ -151,7 +159,7 @@ fn assert_saved(before: &Files, after: &Files, from: Lsn) {
     if image.control.state == State::Cutting {
         return;
     }
-    let given_up = image.read_or_zero(from..image.nonzero_end(from));
+    let given_up = image.read_or_zero(from..image.tail_end(from));
     let mut tails = after.iter().filter(|(name, _)| name.ends_with(".tail"));
     let is_saved = given_up.is_empty() || tails.any(|(_, tail)| tail.starts_with(&given_up));
     assert!(is_saved, "no tail file has the {} bytes from {from:X}", given_up.len());
@@ -171,6 +179,9 @@ fn any_damage_is_refused_or_recovered_from() {
         "a header beyond the window",
         "a payload beyond the window",
         "an interrupted recovery",
+        "damage in a reused segment",
+        "a torn tail in a reused segment",
+        "a clean end in a reused segment",
         "a rewind",
         "an interrupted rewind",
     ];

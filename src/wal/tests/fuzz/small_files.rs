@@ -16,7 +16,7 @@ pub(crate) fn put(disk: &Memory, name: &str, bytes: &[u8]) {
 
 /// Wraps `body` as a small file. It may then be edited, before or after its checksum is made.
 pub(crate) fn wrap(body: &[u8], input: &mut Input<'_>) -> Vec<u8> {
-    let version = if input.one_in(16) { input.number(&[0, 2]) as u32 } else { VERSION };
+    let version = if input.one_in(16) { input.number(&[0, 1, 3]) as u32 } else { VERSION };
     let mut file = [MAGIC, &version.to_le_bytes(), body].concat();
     while input.one_in(8) {
         input.edit(&mut file);

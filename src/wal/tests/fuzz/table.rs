@@ -11,7 +11,7 @@ use crate::wal::format::record::{HEADER_BYTES, framed_bytes};
 #[derive(Debug)]
 pub(super) enum Verdict {
     Damaged,
-    /// The log ends where this range starts, and the files are zero from where it ends.
+    /// The log ends where this range starts, and the files are unwritten from where it ends.
     Ends(Range<u64>),
 }
 
@@ -21,13 +21,20 @@ pub(super) fn verdict(files: &Files) -> Option<Verdict> {
     let Control { state, synced, .. } = image.control;
     let limit = if state == State::Cutting { synced } else { u64::MAX };
     let (end, bad) = walk(&image, first_checked(&image), limit);
-    let tail = end..image.nonzero_end(end);
+    let tail = end..image.tail_end(end);
     let damage = match bad {
         _ if end < synced => Some("damage below the synced position"),
-        Some(bad) => damage(&image, bad, tail.clone()),
+        Some(bad) => damage(&image, bad, end..image.written_end(end..u64::MAX)),
         None => None,
     };
     damage.inspect(|row| reach(row));
+    if image.is_reused(end) {
+        reach(match damage {
+            Some(_) => "damage in a reused segment",
+            None if tail.is_empty() => "a clean end in a reused segment",
+            None => "a torn tail in a reused segment",
+        });
+    }
     Some(if damage.is_some() { Verdict::Damaged } else { Verdict::Ends(tail) })
 }
 
@@ -41,14 +48,16 @@ struct Bad {
 fn damage(image: &Image<'_>, bad: Bad, tail: Range<u64>) -> Option<&'static str> {
     let Control { window_bytes, segment_bytes, .. } = image.control;
     let window_end = bad.place.end + window_bytes;
-    let passes_window = tail.end > window_end;
+    let limit = window_end.next_multiple_of(if image.is_reused(window_end) { 4096 } else { 1 });
+    let passes_window = tail.end > limit;
     // A header that the files hold only in part is missing, not wrong.
-    let is_wrong = |header: Vec<u8>| header != [0; HEADER_BYTES];
-    let is_rotten = !bad.has_header && image.read(bad.place.clone()).is_some_and(is_wrong);
+    let is_held = image.read(bad.place.clone()).is_some();
+    let is_written = image.written_end(bad.place.clone()) > bad.place.start;
+    let is_rotten = !bad.has_header && is_held && is_written;
     match image.headers(tail.clone()).last() {
         _ if image.has_lost_bytes(bad.place) => Some("a segment that has lost bytes"),
         Some(&(lsn, _)) if lsn >= window_end => Some("a header beyond the window"),
-        Some(&(lsn, header)) if passes_window && lsn + header.framed_bytes() > window_end => {
+        Some(&(lsn, header)) if passes_window && lsn + header.framed_bytes() > limit => {
             Some("a payload beyond the window")
         }
         _ if passes_window && is_rotten => Some("a rotten header with bytes beyond the window"),
