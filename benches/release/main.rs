@@ -52,7 +52,7 @@ const WORKLOADS: [Workload; 5] = [
     Workload {
         name: "one standby, 1 client, with options",
         flags: "--standbys 1 --clients 1",
-        options: "--send-early --block-executor-to-flush",
+        options: "--block-executor-to-flush",
         warm_up_bytes: 0,
         millis: 800,
     },

@@ -24,8 +24,7 @@ pub(crate) struct Setup {
 
 impl Setup {
     /// One standby, and the default options.
-    pub(crate) const PAIR: Setup =
-        Setup { standbys: 1, standby_bytes: 16 << 20, send_early: false };
+    pub(crate) const PAIR: Setup = Setup { standbys: 1, standby_bytes: 16 << 20, send_early: true };
 }
 
 pub(crate) struct Cluster {

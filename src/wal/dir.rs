@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::error::{Damage, Error, Result};
 use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
-use super::format::names::{CONTROL, Positioned};
-use super::format::{VERSION, round_down};
+use super::format::names::{CONFIRMED, CONTROL, Positioned};
+use super::format::{VERSION, confirmed, round_down};
 use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable};
 
 const IMPOSSIBLE: &str = "its fields are impossible";
@@ -174,7 +174,25 @@ impl Dir {
     /// a trim on a full disk its start may be out of date.
     pub(super) fn reload_control(&self) -> Result<Control> {
         let (_, body) = self.load_wrapped_control()?;
-        Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
+        let mut control =
+            Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))?;
+        if control.confirmed.is_some() {
+            control.confirmed = control.confirmed.max(self.load_confirmed(control.cuts)?);
+        }
+        Ok(control)
+    }
+
+    fn load_confirmed(&self, cuts: u64) -> Result<Option<u64>> {
+        let Some(mut file) = self.open(CONFIRMED, Access::Read, false)? else { return Ok(None) };
+        // A read that meets a write may get parts of two positions, so it is tried again.
+        for _ in 0..3 {
+            let mut bytes = [0; confirmed::BYTES];
+            let count = file.read_at(0, &mut bytes)?;
+            if let Some(lsn) = confirmed::decode(&bytes[..count], cuts) {
+                return Ok(Some(lsn));
+            }
+        }
+        Ok(None)
     }
 
     /// Returns the format of a log that is known to exist.

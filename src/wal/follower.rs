@@ -150,7 +150,8 @@ impl Follower {
 
     /// Notes that the primary has flushed up to `lsn`, so that readers may see that much.
     ///
-    /// It does no I/O: the position is stored within a tenth of a second, and on closing.
+    /// It does no I/O. The next flush shows the position, and it is durable within a tenth of a
+    /// second.
     pub(crate) fn confirm(&mut self, lsn: Lsn) {
         self.primary_flushed = self.primary_flushed.max(round_down(lsn.get(), ALIGN));
         let held = self.primary_flushed.min(self.wal.end().get());

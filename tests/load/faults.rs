@@ -26,7 +26,7 @@ fn a_slow_standby_that_is_not_needed_is_not_waited_for() {
 fn commits_pass_their_checks_as_standbys_come_and_go() {
     let faults = "--slow-standby a=3ms --kill-standby a@50ms --restart-standby a@100ms \
                   --kill-standby a@250ms --restart-standby a@251ms --kill-standby c@300ms";
-    for system in ["--in-memory", "--send-early"] {
+    for system in ["--in-memory", "--no-send-early"] {
         for (policy, level) in
             [("ANY 1 (a, b, c)", "write"), ("FIRST 2 (a, b, c)", "apply"), ("1 (a, c, *)", "on")]
         {

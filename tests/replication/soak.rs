@@ -155,7 +155,7 @@ impl Cluster<'_> {
 }
 
 fn start_primary(dir: &Path, port: u16) -> Node {
-    let early = if fastrand::bool() { " --send-early" } else { "" };
+    let early = if fastrand::bool() { " --no-send-early" } else { "" };
     let flags = format!("--policy ANY_2_(a,b,c) {FLAGS}{early}");
     Node::start(dir, &format!("primary --dir p --listen 127.0.0.1:{port} {flags}"))
 }

@@ -65,7 +65,12 @@ async fn connect_to(
         secure(&mut link, host, Arc::clone(config), url.conninfo.is_direct()).await?;
     }
     let user = url.user.as_deref().unwrap_or("standby");
-    let parameters = [("user", user), ("replication", "true"), ("application_name", name)];
+    let parameters = [
+        ("user", user),
+        ("replication", "true"),
+        ("application_name", name),
+        frontend::KEEPS_DISCARDS,
+    ];
     frontend::put_startup(&mut link.output, &parameters);
     authenticate(&mut link, login.password.as_deref()).await?;
     match next_message(&mut link).await? {

@@ -15,7 +15,9 @@ use crate::replication::proto::scram::{self, Secret};
 use crate::replication::proto::wire::backend::{
     self, AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL,
 };
-use crate::replication::proto::wire::frontend::{self, PASSWORD, STARTUP_BYTES_MAX, StartupPacket};
+use crate::replication::proto::wire::frontend::{
+    self, KEEPS_DISCARDS, PASSWORD, STARTUP_BYTES_MAX, StartupPacket,
+};
 use crate::replication::proto::wire::{Body, Frame, malformed};
 use crate::sync::lock;
 
@@ -68,6 +70,8 @@ pub(crate) struct AuthenticatedPeer {
     /// The database that a logical client asked for, which it expects to hear back.
     pub(crate) database: Option<String>,
     pub(crate) is_admin: bool,
+    /// Whether it has sent [`KEEPS_DISCARDS`].
+    pub(crate) keeps_discards: bool,
 }
 
 impl Handshake {
@@ -123,7 +127,10 @@ impl Handshake {
         }
         let is_logical = parameters.get("replication").is_some_and(|kind| kind == "database");
         let database = is_logical.then(|| parameters.remove("database").unwrap_or(user));
-        Ok(AuthenticatedPeer { name, database, is_admin: admin.is_some() || self.trusts_everyone })
+        let is_admin = admin.is_some() || self.trusts_everyone;
+        let keeps_discards =
+            parameters.get(KEEPS_DISCARDS.0).is_some_and(|v| v == KEEPS_DISCARDS.1);
+        Ok(AuthenticatedPeer { name, database, is_admin, keeps_discards })
     }
 }
 

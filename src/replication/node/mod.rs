@@ -21,7 +21,6 @@ use self::side_files::Released;
 use super::config::Limits;
 use super::error::{Error, ErrorKind, OBJECT_IN_USE, Result};
 use super::io::transport::Transport;
-use super::proto::lineage::Lineage;
 use super::status::{StandbyState, Status, StreamKind};
 use crate::sync::lock;
 use crate::wal::replica::Pin;
@@ -63,7 +62,7 @@ pub(super) struct Node {
 }
 
 pub(super) enum Role {
-    Primary { quorum: Quorum, sends_early: bool },
+    Primary { quorum: Quorum, sends_early: Option<bool> },
     Standby { applied: Watermark, connection: Arc<Mutex<Connection>> },
 }
 
@@ -137,18 +136,18 @@ impl Node {
         }
     }
 
-    pub(super) fn sends_early(&self) -> bool {
-        matches!(self.role, Role::Primary { sends_early: true, .. })
+    /// Returns whether one of our standbys is sent bytes before they are flushed here.
+    pub(super) fn sends_early(&self, keeps_discards: bool) -> bool {
+        match self.role {
+            Role::Primary { sends_early, .. } => sends_early.unwrap_or(keeps_discards),
+            Role::Standby { .. } => false,
+        }
     }
 
     /// Returns `false` once the log has stopped. The log has then reported its cause, so work that
     /// fails because of it needs no event of its own.
     pub(super) fn is_running(&self) -> bool {
         !self.wal.flushed().is_closed()
-    }
-
-    pub(super) fn lineage(&self) -> Lineage {
-        Lineage::of(&self.wal, self.sends_early())
     }
 
     /// The highest position from which a new client holds all that is not yet released.

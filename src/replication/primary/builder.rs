@@ -26,7 +26,7 @@ pub struct PrimaryBuilder {
     pub(in crate::replication) transport: Arc<dyn Transport>,
     policy: Option<Policy>,
     promote: bool,
-    sends_early: bool,
+    sends_early: Option<bool>,
 }
 
 impl PrimaryBuilder {
@@ -36,7 +36,7 @@ impl PrimaryBuilder {
             transport: Arc::new(Tcp),
             policy: None,
             promote: false,
-            sends_early: false,
+            sends_early: None,
         }
     }
 
@@ -58,8 +58,11 @@ impl PrimaryBuilder {
 
     /// Sends records to our own standbys while the local flush is under way, not after it. Commits
     /// still wait for that flush, and standbys apply nothing until they have heard of it.
+    ///
+    /// By default this is done for every standby but those of the first release, which keep no copy
+    /// of what they discard after a power cut here. `true` includes those, and `false` turns it off.
     pub fn send_early(mut self, early: bool) -> Self {
-        self.sends_early = early;
+        self.sends_early = Some(early);
         self
     }
 

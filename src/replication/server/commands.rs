@@ -8,6 +8,7 @@ use crate::replication::error::{
 };
 use crate::replication::io::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use crate::replication::node::{Node, Peer};
+use crate::replication::proto::lineage::Lineage;
 use crate::replication::proto::rows::{CreatedSlot, Table, row};
 use crate::replication::proto::wire::backend::Row;
 use crate::replication::proto::wire::command::Command;
@@ -36,7 +37,7 @@ pub(super) async fn execute(
     client: &AuthenticatedPeer,
     peer: &Arc<Peer>,
 ) -> Result<Answer> {
-    let peer = Arc::clone(peer);
+    let (peer, sends_early) = (Arc::clone(peer), node.sends_early(client.keeps_discards));
     match command {
         Command::Empty => Ok(Answer::Empty),
         // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
@@ -48,7 +49,7 @@ pub(super) async fn execute(
             node.with_files(move |node, _| {
                 // A new standby will ask for the log from here.
                 peer.state().needs = Some(node.wal.start());
-                Ok(Answer::table(&[node.lineage()]))
+                Ok(Answer::table(&[Lineage::of(&node.wal, sends_early)]))
             })
             .await
         }
@@ -97,8 +98,9 @@ pub(super) async fn execute(
             Ok(Answer::Done("DROP_REPLICATION_SLOT"))
         }
         Command::Start(start) => {
-            let stream =
-                node.with_files(move |node, _| Stream::prepare(node, peer, &start)).await?;
+            let stream = node
+                .with_files(move |node, _| Stream::prepare(node, peer, &start, sends_early))
+                .await?;
             Ok(Answer::Stream(Box::new(stream)))
         }
     }

@@ -27,7 +27,12 @@ pub(super) struct Stream {
 
 impl Stream {
     /// Checks a request to stream, and grants it. No trim may be under way. This blocks.
-    pub(super) fn prepare(node: &Arc<Node>, peer: Arc<Peer>, start: &Start) -> Result<Stream> {
+    pub(super) fn prepare(
+        node: &Arc<Node>,
+        peer: Arc<Peer>,
+        start: &Start,
+        sends_early: bool,
+    ) -> Result<Stream> {
         let Start { kind, standby, .. } = *start;
         let epoch = standby.map(|standby| standby.epoch);
         check_epoch(node, epoch)?;
@@ -35,7 +40,7 @@ impl Stream {
         if standby.is_some() && node.peers.has_newer_stream(&peer) {
             return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
         }
-        let early = standby.is_some() && node.sends_early();
+        let early = standby.is_some() && sends_early;
         let end = if early { node.wal.end() } else { node.wal.durable().get() };
         if start.lsn > end {
             let ahead = format!("the stream cannot start at {}: this log ends at {end}", start.lsn);

@@ -21,7 +21,8 @@ pub(super) async fn run(
     timeout: Option<Duration>,
 ) -> Result<Infallible> {
     let wal = follower.wal().clone();
-    let (written, flushed, applying) = (wal.written(), wal.flushed(), applied.source(&wal));
+    let (written, flushed, durable) = (wal.written(), wal.flushed(), wal.durable());
+    let applying = applied.source(&wal);
     let (mut walreceiver, mut timer) = (WalReceiver::new(server, timeout, now()), Timer::default());
     // The flusher thread starts a flush only when someone waits for one, so this wait stays
     // registered from turn to turn.
@@ -46,11 +47,14 @@ pub(super) async fn run(
 
         // The positions are read in this order, so that each is at most the next.
         let apply = applied.catch_up(&wal);
-        let flush = flushed.get();
+        // Bytes that were sent early are acknowledged only once they are confirmed. So a commit
+        // that this standby has voted for can be read here, and will not be discarded.
+        let flush = durable.get();
         let ack = Ack { apply: apply.min(flush), flush, write: written.get() };
         walreceiver.poll_transmit(&mut link.output, ack, time);
 
-        let needs_flusher = !flushes_here || flush < wal.end() || flushed.is_closed();
+        let is_behind = flushed.get() < wal.end() || flush < follower.confirmed();
+        let needs_flusher = !flushes_here || is_behind || flushed.is_closed();
         let next_write = walreceiver.reports_writes().then(|| wait_past(written, ack.write));
         tokio::select! {
             biased;
@@ -60,6 +64,7 @@ pub(super) async fn run(
             exchanged = link.exchange() => exchanged?,
             () = flushed.closed(), if !needs_flusher => {}
             () = success(next_write) => {}
+            () = success(Some(wait_past(durable, flush))) => {}
             () = success(Some(wait_past(applying, apply))) => {}
             () = timer.expired(walreceiver.deadline()) => walreceiver.handle_timeout(now())?,
         }

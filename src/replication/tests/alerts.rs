@@ -127,6 +127,8 @@ async fn a_standby_saves_what_a_restored_primary_lacks_and_says_that_it_may_be_a
     commit(&primary, "acknowledged", On).await;
     p.crash(primary);
     a.crash(standby);
+    // The power cut has also taken the standby's last confirmation.
+    a.disk.corrupt("confirmed", Vec::clear);
     p.disk.restore(copy);
 
     let primary = p.lead(p.primary("a")).await;

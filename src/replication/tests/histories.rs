@@ -8,10 +8,10 @@ use Durability::{Local, Off, On, RemoteApply};
 
 /// Leaves `a` with the record "early", which `p` has sent but not flushed.
 async fn sent_early(p: &Host, a: &Host) -> (Primary, Standby, Lsn) {
-    let primary = p.lead(p.primary("a").send_early(true)).await;
+    let primary = p.lead(p.primary("a")).await;
     let standby = a.follow(a.standby(p, "a")).await;
     commit(&primary, "safe", RemoteApply).await;
-    p.flushing.send_replace(false);
+    p.syncing.send_replace(false);
     let end = commit(&primary, "early", Off).await.lsn();
     soon(standby.wal().unwrap().wait(end)).await.unwrap();
     (primary, standby, end)
@@ -33,9 +33,59 @@ async fn early_bytes_are_neither_committed_nor_shown_until_the_primary_has_flush
     assert!(View::open_in(&a.disk.dir()).unwrap().end() < end);
     assert!(standby.applied().get() < end && cascading.wal().unwrap().end() < end);
 
-    p.flushing.send_replace(true);
+    p.syncing.send_replace(true);
     assert_eq!(soon(primary.wait(end, RemoteApply)).await.unwrap(), RemoteApply);
     soon(cascading.applied().wait(end)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_acknowledges_only_what_another_process_could_read_after_a_kill() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let (primary, standby, end) = sent_early(&p, &a).await;
+    settle().await;
+    assert!(stream(&primary, "a").unwrap().ack.flush < end);
+
+    p.syncing.send_replace(true);
+    soon(primary.wait(end, On)).await.unwrap();
+    a.disk.kill();
+    assert_eq!(records(&standby.wal().unwrap()), ["safe", "early"]);
+    assert_eq!(View::open_in(&a.disk.dir()).unwrap().end(), end);
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_default_only_a_standby_that_keeps_its_discards_is_sent_bytes_early() {
+    // A scripted client announces nothing, like a standby of the first release.
+    for (setting, ours, theirs) in
+        [(None, true, false), (Some(true), true, true), (Some(false), false, false)]
+    {
+        let (p, a) = (Host::new(1), Host::new(2));
+        let primary =
+            p.lead(setting.into_iter().fold(p.primary("a"), |p, on| p.send_early(on))).await;
+        let standby = a.follow(a.standby(&p, "a")).await;
+        let epoch = primary.wal().latest_epoch().unwrap();
+        let start = format!("{FIRST} (epoch '{epoch}', first '{FIRST}')");
+        let mut old = Scripted::stream(&p, "old", start).await;
+        settle().await;
+
+        p.syncing.send_replace(false);
+        let end = commit(&primary, "early", Off).await.lsn();
+        assert_eq!(!is_blocked(standby.wal().unwrap().wait(end)).await, ours);
+        assert_eq!(!is_blocked(old.read_to(end)).await, theirs);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_that_is_only_killed_keeps_what_it_sent_early() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let (primary, standby, _) = sent_early(&p, &a).await;
+    p.disk.kill();
+    p.port.reset();
+    drop(primary);
+    p.syncing.send_replace(true);
+
+    let primary = p.lead(p.primary("a")).await;
+    commit(&primary, "later", On).await;
+    assert_eq!(records(&standby.wal().unwrap()), ["safe", "early", "later"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -43,6 +93,9 @@ async fn early_bytes_that_the_primary_lost_are_discarded_and_never_applied() {
     let (p, a) = (Host::new(1), Host::new(2));
     let (primary, standby, lost) = sent_early(&p, &a).await;
     p.crash(primary);
+    // A power cut may keep a write that was not synced. This one does not.
+    let early = (lost.get() - FIRST.get()) as usize - 24;
+    p.disk.corrupt("0000000040000000.wal", |bytes| bytes[early..].fill(0));
     standby.shutdown().await.unwrap();
     let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
     assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"safe");
@@ -134,7 +187,7 @@ async fn a_standby_that_knows_of_a_promotion_does_not_go_back_to_the_old_primary
 #[tokio::test(start_paused = true)]
 async fn a_primary_restored_from_an_old_copy_takes_nothing_from_its_standby() {
     let (p, a) = (Host::new(1), Host::new(2));
-    let primary = p.lead(p.primary("a").send_early(true)).await;
+    let primary = p.lead(p.primary("a")).await;
     let standby = a.follow(a.standby(&p, "a")).await;
     commit(&primary, "in the copy", On).await;
     let copy = p.disk.files();

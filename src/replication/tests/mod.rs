@@ -56,6 +56,8 @@ struct Host {
     port: Port,
     /// Its disk makes progress only while this is true.
     flushing: tokio::sync::watch::Sender<bool>,
+    /// While this is false, a flush stops between its write and its sync.
+    syncing: tokio::sync::watch::Sender<bool>,
 }
 
 impl Host {
@@ -64,6 +66,7 @@ impl Host {
             disk: Memory::new(seed),
             port: Port::default(),
             flushing: tokio::sync::watch::Sender::new(true),
+            syncing: tokio::sync::watch::Sender::new(true),
         }
     }
 
@@ -127,7 +130,9 @@ impl Host {
     async fn drive(self, wal: Wal) {
         let (writer, mut flushing) = (wal.steps(), self.flushing.subscribe());
         while writer.flush_wanted().await.is_ok() && flushing.wait_for(|&on| on).await.is_ok() {
-            writer.flush_step();
+            writer.write_step();
+            _ = self.syncing.subscribe().wait_for(|&on| on).await;
+            writer.sync_step();
             while writer.prepare_step() {}
             tokio::task::yield_now().await;
         }
@@ -139,6 +144,7 @@ impl Host {
         self.port.reset();
         drop(node);
         self.flushing.send_replace(true);
+        self.syncing.send_replace(true);
     }
 }
 

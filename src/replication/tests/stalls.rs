@@ -82,16 +82,14 @@ async fn a_record_that_comes_just_before_a_walsender_sleeps_is_sent() {
         };
         let mut client = scripted::Scripted::stream(server, "c", arguments).await;
         server.flushing.send_replace(false);
-        if !early {
-            primary.wal().append("x").await.unwrap();
-        }
+        primary.wal().append("x").await.unwrap();
         settle().await;
 
         // The reply wakes the walsender, which finds nothing. Then the record comes, and no more
         // happens that could wake it.
         let mut log = Some(log);
         server.port.before_sleep(move || match log.take() {
-            Some(log) if early => _ = log.append_blocking("x").unwrap(),
+            Some(log) if early => log.steps().write_step(),
             Some(log) => assert!(log.steps().flush_step()),
             None => {}
         });

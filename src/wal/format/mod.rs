@@ -1,5 +1,6 @@
 //! The bytes on disk, as `docs/wal-format.md` describes them. Nothing here does I/O.
 
+pub(crate) mod confirmed;
 pub(crate) mod control;
 pub(crate) mod envelope;
 pub(crate) mod names;

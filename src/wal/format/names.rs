@@ -3,6 +3,7 @@
 use super::NUMBER_MAX;
 
 pub(crate) const CONTROL: &str = "control";
+pub(crate) const CONFIRMED: &str = "confirmed";
 
 /// A kind of file that is named after a position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

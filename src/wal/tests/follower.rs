@@ -42,6 +42,11 @@ fn catch_up(follower: &mut Follower, primary: &Wal) {
     receive(follower, from, &stream(primary, from..primary.end())).unwrap();
 }
 
+fn confirm(follower: &mut Follower, lsn: Lsn) {
+    follower.confirm(lsn);
+    follower.wal().writer().flush_step();
+}
+
 fn shown_elsewhere(disk: &Memory) -> Vec<Entry> {
     drain(&mut View::open_in(&disk.dir()).unwrap().read_records(0).unwrap())
 }
@@ -128,7 +133,7 @@ fn early_bytes_are_shown_to_no_reader_until_confirmed_even_after_a_restart() {
     assert_eq!(shown_elsewhere(&disk), []);
 
     // A position inside a record shows none of that record, and wakes nobody who waits for it.
-    follower.confirm(at(10 * 256 + 100));
+    confirm(&mut follower, at(10 * 256 + 100));
     let mut reader = follower.wal().read_records(0).unwrap();
     assert_eq!(drain(&mut reader), entries[..10]);
     assert!(reader.wait().now_or_never().is_none());
@@ -145,8 +150,42 @@ fn early_bytes_are_shown_to_no_reader_until_confirmed_even_after_a_restart() {
         (replay(follower.wal()), follower.confirmed()),
         (entries[1..12].into(), at(12 * 256))
     );
-    follower.confirm(primary.end());
+    confirm(&mut follower, primary.end());
     assert_eq!(replay(follower.wal()), entries[1..]);
+}
+
+#[test]
+fn the_file_of_the_confirmed_position_counts_only_while_it_is_whole_and_nothing_was_cut() {
+    let (primary, entries, disk, mut follower) = pair(0, true, 0);
+    catch_up(&mut follower, &primary);
+    confirm(&mut follower, at(20 * 256));
+    disk.kill();
+    assert_eq!(shown_elsewhere(&disk), entries[..20]);
+    let file = disk.files()["confirmed"].clone();
+    disk.corrupt("confirmed", |bytes| bytes[20] ^= 8);
+    assert_eq!(shown_elsewhere(&disk), []);
+
+    disk.corrupt("confirmed", |bytes| bytes.clone_from(&file));
+    cut(&disk.dir(), at(10 * 256), Reason::Rewind).unwrap();
+    assert_eq!(disk.dir().require_control().unwrap().confirmed, Some(at(10 * 256).get()));
+}
+
+#[test]
+fn a_confirmation_of_records_that_rotted_does_not_cover_those_that_replace_them() {
+    for seed in 0..8 {
+        let (primary, entries, disk, mut follower) = pair(0, true, seed);
+        catch_up(&mut follower, &primary);
+        confirm(&mut follower, primary.end());
+        disk.kill();
+        disk.corrupt("confirmed", |_| {});
+        flip(&disk, at(38 * 256));
+
+        let mut follower = Follower::open(&disk.dir(), &tiny()).unwrap();
+        follower.adopt(&epochs(&primary), true).unwrap();
+        catch_up(&mut follower, &primary);
+        disk.cut_power();
+        assert_eq!(shown_elsewhere(&disk), entries[..38]);
+    }
 }
 
 #[test]

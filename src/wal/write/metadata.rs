@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Writer;
+use super::visibility::Visibility;
 use crate::Lsn;
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::wal::dir::Dir;
@@ -87,12 +88,6 @@ impl Writer {
         Ok(is_due)
     }
 
-    /// Stores a standby's confirmed position if it has moved, and says whether it had.
-    pub(crate) fn store_confirmed_step(&self) -> bool {
-        let is_stale = self.control(|stored| stored.confirmed) != self.confirmed();
-        is_stale && self.update_control(|_| {}).is_ok()
-    }
-
     pub(super) fn close_metadata(&self) -> Result<()> {
         let mut permit = lock(&self.metadata.dir_lock);
         let result = match self.failure.get() {
@@ -103,6 +98,7 @@ impl Writer {
                 self.store_control(&permit, |control| control.state = State::Closed)
             }
         };
+        self.visibility.iter().for_each(Visibility::close_file);
         *permit = None;
         result
     }

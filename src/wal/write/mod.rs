@@ -23,6 +23,7 @@ mod sleeper;
 pub(super) mod space;
 mod spares;
 pub(super) mod threads;
+mod visibility;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,6 +37,7 @@ pub(crate) use self::metadata::Pin;
 use self::preparer::Preparer;
 use self::space::Space;
 use self::threads::StopSignal;
+use self::visibility::Visibility;
 use super::counters::Counters;
 use super::dir::Dir;
 use super::error::{Error, Result};
@@ -47,7 +49,7 @@ use super::ring::Ring;
 use super::segments::Segments;
 use super::settings::Settings;
 use super::storage::Lock;
-use crate::sync::{Mutex, MutexGuard, lock};
+use crate::sync::{Mutex, MutexGuard};
 use crate::{Lsn, Watermark};
 
 #[derive(Debug)]
@@ -76,18 +78,6 @@ pub(crate) struct Writer {
     outcome: OnceLock<Result<()>>,
 }
 
-/// Keeps from a standby's readers what its primary may yet lose.
-#[derive(Debug)]
-struct Visibility {
-    /// How far the primary has flushed, or `None` while all that arrives has been flushed by the
-    /// primary.
-    confirmed: Mutex<Option<u64>>,
-    /// The lower of `confirmed` and `flushed`.
-    visible: Mark,
-    /// Follows `confirmed` while there is one, to wake the thread that stores it.
-    changes: Mark,
-}
-
 impl Writer {
     /// Stores `control`, and takes over recovered files that end at its `synced`.
     pub(super) fn open(
@@ -113,11 +103,7 @@ impl Writer {
         let segments = Segments { dir: dir.clone(), bytes, direct: settings.direct_io };
         let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
         let (appended, flushed) = (Mark::new(end), Mark::new(end));
-        let visibility = is_standby.then(|| Visibility {
-            confirmed: Mutex::new(control.confirmed),
-            visible: Mark::new(control.visible(end)),
-            changes: Mark::new(0),
-        });
+        let visibility = is_standby.then(|| Visibility::open(dir, &control)).transpose()?;
         let (durable, newest) = match &visibility {
             Some(visibility) => (&visibility.visible, &visibility.visible),
             None => (&flushed, &appended),
@@ -210,14 +196,14 @@ impl Writer {
     }
 
     /// Does the first half of a flush, so that a simulation can let time pass before the second.
-    #[cfg(all(test, feature = "replication", not(commitwait_loom)))]
+    #[cfg(all(any(test, commitwait_fuzz), feature = "replication", not(commitwait_loom)))]
     pub(crate) fn write_step(&self) {
-        self.write(&mut lock(&self.flusher));
+        self.write(&mut crate::sync::lock(&self.flusher));
     }
 
-    #[cfg(all(test, feature = "replication", not(commitwait_loom)))]
+    #[cfg(all(any(test, commitwait_fuzz), feature = "replication", not(commitwait_loom)))]
     pub(crate) fn sync_step(&self) {
-        self.sync(lock(&self.flusher));
+        self.sync(crate::sync::lock(&self.flusher));
     }
 
     fn flush(&self, mut flusher: MutexGuard<'_, Flusher>) -> bool {
@@ -241,8 +227,9 @@ impl Writer {
         self.flushes.fetch_add(u64::from(from < target), Relaxed);
         // The next flush may start while these waiters are being woken.
         drop(flusher);
+        let shown = self.visibility.as_ref().map(|it| (&it.visible, it.prepare_to_show(target)));
         self.flushed.advance(target);
-        self.confirm(|confirmed| confirmed);
+        shown.into_iter().for_each(|(visible, lsn)| visible.advance(lsn));
         from < target
     }
 
@@ -264,22 +251,6 @@ impl Writer {
                 }
                 false
             })
-    }
-
-    /// On a standby, changes the confirmed position, and shows readers what that allows.
-    pub(super) fn confirm(&self, change: impl FnOnce(Option<u64>) -> Option<u64>) {
-        let Some(visibility) = &self.visibility else { return };
-        let mut guard = lock(&visibility.confirmed);
-        let confirmed = change(*guard);
-        *guard = confirmed;
-        let visible = self.flushed.get().min(confirmed.unwrap_or(u64::MAX));
-        drop(guard);
-        visibility.visible.advance(visible);
-        visibility.changes.advance(confirmed.unwrap_or(0));
-    }
-
-    pub(super) fn confirmed(&self) -> Option<u64> {
-        *lock(&self.visibility.as_ref()?.confirmed)
     }
 
     /// Stops the log for good. The watermarks stay where they are.

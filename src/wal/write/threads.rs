@@ -19,7 +19,7 @@ use super::sleeper::Sleeper;
 use crate::WaitError;
 use crate::wal::error::{Error, Result};
 
-/// How stale a standby's stored confirmed position may be.
+/// How far the confirmed position in a standby's control file may lag.
 const CONFIRMED_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) fn spawn(writer: &Arc<Writer>) -> Result<Vec<JoinHandle<()>>> {
@@ -70,16 +70,21 @@ impl StopSignal {
 
 impl Writer {
     /// Waits until a flush should not be put off: someone waits for one, or the ring is filling.
+    /// On a standby, a flush also shows readers what has been confirmed since the last.
     ///
     /// A unit takes at most three quarters of the ring, so a writer can be waiting for room only if
     /// the second holds.
     pub(crate) async fn flush_wanted(&self) -> Result<(), WaitError> {
+        let unwritten =
+            async |bytes| self.appended().wait(self.written.get() + bytes).await.map(drop);
         let awaited = async {
             self.flushed.demand().await?;
-            self.appended().wait(self.written.get() + 1).await
+            match &self.visibility {
+                Some(visibility) => or(unwritten(1), visibility.unshown()).await,
+                None => unwritten(1).await,
+            }
         };
-        let filling = self.appended().wait(self.written.get() + self.ring.capacity() / 4);
-        or(awaited, filling).await.map(drop)
+        or(awaited, unwritten(self.ring.capacity() / 4)).await
     }
 }
 

@@ -44,9 +44,13 @@ pub struct Args {
     #[arg(long)]
     promote: bool,
 
-    /// Send records to standbys while the local flush is under way
+    /// Send records while the local flush is under way even to standbys of the first release
     #[arg(long)]
     send_early: bool,
+
+    /// Send records to standbys only after the local flush
+    #[arg(long, conflicts_with = "send_early")]
+    no_send_early: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
@@ -71,7 +75,10 @@ async fn open(args: &Args) -> Result<Primary, Failure> {
     let listen = args.listen.listen()?;
     let serves = listen.is_some();
     args.policy.iter().try_for_each(|policy| check_can_commit(policy, args, serves))?;
-    let builder = Primary::builder(&args.log.dir).promote(args.promote).send_early(args.send_early);
+    let mut builder = Primary::builder(&args.log.dir).promote(args.promote);
+    if args.send_early || args.no_send_early {
+        builder = builder.send_early(args.send_early);
+    }
     let builder =
         args.policy.iter().fold(builder, |builder, policy| builder.policy(policy.clone()));
     let builder = log::configure!(builder, args.log, listen);

@@ -24,8 +24,15 @@ pub(super) struct Encoder {
 }
 
 enum Source {
-    Bytes(ByteReader),
-    Records { reader: RecordReader, empty: Empty },
+    /// Bytes are sent up to `limit`.
+    Bytes {
+        reader: ByteReader,
+        limit: Watermark,
+    },
+    Records {
+        reader: RecordReader,
+        empty: Empty,
+    },
 }
 
 /// What to do with an empty record. `pg_recvlogical` takes an empty message for a fault, and prints
@@ -54,19 +61,24 @@ pub(crate) enum Audience {
 impl Encoder {
     /// This may read files.
     pub(super) fn new(wal: &Wal, from: Lsn, audience: Audience) -> Result<Encoder> {
+        let bytes = |reader, limit: &Watermark| Source::Bytes { reader, limit: limit.clone() };
         let source = match audience {
+            // Sending what each flush has written keeps the standby's batches as large as ours. It
+            // also means that only a power cut or a failed sync can lose what was sent.
             Audience::Standby { early: true } => {
-                Source::Bytes(wal.read_stored_bytes(from)?.include_unflushed())
+                bytes(wal.read_stored_bytes(from)?.include_unflushed(), wal.written())
             }
-            Audience::Standby { early: false } => Source::Bytes(wal.read_stored_bytes(from)?),
-            Audience::Physical => Source::Bytes(wal.read_stored_bytes(skip_gap(wal, from))?),
+            Audience::Standby { early: false } => {
+                bytes(wal.read_stored_bytes(from)?, wal.durable())
+            }
+            Audience::Physical => bytes(wal.read_stored_bytes(skip_gap(wal, from))?, wal.durable()),
             Audience::Logical { takes_empty_messages } => Source::Records {
                 reader: wal.read_records_ending_after(from)?,
                 empty: if takes_empty_messages { Empty::Send } else { Empty::Hold },
             },
         };
         let sent = match &source {
-            Source::Bytes(_) => from,
+            Source::Bytes { .. } => from,
             Source::Records { reader, .. } => from.max(reader.position().min(wal.start())),
         };
         let confirmed = (audience == Audience::Standby { early: true }).then_some(Lsn::ZERO);
@@ -83,7 +95,7 @@ impl Encoder {
 
     pub(super) fn reads(&self) -> ReadCounters {
         match &self.source {
-            Source::Bytes(reader) => reader.counters(),
+            Source::Bytes { reader, .. } => reader.counters(),
             Source::Records { reader, .. } => reader.counters(),
         }
     }
@@ -108,9 +120,9 @@ impl Encoder {
     ) -> Result<TryRead<()>> {
         let before = self.sent;
         let result = match &mut self.source {
-            Source::Bytes(reader) => {
-                let flushed = self.durable.get();
-                let result = fill_bytes(reader, &mut self.sent, flushed, out, files, time)?;
+            Source::Bytes { reader, limit } => {
+                let (limit, flushed) = (limit.get(), self.durable.get());
+                let result = fill_bytes(reader, &mut self.sent, limit, flushed, out, files, time)?;
                 match self.confirmed {
                     Some(_) if self.sent > before => self.confirmed = Some(flushed),
                     Some(confirmed) if confirmed < flushed => self.put_keepalive(out, false, time),
@@ -129,7 +141,11 @@ impl Encoder {
     pub(super) async fn wait(&self) -> Result<Lsn, WaitError> {
         let more = async {
             match &self.source {
-                Source::Bytes(reader) => reader.wait().await,
+                Source::Bytes { reader, limit } => {
+                    limit.wait(reader.position().get() + 1).await?;
+                    // If the log has failed, its reader gives nothing that is not flushed.
+                    reader.wait().await
+                }
                 Source::Records { reader, .. } => reader.wait().await,
             }
         };
@@ -155,13 +171,15 @@ fn skip_gap(wal: &Wal, from: Lsn) -> Lsn {
 fn fill_bytes(
     reader: &mut ByteReader,
     sent: &mut Lsn,
+    limit: Lsn,
     flushed: Lsn,
     out: &mut BytesMut,
     files: bool,
     time: Timestamp,
 ) -> Result<TryRead<()>> {
     let gap = reader.position().get() - sent.get();
-    let wanted = if gap > 0 { gap } else { reader.available() }.min(BATCH_BYTES as u64) as usize;
+    let available = reader.available().min(limit.get().saturating_sub(sent.get()));
+    let wanted = if gap > 0 { gap } else { available }.min(BATCH_BYTES as u64) as usize;
     if wanted == 0 {
         return Ok(TryRead::CaughtUp);
     }

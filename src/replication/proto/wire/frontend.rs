@@ -18,6 +18,11 @@ pub(crate) const PASSWORD: u8 = b'p';
 pub(crate) const TERMINATE: u8 = b'X';
 
 pub(super) const VERSION_3_0: u32 = 3 << 16;
+
+/// The startup parameter by which a standby says that it is safe to send it bytes early: it
+/// acknowledges none before their confirmation, and saves any that it discards.
+pub(crate) const KEEPS_DISCARDS: (&str, &str) = ("commitwait.keeps_discards", "on");
+
 const CANCEL_REQUEST: u32 = 80_877_102;
 const TLS_REQUEST: u32 = 80_877_103;
 const GSS_REQUEST: u32 = 80_877_104;

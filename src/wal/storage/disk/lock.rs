@@ -10,7 +10,7 @@ use super::permissions::Permissions;
 
 pub(super) const LOCK_FILE: &str = "lock";
 
-/// Beside its current segment, a writer opens at most the next one, a small file that it replaces,
+/// Beside the files that it keeps open, a writer opens at most the next one, a small file that it replaces,
 /// and the directory twice.
 const RESERVED_DESCRIPTORS: usize = 4;
 

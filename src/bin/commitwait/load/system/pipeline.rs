@@ -44,7 +44,7 @@ impl Pipeline {
             .retain_bytes(RETAIN_BYTES)
             .max_held_bytes(HELD_BYTES)
             .policy(cluster.policy.clone())
-            .send_early(args.send_early)
+            .send_early(!args.no_send_early)
             .listen(Listen::on("127.0.0.1:0").max_connections(Quorum::MAX_STANDBYS))
             .open()
             .await?;
