@@ -28,12 +28,16 @@ use crate::sync::{AtomicU64, UnsafeCell};
 pub(super) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
 const ALL: u64 = u64::MAX >> (64 - SLOTS);
 
-/// The lowest slots are used first, so a few waiters share one cache line with the bitmap.
+/// The lowest slots are used first. Their entries come just before the bitmap and their keys just
+/// after it, so a lone waiter writes to one cache line.
 #[repr(C, align(64))]
 pub(super) struct Page {
+    /// This moves the last entry onto the bitmap's line.
+    _offset: [u8; size_of::<Entry>()],
+    /// The entries, from that of the highest slot to that of slot 0.
+    entries: [Entry; SLOTS],
     armed: AtomicU64,
     keys: [AtomicU64; SLOTS],
-    entries: [Entry; SLOTS],
 }
 
 #[derive(Default)]
@@ -54,9 +58,10 @@ impl std::panic::RefUnwindSafe for Page {}
 impl Page {
     pub(super) fn new() -> Page {
         Page {
+            _offset: [0; _],
+            entries: array::from_fn(|_| Entry::default()),
             armed: AtomicU64::new(0),
             keys: array::from_fn(|_| AtomicU64::new(0)),
-            entries: array::from_fn(|_| Entry::default()),
         }
     }
 
@@ -71,7 +76,7 @@ impl Page {
         // ORDERING: this load is only a guess at which slots are free.
         let mut unarmed = !self.armed.load(Relaxed) & ALL;
         iter::from_fn(|| pop(&mut unarmed)).find_map(|slot| {
-            Some(Claim { page: self, slot, generation: self.entries[index(slot)].claim()? })
+            Some(Claim { page: self, slot, generation: self.entry(slot).claim()? })
         })
     }
 
@@ -80,7 +85,7 @@ impl Page {
     pub(super) fn leave(&self, slot: u8, generation: u64) {
         // ORDERING: the loads before the eviction only save work. The last load follows the
         // eviction, which acquires the generation of whoever armed the slot.
-        let is_ours = || self.entries[index(slot)].generation.load(Relaxed) == generation;
+        let is_ours = || self.entry(slot).generation.load(Relaxed) == generation;
         if self.armed.load(Relaxed) & 1 << slot == 0 || !is_ours() {
             return;
         }
@@ -124,6 +129,11 @@ impl Page {
     }
 
     #[inline]
+    fn entry(&self, slot: u8) -> &Entry {
+        &self.entries[SLOTS - 1 - index(slot)]
+    }
+
+    #[inline]
     fn armed_keys(&self) -> impl Iterator<Item = (u8, u64)> {
         // ORDERING: this is the sweeper's step 4 (see `list/mod.rs`). It acquires the keys of the
         // slots that it shows.
@@ -160,7 +170,7 @@ impl Claim<'_> {
         // ORDERING: the slot is ours, and arming it publishes the key and the waker.
         page.keys[index(slot)].store(key, Relaxed);
         // SAFETY: this thread has claimed the slot, and the previous waker was taken out of it.
-        page.entries[index(slot)].waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
+        page.entry(slot).waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
         // ORDERING: this is the waiter's step 1; see `list/mod.rs`.
         page.armed.fetch_or(1 << slot, SeqCst);
         (slot, generation)
@@ -178,7 +188,7 @@ impl Iterator for Evicted<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<Waker> {
-        let entry = &self.page.entries[index(pop(&mut self.slots)?)];
+        let entry = self.page.entry(pop(&mut self.slots)?);
         // SAFETY: this thread has evicted the slot, so no other may touch its waker.
         let waker = entry.waker.with_mut(|cell| unsafe { (*cell).take() });
         // ORDERING: nobody else writes an odd generation. The store hands the slot to the next
