@@ -19,9 +19,11 @@
 //! ```
 //!
 //! - [`watermark()`] makes one position that only rises, and needs no runtime, clock or thread.
-//! - [`Quorum`] turns standbys' acknowledgements into watermarks, under a [`Policy`].
+//! - [`Quorum`] turns standbys' acknowledgements into watermarks, under a [`Policy`]. A commit
+//!   can choose another policy through a [`Requirement`].
 //! - `wal`, `replication` and `postgres`, each behind the cargo feature of that name, are a
 //!   write-ahead log, primaries and standbys for it, and waits on a real PostgreSQL cluster.
+//! - The feature `serde` serialises positions, modes, policies, tokens and the status types.
 //!
 //! A position is an exclusive end: wait for the end of a record, and if you count entries from 0,
 //! publish "index + 1". `Ok` means that the position is covered. A [`WaitError`] means that the
@@ -33,7 +35,7 @@
 //!
 //! The futures run on any executor. With the default feature `tokio` one that never sleeps
 //! spends tokio's cooperative budget, so that a loop over waits that are already covered still
-//! yields.
+//! yields, and `wait_timeout` uses tokio's timer.
 //!
 //! Whatever ends waits (an advance, an acknowledgement, a new policy, a close) runs their wakers.
 //! If one panics, the others are woken first, and the panic then goes on in that call.
@@ -51,6 +53,8 @@ mod quorum;
 mod quoting;
 #[cfg(feature = "replication")]
 pub mod replication;
+#[cfg(feature = "serde")]
+mod serialize;
 mod sync;
 #[cfg(feature = "wal")]
 pub mod wal;
@@ -59,12 +63,14 @@ mod watermark;
 pub use lsn::{Lsn, ParseLsnError};
 pub use quorum::{
     Ack, AckError, Batch, Changed, ConnectError, Counters, Method, Mode, OwnedQuorumWait,
-    ParseModeError, Policy, PolicyError, Quorum, QuorumBuilder, QuorumWait, Receipt, StandbyHandle,
-    StandbyStatus, Status, SyncState,
+    ParseModeError, Policy, PolicyError, Quorum, QuorumBuilder, QuorumWait, Receipt, Requirement,
+    RequirementWait, StandbyHandle, StandbyStatus, Status, SyncState,
 };
+#[cfg(feature = "tokio")]
+pub use watermark::Deadline;
 pub use watermark::{
-    Closed, Demand, OwnedWait, Positions, Publisher, RangeError, Tracker, Wait, WaitError,
-    WaitErrorKind, Watermark, watermark,
+    Callback, Closed, Demand, OwnedClosed, OwnedWait, Positions, Publisher, RangeError, Tracker,
+    Wait, WaitError, WaitErrorKind, Watermark, watermark,
 };
 
 #[cfg(doctest)]

@@ -99,6 +99,29 @@ impl FromStr for Lsn {
     }
 }
 
+/// A position is its text in a format for people, and its number in a binary one.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Lsn {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match serializer.is_human_readable() {
+            true => serializer.collect_str(self),
+            false => serializer.serialize_u64(self.0),
+        }
+    }
+}
+
+/// A format for people may have a position's text or its number.
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Lsn {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Lsn, D::Error> {
+        const EXPECTING: &str = "an LSN, such as \"16/B374D848\", or its number";
+        match deserializer.is_human_readable() {
+            true => crate::serialize::from_text_or_number(deserializer, EXPECTING),
+            false => u64::deserialize(deserializer).map(Lsn),
+        }
+    }
+}
+
 /// The text is not an [`Lsn`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseLsnError(());

@@ -10,7 +10,7 @@ use syn::{Item, UseTree};
 /// The children of each module, in order. A child may use only those before the last
 /// comma to its left.
 const LAYERS: [(&str, &str); 3] = [
-    ("", "sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication"),
+    ("", "serialize, sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication"),
     (
         "wal",
         "history, format, error ring settings storage, dir mark, segments, scan, read tail, \

@@ -96,3 +96,34 @@ fn once_warm_awaiting_demand_allocates_nothing() {
     round(1);
     assert_eq!(measure(|| (2..1000).for_each(round)).count_total, 0);
 }
+
+#[test]
+fn acknowledging_allocates_nothing_under_expressions_and_requirements() {
+    let zones = "2 OF (ANY 2 (0, 1, 2), FIRST 1 (3, 4), ANY 1 (5) OR ANY 20 (*))";
+    let quorum = Quorum::new(zones.parse().unwrap());
+    let requirement = quorum.require(format!("{zones} AND ANY 40 (*)").parse().unwrap()).unwrap();
+    let named = quorum.standby_watermark("7", Mode::Apply).unwrap();
+    let mut standbys: Vec<_> = (0..40).map(|i| quorum.connect(i.to_string()).unwrap()).collect();
+    let mut round = |lsn: u64| {
+        let waits =
+            (parked(quorum.wait(lsn, Mode::Flush)), parked(requirement.wait(lsn, Mode::Flush)));
+        standbys.iter_mut().for_each(|standby| standby.ack(Ack::applied(lsn)).unwrap());
+        assert!(now(waits.0).is_ok() && now(waits.1).is_ok() && named.get().get() == lsn);
+    };
+    round(1);
+    assert_eq!(measure(|| (2..60).for_each(round)).count_total, 0);
+}
+
+#[test]
+fn requirements_and_standbys_watermarks_that_were_dropped_keep_no_memory() {
+    let quorum = Quorum::new("a".parse().unwrap());
+    let mut a = quorum.connect("a").unwrap();
+    let kept = measure(|| {
+        for lsn in 1..1000 {
+            let _requirement = quorum.require("a".parse().unwrap()).unwrap();
+            let _mark = quorum.standby_watermark(lsn.to_string(), Mode::Flush).unwrap();
+            a.ack(Ack::flushed(lsn)).unwrap();
+        }
+    });
+    assert!(kept.bytes_current < 16 << 10, "{kept:?}");
+}

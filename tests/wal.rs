@@ -188,3 +188,21 @@ fn a_log_of_format_1_opens() {
     assert_eq!(wal.commit_blocking("more").unwrap().start, report.end);
     assert_eq!(wal::inspect(&dir).unwrap().format_version, 2);
 }
+
+#[test]
+fn a_trim_needs_no_runtime_and_a_blocking_wait_can_time_out() {
+    use std::time::Duration;
+
+    let dir = tempdir().unwrap();
+    let wal = Options::new().flush_delay(Duration::from_secs(3600)).open(&dir).unwrap();
+    let [first, second] =
+        ["first", "second"].map(|record| wal.append_blocking(record).unwrap().end);
+    assert_eq!(wal.wait_blocking_timeout(first, Duration::MAX).unwrap(), second);
+    let error = wal.wait_blocking_timeout(Lsn::MAX, Duration::from_millis(1)).unwrap_err();
+    assert_eq!((error.kind(), error.reached()), (commitwait::WaitErrorKind::TimedOut, second));
+
+    assert_eq!(futures::executor::block_on(wal.trim(first)).unwrap(), first);
+    assert_eq!(read_all(wal.read_records(Lsn::ZERO).unwrap()), [b"second"]);
+    wal.close_blocking().unwrap();
+    assert!(matches!(futures::executor::block_on(wal.trim(second)), Err(Error::Closed)));
+}

@@ -337,3 +337,31 @@ fn a_stuck_wait_shows_what_it_is_waiting_for() {
     drop(waits);
     assert!(format!("{mark:?}").contains("waiting: 0, lowest_target: None"));
 }
+
+#[test]
+fn the_lowest_awaited_position_follows_the_waits() {
+    let (publisher, mark) = watermark(0);
+    assert_eq!(mark.lowest_awaited(), None);
+    let mut waits: Vec<_> = (10..500).rev().map(|lsn| Probe::pending(mark.wait(lsn))).collect();
+    assert_eq!(mark.lowest_awaited(), Some(Lsn::new(10)));
+    waits.pop();
+    assert_eq!(mark.lowest_awaited(), Some(Lsn::new(11)));
+    publisher.advance(300);
+    assert_eq!(mark.lowest_awaited(), Some(Lsn::new(301)));
+    drop(publisher);
+    assert_eq!(mark.lowest_awaited(), None);
+}
+
+#[test]
+fn the_cause_of_a_close_can_be_read_and_awaited_without_the_watermark() {
+    let (publisher, mark) = watermark(0);
+    let closed = Probe::pending(mark.clone().closed_owned());
+    assert!(mark.close_cause().is_none());
+    publisher.close(io::Error::from(io::ErrorKind::StorageFull));
+    closed.finish();
+    let cause = mark.close_cause().unwrap().downcast_ref::<io::Error>().unwrap();
+    assert_eq!(cause.kind(), io::ErrorKind::StorageFull);
+
+    let (_, orphan) = watermark(0);
+    assert_eq!(orphan.close_cause().unwrap().to_string(), "the publisher was dropped");
+}

@@ -91,6 +91,10 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
         goal(&name, AtLeast(target), baselines("quorum", row), cell("quorum", row, "commitwait"));
     }
 
+    let zones = |column| cell("quorum-zones", "no waiter", column);
+    let name = "Two zones of three: time against a flat `ANY 3` of six";
+    goal(name, AtMost(1.5), zones("two zones of three"), zones("ANY 3 of six"));
+
     let tasks = |clients| cell("wal-commits", "commitwait, tasks", clients);
     // Samples that lack the closest peer say nothing about this goal.
     let peers = cells(tables, "wal-commits", &PEERS, &["750 clients"]);

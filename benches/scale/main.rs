@@ -1,6 +1,5 @@
 //! The cost of a unit of work at the usual size and at ten times it.
 
-mod acks;
 mod segments;
 #[path = "../support/mod.rs"]
 mod support;
@@ -17,7 +16,7 @@ use support::harness::{
 };
 use support::standbys::Commits;
 use support::workloads::Workload::Tasks;
-use support::{cluster, harness};
+use support::{acks, cluster, harness};
 
 fn main() {
     cluster::serve_if_child();
@@ -63,7 +62,7 @@ fn by_standbys(name: &str) {
     let mut table = Table::new(name, "ns for each", Base::FirstColumn, columns);
     for (row, policy) in policies {
         table.measure(&format!("acknowledgement, {row}"), || {
-            interleave(11, &STANDBYS, |&n| acks::sample(policy(n)))
+            interleave(11, &STANDBYS, |&n| acks::sample(policy(n), false))
         });
     }
 

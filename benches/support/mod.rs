@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+pub(crate) mod acks;
 #[cfg(feature = "replication")]
 pub(crate) mod cluster;
 pub(crate) mod contenders;

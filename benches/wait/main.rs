@@ -15,12 +15,12 @@ use atomic_waker::AtomicWaker;
 use commitwait::Quorum;
 use crates::{Events, Queue as WakerQueue};
 use support::contenders::{Commitwait, Map, Ring, Watch};
-use support::harness;
 use support::harness::{Base, Samples, Table, interleave};
 use support::list::{List, Lock, ParkingLot, Queue, Std};
 use support::quorums::Patched;
 use support::standbys::Commits;
 use support::workloads::Workload::{self, Cancel, Drain, Tasks, Threads};
+use support::{acks, harness};
 
 const MILLION: u64 = 1_000_000;
 
@@ -92,6 +92,11 @@ const QUORUMS: [(&str, Sampler<Commits>); 3] = [
     ("list, parking_lot", |commits| Some(commits.run::<Patched<ParkingLot<3>>>())),
 ];
 
+const ZONES: [(&str, &str); 2] = [
+    ("ANY 3 of six", "ANY 3 (a1, a2, b1, b2, c1, c2)"),
+    ("two zones of three", "2 OF (ANY 1 (a1, a2), ANY 1 (b1, b2), ANY 1 (c1, c2))"),
+];
+
 fn main() {
     let names = CONTENDERS.map(|(name, _)| name);
     let mut table = Table::new("watermark", "ns a wait", Base::FirstColumn, names);
@@ -115,6 +120,14 @@ fn main() {
     let mut table = Table::new("quorum", "ns a commit", Base::FirstColumn, names);
     for (name, commits) in QUORUM_WORKLOADS {
         table.measure(name, || compare(15, &QUORUMS, commits));
+    }
+    table.finish();
+
+    let names = ZONES.map(|(name, _)| name);
+    let mut table = Table::new("quorum-zones", "ns an acknowledgement", Base::FirstColumn, names);
+    for (name, has_waiter) in [("no waiter", false), ("one waiter", true)] {
+        let sample = |(_, policy): &(&str, &str)| acks::sample(policy.parse().unwrap(), has_waiter);
+        table.measure(name, || interleave(21, &ZONES, sample));
     }
     table.finish();
 }

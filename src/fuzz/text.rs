@@ -1,7 +1,7 @@
 //! The harnesses of the public parsers.
 
 use super::{Input, reach};
-use crate::{Lsn, Method, Policy};
+use crate::{Ack, Lsn, Method, Mode, Policy, PolicyError, Quorum};
 
 pub(super) fn lsn(input: &mut Input<'_>) {
     let text = input.text(&["", "0/0", "16/B374D848", "ffffffff/00000001"]);
@@ -22,18 +22,21 @@ pub(super) fn lsn(input: &mut Input<'_>) {
 }
 
 pub(super) fn policy(input: &mut Input<'_>) {
-    let text =
-        input.text(&["", "a, b", "ANY 2 (a, b$1, *)", r#"first 1 ("a ""b""", 7)"#, "3 (é, _)"]);
+    let text = input.text(&[
+        "",
+        "a, b",
+        "ANY 2 (a, b$1, *)",
+        r#"first 1 ("a ""b""", 7)"#,
+        "3 (é, _)",
+        "ANY 1 (a, b) AND (FIRST 1 (and) or ANY 2 (A, c, *))",
+        "2 OF (ANY 1 (a), 1 of (ANY 2 (b, c)), FIRST 1 (c, a) AND ANY 1 (d))",
+    ]);
     match text.parse::<Policy>() {
         Ok(policy) => {
-            reach("a policy");
+            reach(if policy.operands().is_empty() { "a policy" } else { "an expression" });
             assert_eq!(policy.to_string().parse().as_ref(), Ok(&policy));
-            let again = match policy.method() {
-                Some(Method::Any) => Policy::any(policy.count(), policy.names()),
-                Some(Method::First) => Policy::first(policy.count(), policy.names()),
-                None => Ok(Policy::none()),
-            };
-            assert_eq!(again, Ok(policy));
+            assert_eq!(rebuild(&policy).as_ref(), Ok(&policy));
+            check_answers(&policy);
         }
         Err(error) => {
             reach("a refusal");
@@ -44,6 +47,35 @@ pub(super) fn policy(input: &mut Input<'_>) {
     // Whatever it holds, a name stays one name.
     if let Ok(policy) = Policy::any(1, [&text]) {
         assert_eq!(policy.to_string().parse(), Ok(policy));
+    }
+}
+
+/// Builds `policy` again from code.
+fn rebuild(policy: &Policy) -> Result<Policy, PolicyError> {
+    let operands = policy.operands().iter().map(rebuild).collect::<Result<Vec<_>, _>>()?;
+    let chain = |join| operands[1..].iter().cloned().try_fold(operands[0].clone(), join);
+    type Join = fn(Policy, Policy) -> Result<Policy, PolicyError>;
+    match policy.method() {
+        Some(Method::Any) => Policy::any(policy.count(), policy.names()),
+        Some(Method::First) => Policy::first(policy.count(), policy.names()),
+        Some(Method::And) => chain(Policy::and as Join),
+        Some(Method::Or) => chain(Policy::or as Join),
+        Some(Method::Of) => Policy::of(policy.count(), operands.clone()),
+        None => Ok(Policy::none()),
+    }
+}
+
+/// Connects the policy's first standbys one by one. Its pure functions must agree with the quorum.
+fn check_answers(policy: &Policy) {
+    let quorum = Quorum::new(policy.clone());
+    let names = Vec::from_iter(policy.names().filter(|&name| name != "*").take(8));
+    let mut standbys = Vec::new();
+    for (index, name) in names.iter().enumerate() {
+        standbys.push(quorum.connect(name).unwrap());
+        standbys[index].ack(Ack::flushed(1)).unwrap();
+        let (connected, is_released) = (&names[..=index], quorum.released(Mode::Flush) > Lsn::ZERO);
+        assert_eq!(policy.is_satisfied_by(connected), is_released, "{policy}");
+        assert_eq!(policy.fault_tolerance(connected).is_some(), is_released, "{policy}");
     }
 }
 
@@ -62,7 +94,7 @@ pub(super) fn token(input: &mut Input<'_>) {
 #[test]
 fn any_text_is_parsed_or_refused() {
     super::run_seeded(lsn, 500, &["a position"]);
-    super::run_seeded(policy, 500, &["a policy", "a refusal"]);
+    super::run_seeded(policy, 500, &["a policy", "an expression", "a refusal"]);
     #[cfg(feature = "postgres")]
     super::run_seeded(token, 500, &["a token"]);
 }

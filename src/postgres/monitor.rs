@@ -123,14 +123,24 @@ impl fmt::Debug for Monitor {
 
 /// What a [`Monitor`] knows, for finding out why a wait is slow.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Status {
     /// The primary's physical replication connections, at the last poll that succeeded.
     pub standbys: Vec<StandbyStatus>,
     /// Why the last poll failed, if it did.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "serialize_error"))]
     pub error: Option<Error>,
     /// How many polls have been started on behalf of waits.
     pub polls: u64,
+}
+
+#[cfg(feature = "serde")]
+fn serialize_error<S: serde::Serializer>(
+    error: &Option<Error>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serde::Serialize::serialize(&error.as_ref().map(Error::to_string), serializer)
 }
 
 /// Configures a [`Monitor`].

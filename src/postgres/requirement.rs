@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Error, Monitor, Token};
 use crate::sync::lock;
-use crate::{Mode, Policy, Receipt, WaitError};
+use crate::{Deadline, Lsn, Mode, Policy, Receipt, WaitError};
 
 /// A policy over a [`Monitor`]'s standbys, made by [`Monitor::require`]. Clones share it.
 ///
@@ -17,7 +17,7 @@ use crate::{Mode, Policy, Receipt, WaitError};
 /// let payments = monitor.require("ANY 2 (a, b, c)".parse()?)?;
 ///
 /// let limit = std::time::Duration::from_secs(10);
-/// tokio::time::timeout(limit, payments.wait(token, Mode::Flush)).await??;
+/// payments.wait_timeout(token, Mode::Flush, limit).await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -64,6 +64,23 @@ impl Requirement {
                 return quorum.wait(token.lsn, mode).await;
             }
         }
+    }
+
+    /// Like [`wait`](Requirement::wait), but gives up after a duration or at an instant.
+    ///
+    /// # Errors
+    ///
+    /// As for `wait`, or if the time runs out. [`WaitError::reached`] is then zero, since no poll may
+    /// have confirmed the token's history.
+    pub async fn wait_timeout(
+        &self,
+        token: Token,
+        mode: Mode,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Receipt, WaitError> {
+        let deadline = deadline.into();
+        let outcome = deadline.run(self.wait(token, mode)).await;
+        outcome.unwrap_or_else(|| Err(WaitError::timed_out(token.lsn, Lsn::ZERO)))
     }
 
     /// Returns the policy.

@@ -21,9 +21,11 @@ pub(super) fn check_names(policy: &Policy) -> Result<(), Error> {
 ///
 /// It prints as one line for an operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct StandbyStatus {
     pub(super) name: String,
     /// The walsender's start time and process ID, a pair that no other connection shares.
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) id: (SystemTime, i32),
     pub(super) state: String,
     pub(super) ack: Ack,

@@ -41,6 +41,12 @@ fn publisher_for(policy: &Arc<Policy>, count_duplicate_names: bool) -> PollPubli
 
 /// Returns what one poll covers, computed naively. `standbys` are oldest first.
 fn covered(policy: &Policy, standbys: &[StandbyStatus], count_duplicate_names: bool) -> Lsn {
+    if !policy.operands().is_empty() {
+        let operand = |operand| covered(operand, standbys, count_duplicate_names);
+        let mut positions = Vec::from_iter(policy.operands().iter().map(operand));
+        positions.sort();
+        return positions[positions.len() - policy.count()];
+    }
     let mut votes: Vec<(&str, Lsn)> = Vec::new();
     for standby in standbys.iter().filter(|s| s.excluded.is_none() && policy.priority(&s.name) > 0)
     {
@@ -59,7 +65,16 @@ fn covered(policy: &Policy, standbys: &[StandbyStatus], count_duplicate_names: b
 
 #[test]
 fn nothing_is_released_that_no_single_poll_covers() {
-    let policies = ["a, b, c", "2 (a, b, c, d)", "2 (c, *)", "ANY 2 (a, b, c)", "ANY 3 (*)"];
+    let policies = [
+        "a, b, c",
+        "2 (a, b, c, d)",
+        "2 (c, *)",
+        "ANY 2 (a, b, c)",
+        "ANY 3 (*)",
+        "FIRST 1 (a, b) AND FIRST 1 (b, a)",
+        "FIRST 1 (d) AND FIRST 1 (*) OR FIRST 2 (c, b, a)",
+        "2 OF (ANY 1 (a, b), FIRST 1 (d, c, a), ANY 3 (*))",
+    ];
     for seed in 0..2000 {
         let mut random = fastrand::Rng::with_seed(seed);
         let policy = Arc::new(random.choice(policies).unwrap().parse().unwrap());
@@ -82,6 +97,19 @@ fn nothing_is_released_that_no_single_poll_covers() {
             let released = publisher.view().quorum(&policy).unwrap().released(Mode::Flush);
             assert_eq!(released, expected, "seed {seed}, poll {poll}");
         }
+    }
+}
+
+#[test]
+fn a_client_that_applies_nothing_counts_only_in_the_operands_that_name_it() {
+    let policy = Arc::new("ANY 1 (archive) AND ANY 1 (*)".parse().unwrap());
+    let mut publisher = publisher_for(&policy, false);
+    let archive = StandbyStatus { ack: Ack::flushed(90), ..standby("archive", 1, 0) };
+    for (standbys, released) in
+        [(vec![archive.clone()], 0), (vec![archive, standby("a", 2, 50)], 50)]
+    {
+        publisher.update(Snapshot::new(primary(100), standbys));
+        assert_eq!(publisher.view().quorum(&policy).unwrap().released(Mode::Flush).get(), released);
     }
 }
 

@@ -86,6 +86,9 @@ END";
     }
 }
 
+#[cfg(feature = "serde")]
+crate::serialize::as_text!(Token, crate::serialize::trimmed);
+
 impl FromStr for Token {
     type Err = Error;
 

@@ -11,9 +11,11 @@ use crate::{Lsn, Watermark};
 
 pub(super) struct Connection {
     pub(super) name: String,
-    /// The highest position ever acknowledged in each mode. A mode's watermark is made when someone
-    /// first asks for it.
-    pub(super) watermarks: [OnceBox<Watermark>; 3],
+    /// Whether the standby counts in a list that has `*` and does not name it.
+    pub(super) matches_wildcard: bool,
+    /// The highest position ever acknowledged in each mode. The watermarks are made when someone
+    /// first asks for one.
+    pub(super) watermarks: OnceBox<[Watermark; 3]>,
     vote: CachePadded<Vote>,
     /// The highest positions as of the last acknowledgement whose flush was zero. Only the status
     /// reads them.
@@ -42,19 +44,18 @@ impl Candidacy {
 }
 
 impl Connection {
-    pub(super) fn new(name: &str) -> Connection {
+    pub(super) fn new(name: &str, matches_wildcard: bool) -> Connection {
         Connection {
             name: name.to_owned(),
-            watermarks: Mode::ALL.map(|_| OnceBox::new()),
+            matches_wildcard,
+            watermarks: OnceBox::new(),
             vote: CachePadded::default(),
             unflushed: Default::default(),
         }
     }
 
-    #[inline]
     pub(super) fn watermarks(&self) -> impl Iterator<Item = (&Shared, Mode)> + Clone {
-        let watermarks = self.watermarks.iter().zip(Mode::ALL);
-        watermarks.filter_map(|(mark, mode)| Some((&*mark.get()?.shared, mode)))
+        self.watermarks.get().into_iter().flatten().map(|mark| &*mark.shared).zip(Mode::ALL)
     }
 
     /// Stores `ack`, and returns whether that changed the candidacy.
@@ -113,7 +114,7 @@ mod tests {
 
     #[test]
     fn the_candidacy_rises_whenever_a_vote_is_first_cast_or_taken_back() {
-        let connection = Connection::new("a");
+        let connection = Connection::new("a", true);
         for (write, flush, candidacy) in
             [(5, 0, 0), (5, 5, 1), (5, 5, 1), (9, 7, 1), (8, 7, 3), (8, 6, 5), (8, 0, 6), (1, 1, 7)]
         {

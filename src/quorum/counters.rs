@@ -12,15 +12,18 @@ use crate::sync::{SHARDS, shard};
 /// What a [`Quorum`](crate::Quorum) has done since it was made. The counts only rise, and agree
 /// with each other at rest.
 ///
-/// Waits on [`Quorum::watermark`](crate::Quorum::watermark) show only in `wakeups`.
+/// They include its [requirements](crate::Requirement). Waits on
+/// [`Quorum::watermark`](crate::Quorum::watermark) show only in `wakeups`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Counters {
     /// Waits that have started.
     pub waits: u64,
     /// Waits that ended at their first poll, and never slept.
     pub fast_path_hits: u64,
-    /// Acknowledgements, batches and changes of policy or standbys that moved a watermark.
+    /// Acknowledgements, batches and changes of policy or standbys that moved a watermark, once
+    /// for each policy or requirement whose watermarks they moved.
     pub releases: u64,
     /// Wakers run by releases, or by emptying the policy.
     pub wakeups: u64,

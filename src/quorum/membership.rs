@@ -1,31 +1,21 @@
-//! The policy and the connected standbys at one moment. A `Membership` is immutable: a change
+//! The policies and the connected standbys at one moment. A `Membership` is immutable: a change
 //! replaces it with a new one.
 
 use std::sync::Arc;
 
-use super::arithmetic::{missing, quorum_positions};
+use super::Policy;
 use super::connection::Connection;
-use super::policy::Method;
-use super::recount::RecountThreshold;
-use super::{Ack, Policy, Quorum, SyncState};
+use super::voters::Voters;
+use crate::Watermark;
 
 pub(super) struct Membership {
     pub(super) version: u64,
-    pub(super) policy: Policy,
     /// The connected standbys, sorted by ordinal.
     pub(super) members: Vec<Member>,
-    /// The members that may count, by priority and then by ordinal.
-    voters: Vec<Arc<Connection>>,
-    /// The most voters whose positions count at once.
-    counted: usize,
-    pub(super) threshold: Option<RecountThreshold>,
-}
-
-/// The result of counting the votes.
-pub(super) struct Count {
-    pub(super) covered: Ack,
-    /// How many voters must move before more is covered, if there is a [`RecountThreshold`].
-    pub(super) missing: usize,
+    /// The members under the quorum's own policy.
+    pub(super) voters: Voters,
+    /// The members under each further policy.
+    pub(super) requirements: Vec<Arc<Required>>,
 }
 
 #[derive(Clone)]
@@ -34,37 +24,51 @@ pub(super) struct Member {
     /// The lowest number that was free when the standby connected. It breaks ties of priority, as
     /// the index of a walsender does in PostgreSQL.
     pub(super) ordinal: usize,
-    /// The standby's priority in the policy, or 0 if it is not listed.
-    pub(super) priority: usize,
     /// Whether a newer connection has taken this standby's name.
     pub(super) replaced: bool,
 }
 
-impl Member {
-    pub(super) fn may_vote(&self) -> bool {
-        self.priority > 0 && !self.replaced
+/// A policy that is counted beside the quorum's own, with watermarks of its own.
+pub(super) struct Required {
+    pub(super) voters: Voters,
+    pub(super) released: Arc<[Watermark; 3]>,
+    /// Whether a [`Requirement`](super::Requirement) will remove this. If not, it is a standby's
+    /// watermark, which is removed some time after its last clone has gone.
+    pub(super) has_handle: bool,
+}
+
+impl Required {
+    pub(super) fn has(&self, released: &[Watermark; 3]) -> bool {
+        Arc::ptr_eq(&self.released[0].shared, &released[0].shared)
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.has_handle || self.released.iter().any(|mark| Arc::strong_count(&mark.shared) > 1)
     }
 }
 
 impl Membership {
-    pub(super) fn new(version: u64, policy: Policy, members: Vec<Member>) -> Membership {
-        let voters: Vec<_> =
-            by_priority(&members).map(|index| Arc::clone(&members[index].connection)).collect();
-        let counted = match policy.method() {
-            Some(Method::First) => voters.len().min(policy.count()),
-            _ => voters.len(),
-        };
-        let threshold = RecountThreshold::is_worthwhile(policy.count(), counted)
-            .then(RecountThreshold::default);
-        Membership { version, policy, members, voters, counted, threshold }
+    pub(super) fn new(policy: Policy) -> Membership {
+        let voters = Voters::new(policy, &[]);
+        Membership { version: 0, members: Vec::new(), voters, requirements: Vec::new() }
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        &self.voters.policy
     }
 
     pub(super) fn with_policy(&self, policy: Policy) -> Membership {
-        let mut members = self.members.clone();
-        for member in &mut members {
-            member.priority = policy.priority(&member.connection.name);
-        }
-        Membership::new(self.version + 1, policy, members)
+        self.with_voters(Voters::new(policy, &self.members))
+    }
+
+    /// Returns the next membership, after `change` has edited its requirements.
+    pub(super) fn with_requirements(
+        &self,
+        change: impl FnOnce(&mut Vec<Arc<Required>>),
+    ) -> Membership {
+        let mut next = self.with_voters(self.voters.for_members(&self.members, &self.members));
+        change(&mut next.requirements);
+        next
     }
 
     pub(super) fn with(
@@ -79,90 +83,49 @@ impl Membership {
         }
         let ordinal =
             members.iter().enumerate().take_while(|(i, member)| member.ordinal == *i).count();
-        let priority = self.policy.priority(&connection.name);
         let connection = Arc::clone(connection);
-        members.insert(ordinal, Member { connection, ordinal, priority, replaced: false });
-        Membership::new(self.version + 1, self.policy.clone(), members)
+        members.insert(ordinal, Member { connection, ordinal, replaced: false });
+        self.with_members(members)
     }
 
     pub(super) fn without(&self, connection: &Arc<Connection>) -> Membership {
         let mut members = self.members.clone();
         members.retain(|member| !Arc::ptr_eq(&member.connection, connection));
-        Membership::new(self.version + 1, self.policy.clone(), members)
+        self.with_members(members)
     }
 
-    pub(super) fn member(&self, connection: &Arc<Connection>) -> Option<&Member> {
-        self.members.iter().find(|member| Arc::ptr_eq(&member.connection, connection))
+    /// Returns the index of `connection` in `members`.
+    pub(super) fn index_of(&self, connection: &Arc<Connection>) -> Option<usize> {
+        self.members.iter().position(|member| Arc::ptr_eq(&member.connection, connection))
     }
 
-    /// Returns the current `sync_state` of each member.
-    pub(super) fn states(&self) -> Vec<SyncState> {
-        let mut states = vec![SyncState::Async; self.members.len()];
-        let is_candidate =
-            |&index: &usize| self.members[index].connection.candidacy().is_candidate();
-        for (ahead, index) in by_priority(&self.members).filter(is_candidate).enumerate() {
-            states[index] = match self.policy.method() {
-                Some(Method::Any) => SyncState::Quorum,
-                _ if ahead < self.policy.count() => SyncState::Sync,
-                _ => SyncState::Potential,
-            };
-        }
-        states
-    }
-
-    /// Returns whether this candidate is only a potential standby under `FIRST`, because enough
-    /// others come before it.
-    #[inline]
-    pub(super) fn is_potential(&self, connection: &Arc<Connection>) -> bool {
-        let candidates = self.voters.iter().filter(|voter| voter.candidacy().is_candidate());
-        self.counted < self.voters.len()
-            && !candidates.take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
-    }
-
-    /// Counts the votes. Returns `None` if a candidacy changed while they were read, since the
-    /// values read may then never have held at the same time.
-    #[inline]
-    pub(super) fn count_votes(&self) -> Option<Count> {
-        match self.counted {
-            ..=4 => self.count_votes_on_stack::<4>(),
-            5..=32 => self.count_votes_on_stack::<32>(),
-            33..=256 => self.count_votes_on_stack::<256>(),
-            _ => self.count_votes_on_stack::<{ Quorum::MAX_STANDBYS }>(),
+    fn with_voters(&self, voters: Voters) -> Membership {
+        let requirements = self.requirements_in_use().cloned().collect();
+        Membership {
+            version: self.version + 1,
+            members: self.members.clone(),
+            voters,
+            requirements,
         }
     }
 
-    /// This is not inlined, so that a small membership does not pay for the stack frame of a large
-    /// one.
-    #[inline(never)]
-    fn count_votes_on_stack<const VOTERS: usize>(&self) -> Option<Count> {
-        let mut acks = [Ack::default(); VOTERS];
-        let (mut read, mut candidates) = (0, 0);
-        // Candidacy counters only rise, so an unchanged sum means that none has changed.
-        let mut changes = 0;
-        while candidates < self.counted
-            && let Some(voter) = self.voters.get(read)
-        {
-            let candidacy = voter.candidacy();
-            (read, changes) = (read + 1, changes + candidacy.0);
-            if candidacy.is_candidate() {
-                acks[candidates] = voter.positions();
-                candidates += 1;
-            }
+    fn with_members(&self, members: Vec<Member>) -> Membership {
+        let follow = |required: &Arc<Required>| {
+            Arc::new(Required {
+                voters: required.voters.for_members(&self.members, &members),
+                released: Arc::clone(&required.released),
+                has_handle: required.has_handle,
+            })
+        };
+        Membership {
+            version: self.version + 1,
+            voters: self.voters.for_members(&self.members, &members),
+            requirements: self.requirements_in_use().map(follow).collect(),
+            members,
         }
-        let since: u64 = self.voters[..read].iter().map(|voter| voter.candidacy().0).sum();
-        let steady = since == changes; // RECHECK
-        steady.then(|| {
-            let (needed, acks) = (self.policy.count(), &mut acks[..candidates]);
-            let covered = quorum_positions(needed, acks);
-            let missing = self.threshold.as_ref().map_or(1, |_| missing(needed, acks, covered));
-            Count { covered, missing }
-        })
     }
-}
 
-/// Returns the indices of the members that may vote, by priority and then by ordinal.
-fn by_priority(members: &[Member]) -> impl Iterator<Item = usize> + use<> {
-    let mut voters: Vec<_> = (0..members.len()).filter(|&i| members[i].may_vote()).collect();
-    voters.sort_by_key(|&index| members[index].priority);
-    voters.into_iter()
+    fn requirements_in_use(&self) -> impl Iterator<Item = &Arc<Required>> {
+        self.requirements.iter().filter(|required| required.is_in_use())
+    }
 }

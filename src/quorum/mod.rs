@@ -4,15 +4,18 @@ mod arithmetic;
 mod connection;
 mod counters;
 mod error;
+mod expression;
 mod membership;
 mod mode;
 mod policy;
 mod recount;
+mod requirement;
 mod standby;
 mod state;
 mod status;
 #[cfg(test)]
 mod tests;
+mod voters;
 mod wait;
 
 use std::error::Error;
@@ -22,7 +25,7 @@ use std::time::{Duration, Instant};
 
 use crate::sync::{block_on, block_on_until};
 use crate::watermark::{CloseReason, RawWait};
-use crate::{Closed, Demand, Lsn, WaitError, Watermark};
+use crate::{Callback, Closed, Demand, Lsn, OwnedClosed, WaitError, Watermark};
 use state::State;
 use wait::Committer;
 
@@ -30,6 +33,7 @@ pub use counters::Counters;
 pub use error::{AckError, ConnectError};
 pub use mode::{Ack, Mode, ParseModeError};
 pub use policy::{Method, Policy, PolicyError};
+pub use requirement::{Requirement, RequirementWait};
 pub use standby::{Batch, StandbyHandle};
 pub use status::{Changed, StandbyStatus, Status, SyncState};
 pub use wait::{OwnedQuorumWait, QuorumWait, Receipt};
@@ -106,6 +110,34 @@ impl Quorum {
         OwnedQuorumWait::new(Arc::clone(&self.state), lsn.into(), mode)
     }
 
+    /// Like [`wait`](Quorum::wait), but gives up as [`Watermark::wait_timeout`] does.
+    ///
+    /// # Errors
+    ///
+    /// If the quorum is closed below `lsn`, or the time runs out.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        mode: Mode,
+        deadline: impl Into<crate::Deadline>,
+    ) -> Result<Receipt, WaitError> {
+        let (target, deadline) = (lsn.into(), deadline.into());
+        let outcome = deadline.run(self.wait(target, mode)).await;
+        outcome.unwrap_or_else(|| self.outcome_at_timeout(target, mode))
+    }
+
+    /// Like [`wait`](Quorum::wait), but passes the result to `callback`, as
+    /// [`Watermark::wait_callback`] does.
+    pub fn wait_callback(
+        &self,
+        lsn: impl Into<Lsn>,
+        mode: Mode,
+        callback: impl FnOnce(Result<Receipt, WaitError>) + Send + 'static,
+    ) -> Callback {
+        Callback::start(Committer::new(Arc::clone(&self.state), lsn.into(), mode), callback)
+    }
+
     /// Like [`wait`](Quorum::wait), but blocks the thread. Do not call it from async code.
     ///
     /// # Errors
@@ -132,9 +164,43 @@ impl Quorum {
         block_on_until(Instant::now().checked_add(timeout), None, move |waker| {
             wait.try_finish(waker)
         })
-        .unwrap_or_else(|| {
-            self.state.released(mode).outcome_at_timeout(target).map(Receipt::replicated)
-        })
+        .unwrap_or_else(|| self.outcome_at_timeout(target, mode))
+    }
+
+    fn outcome_at_timeout(&self, target: Lsn, mode: Mode) -> Result<Receipt, WaitError> {
+        self.state.released(mode).outcome_at_timeout(target).map(Receipt::replicated)
+    }
+
+    /// Counts the same standbys under a further policy, for the commits that choose to wait for it.
+    ///
+    /// The requirement starts from what the connected standbys have acknowledged. It does not
+    /// change with [`set_policy`](Quorum::set_policy), and is closed with the quorum.
+    ///
+    /// # Errors
+    ///
+    /// If the policy is empty.
+    pub fn require(&self, policy: Policy) -> Result<Requirement, PolicyError> {
+        policy.require_standbys()?;
+        Ok(Requirement::new(&self.state, policy))
+    }
+
+    /// Returns a watermark of the highest position that the standby called `name` has acknowledged
+    /// in `mode`, whether or not the policy lists it.
+    ///
+    /// It starts from the standby's present connection, if there is one, and follows each later
+    /// one. It counts what `ANY 1 (name)` would, so `*` is any standby, and an acknowledgement needs
+    /// a flush position. It is closed with the quorum.
+    ///
+    /// # Errors
+    ///
+    /// If the name is longer than [`Policy::MAX_NAME_BYTES`].
+    pub fn standby_watermark(
+        &self,
+        name: impl AsRef<str>,
+        mode: Mode,
+    ) -> Result<Watermark, PolicyError> {
+        let policy = Policy::any(1, [name.as_ref().to_ascii_lowercase()])?;
+        Ok(self.state.require(policy, false)[mode as usize].clone())
     }
 
     /// Connects a standby. It counts from its first acknowledgement with a flush position.
@@ -145,7 +211,13 @@ impl Quorum {
     ///
     /// If a limit is passed, or the quorum is closed.
     pub fn connect(&self, name: impl AsRef<str>) -> Result<StandbyHandle, ConnectError> {
-        StandbyHandle::connect(&self.state, name.as_ref())
+        StandbyHandle::connect(&self.state, name.as_ref(), true)
+    }
+
+    /// Connects a standby that counts only in the lists that name it, and not through `*`.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn connect_by_name_only(&self, name: &str) -> Result<StandbyHandle, ConnectError> {
+        StandbyHandle::connect(&self.state, name, false)
     }
 
     /// Replaces the policy, and at once releases the waits that the new one covers. The empty
@@ -159,7 +231,7 @@ impl Quorum {
 
     /// Returns the policy in force.
     pub fn policy(&self) -> Policy {
-        self.state.membership().policy.clone()
+        self.state.membership().policy().clone()
     }
 
     /// Returns the highest position that a policy has ever covered in `mode`.
@@ -174,10 +246,19 @@ impl Quorum {
         self.state.released[mode as usize].clone()
     }
 
-    /// Waits until someone is waiting in `mode`; see
-    /// [`Publisher::demand`](crate::Publisher::demand).
+    /// Waits until someone is waiting in `mode`, on the quorum, a requirement or a standby's
+    /// watermark; see [`Publisher::demand`](crate::Publisher::demand).
     pub fn demand(&self, mode: Mode) -> Demand<'_> {
-        Demand::new(self.state.released(mode))
+        Demand::with_others(self.state.released(mode), &*self.state, mode as usize)
+    }
+
+    /// Returns the lowest position that is [in demand](Quorum::demand) in `mode`; see
+    /// [`Watermark::lowest_awaited`].
+    pub fn lowest_awaited(&self, mode: Mode) -> Option<Lsn> {
+        let membership = self.state.membership();
+        let required = membership.requirements.iter().map(|required| &*required.released);
+        let groups = required.chain([&self.state.released]);
+        groups.filter_map(|marks| marks[mode as usize].lowest_awaited()).min()
     }
 
     /// Returns a snapshot of the policy, the standbys and the released positions.
@@ -228,6 +309,17 @@ impl Quorum {
     /// Waits until the quorum is closed. This is not [demand](Quorum::demand).
     pub fn closed(&self) -> Closed<'_> {
         self.state.first_closed().closed()
+    }
+
+    /// Like [`closed`](Quorum::closed), with a future that borrows nothing. It does not keep the
+    /// quorum open.
+    pub fn closed_owned(&self) -> OwnedClosed {
+        self.state.first_closed().closed_owned()
+    }
+
+    /// Returns why the quorum is closed, or `None` while it is open.
+    pub fn close_cause(&self) -> Option<&(dyn Error + Send + Sync + 'static)> {
+        self.state.first_closed().close_cause()
     }
 }
 

@@ -48,6 +48,9 @@ impl FromStr for Mode {
     }
 }
 
+#[cfg(feature = "serde")]
+crate::serialize::as_text!(Mode, crate::serialize::trimmed);
+
 /// The text is not a [`Mode`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseModeError(());
@@ -65,6 +68,7 @@ impl Error for ParseModeError {}
 /// A report replaces the last one, even with lower positions. Zero means "nothing", and a standby
 /// whose `flush` is zero counts in no mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Ack {
     /// The end of what is written.
     pub write: Lsn,
@@ -102,6 +106,12 @@ impl Ack {
     #[inline]
     pub(crate) fn max(self, other: Ack) -> Ack {
         Ack::from_fn(|mode| self.get(mode).max(other.get(mode)))
+    }
+
+    /// Returns the lower position of the two in each mode.
+    #[inline]
+    pub(super) fn min(self, other: Ack) -> Ack {
+        Ack::from_fn(|mode| self.get(mode).min(other.get(mode)))
     }
 
     #[inline]

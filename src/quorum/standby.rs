@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::connection::Connection;
-use super::membership::{Member, Membership};
+use super::membership::{Membership, Required};
 use super::recount::RecountThreshold;
-use super::state::State;
+use super::state::{State, positions};
 use super::status::StandbyStatus;
+use super::voters::Voters;
 use super::{Ack, AckError, ConnectError, Mode, SyncState};
 use crate::sync::{Ordering::SeqCst, fence};
 use crate::watermark::{CloseReason, Wakeups};
@@ -19,8 +20,9 @@ use crate::{Lsn, Watermark};
 pub struct StandbyHandle {
     state: Arc<State>,
     connection: Arc<Connection>,
-    /// The last membership seen, and this connection's role in it.
+    /// The last membership seen, and this connection's index and role in it.
     membership: Arc<Membership>,
+    index: usize,
     role: Role,
     /// The highest positions that this connection has acknowledged.
     highest: Ack,
@@ -29,6 +31,7 @@ pub struct StandbyHandle {
     swept: Ack,
 }
 
+/// A connection's part under the quorum's own policy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Voter,
@@ -37,23 +40,30 @@ enum Role {
 }
 
 impl Role {
-    fn of(member: Option<&Member>) -> Role {
-        match member {
-            Some(member) if member.may_vote() => Role::Voter,
-            Some(member) if member.priority > 0 => Role::Replaced,
-            _ => Role::Unlisted,
-        }
+    /// Returns the index and the role of `connection`, which is a member while its handle exists.
+    fn of(connection: &Arc<Connection>, membership: &Membership) -> (usize, Role) {
+        let index = membership.index_of(connection).expect("only its handle disconnects a standby");
+        let role = match (membership.voters.lists(index), membership.members[index].replaced) {
+            (false, _) => Role::Unlisted,
+            (true, false) => Role::Voter,
+            (true, true) => Role::Replaced,
+        };
+        (index, role)
     }
 }
 
 impl StandbyHandle {
-    pub(super) fn connect(state: &Arc<State>, name: &str) -> Result<StandbyHandle, ConnectError> {
-        let connection = state.connect(name)?;
+    pub(super) fn connect(
+        state: &Arc<State>,
+        name: &str,
+        matches_wildcard: bool,
+    ) -> Result<StandbyHandle, ConnectError> {
+        let connection = state.connect(name, matches_wildcard)?;
         let membership = state.membership();
-        let role = Role::of(membership.member(&connection));
+        let (index, role) = Role::of(&connection, &membership);
         // The handle exists before any waker runs, so that a panic in one still disconnects.
         let (state, highest, swept) = (Arc::clone(state), Ack::default(), Ack::default());
-        let handle = StandbyHandle { state, connection, membership, role, highest, swept };
+        let handle = StandbyHandle { state, connection, membership, index, role, highest, swept };
         tracing::debug!(standby = name, "standby connected");
         handle.state.recount(&mut Wakeups::default());
         Ok(handle)
@@ -102,7 +112,7 @@ impl StandbyHandle {
     /// Returns a watermark of the highest position that this connection has acknowledged in `mode`,
     /// whether or not it votes. It is closed when the standby disconnects or the quorum closes.
     pub fn watermark(&self, mode: Mode) -> Watermark {
-        self.state.connection_watermark(&self.connection, mode, self.highest.get(mode))
+        self.state.connection_watermarks(&self.connection, self.highest)[mode as usize].clone()
     }
 
     /// Returns the name that the standby connected with.
@@ -123,10 +133,9 @@ impl StandbyHandle {
 
     fn status(&self) -> Option<StandbyStatus> {
         let membership = self.state.membership();
-        let mut all = membership.members.iter().zip(membership.states());
-        let (member, state) =
-            all.find(|(member, _)| Arc::ptr_eq(&member.connection, &self.connection))?;
-        Some(StandbyStatus::new(member, state))
+        let index = membership.index_of(&self.connection)?;
+        let state = membership.voters.states(&membership.members)[index];
+        Some(StandbyStatus::new(&membership, index, state))
     }
 
     #[inline]
@@ -151,7 +160,7 @@ impl StandbyHandle {
     #[cold]
     fn reload(&mut self) {
         self.membership = self.state.membership();
-        self.role = Role::of(self.membership.member(&self.connection));
+        (self.index, self.role) = Role::of(&self.connection, &self.membership);
     }
 
     fn publish(&mut self, last: Ack, highest: Ack) {
@@ -159,32 +168,105 @@ impl StandbyHandle {
         // sees their new positions. They are swept last, so that their wakers neither delay the
         // vote nor miss it.
         self.highest = self.highest.max(highest);
-        self.connection.watermarks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
+        let has_watermarks = self.connection.watermarks.get().is_some();
+        if has_watermarks {
+            self.raise_own_watermarks();
+        }
         let mut wakeups = Wakeups::default();
         self.vote(last, &mut wakeups);
+        if has_watermarks {
+            self.sweep_own_watermarks(&mut wakeups);
+        }
+    }
+
+    #[inline(never)]
+    fn raise_own_watermarks(&self) {
+        self.connection.watermarks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
+    }
+
+    #[inline(never)]
+    fn sweep_own_watermarks(&self, wakeups: &mut Wakeups) {
         for (mark, mode) in self.connection.watermarks() {
-            mark.advance(self.highest.get(mode), &mut wakeups);
+            mark.advance(self.highest.get(mode), wakeups);
         }
     }
 
     #[inline]
     fn vote(&mut self, ack: Ack, wakeups: &mut Wakeups) {
-        let candidacy_changed = self.connection.store(ack, self.highest);
+        let vote = Vote { ack, candidacy_changed: self.connection.store(ack, self.highest) };
         fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
-        let released = self.state.all_released();
-        if !candidacy_changed && (ack.flush == Lsn::ZERO || released.max(ack) == released) {
-            // This acknowledgement releases nothing new. It sweeps anyway, because the thread that
-            // released these positions may have stalled in its own sweep.
-            return self.state.release(released, &mut self.swept, wakeups);
+        self.refresh(); // RECHECK: a writer that has missed this acknowledgement is seen here.
+        let released = positions(&self.state.released);
+        if vote.is_within(released) {
+            // The acknowledgement sweeps anyway, because the thread that released these positions
+            // may have stalled in its own sweep.
+            self.state.release(&self.state.released, released, &mut self.swept, wakeups);
+        } else {
+            while self.role == Role::Voter
+                && self.must_count(&self.membership.voters, vote)
+                && !self.state.try_release(
+                    &self.membership,
+                    &self.membership.voters,
+                    &self.state.released,
+                    &mut self.swept,
+                    wakeups,
+                )
+            {
+                self.refresh();
+            }
         }
-        while self.refresh() == Role::Voter // RECHECK
-            && !self.membership.threshold.as_ref().is_some_and(RecountThreshold::can_skip_count)
-            && (candidacy_changed || !self.membership.is_potential(&self.connection))
-            && !self.state.try_release(&self.membership, &mut self.swept, wakeups)
-        {}
-        if candidacy_changed {
+        if !self.membership.requirements.is_empty() {
+            self.vote_in_requirements(vote, wakeups);
+        }
+        if vote.candidacy_changed {
             self.state.announce_change(wakeups);
         }
+    }
+
+    /// Takes the steps of [`StandbyHandle::vote`] for each requirement that lists this standby.
+    #[inline(never)]
+    fn vote_in_requirements(&mut self, vote: Vote, wakeups: &mut Wakeups) {
+        while !self.membership.requirements.iter().all(|each| self.try_vote_in(each, vote, wakeups))
+        {
+            self.refresh();
+        }
+    }
+
+    fn try_vote_in(&self, required: &Required, vote: Vote, wakeups: &mut Wakeups) -> bool {
+        let Required { voters, released: marks, .. } = required;
+        if !voters.lists(self.index) {
+            return true;
+        }
+        let (released, swept) = (positions(marks), &mut Ack::default());
+        if vote.is_within(released) {
+            self.state.release(marks, released, swept, wakeups);
+            return true;
+        }
+        !self.must_count(voters, vote)
+            || self.state.try_release(&self.membership, voters, marks, swept, wakeups)
+    }
+
+    /// Returns whether `vote` may complete a quorum of `voters`. It is numbered for their threshold.
+    #[inline]
+    fn must_count(&self, voters: &Voters, vote: Vote) -> bool {
+        !voters.threshold.as_ref().is_some_and(RecountThreshold::can_skip_count)
+            && (vote.candidacy_changed || !voters.is_potential(&self.connection))
+    }
+}
+
+/// An acknowledgement that has been stored.
+#[derive(Clone, Copy)]
+struct Vote {
+    ack: Ack,
+    candidacy_changed: bool,
+}
+
+impl Vote {
+    /// Returns whether this vote can release nothing beyond `released`.
+    #[inline]
+    fn is_within(self, released: Ack) -> bool {
+        let Vote { ack, candidacy_changed } = self;
+        !candidacy_changed && (ack.flush == Lsn::ZERO || released.max(ack) == released)
     }
 }
 

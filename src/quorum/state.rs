@@ -1,7 +1,7 @@
 //! The state behind a quorum, and the two ways in which it changes.
 //!
 //! An *acknowledgement* stores positions and takes no lock. A *writer* (a connect, a disconnect, a
-//! new policy, the close) replaces the membership under `writer`. Both then count the votes, and
+//! new policy or requirement, the close) replaces the membership under `writer`. Both then count the votes, and
 //! neither runs a waker under the lock.
 //!
 //! ORDERING: each of the two stores its change, has a `SeqCst` fence, and only then reads what the
@@ -16,11 +16,12 @@ use std::sync::Arc;
 
 use super::connection::Connection;
 use super::counters::ShardedCounters;
-use super::membership::Membership;
+use super::membership::{Membership, Required};
+use super::voters::Voters;
 use super::{Ack, ConnectError, Mode, Policy, Quorum};
 use crate::sync::Ordering::{AcqRel, Acquire, Release, SeqCst};
-use crate::sync::{ArcSwap, AtomicU64, Mutex, fence, lock};
-use crate::watermark::{CloseReason, Shared, Wakeups};
+use crate::sync::{ArcSwap, AtomicBool, AtomicU64, Mutex, fence, lock};
+use crate::watermark::{CloseReason, Shared, SharedDemand, Wakeups};
 use crate::{Lsn, Watermark};
 
 pub(super) struct State {
@@ -35,6 +36,10 @@ pub(super) struct State {
     /// The version of `membership`, stored after it. Checking the version is cheaper than loading
     /// the membership.
     version: AtomicU64,
+    /// Whether `membership` has requirements, stored after it.
+    ///
+    /// ORDERING: it is part of the check for demand, and so is `SeqCst`; see `watermark/demand.rs`.
+    has_requirements: AtomicBool,
     writer: Mutex<()>,
     count_duplicate_names: bool,
     pub(super) counters: ShardedCounters,
@@ -51,8 +56,9 @@ impl State {
             changes: Watermark::new(Lsn::ZERO),
             changes_made: AtomicU64::new(0),
             epoch: AtomicU64::new(policy.is_none().into()),
-            membership: ArcSwap::new(Arc::new(Membership::new(0, policy, Vec::new()))),
+            membership: ArcSwap::new(Arc::new(Membership::new(policy))),
             version: AtomicU64::new(0),
+            has_requirements: AtomicBool::new(false),
             writer: Mutex::new(()),
             count_duplicate_names,
             counters: ShardedCounters::default(),
@@ -108,11 +114,11 @@ impl State {
     pub(super) fn set_policy(&self, policy: Policy) {
         let writer = lock(&self.writer);
         let old = self.membership();
-        let emptied = policy.is_none() && !old.policy.is_none();
+        let emptied = policy.is_none() && !old.policy().is_none();
         // ORDERING: waiters recheck the epoch after parking, so it is written with `SeqCst`. It is
         // even whenever a non-empty policy is visible, so a thread that has seen such a policy
         // cannot then commit without it.
-        if old.policy.is_none() && !policy.is_none() {
+        if old.policy().is_none() && !policy.is_none() {
             self.epoch.fetch_add(1, SeqCst);
         }
         self.install(old.with_policy(policy));
@@ -129,11 +135,15 @@ impl State {
         self.recount(&mut wakeups);
     }
 
-    pub(super) fn connect(&self, name: &str) -> Result<Arc<Connection>, ConnectError> {
+    pub(super) fn connect(
+        &self,
+        name: &str,
+        matches_wildcard: bool,
+    ) -> Result<Arc<Connection>, ConnectError> {
         if name.len() > Policy::MAX_NAME_BYTES {
             return Err(ConnectError::NameTooLong);
         }
-        let connection = Arc::new(Connection::new(name));
+        let connection = Arc::new(Connection::new(name, matches_wildcard));
         let _writer = lock(&self.writer);
         let old = self.membership();
         if self.is_closed() {
@@ -151,29 +161,72 @@ impl State {
         self.install(self.membership().without(connection));
     }
 
-    /// Returns a connection's own watermark. If it is new, it starts at `highest`.
-    pub(super) fn connection_watermark(
-        &self,
-        connection: &Connection,
-        mode: Mode,
-        highest: Lsn,
-    ) -> Watermark {
-        // The lock ensures that either `close` finds the new watermark, or this call sees the
-        // close.
-        let _writer = lock(&self.writer);
-        let mark =
-            connection.watermarks[mode as usize].get_or_init(|| Watermark::new(highest).into());
-        if let (_, Some(reason)) = self.first_closed().shared.read() {
-            mark.shared.mark_closed(reason);
-        }
-        mark.clone()
+    /// Starts to count `policy`, and returns its watermarks. If there is to be no handle, an equal
+    /// policy that has none is used instead.
+    pub(super) fn require(&self, policy: Policy, has_handle: bool) -> [Watermark; 3] {
+        let writer = lock(&self.writer);
+        let old = self.membership();
+        let is_same = |other: &&Arc<Required>| {
+            !has_handle && !other.has_handle && other.voters.policy == policy
+        };
+        let released = match old.requirements.iter().find(is_same) {
+            Some(same) => (*same.released).clone(),
+            None => {
+                let released = Watermark::group_with_demand_of(&self.released);
+                self.close_if_closed(&released);
+                let voters = Voters::new(policy, &old.members);
+                let new = Required { voters, released: Arc::new(released.clone()), has_handle };
+                self.install(old.with_requirements(|all| all.push(Arc::new(new))));
+                released
+            }
+        };
+        drop(writer);
+
+        fence(SeqCst); // ORDERING: the writer's fence; see the top of this file.
+        let is_ours = |required: &Required| required.has(&released);
+        while !self.try_release_required(&self.membership(), is_ours, &mut Wakeups::default()) {}
+        released
     }
 
-    /// Publishes a new membership. The caller must call [`State::recount`] after it releases the
-    /// lock.
+    /// Stops counting the requirement that has these watermarks, and closes them.
+    pub(super) fn forget(&self, released: &[Watermark; 3]) {
+        let writer = lock(&self.writer);
+        let remove = |all: &mut Vec<Arc<Required>>| all.retain(|other| !other.has(released));
+        self.install(self.membership().with_requirements(remove));
+        drop(writer);
+
+        let mut wakeups = Wakeups::default();
+        released.iter().for_each(|mark| mark.shared.mark_closed(&CloseReason::Dropped));
+        released.iter().for_each(|mark| mark.shared.wake_all(&mut wakeups));
+    }
+
+    /// Returns a connection's own watermarks. If they are new, they start at `highest`.
+    pub(super) fn connection_watermarks<'a>(
+        &self,
+        connection: &'a Connection,
+        highest: Ack,
+    ) -> &'a [Watermark; 3] {
+        let _writer = lock(&self.writer);
+        let new = || Box::new(Mode::ALL.map(|mode| Watermark::new(highest.get(mode))));
+        let marks = connection.watermarks.get_or_init(new);
+        self.close_if_closed(marks);
+        marks
+    }
+
+    /// Closes new watermarks if the quorum is closed. The caller holds the lock, so that either
+    /// `close` finds them, or this call sees the close.
+    fn close_if_closed(&self, marks: &[Watermark]) {
+        if let (_, Some(reason)) = self.first_closed().shared.read() {
+            marks.iter().for_each(|mark| mark.shared.mark_closed(reason));
+        }
+    }
+
+    /// Publishes a new membership. Once it has released the lock, the caller must count the votes
+    /// under each policy whose result may have changed.
     fn install(&self, membership: Membership) {
-        let version = membership.version;
+        let (version, has_requirements) = (membership.version, !membership.requirements.is_empty());
         self.membership.store(Arc::new(membership));
+        self.has_requirements.store(has_requirements, SeqCst);
         // ORDERING: this write releases the membership.
         self.version.fetch_max(version, Release);
     }
@@ -181,43 +234,66 @@ impl State {
     /// Releases what a new membership covers, and announces the change.
     pub(super) fn recount(&self, wakeups: &mut Wakeups) {
         fence(SeqCst); // ORDERING: the writer's fence; see the top of this file.
-        while !self.try_release(&self.membership(), &mut Ack::default(), wakeups) {}
-        self.announce_change(wakeups);
+        loop {
+            let (membership, swept) = (self.membership(), &mut Ack::default());
+            if self.try_release(&membership, &membership.voters, &self.released, swept, wakeups)
+                && self.try_release_required(&membership, |_| true, wakeups)
+            {
+                return self.announce_change(wakeups);
+            }
+        }
     }
 
-    /// Releases what the votes cover. Returns false, having released nothing, if `membership` or a
-    /// candidacy changed meanwhile: some other thread has made progress, and the caller retries.
+    /// Runs [`State::try_release`] for each requirement that is `chosen`, until one fails.
+    pub(super) fn try_release_required(
+        &self,
+        membership: &Membership,
+        mut chosen: impl FnMut(&Required) -> bool,
+        wakeups: &mut Wakeups,
+    ) -> bool {
+        membership.requirements.iter().filter(|required| chosen(required)).all(|required| {
+            let (voters, released) = (&required.voters, &required.released);
+            self.try_release(membership, voters, released, &mut Ack::default(), wakeups)
+        })
+    }
+
+    /// Advances `released` to what `voters` cover. Returns false, having released nothing, if
+    /// `membership` or a candidacy changed meanwhile: some other thread has made progress, and the
+    /// caller retries.
     #[inline]
     pub(super) fn try_release(
         &self,
         membership: &Membership,
+        voters: &Voters,
+        released: &[Watermark; 3],
         swept: &mut Ack,
         wakeups: &mut Wakeups,
     ) -> bool {
         let threshold =
-            membership.threshold.as_ref().map(|threshold| (threshold, threshold.before_count()));
-        let count = membership.count_votes().filter(|_| self.is_current(membership)); // RECHECK
+            voters.threshold.as_ref().map(|threshold| (threshold, threshold.before_count()));
+        let count = voters.count().filter(|_| self.is_current(membership)); // RECHECK
         let Some(count) = count else { return false };
-        self.release(count.covered, swept, wakeups);
+        self.release(released, count.covered, swept, wakeups);
         if let Some((threshold, start)) = threshold {
             threshold.after_count(start, count.missing);
         }
         true
     }
 
-    #[inline]
-    pub(super) fn all_released(&self) -> Ack {
-        Ack::from_fn(|mode| self.released(mode).get())
-    }
-
     /// Advances each mode's watermark to `covered`, unless the caller has already `swept` that far.
     #[inline]
-    pub(super) fn release(&self, covered: Ack, swept: &mut Ack, wakeups: &mut Wakeups) {
+    pub(super) fn release(
+        &self,
+        released: &[Watermark; 3],
+        covered: Ack,
+        swept: &mut Ack,
+        wakeups: &mut Wakeups,
+    ) {
         let woken_before = wakeups.count();
         let mut moved = false;
         for mode in Mode::ALL {
-            let lsn = covered.get(mode);
-            moved |= lsn > swept.get(mode) && self.released(mode).advance(lsn, wakeups) < lsn;
+            let (mark, lsn) = (&released[mode as usize].shared, covered.get(mode));
+            moved |= lsn > swept.get(mode) && mark.advance(lsn, wakeups) < lsn;
         }
         *swept = swept.max(covered);
         if moved {
@@ -239,7 +315,9 @@ impl State {
         let writer = lock(&self.writer);
         let membership = self.membership();
         let standbys = membership.members.iter().flat_map(|member| member.connection.watermarks());
-        let own = self.released.iter().chain([&self.changes]).map(|mark| &*mark.shared);
+        let required = membership.requirements.iter().flat_map(|required| &*required.released);
+        let own = self.released.iter().chain([&self.changes]).chain(required);
+        let own = own.map(|mark| &*mark.shared);
         let watermarks = own.chain(standbys.map(|(mark, _)| mark));
         watermarks.clone().for_each(|mark| mark.mark_closed(reason));
         drop(writer);
@@ -247,4 +325,19 @@ impl State {
         let mut wakeups = Wakeups::default();
         watermarks.for_each(|mark| mark.wake_all(&mut wakeups));
     }
+}
+
+impl SharedDemand for State {
+    fn others_have_demand(&self, mode: usize) -> bool {
+        let has_demand = |required: &Arc<Required>| {
+            matches!(required.released[mode].shared.demand(), Some(Ok(())))
+        };
+        self.has_requirements.load(SeqCst) && self.membership().requirements.iter().any(has_demand)
+    }
+}
+
+/// Returns the position of each mode's watermark.
+#[inline]
+pub(super) fn positions(marks: &[Watermark; 3]) -> Ack {
+    Ack::from_fn(|mode| marks[mode as usize].get())
 }

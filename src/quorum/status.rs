@@ -3,9 +3,9 @@
 use std::fmt;
 use std::task::Waker;
 
-use super::membership::Member;
-use super::state::State;
-use super::{Ack, Policy};
+use super::membership::{Member, Membership};
+use super::state::{State, positions};
+use super::{Ack, Mode, Policy};
 use crate::Lsn;
 use crate::watermark::{RawWait, Shared, Waiter, named_future};
 
@@ -13,6 +13,7 @@ use crate::watermark::{RawWait, Shared, Waiter, named_future};
 ///
 /// It is taken without stopping acknowledgements, so its parts agree only at rest.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Status {
     /// The policy in force.
@@ -21,11 +22,13 @@ pub struct Status {
     pub released: Ack,
     /// The connected standbys.
     pub standbys: Vec<StandbyStatus>,
+    #[cfg_attr(feature = "serde", serde(skip))]
     changes: Lsn,
 }
 
 /// One connection in a [`Status`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct StandbyStatus {
     /// The name that the standby connected with.
@@ -42,13 +45,18 @@ pub struct StandbyStatus {
 }
 
 /// The part that a standby plays in commits. It prints in lower case, as in PostgreSQL.
+///
+/// Under an expression, a standby has a state in each list that matches it. It shows the first of
+/// `Sync`, `Quorum` and `Potential` that it has in any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 pub enum SyncState {
     /// The standby does not count: it is not listed, is replaced, or reports no flush position.
     Async,
     /// Under `FIRST`, the standby will count if one ahead of it stops.
     Potential,
-    /// Under `FIRST`, commits wait for the standby.
+    /// Under `FIRST`, the standby is one of those that its list waits for.
     Sync,
     /// Under `ANY`, the standby is one of those that can form the quorum.
     Quorum,
@@ -60,25 +68,48 @@ impl Status {
         // a later one.
         let changes = state.changes.get();
         let membership = state.membership();
-        let members = membership.members.iter().zip(membership.states());
+        let states = membership.voters.states(&membership.members).into_iter().enumerate();
         Status {
-            policy: membership.policy.clone(),
-            released: state.all_released(),
-            standbys: members.map(|(member, state)| StandbyStatus::new(member, state)).collect(),
+            policy: membership.policy().clone(),
+            released: positions(&state.released),
+            standbys: states.map(|(i, state)| StandbyStatus::new(&membership, i, state)).collect(),
             changes,
         }
+    }
+
+    /// Returns the [lists](Policy::lists) of the policy that keep a commit at `lsn` waiting in
+    /// `mode`. A list is left out if an operand around it is satisfied without it.
+    ///
+    /// ```
+    /// use commitwait::{Ack, Mode, Quorum};
+    ///
+    /// let quorum = Quorum::new("ANY 1 (a, b) AND ANY 1 (c, d)".parse()?);
+    /// let mut a = quorum.connect("a")?;
+    /// a.ack(Ack::flushed(100))?;
+    /// assert_eq!(quorum.status().short_operands(100, Mode::Flush), [&"ANY 1 (c, d)".parse()?]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn short_operands(&self, lsn: impl Into<Lsn>, mode: Mode) -> Vec<&Policy> {
+        let lsn = lsn.into();
+        if self.released.get(mode) >= lsn {
+            return Vec::new();
+        }
+        let voters = self.standbys.iter().filter(|standby| standby.state != SyncState::Async);
+        let voters: Vec<_> =
+            voters.map(|voter| (&*voter.name, voter.ack.get(mode) >= lsn)).collect();
+        self.policy.short_lists(&voters)
     }
 }
 
 impl StandbyStatus {
-    pub(super) fn new(member: &Member, state: SyncState) -> StandbyStatus {
-        let connection = &member.connection;
+    pub(super) fn new(membership: &Membership, index: usize, state: SyncState) -> StandbyStatus {
+        let Member { connection, replaced, .. } = &membership.members[index];
         StandbyStatus {
             name: connection.name.clone(),
             ack: connection.report(),
-            priority: if state == SyncState::Async { 0 } else { member.priority },
+            priority: if state == SyncState::Async { 0 } else { membership.voters.priority(index) },
             state,
-            replaced: member.replaced,
+            replaced: *replaced,
         }
     }
 }

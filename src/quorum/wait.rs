@@ -18,7 +18,7 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    pub(super) fn replicated(lsn: Lsn) -> Receipt {
+    pub(crate) fn replicated(lsn: Lsn) -> Receipt {
         Receipt { lsn, replicated: true }
     }
 

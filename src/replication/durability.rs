@@ -59,6 +59,9 @@ impl fmt::Display for Durability {
     }
 }
 
+#[cfg(feature = "serde")]
+crate::serialize::as_text!(Durability, crate::serialize::trimmed);
+
 impl FromStr for Durability {
     type Err = Error;
 

@@ -63,8 +63,11 @@ pub use client::Client;
 pub use config::{Listen, Url};
 pub use durability::Durability;
 pub use error::{Error, ErrorKind};
-pub use primary::{Commit, Primary, PrimaryBuilder};
+pub use primary::{Commit, Primary, PrimaryBuilder, Requirement};
 pub use rewind::{Rewound, rewind};
 pub use standby::{Applier, ApplyFrom, Standby, StandbyBuilder};
-pub use status::{Alert, AlertKind, SlotStatus, StandbyState, Status, StreamKind, StreamStatus};
+pub use status::{
+    Alert, AlertKind, NoVoteKind, SlotLossKind, SlotStatus, StandbyState, Status, StreamKind,
+    StreamStatus,
+};
 pub use trim::{Trim, Trimmed};

@@ -4,6 +4,7 @@ use super::ReadCounters;
 
 /// What a log has done since it was opened. The counts only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Counters {
     /// How many groups of records were written and synced.

@@ -23,6 +23,9 @@ impl fmt::Display for LogId {
     }
 }
 
+#[cfg(feature = "serde")]
+crate::serialize::as_text!(LogId, |text| u128::from_str_radix(text, 16).map(LogId));
+
 impl fmt::Debug for LogId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "LogId({self})")
@@ -31,6 +34,8 @@ impl fmt::Debug for LogId {
 
 /// Who writes a log's directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Role {
     /// The node appends its own records.

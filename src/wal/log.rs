@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use super::counters::Counters;
 use super::error::{AppendError, CommitError, Error};
@@ -99,6 +100,17 @@ impl Wal {
         self.flushed().wait(lsn).await
     }
 
+    /// Like [`wait`](Self::wait), but gives up as [`Watermark::wait_timeout`] does. It leaves the
+    /// flush to the log's own thread, so a disk that hangs cannot make it late.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        deadline: impl Into<crate::Deadline>,
+    ) -> Result<Lsn, WaitError> {
+        self.flushed().wait_timeout(lsn, deadline).await
+    }
+
     /// Appends a record, and waits until it is on disk.
     ///
     /// # Errors
@@ -147,6 +159,16 @@ impl Wal {
             self.writer().try_flush();
         }
         self.flushed().wait_blocking(lsn)
+    }
+
+    /// Like [`wait_blocking`](Self::wait_blocking), for at most `timeout`. It leaves the flush to the
+    /// log's own thread, so a disk that hangs cannot make it late.
+    pub fn wait_blocking_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        timeout: Duration,
+    ) -> Result<Lsn, WaitError> {
+        self.flushed().wait_blocking_timeout(lsn, timeout)
     }
 
     /// The blocking form of [`commit`](Self::commit).
@@ -224,6 +246,31 @@ impl Wal {
     /// The log has stopped, or a file operation failed.
     pub fn trim_blocking(&self, lsn: impl Into<Lsn>) -> Result<Lsn, Error> {
         self.writer().trim(lsn.into().get()).map(Lsn::new)
+    }
+
+    /// Like [`trim_blocking`](Self::trim_blocking), on a thread that it starts for the purpose.
+    ///
+    /// # Errors
+    ///
+    /// As there, or no thread can be started.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled, the trim goes on whether or not it is dropped.
+    pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn, Error> {
+        let (writer, lsn) = (Arc::clone(&self.running.writer), lsn.into());
+        let outcome = Arc::new(OnceLock::new());
+        // The watermark is closed when the thread ends, even by a panic.
+        let (running, thread) = crate::watermark(0);
+        let result = Arc::clone(&outcome);
+        let trim = move || {
+            let _running = running;
+            result.get_or_init(move || writer.trim(lsn.get()).map(Lsn::new));
+        };
+        let spawned = thread::Builder::new().name("commitwait-trim".into()).spawn(trim);
+        spawned.map_err(self.writer().dir().context("start a thread to trim"))?;
+        thread.closed().await;
+        outcome.get().cloned().unwrap_or(Err(Error::Panicked))
     }
 
     /// What the log has done since it was opened.

@@ -71,11 +71,13 @@ unsafe impl Sync for Slot {}
 /// A panic cannot leave a slot half changed, since no waker's code runs while one is written.
 impl std::panic::RefUnwindSafe for Slot {}
 
-impl DemandWaiters {
-    pub(super) fn new() -> DemandWaiters {
+impl Default for DemandWaiters {
+    fn default() -> DemandWaiters {
         DemandWaiters { asleep: AtomicUsize::new(0), first: OnceBox::new() }
     }
+}
 
+impl DemandWaiters {
     /// Registers `waker` until the result is dropped. The caller must check for demand after this
     /// call.
     pub(super) fn register(&self, waker: &Waker) -> SlotRef<'_> {

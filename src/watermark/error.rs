@@ -106,6 +106,13 @@ impl CloseReason {
         CloseReason::Closed(Arc::from(cause.into()))
     }
 
+    pub(super) fn cause(&self) -> &(dyn Error + Send + Sync + 'static) {
+        match self {
+            CloseReason::Closed(cause) => &**cause,
+            CloseReason::Dropped => &PublisherDropped,
+        }
+    }
+
     #[cold]
     pub(crate) fn error(&self, target: Lsn, reached: Lsn) -> WaitError {
         let (kind, cause) = match self {
@@ -115,3 +122,15 @@ impl CloseReason {
         WaitError(Arc::new(Details { kind, target, reached, cause }))
     }
 }
+
+/// The cause of a close that was given none.
+#[derive(Debug)]
+struct PublisherDropped;
+
+impl fmt::Display for PublisherDropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the publisher was dropped")
+    }
+}
+
+impl Error for PublisherDropped {}

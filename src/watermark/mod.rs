@@ -1,6 +1,9 @@
 //! The watermark: a position that only rises, and the futures that wait for it.
 
+mod callback;
 mod cell;
+#[cfg(feature = "tokio")]
+mod deadline;
 mod demand;
 mod error;
 mod future;
@@ -22,17 +25,21 @@ use self::cell::{GROUP, PositionCell};
 use crate::Lsn;
 use crate::sync::{block_on, block_on_until};
 
+pub use callback::Callback;
+#[cfg(feature = "tokio")]
+pub use deadline::Deadline;
 pub use error::{WaitError, WaitErrorKind};
 pub use positions::Positions;
 pub use tracker::{RangeError, Tracker};
 pub use wait::{OwnedWait, Wait};
-pub use watch::{Closed, Demand};
+pub use watch::{Closed, Demand, OwnedClosed};
 
 pub(crate) use error::CloseReason;
 pub(crate) use future::{RawWait, named_future, poll_fused};
 pub(crate) use list::{Registration, Wakeups};
 pub(crate) use shared::Shared;
 pub(crate) use wait::Waiter;
+pub(crate) use watch::SharedDemand;
 
 /// Makes a watermark that stands at `start`, and the publisher that advances it.
 ///
@@ -72,8 +79,17 @@ impl Watermark {
         PositionCell::group(start).map(Watermark::at)
     }
 
+    /// Returns a group at zero, whose waits wake those who await demand on the corresponding
+    /// watermark of `first`. They find out why through [`SharedDemand`].
+    pub(crate) fn group_with_demand_of(first: &[Watermark; GROUP]) -> [Watermark; GROUP] {
+        let mut demands = first.iter().map(|mark| Arc::clone(&mark.shared.await_demand));
+        PositionCell::group(Lsn::ZERO).map(|position| Watermark {
+            shared: Arc::new(Shared::new(position, demands.next().unwrap_or_default())),
+        })
+    }
+
     fn at(position: PositionCell) -> Watermark {
-        Watermark { shared: Arc::new(Shared::new(position)) }
+        Watermark { shared: Arc::new(Shared::new(position, Arc::default())) }
     }
 
     /// Returns the current position.
@@ -104,6 +120,60 @@ impl Watermark {
     #[inline]
     pub fn wait_owned(&self, lsn: impl Into<Lsn>) -> OwnedWait {
         OwnedWait::new(Arc::clone(&self.shared), lsn.into())
+    }
+
+    /// Like [`wait`](Watermark::wait), but gives up after a duration or at an instant. A position
+    /// that is covered succeeds even if the time has run out.
+    ///
+    /// # Errors
+    ///
+    /// If the watermark is closed below `lsn`, or the time runs out.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime with time enabled.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// use std::time::Duration;
+    ///
+    /// let (_publisher, mark) = commitwait::watermark(10);
+    /// let error = mark.wait_timeout(20, Duration::from_millis(1)).await.unwrap_err();
+    /// assert_eq!(error.kind(), commitwait::WaitErrorKind::TimedOut);
+    /// # }
+    /// ```
+    #[cfg(feature = "tokio")]
+    pub async fn wait_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Lsn, WaitError> {
+        let (target, deadline) = (lsn.into(), deadline.into());
+        let outcome = deadline.run(self.wait(target)).await;
+        outcome.unwrap_or_else(|| self.shared.outcome_at_timeout(target))
+    }
+
+    /// Like [`wait`](Watermark::wait), but passes the result to `callback`, and needs no task.
+    ///
+    /// The callback runs once: inside this call if the wait can end already, and otherwise inside
+    /// the call that ends it. It is run as a waker is, so it should be brief, and must not wait for
+    /// the publisher. Callbacks that one advance covers run in no particular order.
+    ///
+    /// ```
+    /// let (publisher, mark) = commitwait::watermark(0);
+    /// let (sender, results) = std::sync::mpsc::channel();
+    /// mark.wait_callback(100, move |result| sender.send(result).unwrap());
+    ///
+    /// publisher.advance(150);
+    /// assert_eq!(results.try_recv()??.get(), 150);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn wait_callback(
+        &self,
+        lsn: impl Into<Lsn>,
+        callback: impl FnOnce(Result<Lsn, WaitError>) + Send + 'static,
+    ) -> Callback {
+        Callback::start(Waiter::new(Arc::clone(&self.shared), lsn.into()), callback)
     }
 
     /// Like [`wait`](Watermark::wait), but blocks the thread. Do not call it from async code.
@@ -159,6 +229,19 @@ impl Watermark {
         self.shared.waiting()
     }
 
+    /// Returns the lowest position that someone waits for and that is not yet covered. It is exact
+    /// only at rest, and its cost grows with the number of waiters.
+    pub fn lowest_awaited(&self) -> Option<Lsn> {
+        self.shared.lowest_awaited()
+    }
+
+    /// Returns why the watermark is closed, or `None` while it is open. This is the value that was
+    /// passed to [`close`](Publisher::close), or else an error which says that the publisher was
+    /// dropped.
+    pub fn close_cause(&self) -> Option<&(dyn Error + Send + Sync + 'static)> {
+        self.shared.read().1.map(CloseReason::cause)
+    }
+
     /// Returns whether the watermark is closed. If it is, its position is final.
     pub fn is_closed(&self) -> bool {
         self.shared.is_closed()
@@ -171,6 +254,11 @@ impl Watermark {
     /// Dropping the future loses nothing.
     pub fn closed(&self) -> Closed<'_> {
         Closed::new(&self.shared)
+    }
+
+    /// Like [`closed`](Watermark::closed), with a future that borrows nothing.
+    pub fn closed_owned(&self) -> OwnedClosed {
+        OwnedClosed::new(Arc::clone(&self.shared))
     }
 }
 

@@ -5,6 +5,7 @@
 //! publisher did before the advance.
 
 use std::fmt;
+use std::sync::Arc;
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
@@ -25,7 +26,8 @@ pub(crate) struct Shared {
     /// `u64::MAX` free to mean "none".
     waiters: WaitList,
     /// A publisher writes here whenever it goes to sleep, so this has a cache line of its own.
-    pub(super) await_demand: CachePadded<DemandWaiters>,
+    /// Watermarks that one publisher serves may share it.
+    pub(super) await_demand: Arc<CachePadded<DemandWaiters>>,
     /// The waits for the close, all of which have the key 0.
     pub(super) await_close: WaitList,
     /// Why the watermark is closed. The first thread to close it sets this before `closed`.
@@ -35,12 +37,15 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(position: PositionCell) -> Shared {
+    pub(super) fn new(
+        position: PositionCell,
+        await_demand: Arc<CachePadded<DemandWaiters>>,
+    ) -> Shared {
         Shared {
             position,
             closed: AtomicBool::new(false),
             waiters: WaitList::new(),
-            await_demand: CachePadded::new(DemandWaiters::new()),
+            await_demand,
             await_close: WaitList::new(),
             reason: OnceBox::new(),
             last_position: OnceBox::new(),
@@ -74,6 +79,12 @@ impl Shared {
 
     pub(crate) fn waiting(&self) -> usize {
         self.waiters.len()
+    }
+
+    /// Returns the lowest target above the position, unless the watermark is closed.
+    pub(crate) fn lowest_awaited(&self) -> Option<Lsn> {
+        let (position, None) = self.read() else { return None };
+        self.waiters.least_from(position.get()).map(|key| Lsn::new(key + 1))
     }
 
     /// Returns how many waits are for `lsn` or less.
@@ -172,7 +183,7 @@ impl Shared {
     }
 
     /// Returns the result of a wait for demand, or `None` if it must go on waiting.
-    pub(super) fn demand(&self) -> Option<Result<(), WaitError>> {
+    pub(crate) fn demand(&self) -> Option<Result<(), WaitError>> {
         match self.read() {
             (position, None) => self.waiters.any_from(position.get()).then_some(Ok(())),
             (position, Some(reason)) => {
@@ -194,7 +205,7 @@ impl fmt::Debug for Shared {
         f.debug_struct("Watermark")
             .field("position", &position)
             .field("waiting", &self.waiting())
-            .field("lowest_target", &self.waiters.least().map(|key| Lsn::new(key + 1)))
+            .field("lowest_target", &self.waiters.least_from(0).map(|key| Lsn::new(key + 1)))
             .field("closed", &reason)
             .finish()
     }

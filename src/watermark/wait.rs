@@ -43,6 +43,11 @@ impl<S: Deref<Target = Shared>> Waiter<S> {
     pub(crate) fn new(shared: S, target: Lsn) -> Waiter<S> {
         Waiter { shared, target, registration: Registration::default() }
     }
+
+    /// Returns the pointer to the watermark that this waiter was made with.
+    pub(crate) fn source(&self) -> &S {
+        &self.shared
+    }
 }
 
 impl<S: Deref<Target = Shared>> RawWait for Waiter<S> {

@@ -1,6 +1,8 @@
 //! The futures that wait for something other than a position: demand, and the close.
 
 use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::demand::SlotRef;
@@ -13,12 +15,33 @@ named_future! {
 
 named_future! {
     /// The future of [`Watermark::closed`](crate::Watermark::closed).
-    Closed<'a>(CloseWatcher<'a>) -> ()
+    Closed<'a>(CloseWatcher<&'a Shared>) -> ()
+}
+
+named_future! {
+    /// The future of [`Watermark::closed_owned`](crate::Watermark::closed_owned).
+    OwnedClosed(CloseWatcher<Arc<Shared>>) -> ()
+}
+
+/// The owner of watermarks that [share their demand](crate::Watermark::group_with_demand_of).
+pub(crate) trait SharedDemand: Sync {
+    /// Returns whether someone waits on a watermark that shares its demand with the one at `index`
+    /// in the first group. Like the check of that one, it must use `SeqCst` loads.
+    fn others_have_demand(&self, index: usize) -> bool;
 }
 
 impl<'a> Demand<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Demand<'a> {
-        Demand(Some(DemandWaiter { shared, registration: None }))
+        Demand(Some(DemandWaiter { shared, others: None, registration: None }))
+    }
+
+    /// Waits for demand on `shared`, which is at `index` in its group, or on one of `others`.
+    pub(crate) fn with_others(
+        shared: &'a Shared,
+        others: &'a dyn SharedDemand,
+        index: usize,
+    ) -> Demand<'a> {
+        Demand(Some(DemandWaiter { shared, others: Some((others, index)), registration: None }))
     }
 }
 
@@ -28,9 +51,25 @@ impl<'a> Closed<'a> {
     }
 }
 
+impl OwnedClosed {
+    pub(super) fn new(shared: Arc<Shared>) -> OwnedClosed {
+        OwnedClosed(Some(CloseWatcher { shared, registration: Registration::default() }))
+    }
+}
+
 struct DemandWaiter<'a> {
     shared: &'a Shared,
+    others: Option<(&'a dyn SharedDemand, usize)>,
     registration: Option<SlotRef<'a>>,
+}
+
+impl DemandWaiter<'_> {
+    fn check(&self) -> Option<Result<(), WaitError>> {
+        self.shared.demand().or_else(|| {
+            let (others, index) = self.others?;
+            others.others_have_demand(index).then_some(Ok(()))
+        })
+    }
 }
 
 impl RawWait for DemandWaiter<'_> {
@@ -39,9 +78,9 @@ impl RawWait for DemandWaiter<'_> {
     fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
         // The old slot is given up first, so that the new registration can reuse it.
         self.registration = None;
-        self.shared.demand().or_else(|| {
+        self.check().or_else(|| {
             self.registration = Some(self.shared.await_demand.register(waker));
-            self.shared.demand() // RECHECK: a waiter may have parked since the first look.
+            self.check() // RECHECK: a waiter may have parked since the first look.
         })
     }
 }
@@ -52,12 +91,12 @@ impl fmt::Debug for DemandWaiter<'_> {
     }
 }
 
-struct CloseWatcher<'a> {
-    shared: &'a Shared,
+struct CloseWatcher<S: Deref<Target = Shared>> {
+    shared: S,
     registration: Registration,
 }
 
-impl RawWait for CloseWatcher<'_> {
+impl<S: Deref<Target = Shared>> RawWait for CloseWatcher<S> {
     type Output = ();
 
     fn try_finish(&mut self, waker: &Waker) -> Option<()> {
@@ -68,13 +107,13 @@ impl RawWait for CloseWatcher<'_> {
     }
 }
 
-impl Drop for CloseWatcher<'_> {
+impl<S: Deref<Target = Shared>> Drop for CloseWatcher<S> {
     fn drop(&mut self) {
         self.shared.await_close.leave(&mut self.registration);
     }
 }
 
-impl fmt::Debug for CloseWatcher<'_> {
+impl<S: Deref<Target = Shared>> fmt::Debug for CloseWatcher<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shared.fmt(f)
     }

@@ -9,7 +9,11 @@ const REPLICATED: [&str; 2] = ["--in-memory", ""];
 #[test]
 fn no_commit_is_faster_than_the_standbys_that_it_needs() {
     for system in REPLICATED {
-        for slow in ["--delay 20ms", "--policy 'ANY 2 (a, b)' --slow-standby b=20ms"] {
+        for slow in [
+            "--delay 20ms",
+            "--policy 'ANY 2 (a, b)' --slow-standby b=20ms",
+            "--policy 'ANY 1 (a, c) AND ANY 1 (b)' --slow-standby b=20ms",
+        ] {
             let report = json(&format!("{system} -c 4 -d 100ms {slow}"));
             assert!(number(&report, "/latency_us/min") >= 19_900.0, "{report}");
         }
@@ -27,9 +31,12 @@ fn commits_pass_their_checks_as_standbys_come_and_go() {
     let faults = "--slow-standby a=3ms --kill-standby a@50ms --restart-standby a@100ms \
                   --kill-standby a@250ms --restart-standby a@251ms --kill-standby c@300ms";
     for system in ["--in-memory", "--no-send-early"] {
-        for (policy, level) in
-            [("ANY 1 (a, b, c)", "write"), ("FIRST 2 (a, b, c)", "apply"), ("1 (a, c, *)", "on")]
-        {
+        for (policy, level) in [
+            ("ANY 1 (a, b, c)", "write"),
+            ("FIRST 2 (a, b, c)", "apply"),
+            ("1 (a, c, *)", "on"),
+            ("FIRST 1 (a, b) AND ANY 1 (b, c) OR 1 OF (ANY 3 (*))", "on"),
+        ] {
             let flags = format!("-c 20 -d 400ms --policy '{policy}' --durability {level}");
             assert_eq!(json(&format!("{system} {flags} {faults}"))["unfinished"], 0);
         }
@@ -74,4 +81,13 @@ fn commits_that_a_death_strands_are_not_reported_as_done() {
 fn local_commits_outlive_every_standby() {
     let report = json("-c 2 -d 100ms --policy a --durability local --kill-standby a@10ms");
     assert!(number(&report, "/seconds") >= 0.1);
+}
+
+#[test]
+fn the_operand_that_cannot_be_met_is_named() {
+    let policy = "--in-memory -c 2 --policy 'ANY 1 (a, b) AND ANY 1 (c, d)'";
+    let (code, _, stderr) = load(&format!("{policy} --standbys 2"));
+    assert!(code == 2 && stderr.contains("commit: ANY 1 (c, d) in --policy"), "{stderr}");
+    let (code, _, stderr) = load(&format!("{policy} --kill-standby c@0s --kill-standby d@20ms"));
+    assert!(code == 1 && stderr.contains("met: ANY 1 (c, d) needs 1, and from 20ms"), "{stderr}");
 }

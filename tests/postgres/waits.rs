@@ -24,8 +24,14 @@ fn real_postgres_each_policy_waits_for_its_own_standbys() {
         assert!(has_row(&b, 1) && !has_row(&a, 1));
         stays_pending(&monitor, &both).await;
         stays_pending(&monitor, &first).await;
+        let each = "ANY 1 (a) AND ANY 1 (b)";
+        succeeds(wait(&monitor, "FIRST 1 (a) OR ANY 1 (b)", token, Flush)).await;
+        let requirement = monitor.require(each.parse().unwrap()).unwrap();
+        let late = requirement.wait_timeout(token, Flush, Duration::from_millis(50)).await;
+        assert_eq!(late.unwrap_err().kind(), commitwait::WaitErrorKind::TimedOut);
 
         a.resume();
+        succeeds(wait(&monitor, each, token, Flush)).await;
         succeeds(both).await;
         assert!(has_flushed(&a, token));
         succeeds(first).await;

@@ -7,10 +7,12 @@ mod clients;
 mod command;
 mod drivers;
 mod node;
+mod policies;
 mod release;
 mod security;
 #[cfg(target_os = "linux")]
 mod soak;
+mod sockets;
 #[cfg(target_os = "linux")]
 mod supervision;
 #[path = "../support/mod.rs"]

@@ -119,6 +119,20 @@ fn with_the_release_as_the_standby_todays_primary_commits() {
 }
 
 #[test]
+fn with_the_release_as_a_standby_an_expression_releases_commits() {
+    let dir = tempdir().unwrap();
+    let dir = dir.path();
+    let line = format!("primary --dir p {LISTEN} --policy ANY_1_(old,x)_AND_ANY_1_(new)");
+    let primary = Node::spawn(&mut today(dir, &line));
+    let standbys = [(released as Version, "old"), (today, "new")].map(|(version, name)| {
+        let line = format!("standby --dir {name} --name {name} --primary {}", primary.url());
+        Node::spawn(&mut version(dir, &line))
+    });
+    primary.commit("one");
+    assert!(standbys.iter().all(|standby| standby.line() == "one"));
+}
+
+#[test]
 fn with_the_release_as_their_writer_logs_open_today() {
     for (is_killed, flags) in [
         (false, "--durability on"),

@@ -5,6 +5,7 @@
 mod access;
 mod cat;
 mod events;
+mod explain;
 mod failure;
 mod inspect;
 mod load;
@@ -51,7 +52,7 @@ enum Command {
     Trim(trim::Args),
     /// Show a running node's positions, standbys and slots
     Status(status::Args),
-    /// Show or change a running primary's policy
+    /// Show or change a running primary's policy, or explain a policy
     Policy(policy::Args),
     /// List, create or drop a running node's replication slots
     Slot(slot::Args),

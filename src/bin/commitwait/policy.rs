@@ -5,18 +5,31 @@ use commitwait::replication::AlertKind;
 use commitwait::wal::Role;
 
 use crate::access::ConnectArgs;
+use crate::explain::Explanation;
 use crate::failure::{Failure, change_outcome, print};
 
 #[derive(clap::Args)]
+#[command(
+    override_usage = "commitwait policy [OPTIONS] <URL> [POLICY]\n       commitwait policy --explain <POLICY>"
+)]
 pub struct Args {
     #[command(flatten)]
-    node: ConnectArgs,
+    node: Option<ConnectArgs>,
 
-    /// The new policy, as in synchronous_standby_names; '' makes commits wait for no standby
+    /// The new policy, such as 'ANY 2 (a, b, c)' or 'ANY 1 (a, b) AND ANY 1 (c, d)'; '' makes
+    /// commits wait for no standby
     policy: Option<Policy>,
+
+    /// Say what this policy needs and how many standbys it can lose, with no server
+    #[arg(long, value_name = "POLICY", exclusive = true)]
+    explain: Option<Policy>,
 }
 
-pub fn run(Args { node, policy }: Args) -> Result<(), Failure> {
+pub fn run(Args { node, policy, explain }: Args) -> Result<(), Failure> {
+    if let Some(policy) = explain {
+        return print(Explanation(&policy));
+    }
+    let node = node.ok_or_else(|| Failure::Usage("give a node's URL, or --explain".into()))?;
     let Some(policy) = policy else {
         let status = node.run(false, async |client| client.status().await)?;
         return match status.role {

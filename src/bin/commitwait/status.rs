@@ -4,7 +4,7 @@ use std::fmt;
 
 use commitwait::replication::{Alert, AlertKind, SlotStatus, Status, StreamStatus};
 use commitwait::wal::Role;
-use commitwait::{Ack, Mode};
+use commitwait::{Ack, Mode, Policy};
 use serde_json::{Value, json};
 
 use crate::access::ConnectArgs;
@@ -37,6 +37,7 @@ fn to_json(status: &Status) -> Value {
             "sync_state": stream.state.to_string(),
             "priority": stream.priority,
             "no_vote": stream.no_vote,
+            "no_vote_kind": stream.no_vote_kind.map(|kind| kind.to_string()),
             "sent": stream.sent.to_string(),
             "write": stream.ack.write.to_string(),
             "flush": stream.ack.flush.to_string(),
@@ -57,6 +58,7 @@ fn to_json(status: &Status) -> Value {
         "flushed": status.flushed.to_string(),
         "durable_end": status.flushed.to_string(),
         "policy": status.policy.to_string(),
+        "short_operands": Value::from_iter(short_operands(status).map(Policy::to_string)),
         "released": positions(status.released),
         "standbys": Value::from_iter(status.streams.iter().map(stream)),
         "counters": status.counters,
@@ -65,9 +67,23 @@ fn to_json(status: &Status) -> Value {
     })
 }
 
-pub fn slot_to_json(SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus) -> Value {
-    let (kind, restart) = (kind.to_string(), restart.to_string());
-    json!({ "name": name, "kind": kind, "restart": restart, "active": active, "lost": lost })
+pub fn slot_to_json(slot: &SlotStatus) -> Value {
+    json!({
+        "name": slot.name,
+        "kind": slot.kind.to_string(),
+        "restart": slot.restart.to_string(),
+        "active": slot.active,
+        "lost": slot.lost,
+        "lost_kind": slot.lost_kind.map(|kind| kind.to_string()),
+    })
+}
+
+/// Returns the lists of an expression that have too few voters, whether or not commits can pass
+/// without them.
+fn short_operands(status: &Status) -> impl Iterator<Item = &Policy> {
+    let voters = status.streams.iter().filter(|stream| stream.no_vote.is_none());
+    let lists = status.policy.operands().iter().flat_map(Policy::lists);
+    lists.filter(move |list| !list.is_satisfied_by(voters.clone().map(|voter| &voter.name)))
 }
 
 pub fn describe_slot(SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus) -> String {
@@ -83,7 +99,7 @@ fn state(stream: &StreamStatus) -> &'static str {
 }
 
 /// Text from a peer must not start a line or steer the terminal.
-fn tame(text: &str) -> String {
+pub fn tame(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
 
@@ -99,6 +115,9 @@ impl fmt::Display for Summary<'_> {
         } else if *role == Role::Primary {
             let Ack { write, flush, apply } = released;
             write!(f, "\npolicy    {}", tame(&policy.to_string()))?;
+            for list in short_operands(self.0) {
+                write!(f, "\nshort     {}: too few are voting", tame(&list.to_string()))?;
+            }
             write!(f, "\nreleased  write {write}, flush {flush}, apply {apply}")?;
         }
         self.streams(f)?;

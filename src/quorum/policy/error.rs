@@ -33,6 +33,10 @@ pub(super) enum Problem {
     Syntax { found: String, expected: &'static str, quoted: Option<String> },
     Unterminated,
     Count,
+    OperandCount { operands: usize },
+    Empty,
+    TooDeep,
+    TooManyLists,
     NoNames,
     LongName,
     LongPolicy,
@@ -80,6 +84,18 @@ impl fmt::Display for PolicyError {
                 "the number of standbys must be from 1 to {}; to need none, use the empty policy",
                 Policy::MAX_COUNT
             ),
+            Problem::OperandCount { operands } => write!(
+                f,
+                "the number before OF must be at least 1, and at most the number of operands, which \
+                 is {operands}"
+            ),
+            Problem::Empty => {
+                f.write_str("the empty policy waits for no standby; give one such as ANY 1 (*)")
+            }
+            Problem::TooDeep => {
+                write!(f, "its parentheses are nested over {} deep", Policy::MAX_DEPTH)
+            }
+            Problem::TooManyLists => write!(f, "it has over {} lists of names", Policy::MAX_LISTS),
             Problem::NoNames => f.write_str("it lists no standby; \"*\" matches them all"),
             Problem::LongName => write!(f, "a name is over {} bytes", Policy::MAX_NAME_BYTES),
             Problem::LongPolicy => write!(

@@ -61,6 +61,12 @@ impl<'a> Token<'a> {
         self.offset + self.text.len()
     }
 
+    /// Returns whether this is `AND`, `OR` or `OF`, as `keyword` says. They are ordinary words
+    /// wherever a name can stand.
+    pub(super) fn is(&self, keyword: &str) -> bool {
+        self.kind == Kind::Word && self.text.eq_ignore_ascii_case(keyword)
+    }
+
     /// Returns the name that this token spells, if it is one.
     pub(super) fn name(&self) -> Option<Cow<'a, str>> {
         match self.kind {

@@ -34,3 +34,27 @@ fn an_ack_costs_no_more_among_ten_times_the_standbys() {
         );
     }
 }
+
+#[test]
+fn an_expression_over_large_lists_skips_most_of_its_counts() {
+    // One count reads five words of each voter.
+    let (accesses, count) = (cost("ANY 51 (*) AND FIRST 20 (*)", 100), 5 * 100);
+    assert!(accesses < count / 4, "{accesses} accesses for each acknowledgement");
+}
+
+#[test]
+fn a_requirement_costs_nothing_once_it_is_dropped() {
+    let quorum = Quorum::new("a".parse().unwrap());
+    let (mut a, mut lsn) = (quorum.connect("a").unwrap(), 0);
+    let mut cost = || {
+        lsn += 2;
+        a.ack(Ack::applied(lsn)).unwrap();
+        count_accesses(|| a.ack(Ack::applied(lsn + 1)).unwrap())
+    };
+    let before = cost();
+    let (other, requirement) =
+        (quorum.require("b".parse().unwrap()), quorum.require("a".parse().unwrap()));
+    assert!(cost() > before);
+    drop(requirement);
+    assert_eq!(cost(), before, "{other:?} does not list the standby");
+}

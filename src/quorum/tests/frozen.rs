@@ -73,6 +73,33 @@ fn a_writer_frozen_with_its_lock_stops_no_commit() {
     freeze_everywhere(|quorum, _| quorum.set_policy("ANY 2 (*)".parse().unwrap()));
     freeze_everywhere(|quorum, _| drop(quorum.connect("a")));
     freeze_everywhere(|_, a| *a = None);
+    freeze_everywhere(|quorum, _| drop(quorum.require("a".parse().unwrap())));
+}
+
+#[test]
+fn nothing_that_is_frozen_stops_an_expression_or_a_requirement() {
+    type Victim = fn(&Quorum, &mut StandbyHandle);
+    let victims: [Victim; 3] = [
+        |_, a| a.ack(Ack::flushed(10)).unwrap(),
+        |quorum, _| drop(quorum.connect("a")),
+        |quorum, _| drop(quorum.require("b".parse().unwrap())),
+    ];
+    for victim in victims {
+        let was_frozen = |&access: &usize| {
+            let quorum = Quorum::new("ANY 1 (a, b) AND ANY 1 (a, c)".parse().unwrap());
+            let requirement = quorum.require("ANY 2 (*) OR ANY 1 (a)".parse().unwrap()).unwrap();
+            let [mut a, mut b, mut c] = ["a", "b", "c"].map(|name| quorum.connect(name).unwrap());
+            let others = || {
+                let mut own = Task::start(quorum.wait(20, Mode::Flush));
+                let mut required = Task::start(requirement.wait(20, Mode::Flush));
+                b.ack(Ack::flushed(20)).unwrap();
+                c.ack(Ack::flushed(20)).unwrap();
+                assert!(own.succeeded() && required.succeeded(), "frozen at access {access}");
+            };
+            freeze::at(access, || victim(&quorum, &mut a), others)
+        };
+        assert!((0..).take_while(was_frozen).count() > 3, "the victim was hardly ever frozen");
+    }
 }
 
 #[test]

@@ -239,6 +239,100 @@ fn whoever_has_seen_the_close_is_not_released_by_the_empty_policy_in_any_mode() 
     });
 }
 
+#[test]
+fn acks_in_operands_that_share_a_standby_cannot_each_miss_the_other() {
+    check(|| {
+        let quorum = quorum("ANY 1 (a, b) AND ANY 2 (a, c)");
+        let [a, mut c] = ["a", "c"].map(|name| streaming(&quorum, name));
+        let a = ack_elsewhere(a, 10);
+        c.ack(flush(20)).unwrap();
+        let _a = a.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+/// The first operand is at 100 only while `a` is away, and the second only once `c` has followed it.
+#[test]
+fn a_shared_standby_that_becomes_a_candidate_in_mid_count_is_not_passed_over() {
+    check(|| {
+        let quorum = quorum("FIRST 1 (a, b) AND ANY 1 (a, c)");
+        let (mut a, mut c) = (quorum.connect("a").unwrap(), streaming(&quorum, "c"));
+        let b = ack_elsewhere(streaming(&quorum, "b"), 100);
+        a.ack(flush(10)).unwrap();
+        c.ack(flush(100)).unwrap();
+        let _b = b.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+#[test]
+fn a_position_that_a_shared_standby_took_back_does_not_pair_with_a_later_ack() {
+    check(|| {
+        let quorum = quorum("ANY 1 (a) AND ANY 2 (a, b, c)");
+        let [mut a, mut b, c] = ["a", "b", "c"].map(|name| streaming(&quorum, name));
+        a.ack(flush(100)).unwrap();
+        let c = ack_elsewhere(c, 2);
+        a.ack(flush(10)).unwrap();
+        b.ack(flush(100)).unwrap();
+        let _c = c.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
+#[test]
+fn an_ack_and_a_new_requirement_cannot_each_miss_the_other() {
+    for own in ["a", "b"] {
+        check(move || {
+            let quorum = quorum(own);
+            let a = ack_elsewhere(streaming(&quorum, "a"), 10);
+            let requirement = quorum.require("a".parse().unwrap()).unwrap();
+            let _a = a.join().unwrap();
+            assert_eq!(requirement.released(Mode::Flush).get(), 10);
+        });
+    }
+}
+
+#[test]
+fn a_replaced_connection_does_not_pair_with_a_later_ack_in_a_requirement() {
+    check(|| {
+        let quorum = quorum("");
+        let requirement = quorum.require("ANY 1 (a) AND ANY 1 (b)".parse().unwrap()).unwrap();
+        let mut b = streaming(&quorum, "b");
+        let old = ack_elsewhere(streaming(&quorum, "a"), 10);
+        let _new = quorum.connect("a").unwrap();
+        b.ack(flush(10)).unwrap();
+        let _old = old.join().unwrap();
+        assert_eq!(requirement.released(Mode::Flush).get(), 1);
+    });
+}
+
+#[test]
+fn a_requirement_that_is_made_during_the_close_is_closed() {
+    check(|| {
+        let quorum = quorum("a");
+        let operator = quorum.clone();
+        let operator = spawn(move || operator.close("stop"));
+        let mut wait =
+            Task::start(quorum.require("a".parse().unwrap()).unwrap().wait(1, Mode::Flush));
+        operator.join().unwrap();
+        assert!(matches!(wait.output(), Some(Err(_))));
+    });
+}
+
+#[test]
+fn demand_does_not_miss_a_wait_on_a_new_requirement() {
+    check(|| {
+        let quorum = quorum("a");
+        let committer = quorum.clone();
+        let committer = spawn(move || {
+            Task::start(committer.require("a".parse().unwrap()).unwrap().wait(1, Mode::Flush))
+        });
+        let mut demand = Task::start(quorum.demand(Mode::Flush));
+        let _wait = committer.join().unwrap();
+        assert!(demand.succeeded());
+    });
+}
+
 thread_local! {
     /// Added to the number of voters, so that a model's small membership gets a `RecountThreshold`.
     /// Loom runs all of a model's threads on the test's thread, so they share this value.

@@ -1,7 +1,9 @@
 //! Where a node listens, and who may connect.
 
 use std::fmt;
+use std::net::TcpListener;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::password::Password;
@@ -25,6 +27,8 @@ use super::password::Password;
 #[must_use]
 pub struct Listen {
     pub(crate) address: String,
+    /// A socket to use in place of binding `address`, which then only describes it.
+    pub(crate) socket: Option<Arc<TcpListener>>,
     pub(crate) password: Option<Password>,
     pub(crate) admin_password: Option<Password>,
     pub(crate) tls: Option<(PathBuf, PathBuf)>,
@@ -41,6 +45,7 @@ impl Listen {
     pub fn on(address: impl ToString) -> Listen {
         Listen {
             address: address.to_string(),
+            socket: None,
             password: None,
             admin_password: None,
             tls: None,
@@ -48,6 +53,15 @@ impl Listen {
             max_connections: 256,
             handshake_timeout: Duration::from_secs(10),
         }
+    }
+
+    /// Accepts on a socket that is listening already, such as one from a service manager.
+    ///
+    /// The socket is made non-blocking. It stays open for as long as the node or a clone of this
+    /// value has it, so a clone can serve a node that is opened again.
+    pub fn on_socket(socket: TcpListener) -> Listen {
+        let address = socket.local_addr().map_or("the given socket".to_owned(), |a| a.to_string());
+        Listen { socket: Some(Arc::new(socket)), ..Listen::on(address) }
     }
 
     /// The password that allows streaming, voting, slots and status, under any user name. It is

@@ -85,6 +85,13 @@ impl Transport for Tcp {
     }
 }
 
+/// Returns a listener that accepts on a duplicate of `socket`.
+pub(crate) fn adopt(socket: &std::net::TcpListener) -> io::Result<Box<dyn Listener>> {
+    let socket = socket.try_clone()?;
+    socket.set_nonblocking(true)?;
+    Ok(Box::new(TcpListener::from_std(socket)?))
+}
+
 impl Listener for TcpListener {
     fn local_addr(&self) -> io::Result<SocketAddr> {
         TcpListener::local_addr(self)

@@ -1,30 +1,42 @@
 //! Notices the states in which commits cannot pass or data is at risk, and reports them.
 
-use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Node;
+use super::requirements::Required;
 use crate::replication::error::Result;
 use crate::replication::status::{Alert, AlertKind, Status, explain_too_few_names};
 use crate::sync::lock;
-use crate::{Demand, Lsn, Mode, Watermark};
+use crate::{Demand, Lsn, Mode, Quorum, Watermark};
 
 /// How long commits stand still before that is reported, and how many such spans pass between two
 /// reports.
 const BLOCKED_AFTER: Duration = Duration::from_secs(1);
 const BLOCKED_REPEAT: u32 = 10;
+/// The most alerts about blocked requirements, so that the status fits in one message.
+const BLOCKED_REQUIREMENTS_MAX: usize = 16;
 /// How long standbys have to connect before their absence is reported. They try every second.
 const VOTERS_AFTER: Duration = Duration::from_secs(2);
 
 /// The states that cannot be read off the log or the quorum.
 #[derive(Default)]
 pub(crate) struct Alerts {
-    /// Why commits stand still, by the mode that they wait for. `None` is the local flush.
-    blocked: Mutex<BTreeMap<Option<usize>, String>>,
+    /// Why commits stand still, by what they wait for.
+    blocked: Mutex<BTreeMap<Awaited, String>>,
     tail_files: Mutex<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Awaited {
+    /// The id of the requirement, or `None` for the primary's own policy.
+    requirement: Option<u64>,
+    /// The index of the mode, or `None` for the local flush.
+    mode: Option<usize>,
 }
 
 impl Node {
@@ -39,7 +51,7 @@ impl Node {
             "the disk has no room for the next segment; trim the log, or free other space";
         alerts.extend(wal.lacks_room().then(|| DiskFull.alert(no_room)));
         alerts.extend(status.explain_too_few_voters().map(|reason| TooFewVoters.alert(reason)));
-        alerts.extend(lock(&self.alerts.blocked).values().map(|why| CommitsBlocked.alert(why)));
+        alerts.extend(self.why_blocked().into_iter().map(|why| CommitsBlocked.alert(why)));
         alerts.extend(self.connection().and_then(|c| c.error).map(|e| NotStreaming.alert(e)));
         for slot in &status.slots {
             let alert =
@@ -60,12 +72,21 @@ impl Node {
         alerts
     }
 
+    fn why_blocked(&self) -> Vec<String> {
+        let blocked = lock(&self.alerts.blocked);
+        let first_required = Awaited { requirement: Some(0), mode: None };
+        let own = blocked.range(..first_required).map(|(_, why)| why);
+        let required = BTreeSet::from_iter(blocked.range(first_required..).map(|(_, why)| why));
+        own.chain(required.into_iter().take(BLOCKED_REQUIREMENTS_MAX)).cloned().collect()
+    }
+
     /// Looks again at what an operator may have mended: free space and tail files. This blocks.
     pub(in crate::replication) fn refresh_alerts(&self) -> Result<()> {
         if self.wal.lacks_room() {
             self.wal.find_room();
         }
         *lock(&self.alerts.tail_files) = self.wal.tail_files()?;
+        self.announce_change();
         Ok(())
     }
 
@@ -88,15 +109,43 @@ impl Node {
     }
 
     /// Warns while commits stand still, waiting for the standbys or for the local disk.
-    pub(super) async fn report_blocked_commits(&self) {
+    pub(super) async fn report_blocked_commits(self: &Arc<Self>) {
         let Some(quorum) = self.quorum() else { return };
         let [write, flush, apply] =
-            Mode::ALL.map(|mode| self.watch_waits(quorum.watermark(mode), Some(mode)));
-        tokio::join!(biased; write, flush, apply, self.watch_waits(self.wal.flushed().clone(), None));
+            Mode::ALL.map(|mode| self.watch_waits(quorum.watermark(mode), Some(mode), None));
+        let local = self.watch_waits(self.wal.flushed().clone(), None, None);
+        tokio::join!(biased; write, flush, apply, local, self.watch_requirements());
     }
 
-    async fn watch_waits(&self, mark: Watermark, mode: Option<Mode>) {
-        let (appended, key) = (self.wal.appended(), mode.map(|mode| mode as usize));
+    /// Gives each requirement a task, which ends when that is dropped.
+    async fn watch_requirements(self: &Arc<Self>) {
+        let (mut tasks, mut latest) = (JoinSet::new(), 0);
+        loop {
+            for required in self.requirements.later_than(latest).await {
+                latest = required.id;
+                tasks.spawn(Arc::clone(self).watch_requirement(required));
+            }
+            while tasks.try_join_next().is_some() {}
+        }
+    }
+
+    async fn watch_requirement(self: Arc<Self>, required: Arc<Required>) {
+        let [write, flush, apply] = Mode::ALL.map(|mode| {
+            self.watch_waits(required.released[mode as usize].clone(), Some(mode), Some(&required))
+        });
+        tokio::select! {
+            biased;
+            () = required.released[0].closed() => {}
+            _ = async { tokio::join!(biased; write, flush, apply) } => {}
+        }
+        lock(&self.alerts.blocked).retain(|key, _| key.requirement != Some(required.id));
+        self.announce_change();
+    }
+
+    async fn watch_waits(&self, mark: Watermark, mode: Option<Mode>, required: Option<&Required>) {
+        let appended = self.wal.appended();
+        let requirement = required.map(|required| required.id);
+        let key = Awaited { requirement, mode: mode.map(|mode| mode as usize) };
         while Demand::new(&mark.shared).await.is_ok() {
             // A wait for a position beyond the log's end is not a commit.
             if appended.wait(mark.get().get() + 1).await.is_err() {
@@ -110,23 +159,36 @@ impl Node {
                 if mark.get() != before || waiting == 0 {
                     break;
                 }
-                let reason = self.explain_blocked(before, mode);
+                let reason = self.explain_blocked(before, mode, required);
                 if span % BLOCKED_REPEAT == 0 {
                     let mode = mode.map_or("local".to_owned(), |mode| mode.to_string());
                     tracing::warn!(waiting, %mode, %reason, "commits are blocked");
                 }
                 lock(&self.alerts.blocked).insert(key, reason);
+                self.announce_change();
             }
-            lock(&self.alerts.blocked).remove(&key);
+            if lock(&self.alerts.blocked).remove(&key).is_some() {
+                self.announce_change();
+            }
         }
     }
 
     /// Says why nothing beyond `position` is released in `mode`, or is flushed.
-    fn explain_blocked(&self, position: Lsn, mode: Option<Mode>) -> String {
-        let status = self.status();
+    fn explain_blocked(
+        &self,
+        position: Lsn,
+        mode: Option<Mode>,
+        required: Option<&Required>,
+    ) -> String {
+        let mut votes = self.quorum().map(Quorum::status);
+        if let Some((votes, required)) = votes.as_mut().zip(required) {
+            votes.policy = required.policy.clone();
+        }
+        let status = self.status_under(votes);
         match mode {
             Some(mode) if status.flushed > position => {
-                status.explain_wait(position.get() + 1, mode)
+                let whose = if required.is_some() { "for a requirement, " } else { "" };
+                format!("{whose}{}", status.explain_wait(position.get() + 1, mode))
             }
             _ => format!("the local disk has flushed nothing beyond {}", status.flushed),
         }

@@ -2,7 +2,9 @@
 
 mod alerts;
 mod background;
+mod changes;
 mod peers;
+mod requirements;
 mod retention;
 pub(super) mod side_files;
 mod slot_file;
@@ -12,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
+use event_listener::Event;
 use futures_lite::future::or;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -41,7 +44,10 @@ pub(super) struct Node {
     role: Role,
     pub(super) slots: Slots,
     pub(super) peers: Peers,
+    pub(super) requirements: requirements::Requirements,
     alerts: alerts::Alerts,
+    /// Signals that the status may have changed in more than its positions.
+    changes: Event,
     /// What `released.meta` holds. It changes only under `files`.
     released: Mutex<Released>,
     /// A copy of `released.unreplicated`, which commits read without a lock.
@@ -94,7 +100,9 @@ impl Node {
             Role::Standby { .. } => Released::default(),
         };
         let node = Arc::new(Node {
+            requirements: requirements::Requirements::default(),
             alerts: alerts::Alerts::default(),
+            changes: Event::new(),
             released: Mutex::new(released),
             unreplicated: AtomicU64::new(released.unreplicated.get()),
             slots: Slots::load(&wal)?,
@@ -154,7 +162,7 @@ impl Node {
     pub(super) fn voting_start(&self) -> Lsn {
         let durable = self.wal.durable().get();
         let released = self.quorum().map_or(durable, |quorum| quorum.released(Mode::Flush));
-        released.min(durable).max(self.wal.start())
+        released.min(durable).min(self.requirements.needed()).max(self.wal.start())
     }
 
     /// The position below which every commit is released or trimmed.
@@ -186,7 +194,12 @@ impl Node {
         work: impl FnOnce(&Arc<Node>, &mut Pin) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let node = Arc::clone(self);
-        self.transport.run_blocking(move || work(&node, &mut lock(&node.files))).await
+        let work = move || {
+            let result = work(&node, &mut lock(&node.files));
+            node.announce_change();
+            result
+        };
+        self.transport.run_blocking(work).await
     }
 
     pub(super) async fn set_policy(self: &Arc<Self>, policy: Policy) -> Result<()> {
@@ -242,10 +255,16 @@ impl Node {
     }
 
     pub(super) fn status(&self) -> Status {
-        let votes = self.quorum().map(Quorum::status);
+        let mut status = self.status_under(self.quorum().map(Quorum::status));
+        status.alerts = self.list_alerts(&status);
+        status
+    }
+
+    /// Returns the status without its alerts. `votes` is the status of a primary's quorum.
+    fn status_under(&self, votes: Option<crate::Status>) -> Status {
         let flushed = self.wal.flushed().get();
         let epoch = self.wal.epoch_at(flushed);
-        let mut status = Status {
+        Status {
             alerts: Vec::new(),
             role: self.role(),
             state: self.connection().map(|connection| connection.state),
@@ -258,9 +277,7 @@ impl Node {
             counters: self.counters(),
             released: votes.as_ref().map_or_else(Ack::default, |votes| votes.released),
             policy: votes.map_or_else(Policy::none, |votes| votes.policy),
-        };
-        status.alerts = self.list_alerts(&status);
-        status
+        }
     }
 
     pub(super) fn counters(&self) -> BTreeMap<String, u64> {

@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-use crate::replication::proto::vote::{Candidate, why_no_vote};
+use crate::replication::proto::vote::{Candidate, NoVote, why_no_vote};
 use crate::replication::proto::walsender::Progress;
 use crate::replication::status::{StreamKind, StreamStatus};
 use crate::sync::lock;
 use crate::wal::Role;
-use crate::{Lsn, Quorum, SyncState};
+use crate::{Lsn, Mode, Quorum, SyncState};
 
 #[derive(Default)]
 pub(crate) struct Peers {
@@ -45,6 +45,10 @@ pub(crate) struct StreamState {
     pub(crate) is_ours: bool,
     /// The position from which the peer has stored everything.
     pub(crate) first: Lsn,
+    /// The peer holds all of each unit of records that ends after this, which is `first` or more.
+    pub(crate) first_unit: Lsn,
+    /// Whether the stream is kept from voting because it lacks a commit that a requirement awaits.
+    pub(crate) lacks_required_commit: bool,
     /// Whether a newer physical stream has the same name.
     pub(crate) is_superseded: bool,
     pub(crate) progress: Progress,
@@ -55,11 +59,18 @@ impl Peer {
         lock(&self.state)
     }
 
-    /// Shows how far the peer's stream has got.
-    pub(crate) fn set_progress(&self, progress: Progress) {
+    /// Shows how far the peer's stream has got. Returns `true` if more than its positions changed.
+    pub(crate) fn set_progress(&self, progress: Progress, lacks_required_commit: bool) -> bool {
         let mut state = self.state();
         state.needs = Some(progress.stored);
-        state.stream.iter_mut().for_each(|stream| stream.progress = progress);
+        let Some(stream) = &mut state.stream else { return false };
+        let flags = |stream: &StreamState| {
+            let Progress { is_catching_up, ack, .. } = stream.progress;
+            (is_catching_up, ack.flush == Lsn::ZERO, stream.lacks_required_commit)
+        };
+        let before = flags(stream);
+        (stream.progress, stream.lacks_required_commit) = (progress, lacks_required_commit);
+        flags(stream) != before
     }
 
     fn has_same_name(&self, other: &Peer) -> bool {
@@ -130,6 +141,19 @@ impl Peers {
         self.all().iter().filter_map(|peer| peer.state().needs).min().unwrap_or(Lsn::MAX)
     }
 
+    /// Returns the names of the peers that have stored the commit at `lsn`, and acknowledged it in
+    /// `mode`.
+    pub(super) fn holding(&self, lsn: Lsn, mode: Mode) -> Vec<String> {
+        let holds = |stream: &StreamState| {
+            stream.kind == StreamKind::Physical
+                && stream.first_unit < lsn
+                && stream.progress.ack.get(mode) >= lsn
+        };
+        let holders =
+            self.all().into_iter().filter(|peer| peer.state().stream.as_ref().is_some_and(holds));
+        holders.map(|peer| peer.name.clone()).collect()
+    }
+
     /// Describes the streams. `votes` is the status of a primary's quorum.
     pub(super) fn status(
         &self,
@@ -138,8 +162,15 @@ impl Peers {
         votes: Option<&crate::Status>,
     ) -> Vec<StreamStatus> {
         let describe = |peer: &Arc<Peer>| {
-            let StreamState { kind, slot, first, is_superseded, progress, .. } =
-                peer.state().stream.clone()?;
+            let StreamState {
+                kind,
+                slot,
+                first,
+                lacks_required_commit,
+                is_superseded,
+                progress,
+                ..
+            } = peer.state().stream.clone()?;
             let mut voters = votes.iter().flat_map(|votes| &votes.standbys);
             let voter = voters.find(|voter| voter.name == peer.name && !voter.replaced);
             let no_vote = why_no_vote(Candidate {
@@ -149,6 +180,7 @@ impl Peers {
                 is_listed: votes.is_some_and(|votes| votes.policy.priority(&peer.name) > 0),
                 first,
                 settled,
+                lacks_required_commit,
                 is_catching_up: progress.is_catching_up,
                 reports_flush: progress.ack.flush != Lsn::ZERO,
             });
@@ -164,6 +196,7 @@ impl Peers {
                 state: voter.map_or(SyncState::Async, |voter| voter.state),
                 priority: voter.map_or(0, |voter| voter.priority),
                 no_vote: no_vote.map(|reason| reason.to_string()),
+                no_vote_kind: no_vote.map(NoVote::kind),
                 reads: progress.reads,
             })
         };

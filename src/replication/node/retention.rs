@@ -31,7 +31,7 @@ impl Node {
                 Role::Primary { .. } => node.known_released().flushed,
                 Role::Standby { applied, .. } => applied.get(),
             };
-            let limit = wanted.min(held.max(cut_off)).min(needed);
+            let limit = wanted.min(held.max(cut_off)).min(needed).min(node.requirements.needed());
             // The released position is stored first. If the log started beyond the stored one, the
             // next opening would conclude that unreplicated records had been trimmed by force.
             if !node.policy().is_none() && limit > lock(&node.released).flushed {

@@ -15,7 +15,7 @@ use crate::replication::error::{
     DUPLICATE_OBJECT, Error, ErrorKind, OBJECT_IN_USE, Result, UNDEFINED_OBJECT,
 };
 use crate::replication::proto::wire::command::Start;
-use crate::replication::status::{SlotStatus, StreamKind};
+use crate::replication::status::{SlotLossKind, SlotStatus, StreamKind};
 use crate::sync::lock;
 use crate::wal::Wal;
 use crate::wal::replica::{Dir, Summary, round_down};
@@ -149,7 +149,7 @@ impl Slots {
                 slot.kind, start.kind
             )));
         }
-        if let Some(reason) = why_lost(slot, wal.summary()).filter(|_| !is_ours) {
+        if let Some((_, reason)) = why_lost(slot, wal.summary()).filter(|_| !is_ours) {
             let advice = "drop it, discard what its client has stored, and create it again";
             return Err(
                 ErrorKind::Trimmed.error(format_args!("slot {name} is lost: {reason}; {advice}"))
@@ -206,7 +206,8 @@ impl Slots {
             kind: slot.kind,
             restart: slot.restart,
             active: table.users.contains_key(name) || slot.owner.is_some(),
-            lost: why_lost(slot, log).map(str::to_owned),
+            lost: why_lost(slot, log).map(|(_, reason)| reason.to_owned()),
+            lost_kind: why_lost(slot, log).map(|(kind, _)| kind),
         };
         table.slots.iter().map(describe).collect()
     }
@@ -269,7 +270,7 @@ pub(crate) fn lowest_stored_slot(dir: &Dir, log: Summary) -> Result<Option<(Stri
     Ok(usable.map(|(name, slot)| (name, slot.restart)).min_by_key(|&(_, restart)| restart))
 }
 
-fn why_lost(slot: &Slot, log: Summary) -> Option<&'static str> {
+fn why_lost(slot: &Slot, log: Summary) -> Option<(SlotLossKind, &'static str)> {
     let kept_from = match slot.kind {
         StreamKind::Physical => round_down(log.start.get(), log.segment_bytes),
         StreamKind::Logical => log.start.get(),
@@ -277,12 +278,12 @@ fn why_lost(slot: &Slot, log: Summary) -> Option<&'static str> {
     // The promotion is 0 if the log's bounded history holds none, so none came after the slot's.
     let now = log.promotion;
     if slot.promotion.is_some_and(|then| now != 0 && now != then) {
-        Some("there has been a promotion")
+        Some((SlotLossKind::Promotion, "there has been a promotion"))
     } else if slot.restart == BEYOND_THE_LOG {
-        Some("the log was replaced, or lost its end")
+        Some((SlotLossKind::BeyondEnd, "the log was replaced, or lost its end"))
     } else {
         (slot.restart.get() < kept_from)
-            .then_some("it fell too far behind, and the log was trimmed")
+            .then_some((SlotLossKind::Trimmed, "it fell too far behind, and the log was trimmed"))
     }
 }
 

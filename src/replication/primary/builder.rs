@@ -25,6 +25,7 @@ pub struct PrimaryBuilder {
     pub(in crate::replication) settings: Settings,
     pub(in crate::replication) transport: Arc<dyn Transport>,
     policy: Option<Policy>,
+    initial_policy: Option<Policy>,
     promote: bool,
     sends_early: Option<bool>,
 }
@@ -35,6 +36,7 @@ impl PrimaryBuilder {
             settings: Settings::new(dir),
             transport: Arc::new(Tcp),
             policy: None,
+            initial_policy: None,
             promote: false,
             sends_early: None,
         }
@@ -46,6 +48,14 @@ impl PrimaryBuilder {
     /// stays in force. A log that has never had a policy commits locally, and cannot listen.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.policy = Some(policy);
+        self
+    }
+
+    /// Like [`policy`](Self::policy), but only for a log that has none stored, or for a standby's
+    /// that is being promoted. A restart therefore keeps a policy that was set meanwhile. If both
+    /// are given, `policy` wins.
+    pub fn initial_policy(mut self, policy: Policy) -> Self {
+        self.initial_policy = Some(policy);
         self
     }
 
@@ -103,7 +113,9 @@ impl PrimaryBuilder {
 
     /// The position from which the given policy will need the log, even before it is stored.
     fn needed(&self) -> Lsn {
-        match &self.policy {
+        let is_first = || matches!(side_files::load_policy(&self.settings.dir), Ok(None));
+        let initial = self.initial_policy.as_ref().filter(|_| self.promote || is_first());
+        match self.policy.as_ref().or(initial) {
             Some(policy) if !policy.is_none() && self.promote => Lsn::ZERO,
             Some(policy) if !policy.is_none() => {
                 Released::load(&self.settings.dir).unwrap_or_default().flushed
@@ -119,7 +131,7 @@ impl PrimaryBuilder {
             Err(ErrorKind::Invalid.error(format_args!("{what} needs a policy: {advice}")))
         };
         let is_standby = Summary::load(dir)?.is_some_and(|log| log.role == wal::Role::Standby);
-        match &self.policy {
+        match self.policy.as_ref().or(self.initial_policy.as_ref()) {
             None if self.promote && is_standby => return lacks_policy("a promotion"),
             None if listens && !is_standby && side_files::load_policy(dir)?.is_none() => {
                 return lacks_policy("listening for the first time");
@@ -149,7 +161,8 @@ impl PrimaryBuilder {
         // A stored policy that cannot be read is mended by giving one.
         let stored = side_files::load_policy(dir)
             .or_else(|e| self.policy.as_ref().map(|_| None).ok_or(e))?;
-        let policy = self.policy.clone().or(stored.clone()).unwrap_or_else(Policy::none);
+        let chosen = self.policy.as_ref().or(stored.as_ref()).or(self.initial_policy.as_ref());
+        let policy = chosen.cloned().unwrap_or_else(Policy::none);
 
         let known = Released::load(dir)?;
         // The log may have lost its tail, and new records will take those positions.
@@ -163,7 +176,7 @@ impl PrimaryBuilder {
             released.store(wal)?;
         }
 
-        if self.policy.is_some() && self.policy != stored {
+        if chosen != stored.as_ref() {
             side_files::store_policy(wal, &policy)?;
             if let Some(stored) = stored {
                 let reason = format!("the stored policy was '{stored}'");

@@ -2,11 +2,13 @@
 
 mod builder;
 mod commit;
+mod requirement;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
@@ -15,10 +17,13 @@ use super::io::credentials::Credentials;
 use super::node::Node;
 use super::{Durability, Status, StreamKind};
 use crate::wal::{self, CommitError, Wal};
-use crate::{Counters, Lsn, Mode, Policy, Quorum, Receipt, WaitError, Watermark};
+use crate::{
+    Counters, Deadline, Lsn, Mode, Policy, PolicyError, Quorum, Receipt, WaitError, Watermark,
+};
 
 pub use builder::PrimaryBuilder;
 pub use commit::Commit;
+pub use requirement::Requirement;
 
 /// A log that streams to standbys, and whose commits wait for them. Clones share it.
 ///
@@ -53,7 +58,8 @@ impl Primary {
 
     /// Appends a record, and waits until it has `durability`.
     ///
-    /// With too few standbys this waits for ever, as PostgreSQL does; put a timeout around it.
+    /// With too few standbys this waits for ever, as PostgreSQL does. To give up in time,
+    /// append to the [`wal`](Primary::wal) and call [`wait_timeout`](Primary::wait_timeout).
     ///
     /// # Errors
     ///
@@ -121,6 +127,30 @@ impl Primary {
         Ok(got)
     }
 
+    /// Like [`wait`](Primary::wait), but gives up after a duration or at an instant.
+    ///
+    /// # Errors
+    ///
+    /// The primary stopped first, or the time ran out. The outcome is unknown.
+    pub async fn wait_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        durability: Durability,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Durability, WaitError> {
+        let (lsn, deadline) = (lsn.into(), deadline.into());
+        let got = match durability.mode() {
+            Some(mode) => {
+                self.level(lsn, durability, self.0.quorum.wait_timeout(lsn, mode, deadline).await?)
+            }
+            None => durability,
+        };
+        if durability != Durability::Off {
+            self.wal().wait_timeout(lsn, deadline).await?;
+        }
+        Ok(got)
+    }
+
     /// The blocking form of [`wait`](Primary::wait).
     pub fn wait_blocking(
         &self,
@@ -137,6 +167,46 @@ impl Primary {
                 .wait_blocking(lsn, mode)
                 .map(|receipt| self.level(lsn, durability, receipt))
         })
+    }
+
+    /// The blocking form of [`wait_timeout`](Primary::wait_timeout).
+    pub fn wait_blocking_timeout(
+        &self,
+        lsn: impl Into<Lsn>,
+        durability: Durability,
+        timeout: Duration,
+    ) -> Result<Durability, WaitError> {
+        let (lsn, start) = (lsn.into(), Instant::now());
+        if durability != Durability::Off {
+            self.wal().wait_blocking_timeout(lsn, timeout)?;
+        }
+        let Some(mode) = durability.mode() else { return Ok(durability) };
+        let left = timeout.saturating_sub(start.elapsed());
+        Ok(self.level(lsn, durability, self.0.quorum.wait_blocking_timeout(lsn, mode, left)?))
+    }
+
+    /// Counts the same standbys under a further policy, for the commits that choose to wait for it.
+    /// It starts from what they have acknowledged, and does not change with
+    /// [`set_policy`](Primary::set_policy).
+    ///
+    /// # Errors
+    ///
+    /// The policy is empty.
+    pub fn require(&self, policy: Policy) -> Result<Requirement, PolicyError> {
+        let standbys = self.0.quorum.require(policy)?;
+        self.0.node.requirements.add(&standbys);
+        Ok(Requirement { standbys, node: Arc::clone(&self.0.node) })
+    }
+
+    /// How far the standby called `name` has acknowledged in `mode`, over all its connections from
+    /// now on; see [`Quorum::standby_watermark`]. It moves once the standby has caught up, whether or
+    /// not the policy lists it. Waiting on it does not hold back trimming.
+    ///
+    /// # Errors
+    ///
+    /// The name is too long.
+    pub fn standby_watermark(&self, name: &str, mode: Mode) -> Result<Watermark, PolicyError> {
+        self.0.quorum.standby_watermark(name, mode)
     }
 
     /// The level that a commit at `lsn` got, once its wait for the standbys has given `receipt`.
@@ -184,8 +254,8 @@ impl Primary {
 
     /// Forgets the log below `lsn`, as far as that is safe, and returns its new start.
     ///
-    /// Under a policy it keeps all that is not released. It also keeps what slots and connected
-    /// readers need, up to [`max_held_bytes`](PrimaryBuilder::max_held_bytes).
+    /// Under a policy it keeps all that is not released, and likewise for each [`Requirement`] that
+    /// has waiters. It also keeps what slots and connected readers need, up to [`max_held_bytes`](PrimaryBuilder::max_held_bytes).
     ///
     /// # Errors
     ///
@@ -228,6 +298,20 @@ impl Primary {
         self.0.node.status()
     }
 
+    /// Waits until the status differs from `since`, and returns it. Returns `None` once the primary
+    /// has stopped and there is no difference.
+    ///
+    /// It compares the policy, the streams and their votes, the slots, and the kinds of alert. It
+    /// ignores positions, counters and wording. An alert about the disk is noticed within a second,
+    /// and the rest at once.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this loses nothing.
+    pub async fn changed(&self, since: &Status) -> Option<Status> {
+        self.0.node.changed(since).await
+    }
+
     /// What its commits' waits for standbys have done so far. The [`wal`](Primary::wal) has
     /// counters of its own, and the [`status`](Primary::status) has both.
     pub fn quorum_counters(&self) -> Counters {
@@ -249,7 +333,8 @@ impl Primary {
         let Running { node, quorum, tasks, .. } = &*self.0;
         let mut tasks = tasks.lock().await;
         let commits = async {
-            for mark in Mode::ALL.map(|mode| quorum.watermark(mode)) {
+            let own = Mode::ALL.map(|mode| quorum.watermark(mode));
+            for mark in own.into_iter().chain(node.requirements.watermarks()) {
                 if mark.waiting() > 0 {
                     let _ = mark.wait(node.wal.end()).await;
                 }

@@ -7,7 +7,8 @@ use std::str::FromStr;
 use super::lineage::Lineage;
 use super::wire::backend::Row;
 use crate::replication::status::{
-    Alert, AlertKind, SlotStatus, StandbyState, Status, StreamKind, StreamStatus,
+    Alert, AlertKind, NoVoteKind, SlotLossKind, SlotStatus, StandbyState, Status, StreamKind,
+    StreamStatus,
 };
 use crate::wal::{Epoch, EpochKind, LogId, ReadCounters, Role};
 use crate::{Ack, Lsn, SyncState};
@@ -62,6 +63,18 @@ impl Columns<'_> {
 
     fn kind(&mut self) -> Option<StreamKind> {
         self.one_of([StreamKind::Physical, StreamKind::Logical])
+    }
+
+    /// Reads the kind of a `reason`. The first release lacks the column, and a later one may have
+    /// more kinds.
+    fn kind_of<T: Copy>(
+        &mut self,
+        reason: &Option<String>,
+        names: &[(T, &str)],
+        other: T,
+    ) -> Option<T> {
+        let kind = self.optional().flatten().and_then(|name| by_name(names, &name));
+        reason.as_ref().map(|_| kind.unwrap_or(other))
     }
 
     fn log_id(&mut self) -> Option<LogId> {
@@ -189,20 +202,22 @@ impl Table for StreamStatus {
         "no_vote",
         "buffer_bytes",
         "file_bytes",
+        "no_vote_kind",
     ];
 
     fn to_row(&self) -> Row {
         let StreamStatus { name, kind, slot, catching_up, sent, ack, state, reads, .. } = self;
         row![
             name, kind, ?slot, catching_up, sent, ack.write, ack.flush, ack.apply, self.lag_bytes,
-            state, self.priority, ?self.no_vote, reads.buffer_bytes, reads.file_bytes
+            state, self.priority, ?self.no_vote, reads.buffer_bytes, reads.file_bytes,
+            ?self.no_vote_kind
         ]
     }
 
     fn from_row(row: &Row) -> Option<StreamStatus> {
         use SyncState::{Async, Potential, Quorum, Sync};
         let mut row = Columns(row.iter());
-        Some(StreamStatus {
+        let stream = StreamStatus {
             name: row.parse()?,
             kind: row.kind()?,
             slot: row.optional()?,
@@ -213,8 +228,11 @@ impl Table for StreamStatus {
             state: row.one_of([Async, Potential, Sync, Quorum])?,
             priority: row.parse()?,
             no_vote: row.optional()?,
+            no_vote_kind: None,
             reads: ReadCounters { buffer_bytes: row.parse()?, file_bytes: row.parse()? },
-        })
+        };
+        let no_vote_kind = row.kind_of(&stream.no_vote, &NoVoteKind::NAMES, NoVoteKind::Other);
+        Some(StreamStatus { no_vote_kind, ..stream })
     }
 }
 
@@ -233,21 +251,24 @@ impl Table for (String, u64) {
 }
 
 impl Table for SlotStatus {
-    const COLUMNS: &[&str] = &["name", "kind", "restart", "active", "lost"];
+    const COLUMNS: &[&str] = &["name", "kind", "restart", "active", "lost", "lost_kind"];
 
     fn to_row(&self) -> Row {
-        row![self.name, self.kind, self.restart, self.active, ?self.lost]
+        row![self.name, self.kind, self.restart, self.active, ?self.lost, ?self.lost_kind]
     }
 
     fn from_row(row: &Row) -> Option<SlotStatus> {
         let mut row = Columns(row.iter());
-        Some(SlotStatus {
+        let slot = SlotStatus {
             name: row.parse()?,
             kind: row.kind()?,
             restart: row.parse()?,
             active: row.parse()?,
             lost: row.optional()?,
-        })
+            lost_kind: None,
+        };
+        let lost_kind = row.kind_of(&slot.lost, &SlotLossKind::NAMES, SlotLossKind::Other);
+        Some(SlotStatus { lost_kind, ..slot })
     }
 }
 

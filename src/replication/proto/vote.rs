@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Lsn;
-use crate::replication::status::StreamKind;
+use crate::replication::status::{NoVoteKind, StreamKind};
 use crate::wal::Role;
 
 /// All that decides whether one stream votes.
@@ -20,6 +20,8 @@ pub(crate) struct Candidate {
     pub(crate) first: Lsn,
     /// Every commit below this is released or trimmed.
     pub(crate) settled: Lsn,
+    /// Whether a requirement that lists the peer has a waiting commit which the peer lacks.
+    pub(crate) lacks_required_commit: bool,
     /// Whether it has yet to be sent all that was flushed when it connected.
     pub(crate) is_catching_up: bool,
     pub(crate) reports_flush: bool,
@@ -47,16 +49,31 @@ pub(crate) enum NoVote {
 
 /// Returns the first reason why `stream` does not vote, or `None` if it does.
 pub(crate) fn why_no_vote(stream: Candidate) -> Option<NoVote> {
+    let starts_late = stream.first > stream.settled || stream.lacks_required_commit;
     let rules = [
         (stream.server != Role::Primary, NoVote::Cascading),
         (stream.kind != StreamKind::Physical, NoVote::Logical),
         (stream.is_superseded, NoVote::Superseded),
         (!stream.is_listed, NoVote::NotListed),
-        (stream.first > stream.settled, NoVote::StartsLate { first: stream.first }),
+        (starts_late, NoVote::StartsLate { first: stream.first }),
         (stream.is_catching_up, NoVote::CatchingUp),
         (!stream.reports_flush, NoVote::NoFlush),
     ];
     rules.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
+}
+
+impl NoVote {
+    pub(crate) fn kind(self) -> NoVoteKind {
+        match self {
+            NoVote::Cascading => NoVoteKind::Cascading,
+            NoVote::Logical => NoVoteKind::Logical,
+            NoVote::Superseded => NoVoteKind::Superseded,
+            NoVote::NotListed => NoVoteKind::NotListed,
+            NoVote::StartsLate { .. } => NoVoteKind::StartsLate,
+            NoVote::CatchingUp => NoVoteKind::CatchingUp,
+            NoVote::NoFlush => NoVoteKind::NoFlush,
+        }
+    }
 }
 
 impl fmt::Display for NoVote {
@@ -90,13 +107,18 @@ mod tests {
             is_listed: true,
             first: Lsn::new(64),
             settled: Lsn::new(64),
+            lacks_required_commit: false,
             is_catching_up: false,
             reports_flush: true,
         };
         type Change = fn(&mut Candidate);
-        let cases: [(Change, NoVote); 7] = [
+        let cases: [(Change, NoVote); 8] = [
             (|stream| stream.reports_flush = false, NoVote::NoFlush),
             (|stream| stream.is_catching_up = true, NoVote::CatchingUp),
+            (
+                |stream| stream.lacks_required_commit = true,
+                NoVote::StartsLate { first: voter.first },
+            ),
             (|stream| stream.settled = Lsn::new(63), NoVote::StartsLate { first: voter.first }),
             (|stream| stream.is_listed = false, NoVote::NotListed),
             (|stream| stream.is_superseded = true, NoVote::Superseded),

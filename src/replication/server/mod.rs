@@ -16,7 +16,7 @@ use super::config::Listen;
 use super::error::{Error, ErrorKind, Result, TOO_MANY_CONNECTIONS};
 use super::io::handshake::Handshake;
 use super::io::link::Link;
-use super::io::transport::{Accepted, Listener, Transport};
+use super::io::transport::{Accepted, Listener, Transport, adopt};
 use super::node::Current;
 use super::proto::wire::backend;
 use crate::Quorum;
@@ -53,13 +53,20 @@ impl Server {
                 error.caused_by(cause).advising("give a HOST:PORT of this machine that is free")
             }
         };
-        let addresses = tokio::net::lookup_host(&listen.address).await;
-        let addresses: Vec<_> = addresses.map_err(failed(ErrorKind::Invalid))?.collect();
+        let addresses = match &listen.socket {
+            Some(socket) => socket.local_addr().map(|address| vec![address]),
+            None => tokio::net::lookup_host(&listen.address).await.map(Iterator::collect),
+        };
+        let addresses = addresses.map_err(failed(ErrorKind::Invalid))?;
         let is_loopback = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
         let settings = listen.clone();
         let handshake =
             transport.run_blocking(move || Handshake::new(&settings, is_loopback)).await?;
-        let listener = transport.bind(&addresses).await.map_err(failed(ErrorKind::Network))?;
+        let listener = match &listen.socket {
+            Some(socket) => adopt(socket),
+            None => transport.bind(&addresses).await,
+        };
+        let listener = listener.map_err(failed(ErrorKind::Network))?;
         let address = listener.local_addr().map_err(failed(ErrorKind::Network))?;
         Ok(Some(Server { listener, address, handshake: Arc::new(handshake), listen }))
     }

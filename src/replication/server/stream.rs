@@ -2,8 +2,10 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
+use tokio::time::sleep;
 
 use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::io::link::Link;
@@ -15,6 +17,9 @@ use crate::replication::proto::wire::command::Start;
 use crate::replication::status::StreamKind;
 use crate::wal::Role;
 use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
+
+/// How often a stream that lacks an awaited commit looks whether that wait has ended.
+const REQUIRED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A request to stream that has been granted.
 pub(super) struct Stream {
@@ -71,18 +76,33 @@ impl Stream {
         let vote = quorum.map(|quorum| quorum.connect(&peer.name)).transpose();
         let vote = vote.map_err(|error| ErrorKind::Unavailable.error(error))?;
         let first = standby.map_or(proven, |standby| standby.first);
+        // Our standbys begin with a whole unit.
+        let first_unit =
+            if standby.is_some() || vote.is_none() { first } else { node.first_unit_from(first) };
         let listed = StreamState {
             kind,
             slot: start.slot.clone(),
             is_ours: standby.is_some(),
             first,
+            first_unit,
+            lacks_required_commit: false,
             is_superseded: false,
             progress: walsender.progress(),
         };
         node.peers.begin_stream(&peer, listed);
         let node = Arc::clone(node);
         let epoch = epoch.filter(|_| node.role() == Role::Standby);
-        let replies = ReplyHandler { node, peer, slot, vote, kind, first, is_counted: false };
+        let replies = ReplyHandler {
+            node,
+            peer,
+            slot,
+            vote,
+            kind,
+            first,
+            first_unit,
+            lacks_required_commit: false,
+            is_counted: false,
+        };
         Ok(Stream { walsender, replies, epoch })
     }
 
@@ -132,7 +152,9 @@ impl Stream {
             // Each wait below registers and then checks again, so no record since the read is missed.
             let has_room = link.output.is_empty();
             let gains_vote = match no_vote {
-                Some(NoVote::StartsLate { first }) => Some(node.wait_until_settled(first)),
+                Some(NoVote::StartsLate { first }) if !replies.lacks_required_commit => {
+                    Some(node.wait_until_settled(first))
+                }
                 _ => None,
             };
             let write_demand = node.quorum().filter(|_| walsender.merges_replies());
@@ -142,6 +164,7 @@ impl Stream {
                 exchanged = link.exchange() => exchanged?,
                 more = walsender.wait(), if has_room => more.map(drop).map_err(|_| log_closed())?,
                 () = success(gains_vote) => {}
+                () = async { sleep(REQUIRED_COMMIT_INTERVAL).await }, if replies.lacks_required_commit => {}
                 () = success(write_demand) => walsender.handle_write_demand(&mut link.output),
                 () = &mut shutdown, if !walsender.is_shutting_down() => walsender.handle_shutdown(),
                 () = timer.expired(walsender.deadline()) => match link.take_activity() {
@@ -171,18 +194,27 @@ struct ReplyHandler {
     kind: StreamKind,
     /// The position from which the peer has stored everything.
     first: Lsn,
+    /// The peer holds all of each unit of records that ends after this.
+    first_unit: Lsn,
+    lacks_required_commit: bool,
     /// Whether the peer's replies are being given to the quorum.
     is_counted: bool,
 }
 
 impl ReplyHandler {
     /// Returns the reason to keep the peer's replies from the quorum, if there is one.
-    fn why_not_counted(&self, walsender: &WalSender) -> Option<NoVote> {
+    fn why_not_counted(&mut self, walsender: &WalSender) -> Option<NoVote> {
+        // A vote is never taken back for this, and no copy could begin before the log does.
+        self.lacks_required_commit = !self.is_counted
+            && self.vote.is_some()
+            && self.first > self.node.wal.start()
+            && self.node.requirements.is_awaited(&self.peer.name, self.first_unit);
         why_no_vote(Candidate {
             server: self.node.role(),
             kind: self.kind,
             first: self.first,
             settled: self.node.settled(),
+            lacks_required_commit: self.lacks_required_commit,
             is_catching_up: walsender.progress().is_catching_up,
             // The quorum enforces these three rules itself, at the moment when it counts.
             is_superseded: false,
@@ -211,13 +243,16 @@ impl ReplyHandler {
         };
         // A peer that has just gained its vote may not repeat its last reply.
         if counts && !std::mem::replace(&mut self.is_counted, true) {
+            self.node.requirements.admit(self.first_unit);
             cast(walsender.progress().ack)?;
         }
         let end = walsender.handle_input(input, cast);
 
         // The status is updated before the batch releases, so that a woken commit finds it current.
         let progress = walsender.progress();
-        self.peer.set_progress(progress);
+        if self.peer.set_progress(progress, self.lacks_required_commit) {
+            self.node.announce_change();
+        }
         let holds_slot = self.slot.as_ref().is_none_or(|slot| slot.advance(progress.ack.flush));
         if holds_slot { end } else { Err(replaced()) }
     }
@@ -226,6 +261,7 @@ impl ReplyHandler {
 impl Drop for ReplyHandler {
     fn drop(&mut self) {
         self.node.peers.end_stream(&self.peer);
+        self.node.announce_change();
     }
 }
 

@@ -8,6 +8,8 @@ mod access;
 #[cfg(test)]
 mod alerts;
 #[cfg(test)]
+mod changes;
+#[cfg(test)]
 mod clients;
 #[cfg(test)]
 mod events;
@@ -20,7 +22,11 @@ mod net;
 #[cfg(test)]
 mod parsing;
 #[cfg(test)]
+mod policies;
+#[cfg(test)]
 mod replies;
+#[cfg(test)]
+mod requirements;
 mod scripted;
 #[cfg(test)]
 mod simulation;

@@ -49,6 +49,7 @@ impl<T> TryRead<T> {
 
 /// Where bytes were read from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ReadCounters {
     /// Bytes that came from the log's buffers.

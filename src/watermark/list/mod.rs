@@ -202,11 +202,11 @@ impl WaitList {
         waiters
     }
 
-    /// Returns the least key of any parked waiter.
-    pub(crate) fn least(&self) -> Option<u64> {
+    /// Returns the least key of any parked waiter that is `limit` or more.
+    pub(crate) fn least_from(&self, limit: u64) -> Option<u64> {
         let mut least = u64::MAX;
         let _ = self.visit(&mut |page| {
-            least = least.min(page.due(0).1);
+            least = least.min(page.due(limit).1);
             ControlFlow::Continue(())
         });
         (least < u64::MAX).then_some(least)

@@ -318,3 +318,34 @@ fn a_wait_sees_what_was_done_before_the_advance() {
         advance.join().unwrap();
     });
 }
+
+/// Returns a callback, and the number of times that it has run.
+fn counting<T>() -> (impl FnOnce(T) + Send, Arc<AtomicU64>) {
+    let calls = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&calls);
+    (move |_| _ = counter.fetch_add(1, Relaxed), calls)
+}
+
+#[test]
+fn a_callback_that_is_woken_while_it_parks_runs_once() {
+    check(|| {
+        let ((publisher, mark), (callback, calls)) = (watermark(0), counting());
+        let advancer = publisher.clone();
+        let advancer = spawn(move || advancer.advance(10));
+        mark.wait_callback(10, callback);
+        advancer.join().unwrap();
+        assert_eq!(calls.load(Relaxed), 1);
+    });
+}
+
+#[test]
+fn a_callback_is_either_called_or_cancelled() {
+    check(|| {
+        let ((publisher, mark), (callback, calls)) = (watermark(0), counting());
+        let (wait, advancer) = (mark.wait_callback(10, callback), publisher.clone());
+        let advancer = spawn(move || advancer.advance(10));
+        let is_cancelled = wait.cancel();
+        advancer.join().unwrap();
+        assert_eq!((calls.load(Relaxed), Arc::strong_count(&calls)), (u64::from(!is_cancelled), 1));
+    });
+}

@@ -20,10 +20,13 @@ pub fn check_flushed(wal: &Wal, lsn: Lsn) -> Result<(), Failure> {
     }
 }
 
+/// The checker of one policy, or of one operand.
 pub struct CommitChecker {
     policy: Policy,
-    /// The standbys that the policy lists, by priority.
+    /// The standbys of a list, by priority.
     voters: Vec<Voter>,
+    /// The operands of an expression.
+    operands: Vec<CommitChecker>,
 }
 
 struct Voter {
@@ -36,20 +39,45 @@ struct Voter {
 
 impl CommitChecker {
     pub fn new(cluster: &Cluster) -> CommitChecker {
-        let is_ordered = cluster.policy.method() == Some(Method::First);
-        let voter = |standby| Voter {
+        CommitChecker::of(&cluster.policy, cluster)
+    }
+
+    fn of(policy: &Policy, cluster: &Cluster) -> CommitChecker {
+        let is_ordered = policy.method() == Some(Method::First);
+        let voter = |standby: usize| Voter {
             standby,
-            priority: cluster.priority(standby),
+            priority: policy.priority(&cluster.names[standby]),
             skippable_to: AtomicU64::new(if is_ordered { 0 } else { u64::MAX }),
         };
-        let mut voters: Vec<_> = cluster.listed().map(voter).collect();
-        voters.sort_by_key(|voter| voter.priority);
-        CommitChecker { policy: cluster.policy.clone(), voters }
+        let mut voters = Vec::new();
+        if policy.operands().is_empty() {
+            voters.extend(cluster.listed_in(policy).map(voter));
+            voters.sort_by_key(|voter| voter.priority);
+        }
+        let operands = policy.operands().iter().map(|operand| CommitChecker::of(operand, cluster));
+        CommitChecker { policy: policy.clone(), voters, operands: operands.collect() }
     }
 
     /// Fails unless the standbys that the policy asks for are at `lsn`.
     pub fn check(&self, lsn: Lsn, position: impl Fn(usize) -> Lsn) -> Result<(), Failure> {
-        let (needed, mut holders) = (self.policy.count(), 0);
+        let (needed, holders) = (self.policy.count(), self.holders(lsn, &position));
+        if holders == needed {
+            return Ok(());
+        }
+        let what = if self.operands.is_empty() { "standbys that count" } else { "operands" };
+        Err(Failure::Failed(format!(
+            "early release: the commit at {lsn} completed when {holders} of the {what} had \
+             acknowledged it, and {} needs {needed}",
+            self.policy
+        )))
+    }
+
+    /// Returns how many of the standbys or operands that count are at `lsn`, up to the number needed.
+    fn holders(&self, lsn: Lsn, position: &impl Fn(usize) -> Lsn) -> usize {
+        let needed = self.policy.count();
+        let holds =
+            |operand: &&CommitChecker| operand.holders(lsn, position) == operand.policy.count();
+        let mut holders = self.operands.iter().filter(holds).take(needed).count();
         for voter in &self.voters {
             if holders == needed {
                 break;
@@ -60,19 +88,13 @@ impl CommitChecker {
                 break;
             }
         }
-        if holders == needed {
-            return Ok(());
-        }
-        Err(Failure::Failed(format!(
-            "early release: the commit at {lsn} completed when {holders} of the standbys that \
-             count had acknowledged it, and {} needs {needed}",
-            self.policy
-        )))
+        holders
     }
 
     /// Lets other standbys count in place of one that is about to disconnect. Standbys of equal
     /// priority may reconnect in any order, so from now on any of them may be skipped.
     pub fn disconnecting(&self, standby: usize) {
+        self.operands.iter().for_each(|operand| operand.disconnecting(standby));
         for voter in self.same_priority(standby) {
             // ORDERING: this store comes before the disconnect, so the check of a commit that the
             // disconnect releases sees it.
@@ -80,15 +102,18 @@ impl CommitChecker {
         }
     }
 
-    /// Returns whether commits must wait for this standby again, once it is back.
+    /// Returns whether some list must wait for this standby again, once it is back.
     pub fn keeps_place(&self, standby: usize) -> bool {
-        self.policy.method() == Some(Method::First) && self.same_priority(standby).count() == 1
+        self.operands.iter().any(|operand| operand.keeps_place(standby))
+            || self.policy.method() == Some(Method::First)
+                && self.same_priority(standby).count() == 1
     }
 
-    /// Notes that a standby which [keeps its place](Self::keeps_place) was voting again before
-    /// anything beyond `end` was written.
+    /// Notes that a standby was voting again before anything beyond `end` was written. It matters in
+    /// the lists where the standby [keeps its place](Self::keeps_place).
     pub fn reconnected(&self, standby: usize, end: Lsn) {
-        for voter in self.same_priority(standby) {
+        self.operands.iter().for_each(|operand| operand.reconnected(standby, end));
+        for voter in self.same_priority(standby).filter(|_| self.keeps_place(standby)) {
             // ORDERING: as in `disconnecting`, though a stale value here only delays the stricter
             // check.
             voter.skippable_to.store(end.get(), Release);
@@ -125,6 +150,21 @@ mod tests {
         assert!(!passes(&checker("ANY 2 (a, b)"), [10, 0, 10]));
         assert!(passes(&checker("FIRST 2 (a, b, c)"), [10, 10, 0]));
         assert!(!passes(&checker("FIRST 2 (a, b, c)"), [10, 0, 10]));
+    }
+
+    #[test]
+    fn an_early_release_under_an_expression_is_caught() {
+        let both = checker("FIRST 1 (a, b) AND ANY 1 (a, c)");
+        assert!(passes(&both, [10, 0, 0]) && !passes(&both, [0, 10, 10]));
+        both.disconnecting(0);
+        assert!(passes(&both, [0, 10, 10]) && !passes(&both, [0, 10, 0]));
+        both.reconnected(0, Lsn::new(9));
+        assert!(!passes(&both, [0, 10, 10]));
+
+        let either = checker("ANY 1 (a) OR FIRST 1 (b) AND ANY 1 (a, c)");
+        either.reconnected(0, Lsn::new(9));
+        assert!(passes(&either, [10, 0, 0]) && passes(&either, [0, 10, 10]));
+        assert!(!passes(&either, [0, 10, 0]));
     }
 
     #[test]

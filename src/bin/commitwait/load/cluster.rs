@@ -21,9 +21,10 @@ impl Cluster {
         let listed: Vec<_> = policy.iter().flat_map(Policy::names).collect();
         listed.iter().filter(|&&name| name != "*").for_each(|name| add_new(&mut names, name));
         let standbys = standbys.unwrap_or(match &policy {
-            Some(policy) if listed.contains(&"*") => {
-                policy.count().max(names.len()).max(DEFAULT_STANDBYS)
-            }
+            Some(policy) if listed.contains(&"*") => policy
+                .lists()
+                .map(Policy::count)
+                .fold(names.len().max(DEFAULT_STANDBYS), usize::max),
             Some(policy) if !policy.is_none() => names.len(),
             _ => DEFAULT_STANDBYS,
         });
@@ -41,25 +42,34 @@ impl Cluster {
             None => Policy::any(standbys / 2 + 1, &names)?,
         };
         let cluster = Cluster { policy, names };
-        let (policy, listed) = (&cluster.policy, cluster.listed().count());
-        if listed < policy.count() {
+        if let Some((list, listed)) = cluster.find_shortfall(|_| true) {
+            let policy = &cluster.policy;
+            let operand = if list == policy { String::new() } else { format!("{list} in ") };
             return Err(Failure::Usage(format!(
-                "nothing could ever commit: --policy '{policy}' needs {} standbys, but only \
+                "nothing could ever commit: {operand}--policy '{policy}' needs {} standbys, but only \
                  {listed} of the {standbys} in this run would count; lower its number, or list \
                  more standbys and raise --standbys",
-                policy.count(),
+                list.count(),
             )));
         }
         Ok(cluster)
     }
 
-    /// Returns the standbys whose acknowledgements can count.
-    pub fn listed(&self) -> impl Iterator<Item = usize> {
-        (0..self.names.len()).filter(|&standby| self.priority(standby) > 0)
+    /// Returns the standbys whose acknowledgements can count in `list`.
+    pub fn listed_in(&self, list: &Policy) -> impl Iterator<Item = usize> {
+        (0..self.names.len()).filter(|&standby| list.priority(&self.names[standby]) > 0)
     }
 
-    pub fn priority(&self, standby: usize) -> usize {
-        self.policy.priority(&self.names[standby])
+    /// If the standbys that are present cannot satisfy the policy, returns a list that is to blame,
+    /// and how many of its standbys are present.
+    pub fn find_shortfall(&self, is_present: impl Fn(usize) -> bool) -> Option<(&Policy, usize)> {
+        let present = (0..self.names.len()).filter(|&standby| is_present(standby));
+        let names: Vec<_> = present.map(|standby| &self.names[standby]).collect();
+        let mut short = Some(&self.policy).filter(|policy| !policy.is_satisfied_by(&names))?;
+        while let Some(operand) = short.operands().iter().find(|o| !o.is_satisfied_by(&names)) {
+            short = operand;
+        }
+        Some((short, self.listed_in(short).filter(|&standby| is_present(standby)).count()))
     }
 }
 

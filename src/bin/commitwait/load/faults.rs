@@ -94,25 +94,24 @@ impl Faults {
 
     /// Works out when too few standbys are there for the policy.
     fn find_quorum_loss(&mut self, cluster: &Cluster) {
-        let policy = &cluster.policy;
         let mut unmet = None;
         for time in self.times() {
-            let left = cluster.listed().filter(|&i| !self.fault_plans[i].is_away(time)).count();
-            if left < policy.count() {
-                unmet.get_or_insert((time, left));
+            if let Some(shortfall) = cluster.find_shortfall(|i| !self.fault_plans[i].is_away(time))
+            {
+                unmet.get_or_insert((time, shortfall));
             } else if let Some((since, _)) = unmet.take() {
                 self.blocked += time - since;
             }
         }
-        let Some((at, left)) = unmet else { return };
+        let Some((at, (list, left))) = unmet else { return };
         for FaultPlan { outages, .. } in &mut self.fault_plans {
             outages.retain(|outage| outage.from <= at);
             outages.iter_mut().for_each(|outage| _ = outage.until.take_if(|until| *until > at));
         }
         self.loss = Some(format!(
-            "the policy can no longer be met: {policy} needs {}, and from {} on --kill-standby \
+            "the policy can no longer be met: {list} needs {}, and from {} on --kill-standby \
              leaves {left}; to measure an outage, end it with --restart-standby",
-            policy.count(),
+            list.count(),
             spelled(at),
         ));
     }

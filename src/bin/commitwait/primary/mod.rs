@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use commitwait::Policy;
-use commitwait::replication::{Durability, Primary};
+use commitwait::replication::{Durability, Primary, PrimaryBuilder};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
@@ -28,9 +28,13 @@ pub struct Args {
     #[command(flatten)]
     listen: access::ListenArgs,
 
-    /// Who must acknowledge, as in synchronous_standby_names [default: the stored policy]
+    /// Who must acknowledge, such as 'ANY 2 (a, b, c)' [default: the stored policy]
     #[arg(long)]
     policy: Option<Policy>,
+
+    /// Like --policy, but only for a log that has none stored, so that a restart undoes no change
+    #[arg(long, value_name = "POLICY", conflicts_with = "policy")]
+    initial_policy: Option<Policy>,
 
     /// What a commit waits for: off, local, remote_write, on or remote_apply
     #[arg(long, default_value_t)]
@@ -40,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = time::limit)]
     timeout: Option<Duration>,
 
-    /// Make a standby's log a primary's; needs --policy
+    /// Make a standby's log a primary's; needs --policy or --initial-policy
     #[arg(long)]
     promote: bool,
 
@@ -79,8 +83,8 @@ async fn open(args: &Args) -> Result<Primary, Failure> {
     if args.send_early || args.no_send_early {
         builder = builder.send_early(args.send_early);
     }
-    let builder =
-        args.policy.iter().fold(builder, |builder, policy| builder.policy(policy.clone()));
+    let builder = args.policy.iter().cloned().fold(builder, PrimaryBuilder::policy);
+    let builder = args.initial_policy.iter().cloned().fold(builder, PrimaryBuilder::initial_policy);
     let builder = log::configure!(builder, args.log, listen);
     let primary = builder.open().await.map_err(log::open_failure)?;
     check_can_commit(&primary.policy(), args, serves)?;

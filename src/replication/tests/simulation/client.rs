@@ -8,11 +8,11 @@ use super::ledger::Shared;
 use super::network::Name;
 use super::operator::CASCADING;
 use super::world::{count, dawdle, millis, note, number, one_in, pick};
-use crate::Lsn;
 use crate::replication::Durability::{Local, Off, On, RemoteApply, RemoteWrite};
 use crate::replication::{Applier, ErrorKind, Primary};
 use crate::sync::lock;
 use crate::wal::CommitError;
+use crate::{Lsn, Mode, Policy};
 
 /// Makes one commit, and may lose patience with it.
 pub(super) async fn commit(name: Name, primary: Primary, ledger: Shared) {
@@ -38,6 +38,21 @@ pub(super) async fn commit(name: Name, primary: Primary, ledger: Shared) {
         Ok(Err(CommitError::Unknown(_))) => count("outcome unknown"),
         Ok(Err(_)) => count("refused"),
         Err(_) => count("cancelled"),
+    }
+}
+
+/// Makes one commit under a requirement. The wait may begin long after the append, when the log may
+/// have been trimmed, and standbys may have begun beyond the record.
+pub(super) async fn commit_under(policy: Policy, name: Name, primary: Primary, ledger: Shared) {
+    let mode = pick(&[Mode::Flush, Mode::Flush, Mode::Apply]);
+    let mut attempt = lock(&ledger).begin(primary.wal(), mode.into(), number(0..=400) as usize);
+    let Ok(range) = primary.wal().append(&attempt.payload).await else { return };
+    dawdle(pick(&[0, 100])).await;
+    let requirement = primary.require(policy.clone()).unwrap();
+    if requirement.wait_timeout(range.end, mode, millis(0..=2000)).await.is_ok() {
+        note(name, "acknowledged under a requirement", format_args!("{range:?} {policy}"));
+        attempt.requirement = Some(policy);
+        lock(&ledger).acknowledged(name, attempt, range, true);
     }
 }
 

@@ -14,10 +14,13 @@ impl Cluster {
             self.machines[self.leader].crash();
         }
 
-        // Of any k standbys that acknowledged a commit, one is among these n - k + 1.
-        let mut stopped = shuffled(self.standbys_of(self.leader));
-        stopped.retain(|&index| policy.priority(self.machines[index].name) > 0);
-        stopped.truncate(stopped.len() - policy.count() + 1);
+        // The standbys that keep running cannot satisfy the policy, so each commit is on one of these.
+        let mut running = shuffled(self.standbys_of(self.leader));
+        running.retain(|&index| policy.priority(self.machines[index].name) > 0);
+        let mut stopped = Vec::new();
+        while policy.is_satisfied_by(running.iter().map(|&index| self.machines[index].name)) {
+            stopped.extend(running.pop());
+        }
         for &index in &stopped {
             self.commit(1);
             dawdle(3).await;

@@ -49,6 +49,8 @@ pub(super) struct Attempt {
     pub(super) durability: Durability,
     /// The earliest policy that may release it.
     policy: usize,
+    /// The policy that it waited for in place of the primary's own.
+    pub(super) requirement: Option<Policy>,
 }
 
 struct Promise {
@@ -72,6 +74,15 @@ fn epoch_at(wal: &Wal, lsn: Lsn) -> u64 {
 /// The same, going by the record.
 fn author(payload: &[u8]) -> u64 {
     u64::from_le_bytes(payload[..8].try_into().unwrap())
+}
+
+/// Whether the standbys that are `done` meet `policy`, by a count that is not the product's.
+fn is_met(policy: &Policy, done: &[Name]) -> bool {
+    let votes = match policy.operands() {
+        [] => done.iter().filter(|name| policy.priority(name) > 0).count(),
+        operands => operands.iter().filter(|operand| is_met(operand, done)).count(),
+    };
+    votes >= policy.count()
 }
 
 impl Witness {
@@ -185,14 +196,14 @@ impl Ledger {
         let mut payload = vec![self.serial as u8 | 1; 16 + bytes];
         payload[..8].copy_from_slice(&epoch_at(log, Lsn::MAX).to_le_bytes());
         payload[8..16].copy_from_slice(&self.serial.to_le_bytes());
-        Attempt { payload, durability, policy: self.settled }
+        Attempt { payload, durability, policy: self.settled, requirement: None }
     }
 
     /// `primary` has told a client that its commit is done.
     pub(super) fn acknowledged(
         &mut self,
         primary: Name,
-        Attempt { payload, durability, policy }: Attempt,
+        Attempt { payload, durability, policy, requirement }: Attempt,
         range: Range<Lsn>,
         is_replicated: bool,
     ) {
@@ -203,7 +214,7 @@ impl Ledger {
         let promise = Promise { range: range.clone(), payload };
         assert!(self.nodes[primary].holds(&promise), "{range:?} is not on the primary's disk");
 
-        let policies = &self.policies[policy..];
+        let policies = requirement.as_ref().map_or(&self.policies[policy..], std::slice::from_ref);
         if durability > Durability::Local && !is_replicated {
             assert!(
                 policies.iter().any(Policy::is_none),
@@ -217,16 +228,16 @@ impl Ledger {
             let standbys =
                 self.nodes.iter().filter(|(name, _)| ![primary, CASCADING].contains(name));
             let done: Vec<_> =
-                standbys.filter(|(_, n)| has_done(n)).map(|(name, _)| name).collect();
-            let is_met = |policy: &Policy| {
-                let votes = done.iter().filter(|name| policy.priority(name) > 0).count();
-                !policy.is_none() && votes >= policy.count()
-            };
+                standbys.filter(|(_, n)| has_done(n)).map(|(&name, _)| name).collect();
             assert!(
-                policies.iter().any(is_met),
+                policies.iter().any(|policy| !policy.is_none() && is_met(policy, &done)),
                 "{range:?} was acknowledged at {durability} under {policies:?} by only {done:?}"
             );
-            if policies.len() == 1 {
+            // A failover protects only what the primary's own policy has released.
+            if policies.len() == 1 && requirement.is_none() {
+                if !policies[0].operands().is_empty() {
+                    count("acknowledged under an expression");
+                }
                 self.secured = self.secured.max(range.end);
             }
         }

@@ -28,9 +28,11 @@ const SEEDS: Range<u64> = 0..150;
 const FAILURES_MAX: usize = 10;
 
 /// What the usual seeds must come across, or they would pass without showing much.
-const MUST_HAPPEN: [&str; 32] = [
+const MUST_HAPPEN: [&str; 34] = [
     "acknowledged at on",
     "acknowledged at remote_apply",
+    "acknowledged under an expression",
+    "acknowledged under a requirement",
     "cancelled",
     "outcome unknown",
     "applied",

@@ -100,20 +100,33 @@ impl Cluster {
     }
 
     pub(super) fn invent_policy(&self, leader: usize) -> Policy {
+        if one_in(12) { Policy::none() } else { self.invent_operand(leader, 2) }
+    }
+
+    fn invent_operand(&self, leader: usize, depth: u32) -> Policy {
+        if depth == 0 || !one_in(3) {
+            return self.invent_list(leader);
+        }
+        let operand = || self.invent_operand(leader, depth - 1);
+        match number(0..=2) {
+            0 => operand().and(operand()),
+            1 => operand().or(operand()),
+            _ => Policy::of(2, [operand(), operand(), operand()]),
+        }
+        .unwrap()
+    }
+
+    fn invent_list(&self, leader: usize) -> Policy {
         let standbys = shuffled(self.standbys_of(leader));
         let mut names: Vec<_> = standbys.iter().map(|&index| self.machines[index].name).collect();
-        if one_in(4) {
+        if one_in(3) {
             names.truncate(number(1..=names.len() as u64) as usize);
         }
         let count = number(1..=names.len() as u64) as usize;
         if one_in(6) {
             names = vec!["*"];
         }
-        match number(0..=11) {
-            0 => Policy::none(),
-            1..=3 => Policy::first(count, names).unwrap(),
-            _ => Policy::any(count, names).unwrap(),
-        }
+        if one_in(4) { Policy::first(count, names) } else { Policy::any(count, names) }.unwrap()
     }
 
     async fn storm(&mut self, troubles: &[Trouble]) {
@@ -132,8 +145,13 @@ impl Cluster {
     }
 
     pub(super) fn commit(&mut self, commits: u64) {
+        let required = one_in(4).then(|| self.invent_operand(self.leader, 1));
         let machine = &mut self.machines[self.leader];
         if let (Some(primary), Some(process)) = (machine.primary(), &mut machine.process) {
+            if let Some(policy) = required {
+                let (primary, ledger) = (primary.clone(), Arc::clone(&self.ledger));
+                process.commits.spawn(client::commit_under(policy, machine.name, primary, ledger));
+            }
             for _ in 0..commits {
                 let ledger = Arc::clone(&self.ledger);
                 process.commits.spawn(client::commit(machine.name, primary.clone(), ledger));

@@ -1,13 +1,18 @@
 //! A node as an operator sees it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Write};
+mod explain;
+
+use std::collections::BTreeMap;
+use std::fmt;
 
 use crate::wal::{LogId, ReadCounters, Role};
-use crate::{Ack, Lsn, Mode, Policy, SyncState};
+use crate::{Ack, Lsn, Policy, SyncState};
+
+pub(super) use explain::explain_too_few_names;
 
 /// A snapshot of a primary or a standby, and of those who stream from it.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Status {
     /// Whether the node is a primary or a standby.
@@ -41,6 +46,8 @@ pub struct Status {
 
 /// The state of a standby's connection to its server. Each prints as its name in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum StandbyState {
     /// The standby has opened its log. If the disk is full, it is waiting to trim that.
@@ -70,12 +77,13 @@ impl StandbyState {
 
 impl fmt::Display for StandbyState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(StandbyState::NAMES.iter().find(|(state, _)| state == self).map_or("", |(_, n)| n))
+        f.pad(name_of(&StandbyState::NAMES, self))
     }
 }
 
 /// A state of a node that needs an operator's attention.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Alert {
     /// Which state the node is in.
@@ -86,6 +94,8 @@ pub struct Alert {
 
 /// The kinds of [`Alert`]. Each prints as its name in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum AlertKind {
     /// A failure has stopped the log.
@@ -105,6 +115,7 @@ pub enum AlertKind {
     /// The log has given up bytes, and they are in a tail file in its directory.
     TailSaved,
     /// A kind from a later release.
+    #[cfg_attr(feature = "serde", serde(other))]
     Other,
 }
 
@@ -127,12 +138,13 @@ impl AlertKind {
 
 impl fmt::Display for AlertKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(AlertKind::NAMES.iter().find(|(kind, _)| kind == self).map_or("other", |(_, n)| n))
+        f.pad(name_of(&AlertKind::NAMES, self))
     }
 }
 
 /// One connection in a [`Status`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct StreamStatus {
     /// The name that the peer gave, which may be any text.
@@ -155,12 +167,15 @@ pub struct StreamStatus {
     pub priority: usize,
     /// Why the peer does not vote, if it does not, in words that may change.
     pub no_vote: Option<String>,
+    /// The same, for programs.
+    pub no_vote_kind: Option<NoVoteKind>,
     /// Whether the stream's bytes were read from buffers or from files.
     pub reads: ReadCounters,
 }
 
 /// One replication slot in a [`Status`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SlotStatus {
     /// The slot's name.
@@ -173,10 +188,14 @@ pub struct SlotStatus {
     pub active: bool,
     /// Why the slot is lost, if it is, in words that may change. A lost slot keeps nothing.
     pub lost: Option<String>,
+    /// The same, for programs.
+    pub lost_kind: Option<SlotLossKind>,
 }
 
 /// What a stream carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum StreamKind {
     /// The log's bytes, as its files hold them.
@@ -200,45 +219,80 @@ impl fmt::Display for StreamKind {
     }
 }
 
-impl Status {
-    /// Says, for people, which standbys a commit at `lsn` in `mode` is waiting for.
-    pub fn explain_wait(&self, lsn: impl Into<Lsn>, mode: Mode) -> String {
-        let lsn = lsn.into();
-        let mut text = format!("the policy is {}", self.policy);
-        let is_connected =
-            |name: &str| self.streams.iter().any(|s| s.name.eq_ignore_ascii_case(name));
-        for name in self.policy.names().filter(|&name| name != "*" && !is_connected(name)) {
-            let _ = write!(text, "; {name:?} is not connected");
-        }
-        let listed = self.streams.iter().filter(|stream| self.policy.priority(&stream.name) > 0);
-        for StreamStatus { name, no_vote, ack, .. } in listed.clone() {
-            let _ = match no_vote {
-                Some(reason) => write!(text, "; {name:?} does not vote: {reason}"),
-                None if ack.get(mode) >= lsn => Ok(()),
-                None => write!(text, "; {name:?} is behind, with {mode} at {}", ack.get(mode)),
-            };
-        }
-        let voters = listed.filter(|stream| stream.no_vote.is_none()).count();
-        if voters < self.policy.count() {
-            let _ = write!(text, "; {voters} of the {} needed are voting", self.policy.count());
-        }
-        text
-    }
+/// Why a stream does not vote. Each prints as its name in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum NoVoteKind {
+    /// The peer follows a standby, and only a primary counts votes.
+    Cascading,
+    /// The stream is logical, so its peer stores no copy of the log.
+    Logical,
+    /// A name has one vote, and a newer stream has this name.
+    Superseded,
+    /// The policy does not list the peer's name.
+    NotListed,
+    /// The peer's copy of the log lacks commits that are not known to be replicated.
+    StartsLate,
+    /// The peer has yet to be sent all that was flushed when it connected.
+    CatchingUp,
+    /// The peer reports no flush position.
+    NoFlush,
+    /// A reason from a later release, or from a server that gives its reasons only in words.
+    #[cfg_attr(feature = "serde", serde(other))]
+    Other,
+}
 
-    /// Says why no commit that needs standbys can pass now, if that is so.
-    pub(super) fn explain_too_few_voters(&self) -> Option<String> {
-        let voters = self.streams.iter().filter(|stream| stream.no_vote.is_none()).count();
-        explain_too_few_names(&self.policy).or_else(|| {
-            (voters < self.policy.count()).then(|| self.explain_wait(Lsn::ZERO, Mode::Flush))
-        })
+impl NoVoteKind {
+    pub(super) const NAMES: [(NoVoteKind, &str); 7] = [
+        (NoVoteKind::Cascading, "cascading"),
+        (NoVoteKind::Logical, "logical"),
+        (NoVoteKind::Superseded, "superseded"),
+        (NoVoteKind::NotListed, "not_listed"),
+        (NoVoteKind::StartsLate, "starts_late"),
+        (NoVoteKind::CatchingUp, "catching_up"),
+        (NoVoteKind::NoFlush, "no_flush"),
+    ];
+}
+
+impl fmt::Display for NoVoteKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(name_of(&NoVoteKind::NAMES, self))
     }
 }
 
-/// Says why no standbys at all could meet `policy`, if that is so.
-pub(super) fn explain_too_few_names(policy: &Policy) -> Option<String> {
-    let names: BTreeSet<_> = policy.names().map(str::to_ascii_lowercase).collect();
-    let (needed, named) = (policy.count(), names.len());
-    (named < needed && !names.contains("*")).then(|| {
-        format!("the policy {policy} needs {needed} standbys but names only {named}, and a name has one vote")
-    })
+/// Why a slot is lost. Each prints as its name in snake case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[non_exhaustive]
+pub enum SlotLossKind {
+    /// There has been a promotion, and the slot's client checks no history.
+    Promotion,
+    /// The slot's position was found beyond the log's end.
+    BeyondEnd,
+    /// The slot fell too far behind, and the log was trimmed.
+    Trimmed,
+    /// A reason from a later release, or from a server that gives its reasons only in words.
+    #[cfg_attr(feature = "serde", serde(other))]
+    Other,
+}
+
+impl SlotLossKind {
+    pub(super) const NAMES: [(SlotLossKind, &str); 3] = [
+        (SlotLossKind::Promotion, "promotion"),
+        (SlotLossKind::BeyondEnd, "beyond_end"),
+        (SlotLossKind::Trimmed, "trimmed"),
+    ];
+}
+
+impl fmt::Display for SlotLossKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(name_of(&SlotLossKind::NAMES, self))
+    }
+}
+
+fn name_of<T: PartialEq>(names: &[(T, &'static str)], value: &T) -> &'static str {
+    names.iter().find(|(named, _)| named == value).map_or("other", |(_, name)| name)
 }

@@ -1,0 +1,151 @@
+//! What a primary does for the requirements that its user has made.
+//!
+//! An acknowledgement claims the whole log before it, but a standby's copy may begin anywhere that
+//! the primary's own policy has released. A requirement can be further behind than that. So while
+//! one has waiters, the log that it has not released is kept, new clients are started within it, and
+//! a standby that lacks an awaited commit does not begin to vote. A wait that starts later is checked
+//! when it ends.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use super::Node;
+use crate::sync::lock;
+use crate::wal::replica::FIRST_LSN;
+use crate::watermark::CloseReason;
+use crate::{Lsn, Mode, Policy, Requirement, WaitError, Watermark};
+
+#[derive(Default)]
+pub(crate) struct Requirements {
+    list: Mutex<List>,
+    added: Notify,
+    /// The latest `first_unit` of any stream that has voted. Each has all the commits after this.
+    ///
+    /// ORDERING: Relaxed. It rises before that stream's first acknowledgement, which a wait acquires
+    /// through the watermark that it moves.
+    latest_start: AtomicU64,
+}
+
+#[derive(Default)]
+struct List {
+    entries: Vec<Arc<Required>>,
+    made: u64,
+}
+
+/// A requirement's watermarks. They do not keep it alive, and are closed when it is dropped.
+pub(super) struct Required {
+    /// Numbers the node's requirements in the order in which they were made, from 1.
+    pub(super) id: u64,
+    pub(super) policy: Policy,
+    pub(super) released: [Watermark; 3],
+}
+
+impl Required {
+    fn is_open(&self) -> bool {
+        !self.released[0].is_closed()
+    }
+
+    fn lowest_awaited(&self) -> Option<Lsn> {
+        self.released.iter().filter_map(Watermark::lowest_awaited).min()
+    }
+}
+
+impl Requirements {
+    pub(crate) fn add(&self, requirement: &Requirement) {
+        let policy = requirement.policy().clone();
+        let released = Mode::ALL.map(|mode| requirement.watermark(mode));
+        let mut list = lock(&self.list);
+        list.made += 1;
+        let id = list.made;
+        list.entries.retain(|required| required.is_open());
+        list.entries.push(Arc::new(Required { id, policy, released }));
+        drop(list);
+        self.added.notify_one();
+    }
+
+    /// Waits for requirements that are later than the one numbered `id`. Only one task may call this.
+    pub(super) async fn later_than(&self, id: u64) -> Vec<Arc<Required>> {
+        loop {
+            let later = Vec::from_iter(self.open().into_iter().filter(|required| required.id > id));
+            if !later.is_empty() {
+                return later;
+            }
+            self.added.notified().await;
+        }
+    }
+
+    pub(crate) fn watermarks(&self) -> Vec<Watermark> {
+        self.open().iter().flat_map(|required| required.released.clone()).collect()
+    }
+
+    /// Returns the position from which the requirements that have waiters need the log.
+    pub(super) fn needed(&self) -> Lsn {
+        let awaited =
+            self.open().into_iter().filter(|required| required.lowest_awaited().is_some());
+        let released = awaited.map(|required| required.released[Mode::Flush as usize].get());
+        released.min().unwrap_or(Lsn::MAX)
+    }
+
+    /// Returns whether a requirement that lists `name` has a wait for `lsn` or less.
+    pub(crate) fn is_awaited(&self, name: &str, lsn: Lsn) -> bool {
+        self.open().iter().any(|required| {
+            required.policy.priority(name) > 0
+                && required.lowest_awaited().is_some_and(|lowest| lowest <= lsn)
+        })
+    }
+
+    /// Notes that a stream whose whole units begin at `first_unit` is about to vote.
+    pub(crate) fn admit(&self, first_unit: Lsn) {
+        self.latest_start.fetch_max(first_unit.get(), Relaxed);
+    }
+
+    fn open(&self) -> Vec<Arc<Required>> {
+        let mut list = lock(&self.list);
+        list.entries.retain(|required| required.is_open());
+        list.entries.clone()
+    }
+}
+
+impl Node {
+    /// Fails unless the standbys that `policy` asks for hold the commit at `lsn`, which they have
+    /// acknowledged in `mode`.
+    pub(in crate::replication) fn check_held(
+        &self,
+        policy: &Policy,
+        lsn: Lsn,
+        mode: Mode,
+    ) -> Result<(), WaitError> {
+        let all_hold =
+            lsn.get() <= FIRST_LSN || lsn.get() > self.requirements.latest_start.load(Relaxed);
+        if all_hold || policy.is_satisfied_by(self.peers.holding(lsn, mode)) {
+            return Ok(());
+        }
+        let cause = format!(
+            "a standby's copy of the log begins after this position, and those that are known to \
+             hold it do not satisfy {policy}"
+        );
+        Err(CloseReason::because(cause).error(lsn, Lsn::ZERO))
+    }
+
+    /// Returns the start of the first unit of records that lies wholly at or after `first`, or a
+    /// later position if that cannot be read. This blocks.
+    pub(in crate::replication) fn first_unit_from(&self, first: Lsn) -> Lsn {
+        if first <= self.wal.start() {
+            return if first.get() <= FIRST_LSN { first } else { self.wal.start() };
+        }
+        let end = self.wal.durable().get();
+        let find = || {
+            let mut reader = self.wal.read_records(first).ok()?;
+            loop {
+                let record = reader.read_blocking().ok()??;
+                if record.begins_unit() {
+                    return Some(record.start());
+                }
+            }
+        };
+        find().unwrap_or(end)
+    }
+}
