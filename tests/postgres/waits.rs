@@ -29,6 +29,11 @@ fn real_postgres_each_policy_waits_for_its_own_standbys() {
         let requirement = monitor.require(each.parse().unwrap()).unwrap();
         let late = requirement.wait_timeout(token, Flush, Duration::from_millis(50)).await;
         assert_eq!(late.unwrap_err().kind(), commitwait::WaitErrorKind::TimedOut);
+        #[cfg(feature = "serde")]
+        {
+            let status = serde_json::to_value(monitor.status()).unwrap();
+            assert!(status["error"].is_null() && status["standbys"][1]["state"] == "streaming");
+        }
 
         a.resume();
         succeeds(wait(&monitor, each, token, Flush)).await;
