@@ -260,3 +260,18 @@ fn two_hundred_kills_lose_no_acknowledged_record_and_invent_none() {
     assert!(run(PRIMARY, &dir, b"").status.success());
     assert_eq!(json(&succeed("inspect DIR --json", &dir, b""))["durable_end"], checked.to_string());
 }
+
+/// A set-user-id program is in this position, and so is a backup agent that has a capability.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_process_whose_real_user_may_not_enter_the_directory_reads_the_log() {
+    if !rustix::process::geteuid().is_root() || !Path::new("/usr/bin/setpriv").exists() {
+        return eprintln!("skipped: this needs root and setpriv");
+    }
+    let dir = tempdir().unwrap();
+    succeed("primary --dir DIR", &dir, b"one\n");
+    let mut command = Command::new("/usr/bin/setpriv");
+    command.args(["--ruid", "65534", env!("CARGO_BIN_EXE_commitwait"), "cat"]).arg(dir.path());
+    let output = command.output().unwrap();
+    assert_eq!((text(&output.stdout), text(&output.stderr)), ("one\n", ""));
+}

@@ -40,6 +40,8 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
         let reason = format!("cannot discard the log above {to}: it is confirmed up to {shown}");
         return Err(Error::Invalid(reason));
     }
+    // On a full disk, the tail file needs the space of those that a killed writer had kept.
+    dir.remove_spares()?;
     let save = || tail::save(&mut scanner, end..ends.tail, reason, control.cuts);
     let saved = (ends.tail > end).then(save).transpose()?;
 

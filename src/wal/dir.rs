@@ -173,13 +173,20 @@ impl Dir {
     /// Rereads the control file of a log that is known to exist. This lists no directory, so during
     /// a trim on a full disk its start may be out of date.
     pub(super) fn reload_control(&self) -> Result<Control> {
-        let (_, body) = self.load_wrapped_control()?;
-        let mut control =
-            Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))?;
-        if control.confirmed.is_some() {
-            control.confirmed = control.confirmed.max(self.load_confirmed(control.cuts)?);
+        let control = self.decode_control()?;
+        if control.confirmed.is_none() {
+            return Ok(control);
         }
-        Ok(control)
+        match self.load_confirmed(control.cuts)? {
+            // A standby that opens moves the position to the control file, and may just have done so.
+            None => self.decode_control(),
+            later => Ok(Control { confirmed: control.confirmed.max(later), ..control }),
+        }
+    }
+
+    fn decode_control(&self) -> Result<Control> {
+        let (_, body) = self.load_wrapped_control()?;
+        Control::decode(&body).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
     }
 
     fn load_confirmed(&self, cuts: u64) -> Result<Option<u64>> {

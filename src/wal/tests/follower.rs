@@ -171,6 +171,22 @@ fn the_file_of_the_confirmed_position_counts_only_while_it_is_whole_and_nothing_
 }
 
 #[test]
+fn a_reader_that_meets_a_standbys_restart_misses_nothing_that_was_confirmed() {
+    let (primary, _, disk, mut follower) = pair(0, true, 0);
+    catch_up(&mut follower, &primary);
+    confirm(&mut follower, at(20 * 256));
+    disk.kill();
+    let own = disk.clone();
+    disk.before_each(move |_, name| {
+        if name == "confirmed" {
+            own.clear_hook();
+            Follower::open(&own.dir(), &tiny()).unwrap();
+        }
+    });
+    assert_eq!(disk.dir().require_control().unwrap().confirmed, Some(at(20 * 256).get()));
+}
+
+#[test]
 fn a_confirmation_of_records_that_rotted_does_not_cover_those_that_replace_them() {
     for seed in 0..8 {
         let (primary, entries, disk, mut follower) = pair(0, true, seed);

@@ -2,9 +2,11 @@
 
 use super::*;
 use crate::wal::View;
+use crate::wal::cut::cut;
 use crate::wal::format::record::{Framing, Header, is_invalid_when_moved};
 use crate::wal::inspect::inspect_in;
 use crate::wal::storage::memory::Op;
+use crate::wal::tail::Reason;
 
 fn count(disk: &Memory, extension: &str) -> usize {
     disk.files().keys().filter(|name| name.ends_with(extension)).count()
@@ -196,4 +198,59 @@ fn a_file_is_not_reused_where_its_old_headers_would_be_valid() {
     assert_eq!(framing.decode(to, &framing.encode(from, header)), Some(header));
     assert!(!is_invalid_when_moved(from, to));
     assert!(is_invalid_when_moved(from, 0xFFFF_FFFF << 12));
+}
+
+/// Runs `action` just before the first operation that `picks` chooses.
+fn before_first(
+    disk: &Memory,
+    picks: impl Fn(Op, &str) -> bool + Send + Sync + 'static,
+    action: impl Fn(&Memory) + Send + Sync + 'static,
+) {
+    let own = disk.clone();
+    disk.before_each(move |op, name| {
+        if picks(op, name) {
+            own.clear_hook();
+            action(&own);
+        }
+    });
+}
+
+#[test]
+fn a_kept_file_that_is_emptied_while_its_trailer_is_synced_is_passed_over() {
+    let (disk, wal) = fresh();
+    commit_many(&wal, 22);
+    wal.trim_blocking(wal.end()).unwrap();
+    let spare = "0000000040000000.spare";
+    let is_last_step = move |op, name: &str| op == Op::Sync && name == spare;
+    before_first(&disk, is_last_step, move |disk| disk.corrupt(spare, Vec::clear));
+
+    let entries = commit_prepared(&wal, 20);
+    assert!(!is_reused(&wal, wal.end()));
+    disk.cut_power();
+    assert!(replay(&open(&disk)) == entries);
+}
+
+#[test]
+fn a_flush_that_needs_room_deletes_the_files_that_a_trim_is_still_setting_aside() {
+    let (disk, wal) = fresh();
+    commit_many(&wal, 40);
+    let (own_disk, own_wal) = (disk.clone(), wal.clone());
+    let are_renamed = move |op, _: &str| op == Op::SyncDir && count(&own_disk, ".spare") == 2;
+    before_first(&disk, are_renamed, move |disk| {
+        disk.set_capacity(Some(disk.used_bytes() + (256 << 10)));
+        commit_many(&own_wal, 10);
+    });
+    wal.trim_blocking(wal.end()).unwrap();
+    assert_eq!((replay(&wal).len(), count(&disk, ".spare")), (10, 0));
+}
+
+#[test]
+fn kept_files_make_room_for_the_tail_file_of_a_rewind() {
+    let (disk, wal) = fresh();
+    commit_many(&wal, 40);
+    let start = wal.trim_blocking(wal.end()).unwrap();
+    commit_many(&wal, 1);
+    disk.kill();
+    disk.set_capacity(Some(disk.used_bytes()));
+    assert_eq!(cut(&disk.dir(), start, Reason::Rewind).unwrap().bytes, 256);
 }

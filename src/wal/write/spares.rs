@@ -24,6 +24,8 @@ pub(super) struct Spares {
     max: usize,
     /// This lock is never held during I/O.
     kept: Mutex<Kept>,
+    /// Held while the files are deleted, so that whoever needs their space waits until it is free.
+    clearing: Mutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -36,7 +38,7 @@ struct Kept {
 
 impl Spares {
     pub(super) fn new(segments: Segments, max: usize) -> Self {
-        Self { segments, max, kept: Mutex::default() }
+        Self { segments, max, kept: Mutex::default(), clearing: Mutex::default() }
     }
 
     /// Durably takes the segments before the one that holds `lsn` out of the log. It keeps as many
@@ -69,8 +71,10 @@ impl Spares {
 
     /// Deletes the files that are kept, to free their space.
     pub(super) fn clear(&self) -> Result<()> {
-        let bases = std::mem::take(&mut lock(&self.kept).bases);
-        bases.into_iter().try_for_each(|base| self.segments.dir.remove(&Spare.name(base)))
+        let _clearing = lock(&self.clearing);
+        lock(&self.kept).bases.clear();
+        // The directory also has the files that a trim has renamed but not yet added to `kept`.
+        self.segments.dir.remove_spares()
     }
 
     /// Begins to make a file ready to be the segment at `base`, if one is kept.
@@ -108,10 +112,11 @@ impl Spares {
         if reuse.done < segments.bytes {
             return Ok(Progress::Unfinished(reuse));
         }
+        // An operator who is short of space may have emptied or deleted the file.
+        let is_whole = reuse.file.size().is_ok_and(|size| size > segments.bytes);
         drop(reuse);
-        // An operator who is short of space may have deleted the file.
-        if !dir.rename(&name, &Segment.name(base))? {
-            return Ok(Progress::Abandoned);
+        if !is_whole || !dir.rename(&name, &Segment.name(base))? {
+            return dir.remove(&name).map(|()| Progress::Abandoned);
         }
         dir.sync()?;
         segments.mark_created(base)?;

@@ -85,8 +85,11 @@ impl File for DiskFile {
     fn is_name_in_use(&self) -> io::Result<bool> {
         // Unlike `fs::exists`, this reads no times, which would slow down the file's next write.
         match rustix::fs::access(&self.path, rustix::fs::Access::EXISTS) {
+            Ok(()) => Ok(true),
             Err(rustix::io::Errno::NOENT) => Ok(false),
-            found => Ok(found.map(|()| true)?),
+            // `access` has only the real user's rights, without capabilities, so it may be refused
+            // where opening the file was not.
+            Err(_) => fs::exists(&self.path),
         }
     }
 

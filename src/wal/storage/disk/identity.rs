@@ -29,7 +29,7 @@ impl Identity {
             }
         }
         let found = fs::metadata(path).ok()?;
-        (self == Identity::from_metadata(&found)).then(|| found.len())
+        (self == Identity::from_metadata(&found)).then_some(found.len())
     }
 
     #[cfg(unix)]
