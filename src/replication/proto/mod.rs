@@ -7,6 +7,8 @@ pub(crate) mod lineage;
 mod liveness;
 pub(crate) mod rows;
 pub(crate) mod scram;
+#[cfg(test)]
+pub(crate) mod takeover;
 pub(crate) mod vote;
 pub(crate) mod walreceiver;
 pub(crate) mod walsender;

@@ -50,12 +50,13 @@ pub(super) async fn run(
         // Bytes that were sent early are acknowledged only once they are confirmed. So a commit
         // that this standby has voted for can be read here, and will not be discarded.
         let flush = durable.get();
-        let ack = Ack { apply: apply.min(flush), flush, write: written.get() };
+        let write = written.get();
+        let ack = Ack { apply: apply.min(flush), flush, write: write.min(follower.confirmed()) };
         walreceiver.poll_transmit(&mut link.output, ack, time);
 
         let is_behind = flushed.get() < wal.end() || flush < follower.confirmed();
         let needs_flusher = !flushes_here || is_behind || flushed.is_closed();
-        let next_write = walreceiver.reports_writes().then(|| wait_past(written, ack.write));
+        let next_write = walreceiver.reports_writes().then(|| wait_past(written, write));
         tokio::select! {
             biased;
             moved = &mut next_flush, if needs_flusher => {

@@ -43,6 +43,7 @@ async fn a_standby_acknowledges_only_what_another_process_could_read_after_a_kil
     let (p, a) = (Host::new(1), Host::new(2));
     let (primary, standby, end) = sent_early(&p, &a).await;
     settle().await;
+    assert!(is_blocked(primary.watermark(crate::Mode::Write).wait(end)).await);
     assert!(stream(&primary, "a").unwrap().ack.flush < end);
 
     p.syncing.send_replace(true);

@@ -37,6 +37,8 @@ mod stalls;
 #[cfg(test)]
 mod streams;
 #[cfg(test)]
+mod takeover;
+#[cfg(test)]
 mod votes;
 mod world;
 
