@@ -108,13 +108,33 @@ fn a_standbys_watermark_follows_its_name_across_connections() {
     quorum.connect("a").unwrap().ack(Ack::applied(99)).unwrap();
     quorum.set_policy(Policy::none());
     wait.assert_asleep();
-    assert_eq!(quorum.standby_watermark("new", Flush).unwrap().get().get(), 10);
+    assert_eq!(mark.get().get(), 10);
 
     quorum.connect("NEW").unwrap().ack(Ack::applied(20)).unwrap();
     assert_eq!(wait.finish().unwrap().get(), 20);
     let name = "n".repeat(Policy::MAX_NAME_BYTES);
     assert!(quorum.standby_watermark(&name, Flush).is_ok());
     assert!(quorum.standby_watermark(name + "n", Flush).is_err());
+}
+
+#[test]
+fn a_rebuilt_standby_is_not_taken_to_have_caught_up() {
+    for is_held in [true, false] {
+        let quorum = quorum("a");
+        let earlier = quorum.standby_watermark("b", Flush).unwrap();
+        quorum.connect("b").unwrap().ack(Ack::flushed(100)).unwrap();
+        let mut rebuilt = quorum.connect("b").unwrap();
+        rebuilt.ack(Ack::flushed(10)).unwrap();
+        let _earlier = is_held.then_some(earlier);
+
+        let mark = quorum.standby_watermark("b", Flush).unwrap();
+        assert_eq!(mark.get().get(), 10);
+        let wait = Probe::pending(mark.wait(100));
+        // Calls that would start at the same position share one count.
+        assert_eq!(quorum.standby_watermark("B", Flush).unwrap().waiting(), 1);
+        rebuilt.ack(Ack::flushed(100)).unwrap();
+        wait.finish().unwrap();
+    }
 }
 
 #[cfg(feature = "tokio")]

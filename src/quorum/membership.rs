@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Policy;
 use super::connection::Connection;
+use super::state::positions;
 use super::voters::Voters;
 use crate::Watermark;
 
@@ -40,6 +41,12 @@ pub(super) struct Required {
 impl Required {
     pub(super) fn has(&self, released: &[Watermark; 3]) -> bool {
         Arc::ptr_eq(&self.released[0].shared, &released[0].shared)
+    }
+
+    /// Returns whether the present votes are known to cover all that this has released.
+    pub(super) fn is_covered(&self) -> bool {
+        let released = positions(&self.released);
+        self.voters.count().is_some_and(|count| count.covered.max(released) == count.covered)
     }
 
     fn is_in_use(&self) -> bool {

@@ -188,8 +188,9 @@ impl Quorum {
     /// in `mode`, whether or not the policy lists it.
     ///
     /// It starts from the standby's present connection, if there is one, and follows each later
-    /// one. It counts what `ANY 1 (name)` would, so `*` is any standby, and an acknowledgement needs
-    /// a flush position. It is closed with the quorum.
+    /// one. It never falls, so ask again for a standby that has been rebuilt. It counts what
+    /// `ANY 1 (name)` would, so `*` is any standby, and an acknowledgement needs a flush position. It
+    /// is closed with the quorum.
     ///
     /// # Errors
     ///

@@ -162,12 +162,12 @@ impl State {
     }
 
     /// Starts to count `policy`, and returns its watermarks. If there is to be no handle, an equal
-    /// policy that has none is used instead.
+    /// policy that has none is used instead, if it stands where a new one would.
     pub(super) fn require(&self, policy: Policy, has_handle: bool) -> [Watermark; 3] {
         let writer = lock(&self.writer);
         let old = self.membership();
         let is_same = |other: &&Arc<Required>| {
-            !has_handle && !other.has_handle && other.voters.policy == policy
+            !has_handle && !other.has_handle && other.voters.policy == policy && other.is_covered()
         };
         let released = match old.requirements.iter().find(is_same) {
             Some(same) => (*same.released).clone(),

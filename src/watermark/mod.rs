@@ -157,7 +157,11 @@ impl Watermark {
     ///
     /// The callback runs once: inside this call if the wait can end already, and otherwise inside
     /// the call that ends it. It is run as a waker is, so it should be brief, and must not wait for
-    /// the publisher. Callbacks that one advance covers run in no particular order.
+    /// the publisher, as closing a log does. Callbacks that one advance covers run in no particular
+    /// order.
+    ///
+    /// A callback that starts a wait which is covered already recurses, so take all that its result
+    /// covers before you wait again. One that owns the publisher keeps the watermark open.
     ///
     /// ```
     /// let (publisher, mark) = commitwait::watermark(0);

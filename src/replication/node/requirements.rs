@@ -3,8 +3,8 @@
 //! An acknowledgement claims the whole log before it, but a standby's copy may begin anywhere that
 //! the primary's own policy has released. A requirement can be further behind than that. So while
 //! one has waiters, the log that it has not released is kept, new clients are started within it, and
-//! a standby that lacks an awaited commit does not begin to vote. A wait that starts later is checked
-//! when it ends.
+//! a standby that lacks an awaited commit does not begin to vote, unless the primary's own policy
+//! needs it. Each wait is also checked when it ends, since it may have begun after that vote.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,7 @@ use super::Node;
 use crate::sync::lock;
 use crate::wal::replica::FIRST_LSN;
 use crate::watermark::CloseReason;
-use crate::{Lsn, Mode, Policy, Requirement, WaitError, Watermark};
+use crate::{Lsn, Mode, Policy, Requirement, SyncState, WaitError, Watermark};
 
 #[derive(Default)]
 pub(crate) struct Requirements {
@@ -110,6 +110,14 @@ impl Requirements {
 }
 
 impl Node {
+    /// Returns whether the primary's own policy lists `name`, and has too few voters as it is.
+    pub(in crate::replication) fn needs_vote_of(&self, name: &str) -> bool {
+        let Some(votes) = self.quorum().map(|quorum| quorum.status()) else { return false };
+        let voters = votes.standbys.iter().filter(|standby| standby.state != SyncState::Async);
+        votes.policy.priority(name) > 0
+            && !votes.policy.is_satisfied_by(voters.map(|voter| &voter.name))
+    }
+
     /// Fails unless the standbys that `policy` asks for hold the commit at `lsn`, which they have
     /// acknowledged in `mode`.
     pub(in crate::replication) fn check_held(

@@ -205,7 +205,11 @@ impl Primary {
     /// # Errors
     ///
     /// The name is too long.
-    pub fn standby_watermark(&self, name: &str, mode: Mode) -> Result<Watermark, PolicyError> {
+    pub fn standby_watermark(
+        &self,
+        name: impl AsRef<str>,
+        mode: Mode,
+    ) -> Result<Watermark, PolicyError> {
         self.0.quorum.standby_watermark(name, mode)
     }
 
@@ -255,7 +259,8 @@ impl Primary {
     /// Forgets the log below `lsn`, as far as that is safe, and returns its new start.
     ///
     /// Under a policy it keeps all that is not released, and likewise for each [`Requirement`] that
-    /// has waiters. It also keeps what slots and connected readers need, up to [`max_held_bytes`](PrimaryBuilder::max_held_bytes).
+    /// has waiters. It also keeps what slots and connected readers need, up to
+    /// [`max_held_bytes`](PrimaryBuilder::max_held_bytes).
     ///
     /// # Errors
     ///

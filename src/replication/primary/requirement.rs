@@ -47,12 +47,13 @@ impl Requirement {
     /// Waits until the log up to `lsn` is on the primary's disk, and the standbys that the
     /// requirement asks for have acknowledged it in `mode`.
     ///
-    /// While it waits, no trim removes what the requirement has not released.
+    /// No trim that starts while it waits removes what the requirement has not released.
     ///
     /// # Errors
     ///
     /// The primary stopped first. Or the standbys that acknowledged the position may lack the record,
-    /// because their copies began after it before this wait did. The outcome is then unknown.
+    /// because their copies begin after it. Either way the outcome is unknown, and the error's kind
+    /// is [`Closed`](crate::WaitErrorKind::Closed). In the second case later commits can still pass.
     ///
     /// # Cancel safety
     ///
@@ -96,6 +97,8 @@ impl Requirement {
 
     /// [`released`](Requirement::released) as a watermark. It is closed when the last clone of the
     /// requirement is dropped, or the primary stops.
+    ///
+    /// Before you report a commit that it covers, confirm it with [`wait`](Requirement::wait).
     pub fn watermark(&self, mode: Mode) -> Watermark {
         self.standbys.watermark(mode)
     }

@@ -18,7 +18,7 @@ use crate::replication::status::StreamKind;
 use crate::wal::Role;
 use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
 
-/// How often a stream that lacks an awaited commit looks whether that wait has ended.
+/// How often a stream that lacks an awaited commit looks whether it may vote.
 const REQUIRED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A request to stream that has been granted.
@@ -208,7 +208,8 @@ impl ReplyHandler {
         self.lacks_required_commit = !self.is_counted
             && self.vote.is_some()
             && self.first > self.node.wal.start()
-            && self.node.requirements.is_awaited(&self.peer.name, self.first_unit);
+            && self.node.requirements.is_awaited(&self.peer.name, self.first_unit)
+            && !self.node.needs_vote_of(&self.peer.name);
         why_no_vote(Candidate {
             server: self.node.role(),
             kind: self.kind,

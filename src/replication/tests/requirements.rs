@@ -81,6 +81,41 @@ async fn a_client_that_lacks_part_of_an_awaited_commit_has_no_vote_while_that_wa
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_blocked_requirement_takes_no_vote_that_the_primarys_own_policy_needs() {
+    for own in ["a", "ANY 1 (a, down)"] {
+        let p = Host::new(1);
+        let primary = p.lead(p.primary(own)).await;
+        let payments = require(&primary, "ANY 1 (a) AND ANY 1 (far)");
+        let paid = commit(&primary, "pay", Local).await.lsn();
+        let mut payment = pin!(payments.wait(paid, Mode::Flush));
+        assert!(is_blocked(&mut payment).await);
+
+        // A client without a slot starts each stream where its last one ended.
+        let mut end = FIRST;
+        for _ in 0..2 {
+            let mut a = Scripted::stream(&p, "a", end).await;
+            end = commit(&primary, "click", Local).await.lsn();
+            a.read_to(end).await;
+            a.reply(Ack::flushed(end)).await;
+            assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
+        }
+        assert!(is_blocked(&mut payment).await);
+
+        // Nothing shows that the second stream's client has the payment.
+        let mut a = Scripted::stream(&p, "a", end).await;
+        let mut far = Scripted::stream(&p, "far", FIRST).await;
+        end = commit(&primary, "click", Local).await.lsn();
+        for client in [&mut a, &mut far] {
+            client.read_to(end).await;
+            client.reply(Ack::flushed(end)).await;
+        }
+        let error = soon(payment).await.unwrap_err();
+        assert!(error.to_string().contains("begins after this position"), "{error}");
+        soon(payments.wait(end, Mode::Flush)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_requirement_waits_for_the_local_disk() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("").send_early(true)).await;
