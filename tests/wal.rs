@@ -169,6 +169,30 @@ fn copy_of_sample(name: &str) -> tempfile::TempDir {
     dir
 }
 
+/// `tests/data/wal-v2` and `wal-v2-standby` are never rewritten: every release must open them.
+#[test]
+fn logs_of_format_2_open() {
+    for sample in ["wal-v2", "wal-v2-standby"] {
+        let dir = copy_of_sample(sample);
+        let report = wal::inspect(&dir).unwrap();
+        assert_eq!((report.format_version, report.torn_tail, report.damage), (2, None, vec![]));
+
+        let wal = Options::new().promote(true).open(&dir).unwrap();
+        let expected: Vec<_> = (35..=54).map(|n| format!("{n:0700}").into_bytes()).collect();
+        assert_eq!(read_all(wal.read_records(Lsn::ZERO).unwrap()), expected);
+        assert_eq!(wal.commit_blocking("more").unwrap().start, Lsn::new(0x4000_97E0));
+    }
+}
+
+#[cfg(feature = "replication")]
+#[tokio::test]
+async fn a_primary_of_format_2_has_its_policy_and_its_slot() {
+    let dir = copy_of_sample("wal-v2");
+    let primary = commitwait::replication::Primary::builder(dir.path()).open().await.unwrap();
+    assert_eq!(primary.policy().to_string(), "ANY 1 (a) OR ANY 2 (b, c)");
+    assert_eq!(primary.status().slots[0].name, "a");
+}
+
 /// `tests/data/wal-v1` is never rewritten: every release must open it.
 #[test]
 fn a_log_of_format_1_opens() {
