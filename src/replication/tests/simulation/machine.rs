@@ -170,6 +170,10 @@ impl Machine {
     pub(super) fn crash(&mut self) {
         let has_power = one_in(3);
         note(self.name, if has_power { "killed" } else { "power cut" }, "");
+        let last = self.disk.files().into_iter().rfind(|(name, _)| name.ends_with(".wal"));
+        if let Some((file, _)) = last.filter(|(_, bytes)| bytes.len() as u64 > SEGMENT_BYTES) {
+            note(self.name, "crashed with a reused segment", file);
+        }
         self.end(has_power);
     }
 

@@ -28,7 +28,7 @@ const SEEDS: Range<u64> = 0..150;
 const FAILURES_MAX: usize = 10;
 
 /// What the usual seeds must come across, or they would pass without showing much.
-const MUST_HAPPEN: [&str; 34] = [
+const MUST_HAPPEN: [&str; 35] = [
     "acknowledged at on",
     "acknowledged at remote_apply",
     "acknowledged under an expression",
@@ -39,6 +39,7 @@ const MUST_HAPPEN: [&str; 34] = [
     "applied by a cascading standby",
     "power cut",
     "killed",
+    "crashed with a reused segment",
     "shut down",
     "stopped by a failed sync",
     "stopped by a full disk",
