@@ -20,7 +20,7 @@ struct Workload {
     flags: &'static str,
     /// More flags, which only this tree is given.
     options: &'static str,
-    /// The warm-up writes this much, so that trimming has begun when it ends. It is zero for one
+    /// The warm-up writes this much, so that trimming is steady when it ends. It is zero for one
     /// client, which would take minutes to get there.
     warm_up_bytes: u64,
     millis: u64,
@@ -34,12 +34,13 @@ const WORKLOADS: [Workload; 5] = [
         warm_up_bytes: 0,
         millis: 800,
     },
-    // The load tester trims a local log after every 256 MiB.
+    // The load tester trims a local log after every 256 MiB. Only the second trim keeps enough files
+    // for the log to reach a steady state.
     Workload {
         name: "local log, 750 clients",
         flags: "--standbys 0 --clients 750",
         options: "",
-        warm_up_bytes: 288 << 20,
+        warm_up_bytes: 544 << 20,
         millis: 2500,
     },
     Workload {
