@@ -79,10 +79,11 @@ impl Segments {
         Ok(file)
     }
 
-    /// Notes that the segment at `base` is durably whole. This is not synced: if a power cut loses
-    /// it, recovery only knows less.
+    /// Durably notes that the segment at `base` is whole, so that its loss is noticed even after a
+    /// power cut. This comes before its first record.
     pub(super) fn mark_created(&self, base: u64) -> Result<()> {
         self.dir.create(&Created.name(base), false)?;
+        self.dir.sync()?;
         self.dir.remove(&Created.name(base.saturating_sub(self.bytes)))
     }
 

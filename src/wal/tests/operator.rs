@@ -190,3 +190,16 @@ fn a_segment_that_a_killed_writer_never_synced_is_not_taken_for_a_lost_one() {
         }
     }
 }
+
+#[test]
+fn the_loss_of_a_segment_is_noticed_even_if_the_power_was_cut_after_its_first_commit() {
+    for seed in 0..16 {
+        let disk = Memory::new(seed);
+        let wal = open(&disk);
+        // No record crosses into the second segment, so only its marker shows that it existed.
+        commit_many(&wal, 17);
+        disk.cut_power();
+        disk.dir().remove(&segment_of(at(TINY)).0).unwrap();
+        assert_eq!(damage(tiny().open_in(&disk.dir()).err()).lsn, Some(at(TINY)));
+    }
+}
