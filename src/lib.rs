@@ -23,6 +23,8 @@
 //!   can choose another policy through a [`Requirement`].
 //! - `wal`, `replication` and `postgres`, each behind the cargo feature of that name, are a
 //!   write-ahead log, primaries and standbys for it, and waits on a real PostgreSQL cluster.
+//! - `openraft_0_10`, behind the feature `openraft-0_10`, is a log store and commit futures for
+//!   openraft, which holds elections.
 //! - The feature `serde` serialises positions, modes, policies, tokens and the status types.
 //!
 //! A position is an exclusive end: wait for the end of a record, and if you count entries from 0,
@@ -47,6 +49,8 @@ pub mod fuzz;
 #[cfg(all(test, not(commitwait_loom)))]
 mod fuzz;
 mod lsn;
+#[cfg(feature = "openraft-0_10")]
+pub mod openraft_0_10;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 mod quorum;

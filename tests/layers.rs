@@ -9,13 +9,17 @@ use syn::{Item, UseTree};
 
 /// The children of each module, in order. A child may use only those before the last
 /// comma to its left.
-const LAYERS: [(&str, &str); 3] = [
-    ("", "serialize, sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication"),
+const LAYERS: [(&str, &str); 4] = [
+    (
+        "",
+        "serialize, sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication openraft_0_10",
+    ),
     (
         "wal",
         "history, format, error ring settings storage, dir mark, segments, scan, read tail, \
          counters inspect recover trim view, cut write, log, options, follower, replica",
     ),
+    ("openraft_0_10", "record, state, log, reader, store, proposal, commits"),
     (
         "replication",
         "error, durability status, config, proto, io, client node, rewind server trim, \

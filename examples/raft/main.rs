@@ -1,42 +1,70 @@
-//! A replicated list on three raft-rs nodes, whose clients wait on watermarks.
+//! A key-value service that fails over by itself: openraft on commitwait's log store, with a process
+//! for each node, over TCP.
 //!
-//! Run it with `cargo run --example raft`. `progress.rs` is the part to copy; `docs/raft.md`
-//! explains it.
+//! ```sh
+//! cargo run --features openraft-0_10 --example raft
+//! ```
+//!
+//! This starts three nodes, kills their leader, adds a fourth, and reads on each. The parts to copy
+//! are `node.rs` and `machine.rs`. Nothing here is authenticated, so the nodes listen on loopback.
 
+mod client;
 mod cluster;
-mod driver;
+mod machine;
 mod network;
 mod node;
-mod progress;
+mod protocol;
 #[cfg(test)]
 mod tests;
 
-use cluster::Cluster;
+use futures::future::try_join_all;
 
-type Error = Box<dyn std::error::Error + Send + Sync>;
+use self::cluster::Cluster;
+use self::protocol::{Answer, Values};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[tokio::main]
-async fn main() -> Result<(), Error> {
-    cut_off_a_leader().await
+async fn main() -> Result {
+    if let Some(settings) = cluster::node_settings()? {
+        return node::run(settings).await;
+    }
+    let mut cluster = Cluster::start().await?;
+    let mut written = write(&cluster, "before").await?;
+    let first = cluster.client().leader().await?;
+    println!(
+        "node {} leads term {}, and has committed {} writes",
+        first.id,
+        first.term,
+        written.len()
+    );
+
+    cluster.kill(first.id)?;
+    written.extend(write(&cluster, "after").await?);
+    let next = cluster.client().leader().await?;
+    println!("node {} was killed, and node {} leads term {}", first.id, next.id, next.term);
+
+    cluster.start_node(first.id)?;
+    let added = cluster.add_member().await?;
+    println!("node {} is back, and node {added} has joined", first.id);
+
+    for id in cluster.ids() {
+        cluster.check(id, &written).await?;
+        println!("node {id} has all {} writes", written.len());
+    }
+    Ok(())
 }
 
-async fn cut_off_a_leader() -> Result<(), Error> {
-    let cluster = Cluster::start()?;
-    let (old, first) = cluster.propose("first").await;
-    println!("node {} applied \"first\" at index {}", old.id(), first.applied().await?);
-
-    cluster.network.isolate(old.id());
-    let doomed = old.propose("doomed").await?;
-    println!("node {} is cut off, and has taken \"doomed\" at index {}", old.id(), doomed.index());
-    match doomed.committed().await {
-        Ok(_) => return Err("a lone node committed".into()),
-        Err(error) => println!("{error}"),
-    }
-
-    let (new, second) = cluster.propose("second").await;
-    println!("node {} committed \"second\" at index {}", new.id(), second.committed().await?);
-
-    cluster.network.heal();
-    println!("node {}, now a follower, reads {:?}", old.id(), old.read().await?);
-    Ok(())
+/// Sets 1,000 keys from ten clients, and returns them with their values.
+async fn write(cluster: &Cluster, prefix: &str) -> Result<Values> {
+    let pairs: Vec<_> = (0..1000).map(|n| (format!("{prefix}-{n}"), n.to_string())).collect();
+    let clients = pairs.chunks(100).map(async |pairs| {
+        let mut client = cluster.client();
+        for (key, value) in pairs {
+            client.set(key, value).await?;
+        }
+        Answer::Ok(())
+    });
+    try_join_all(clients).await?;
+    Ok(pairs.into_iter().collect())
 }

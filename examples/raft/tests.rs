@@ -1,181 +1,102 @@
-//! The clock is tokio's paused one, so elections take no time.
+//! Kills leaders under load, and reads back every write that was acknowledged.
 
-use std::cell::Cell;
-use std::pin::pin;
-use std::sync::mpsc;
 use std::time::Duration;
 
-use commitwait::watermark;
-use futures::FutureExt;
-use futures::future::join_all;
-use raft::prelude::MessageType;
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use crate::cluster::Cluster;
-use crate::driver::TICK;
-use crate::node::Node;
-use crate::progress::Progress;
+use crate::cluster::{Cluster, node_settings};
+use crate::node::{self, WRITE_BYTES_MAX};
+use crate::protocol::{Failure, Values};
 
-/// A time that is long enough for many elections.
-const LONG_TIME: Duration = Duration::from_secs(5);
+const KILLS: usize = 8;
+const CLIENTS: usize = 16;
 
-/// Returns a cluster in which `"first"` is applied everywhere.
-async fn settled(cluster: &Cluster) -> &Node {
-    let (leader, first) = cluster.propose("first").await;
-    let index = first.applied().await.unwrap();
-    join_all(cluster.nodes.iter().map(|node| node.applied.wait(index))).await;
-    leader
+/// A test binary has no `main` of ours, so a node starts through this test.
+pub(crate) const NODE_ARGUMENTS: [&str; 3] =
+    ["--exact", "tests::no_acknowledged_write_is_lost_when_leaders_are_killed", "--nocapture"];
+
+/// Clients that write new keys without a pause.
+struct Load {
+    acknowledged: watch::Sender<Values>,
+    clients: JoinSet<()>,
+    started: usize,
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_example_runs() {
-    crate::cut_off_a_leader().await.unwrap();
-}
+impl Load {
+    /// Replaces the clients with ones that know all of the cluster's members.
+    fn restart(&mut self, cluster: &Cluster) {
+        self.clients.abort_all();
+        for _ in 0..CLIENTS {
+            self.started += 1;
+            let (name, mut client) = (self.started, cluster.client());
+            let acknowledged = self.acknowledged.clone();
+            self.clients.spawn(async move {
+                for n in 0.. {
+                    let (key, value) = (format!("{name}-{n}"), fastrand::u64(..).to_string());
+                    client.set(&key, &value).await.unwrap();
+                    acknowledged.send_modify(|values| _ = values.insert(key, value));
+                }
+            });
+        }
+    }
 
-#[test]
-fn a_message_that_deposes_and_commits_at_once_reports_nothing() {
-    for next in [None, Some(3)] {
-        let (publisher, committed) = watermark(0);
-        let mut progress = Progress::new(publisher);
-        progress.update(Some(1), 4);
-        let [kept, replaced] = [5, 6].map(|i| progress.proposal(i, committed.clone()).unwrap());
-        progress.update(Some(1), 5);
-        progress.update(next, 9);
+    fn acknowledged(&self) -> Values {
+        self.acknowledged.borrow().clone()
+    }
 
-        assert_eq!(committed.get().get(), 9);
-        assert_eq!(kept.applied().now_or_never().unwrap().unwrap(), 5);
-        assert!(replaced.applied().now_or_never().unwrap().is_err());
+    /// Waits for far more writes than can have been in flight.
+    async fn progress(&self) {
+        let target = self.acknowledged.borrow().len() + 20 * CLIENTS;
+        self.acknowledged.subscribe().wait_for(|values| values.len() >= target).await.unwrap();
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_follower_that_is_behind_reads_only_once_it_has_caught_up() {
-    let cluster = Cluster::start().unwrap();
-    let leader = settled(&cluster).await;
-    let follower = cluster.nodes.iter().find(|node| node.id() != leader.id()).unwrap();
-    assert!(follower.propose("refused").await.is_err());
-
-    let id = follower.id();
-    cluster.network.lose(move |m| m.to == id && m.msg_type == MessageType::MsgAppend);
-    leader.propose("second").await.unwrap().committed().await.unwrap();
-    let mut read = pin!(follower.read());
-    assert!(timeout(LONG_TIME, &mut read).await.is_err());
-    assert_eq!(follower.applied.waiting(), 1);
-
-    cluster.network.heal();
-    assert_eq!(read.await.unwrap(), ["first", "second"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn overwritten_proposals_are_not_reported_committed() {
-    let cluster = Cluster::start().unwrap();
-    let old = settled(&cluster).await;
-    cluster.network.isolate(old.id());
-    let doomed = join_all((0..5).map(|_| old.propose("doomed"))).await;
-    assert!(timeout(LONG_TIME, old.read()).await.is_err(), "a lone node served a read");
-
-    for _ in 0..10 {
-        cluster.propose("kept").await.1.committed().await.unwrap();
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn no_acknowledged_write_is_lost_when_leaders_are_killed() -> crate::Result {
+    if let Some(settings) = node_settings()? {
+        return node::run(settings).await;
     }
-    cluster.network.heal();
-    assert_eq!(old.read().await.unwrap(), [&["first"][..], &["kept"; 10]].concat());
-    for proposal in doomed.into_iter().map(Result::unwrap) {
-        assert!(old.applied.get().get() >= proposal.index(), "the index alone would say yes");
-        assert!(proposal.committed().await.is_err());
-    }
+    // Clients never give up, so this turns a cluster that is stuck into a failure.
+    tokio::time::timeout(Duration::from_secs(300), kill_leaders()).await?
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_unknown_outcome_may_be_a_commit() {
-    let cluster = Cluster::start().unwrap();
-    let old = settled(&cluster).await;
-    let id = old.id();
-    cluster.network.lose(move |message| message.to == id);
-    assert!(old.propose("unheard").await.unwrap().committed().await.is_err());
+async fn kill_leaders() -> crate::Result {
+    let mut cluster = Cluster::start().await?;
+    let value = "x".repeat(WRITE_BYTES_MAX);
+    cluster.client().set("", &value).await?;
+    assert!(matches!(cluster.client().set("k", &value).await, Err(Failure::Invalid(_))));
 
-    cluster.network.heal();
-    assert_eq!(old.read().await.unwrap(), ["first", "unheard"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn every_reported_commit_survives_leaders_cut_off_in_mid_flight() {
-    let cluster = Cluster::start().unwrap();
-    let mut random = fastrand::Rng::with_seed(5);
-    let mut proposals = Vec::new();
-    for round in 0..30 {
-        cluster.network.heal();
-        sleep(LONG_TIME).await;
-        let cut = random.u32(..20);
-        for n in 0..20 {
-            let item = format!("{round}.{n}");
-            let (leader, proposal) = cluster.propose(&item).await;
-            proposals.push((item, proposal));
-            if n == cut {
-                cluster.network.isolate(leader.id());
+    let mut load = Load { acknowledged: Default::default(), clients: JoinSet::new(), started: 0 };
+    load.restart(&cluster);
+    for round in 0..KILLS {
+        if round == KILLS / 2 {
+            // Once the log is purged, only a snapshot can bring a new member up to date.
+            while cluster.client().leader().await?.purged_index.is_none() {
+                load.progress().await;
             }
+            cluster.add_member().await?;
+            load.restart(&cluster);
         }
-        // Sometimes the node is back before it is missed, and sometimes it is replaced.
-        sleep(TICK * random.u32(..100)).await;
+        load.progress().await;
+        let killed = cluster.client().leader().await?;
+        cluster.kill(killed.id)?;
+
+        load.progress().await;
+        let next = cluster.client().leader().await?;
+        assert!(next.id != killed.id && next.term >= killed.term, "{killed:?}, then {next:?}");
+        cluster.check(next.id, &load.acknowledged()).await?;
+        cluster.start_node(killed.id)?;
+        cluster.check(killed.id, &load.acknowledged()).await?;
     }
-    cluster.network.heal();
-    sleep(LONG_TIME).await;
 
-    let lists = join_all(cluster.nodes.iter().map(|node| node.read().map(Result::unwrap))).await;
-    assert!(lists.iter().all(|list| *list == lists[0]));
-    let (mut reported, mut overwritten) = (0, 0);
-    for (item, proposal) in proposals {
-        let (committed, kept) = (proposal.committed().await.is_ok(), lists[0].contains(&item));
-        assert!(kept || !committed, "{item} was reported committed, and is lost");
-        reported += usize::from(committed);
-        overwritten += usize::from(!kept);
+    // With every node down at once, the writes can come only from the files.
+    cluster.ids().into_iter().try_for_each(|id| cluster.kill(id))?;
+    load.clients.shutdown().await;
+    cluster.ids().into_iter().try_for_each(|id| cluster.start_node(id))?;
+    assert_eq!(cluster.ids(), [1, 2, 3, 4]);
+    for id in cluster.ids() {
+        cluster.check(id, &load.acknowledged()).await?;
     }
-    assert!(reported > 0 && overwritten > 0, "{reported} reported, {overwritten} overwritten");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_late_answer_to_a_retried_read_confirms_no_other_read() {
-    let cluster = Cluster::start().unwrap();
-    let old = settled(&cluster).await;
-    let others: Vec<_> = cluster.nodes.iter().filter(|node| node.id() != old.id()).collect();
-    let (reader, slow) = (others[0], others[1].id());
-
-    // The leader confirms a read, but its answer is lost. The retries are delayed on their way to
-    // it, and so are the heartbeat responses of the third node.
-    let (delay, delayed) = mpsc::channel();
-    let asked = Cell::new(false);
-    cluster.network.lose(move |m| match m.msg_type {
-        MessageType::MsgReadIndex if asked.replace(true) => delay.send(m.clone()).is_ok(),
-        MessageType::MsgHeartbeatResponse if m.from == slow => delay.send(m.clone()).is_ok(),
-        kind => kind == MessageType::MsgReadIndexResp,
-    });
-    assert!(timeout(LONG_TIME, reader.read()).await.is_err());
-    let (retries, responses): (Vec<_>, Vec<_>) =
-        delayed.try_iter().partition(|m| m.msg_type == MessageType::MsgReadIndex);
-    let (mut plain, confirming): (Vec<_>, Vec<_>) =
-        responses.into_iter().partition(|m| m.context.is_empty());
-    let id = old.id();
-    let arrive = |messages| {
-        cluster.network.heal();
-        cluster.network.send(messages);
-        cluster.network.isolate(id);
-    };
-
-    // The messages that still arrive keep the old leader from noticing that it has been replaced.
-    let second = loop {
-        arrive(vec![plain.pop().unwrap()]);
-        sleep(TICK).await;
-        if let Ok(proposal) = others[0].propose("second").await {
-            break proposal;
-        } else if let Ok(proposal) = others[1].propose("second").await {
-            break proposal;
-        }
-    };
-    second.committed().await.unwrap();
-
-    let mut read = pin!(old.read());
-    assert!((&mut read).now_or_never().is_none());
-    arrive([retries, confirming].concat());
-    sleep(TICK).await;
-    cluster.network.heal();
-    assert_eq!(read.await.unwrap(), ["first", "second"]);
+    Ok(())
 }

@@ -1,4 +1,5 @@
-//! Measures the write-ahead log, beside raft-log, okaywal and raft-engine.
+//! Measures the write-ahead log, beside raft-log, okaywal and raft-engine, and the log store that is
+//! built on it, under openraft.
 //!
 //! The logs are made in the temporary directory, which must be on the disk that is to be measured.
 
@@ -6,6 +7,7 @@ mod commits;
 mod contenders;
 #[path = "../../support/harness/mod.rs"]
 mod harness;
+mod raft;
 mod raft_log;
 mod size;
 mod tail;
@@ -22,5 +24,7 @@ fn main() {
         ("wal-tail", tail::follow),
         ("wal-switch", commits::segment_switch),
         ("wal-open", size::compare),
+        ("raft-one", |name| raft::compare(name, 1)),
+        ("raft-three", |name| raft::compare(name, 3)),
     ]);
 }

@@ -33,7 +33,7 @@ use crate::Lsn;
 
 impl Wal {
     /// The steps that a log's threads run, for tests that stand in for those threads.
-    #[cfg(feature = "replication")]
+    #[cfg(any(feature = "replication", feature = "openraft-0_10"))]
     pub(crate) fn steps(&self) -> &super::write::Writer {
         self.writer()
     }
