@@ -108,6 +108,15 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
     let name = "Local log, one task that flushes: rate against a bare write and sync";
     goal(name, AtLeast(0.9), flushing, cell("wal-commits", "bare", "1 client"));
 
+    for (table, nodes) in [("raft-one", "one node"), ("raft-three", "three nodes")] {
+        for (clients, target) in [("1 client", 1.0), ("32 clients", 1.0), ("750 clients", 1.5)] {
+            let name =
+                format!("Under openraft, {nodes}, {clients}: rate against the best raft-log");
+            let peers = cell(table, "raft-log", clients);
+            goal(&name, AtLeast(target), cell(table, "commitwait", clients), peers);
+        }
+    }
+
     let rate = |column| cell("replication", "750 clients", column);
     let pair = || rate("commitwait, one standby");
     let name = "One standby, 750 clients: rate against the local log";

@@ -25,7 +25,7 @@ use crate::protocol::{Answer, Failure, Leader, Request, Set, Types, Values, enco
 /// What a node prints before its address.
 pub(crate) const LISTENING: &str = "listening on ";
 
-/// An entry that is too large for the log would stop the node, so a write is checked first.
+/// An entry that is too large for one message could never commit, so a write is checked first.
 pub(crate) const WRITE_BYTES_MAX: usize = 64 << 10;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(2);

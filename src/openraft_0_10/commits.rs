@@ -15,7 +15,7 @@ use openraft::impls::ProgressResponder;
 use openraft::raft::ClientWriteResult;
 use openraft::storage::RaftStateMachine;
 use openraft::type_config::TypeConfigExt;
-use openraft::type_config::alias::{LogIdOf, WatchReceiverOf};
+use openraft::type_config::alias::{InstantOf, LogIdOf, WatchReceiverOf};
 use openraft::vote::{RaftLeaderId, RaftVote};
 use openraft::{Raft, RaftMetrics, RaftTypeConfig};
 
@@ -66,7 +66,7 @@ impl<C: RaftTypeConfig, SM: RaftStateMachine<C>> Commits<C, SM> {
             applied: watermark(0).0,
             term: Arc::new(Mutex::new(None)),
             silence_millis_max: raft.config().election_timeout_max.saturating_mul(2),
-            was_cut_off: false,
+            cut_off_since: None,
         };
         task.publish();
         let commits = Self {
@@ -158,7 +158,9 @@ struct MetricsTask<C: RaftTypeConfig> {
     /// How long a leader may go without hearing from a quorum. After that its followers' leases and
     /// election timers have run out, so its term may have ended without its knowing.
     silence_millis_max: u64,
-    was_cut_off: bool,
+    /// The quorum's last answer before the latest silence that ended a term's proposals. Reports may
+    /// be skipped, so this is what tells one silence from the next.
+    cut_off_since: Option<InstantOf<C>>,
 }
 
 impl<C: RaftTypeConfig> MetricsTask<C> {
@@ -188,8 +190,9 @@ impl<C: RaftTypeConfig> MetricsTask<C> {
         let is_cut_off = silence.is_some_and(|millis| millis > self.silence_millis_max);
         // A leader that is cut off refuses new proposals. Their term stays open, so that they end
         // with that refusal, which tells the caller more than an unknown outcome does.
-        let cut_off = term.take_if(|_| is_cut_off && !self.was_cut_off);
-        self.was_cut_off = is_cut_off;
+        let since = metrics.last_quorum_acked.map(|acked| acked.into_inner());
+        let is_new = is_cut_off && std::mem::replace(&mut self.cut_off_since, since) != since;
+        let cut_off = term.take_if(|_| is_new);
         drop((metrics, term));
 
         self.committed.advance(committed);

@@ -19,6 +19,9 @@ use crate::wal::{AppendError, Error, RecordReader, TryRead, Wal};
 /// bounds what it leaves behind.
 const UNIT_BYTES_MAX: u64 = 256 << 10;
 
+/// The most that is copied from the buffers at once, unless one record is larger.
+const COPY_BYTES_MAX: u64 = 64 << 10;
+
 /// What the one writer and the readers share.
 #[derive(Debug)]
 pub(super) struct Log {
@@ -103,7 +106,7 @@ impl Log {
             if bytes > limit {
                 return Err(io::Error::new(InvalidInput, AppendError::TooLarge { bytes, limit }));
             }
-            if let Change::Entry { index } = change {
+            if let Change::Entry { index } | Change::LastPart { index } = change {
                 check_index(last, index).map_err(|error| io::Error::new(InvalidInput, error))?;
                 last = Some(index);
             }
@@ -155,47 +158,67 @@ impl Log {
         state.locations(range).take(count_within(max_bytes, sizes)).collect()
     }
 
-    /// Passes the records at `locations` to `visit`, for as long as the `Wal`'s buffers hold them.
-    /// Returns the locations that are left. This never blocks.
+    /// Passes the index and the bytes of each entry at `locations` to `visit`, for as long as the
+    /// `Wal`'s buffers hold them and none is in parts. Returns the locations that are left. This
+    /// never blocks.
     pub(super) fn read_buffers<'a>(
         &self,
         mut locations: &'a [Location],
-        mut visit: impl FnMut(&[u8]) -> io::Result<()>,
+        mut visit: impl FnMut(u64, &[u8]) -> io::Result<()>,
     ) -> io::Result<&'a [Location]> {
-        let mut framed = Vec::new();
-        for run in locations.chunk_by(|a, b| a.start + a.framed_bytes() == { b.start }) {
-            let reader = self.wal.read_bytes(run[0].start).map_err(io_error)?;
-            let mut reader = reader.include_unflushed();
-            for location in run {
-                framed.resize(location.framed_bytes() as usize, 0);
-                match reader.try_read(&mut framed).map_err(io_error)? {
-                    TryRead::Ready(chunk) if chunk.len() == framed.len() => {}
-                    _ => return Ok(locations),
-                }
-                visit(&framed[HEADER_BYTES..][..location.len as usize])?;
-                locations = &locations[1..];
+        let mut copy = Vec::new();
+        while let Some(first) = locations.first().filter(|first| !first.is_in_parts()) {
+            // One copy takes several entries, with any other records that lie between them.
+            let end = |location: &Location| location.start - first.start + location.framed_bytes();
+            let count = locations.iter().take_while(|it| end(it) <= COPY_BYTES_MAX).count().max(1);
+            let (copied, rest) = locations.split_at(count);
+            copy.resize(end(&copied[count - 1]) as usize, 0);
+
+            let reader = self.wal.read_bytes(first.start).map_err(io_error)?;
+            match reader.include_unflushed().try_read(&mut copy).map_err(io_error)? {
+                TryRead::Ready(chunk) if chunk.len() == copy.len() => {}
+                _ => break,
             }
+            for location in copied {
+                let offset = (location.start - first.start) as usize + HEADER_BYTES;
+                let record = parse(&copy[offset..][..location.len as usize])?;
+                let Change::Entry { index } = record.change else { return Err(changed()) };
+                visit(index, record.value)?;
+            }
+            locations = rest;
         }
         Ok(locations)
     }
 
-    /// Returns a function that reads the records at `locations`, and checks them. That blocks. It
+    /// Returns a function that reads the entries at `locations`, and checks them. That blocks. It
     /// does not keep the log open.
     pub(super) fn file_read(
         &self,
         locations: Vec<Location>,
-    ) -> io::Result<impl FnOnce() -> io::Result<Vec<Vec<u8>>> + Send + use<>> {
+    ) -> io::Result<impl FnOnce() -> io::Result<Vec<EncodedEntry>> + Send + use<>> {
         let from = locations.first().map_or(0, |location| location.start);
         let mut reader = self.wal.read_records(from).map_err(io_error)?.include_unflushed();
         Ok(move || locations.iter().map(|location| read_at(&mut reader, location.start)).collect())
     }
 }
 
-/// Reads on to the record at `start`, and returns it.
-fn read_at(reader: &mut RecordReader, start: u64) -> io::Result<Vec<u8>> {
-    while let Some(record) = reader.read_blocking().map_err(io_error)? {
-        if record.start().get() == start {
-            return Ok(record.data().to_vec());
+/// An entry's index and its bytes.
+type EncodedEntry = (u64, Vec<u8>);
+
+/// Reads on to the entry at `start`, and joins its parts if it has any.
+fn read_at(reader: &mut RecordReader, start: u64) -> io::Result<EncodedEntry> {
+    let mut bytes = Vec::new();
+    while let Some(stored) = reader.read_blocking().map_err(io_error)? {
+        if stored.start().get() < start {
+            continue;
+        }
+        let (record, read) = (parse(stored.data())?, bytes.len() as u64);
+        bytes.extend_from_slice(record.value);
+        match record.change {
+            Change::Entry { index } if read == 0 => return Ok((index, bytes)),
+            Change::Part { offset } if offset == read => {}
+            Change::LastPart { index } if read > 0 => return Ok((index, bytes)),
+            _ => return Err(changed()),
         }
     }
     let start = Lsn::new(start);
@@ -212,9 +235,12 @@ fn count_within(limit: u64, sizes: impl Iterator<Item = u64>) -> usize {
 }
 
 /// Parses a record that this store has written, or has replayed before.
-pub(super) fn parse(bytes: &[u8]) -> io::Result<Record<'_>> {
-    let changed = |_| io::Error::new(io::ErrorKind::InvalidData, "a record of the log has changed");
-    Record::parse(bytes).map_err(changed)
+fn parse(bytes: &[u8]) -> io::Result<Record<'_>> {
+    Record::parse(bytes).map_err(|_| changed())
+}
+
+fn changed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a record of the log has changed")
 }
 
 pub(super) fn io_error(error: Error) -> io::Error {

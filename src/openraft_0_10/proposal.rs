@@ -46,6 +46,14 @@ impl<C: RaftTypeConfig> ProposalError<C> {
     fn unknown(reason: impl ToString) -> Self {
         Self::Unknown { reason: reason.to_string() }
     }
+
+    /// openraft answers with `ForwardToLeader` only before it has appended the entry.
+    fn from_answer(error: ClientWriteError<C>) -> Self {
+        match error {
+            ClientWriteError::ForwardToLeader(to) => Self::NotLeader(to),
+            error => Self::unknown(error),
+        }
+    }
 }
 
 impl<C: RaftTypeConfig> Proposal<C> {
@@ -89,6 +97,15 @@ impl<C: RaftTypeConfig> Proposal<C> {
     ///
     /// Dropping this loses the response; the entry may still commit.
     pub async fn applied(mut self) -> Result<ClientWriteResponse<C>, ProposalError<C>> {
+        if self.outcome.is_none() {
+            // Waiting for the response alone wakes this task once, and not also at the commit.
+            match unless_closed(&mut self.completion, &self.term).await {
+                Some(Ok(Ok(response))) => return Ok(response),
+                Some(Ok(Err(error))) => return Err(ProposalError::from_answer(error)),
+                Some(Err(_)) => return Err(ProposalError::unknown(STOPPED)),
+                None => {}
+            }
+        }
         self.committed().await?;
         let completion = self.completion.await.map_err(|_| ProposalError::unknown(STOPPED))?;
         completion.map_err(ProposalError::unknown)
@@ -96,16 +113,7 @@ impl<C: RaftTypeConfig> Proposal<C> {
 
     async fn decide(&mut self) -> Result<LogIdOf<C>, ProposalError<C>> {
         if let Some(commit) = &mut self.commit {
-            let ended = async {
-                self.term.closed().await;
-                None
-            };
-            let answer = match or(async { Some((&mut *commit).await) }, ended).await {
-                Some(answer) => Some(answer),
-                // A channel of tokio's hides its value from a task that has spent its budget.
-                None => poll_once(unconstrained(commit)).await,
-            };
-            match answer {
+            match unless_closed(commit, &self.term).await {
                 Some(Ok(log_id)) => return Ok(log_id),
                 Some(Err(_)) => self.commit = None,
                 None => {
@@ -116,10 +124,22 @@ impl<C: RaftTypeConfig> Proposal<C> {
         }
         // openraft has dropped the responder, so this does not wait.
         match (&mut self.completion).await {
-            Ok(Err(ClientWriteError::ForwardToLeader(to))) => Err(ProposalError::NotLeader(to)),
-            Ok(Err(error)) => Err(ProposalError::unknown(error)),
+            Ok(Err(error)) => Err(ProposalError::from_answer(error)),
             Ok(Ok(_)) | Err(_) => Err(ProposalError::unknown(STOPPED)),
         }
+    }
+}
+
+/// Waits for `answer`. Returns `None` if `term` is closed and there is no answer yet.
+async fn unless_closed<F: Future + Unpin>(answer: &mut F, term: &Watermark) -> Option<F::Output> {
+    let closed = async {
+        term.closed().await;
+        None
+    };
+    match or(async { Some((&mut *answer).await) }, closed).await {
+        Some(answer) => Some(answer),
+        // A channel of tokio's hides its value from a task that has spent its budget.
+        None => poll_once(unconstrained(answer)).await,
     }
 }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use openraft::type_config::TypeConfigExt;
 use openraft::{OptionalSend, RaftLogReader, RaftTypeConfig};
 
-use super::log::{Log, parse};
-use super::record::{Change, decode};
+use super::log::Log;
+use super::record::decode;
 use super::state::Location;
 
 /// The most that is read for one message to a follower, unless one entry is larger.
@@ -20,7 +20,8 @@ const MESSAGE_BYTES_MAX: u64 = 4 << 20;
 /// task that reads.
 ///
 /// Entries that are still in the log's buffers are copied and decoded on the calling task. Older
-/// ones are read with the runtime's `spawn_blocking`, and their checksums are checked.
+/// ones, and those that are stored in parts, are read with the runtime's `spawn_blocking`, and
+/// their checksums are checked.
 #[derive(Clone)]
 pub struct LogReader<C> {
     log: Arc<Log>,
@@ -51,18 +52,14 @@ impl<C: RaftTypeConfig> LogReader<C> {
 
     async fn read_at(&self, locations: &[Location]) -> io::Result<Vec<C::Entry>> {
         let mut entries = Vec::with_capacity(locations.len());
-        let mut push = |bytes: &[u8]| {
-            let record = parse(bytes)?;
-            let Change::Entry { index } = record.change else {
-                return Err(io::Error::other("a record of the log is no longer an entry"));
-            };
-            entries.push(decode(record.value, format_args!("entry {index}"))?);
+        let mut push = |index: u64, bytes: &[u8]| {
+            entries.push(decode(bytes, format_args!("entry {index}"))?);
             Ok(())
         };
         let rest = self.log.read_buffers(locations, &mut push)?;
         if !rest.is_empty() {
-            let records = C::spawn_blocking(self.log.file_read(rest.to_vec())?).await??;
-            records.into_iter().try_for_each(|bytes| push(&bytes))?;
+            let read = C::spawn_blocking(self.log.file_read(rest.to_vec())?).await??;
+            read.into_iter().try_for_each(|(index, bytes)| push(index, &bytes))?;
         }
         Ok(entries)
     }

@@ -19,6 +19,11 @@ const VOTE: u8 = 2;
 const COMMITTED: u8 = 3;
 const TRUNCATE: u8 = 4;
 const PURGE: u8 = 5;
+const PART: u8 = 6;
+const LAST_PART: u8 = 7;
+
+/// What an entry, or a part of one, has before its value.
+const ENTRY_FIXED_BYTES: usize = 11;
 
 /// The change that one record makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +39,11 @@ pub(super) enum Change {
     /// Removes the entries at and below an index, whose log id is the record's value. Nothing below
     /// the position `keep_from` is needed once this record is on disk.
     Purge { through: u64, keep_from: u64 },
+    /// Holds the bytes from `offset` on of an entry that is too large for one record. It changes
+    /// nothing by itself, so a crash before the last part leaves no trace of the entry.
+    Part { offset: u64 },
+    /// Adds the entry whose bytes are the parts since the one at offset 0, and this record's value.
+    LastPart { index: u64 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +79,8 @@ impl<'a> Record<'a> {
             COMMITTED => Change::Committed,
             TRUNCATE => Change::Truncate { from: number()? },
             PURGE => Change::Purge { through: number()?, keep_from: number()? },
+            PART => Change::Part { offset: number()? },
+            LAST_PART => Change::LastPart { index: number()? },
             _ => return Err(ParseError::Foreign),
         };
         Ok(Self { change, value: rest })
@@ -118,6 +130,34 @@ impl Batch {
         Ok(())
     }
 
+    /// Adds an entry, in parts if one record of `record_bytes_max` cannot hold it. After an error
+    /// the batch must be cleared.
+    pub(super) fn push_entry(
+        &mut self,
+        index: u64,
+        entry: &impl Serialize,
+        record_bytes_max: usize,
+    ) -> io::Result<()> {
+        let start = self.bytes.len();
+        self.push(Change::Entry { index }, entry)?;
+        let part_bytes = record_bytes_max.saturating_sub(ENTRY_FIXED_BYTES);
+        // A limit that leaves no room for a part is reported when the record is written.
+        if self.bytes.len() - start <= record_bytes_max || part_bytes == 0 {
+            return Ok(());
+        }
+        let value = self.bytes.split_off(start + ENTRY_FIXED_BYTES);
+        self.bytes.truncate(start);
+        self.ends.pop();
+        for (offset, part) in (0..).step_by(part_bytes).zip(value.chunks(part_bytes)) {
+            let change = match offset + part.len() == value.len() {
+                true => Change::LastPart { index },
+                false => Change::Part { offset: offset as u64 },
+            };
+            self.push_encoded(change, part);
+        }
+        Ok(())
+    }
+
     /// Adds a record whose value is encoded already.
     pub(super) fn push_encoded(&mut self, change: Change, value: &[u8]) {
         self.push_fixed_fields(change);
@@ -145,6 +185,8 @@ impl Batch {
             Change::Committed => (COMMITTED, &[]),
             Change::Truncate { from } => (TRUNCATE, &[from]),
             Change::Purge { through, keep_from } => (PURGE, &[through, keep_from]),
+            Change::Part { offset } => (PART, &[offset]),
+            Change::LastPart { index } => (LAST_PART, &[index]),
         };
         self.bytes.extend_from_slice(&[MAGIC, VERSION, kind]);
         numbers.iter().for_each(|number| self.bytes.extend_from_slice(&number.to_le_bytes()));

@@ -11,7 +11,8 @@ use crate::wal::format::record::framed_bytes;
 #[repr(C, packed(4))]
 pub(super) struct Location {
     pub(super) start: u64,
-    /// The record's length, without the `Wal`'s framing. That is at most 2^30.
+    /// The record's length, without the `Wal`'s framing. That is at most 2^30. An entry in
+    /// parts has the greatest value here, and starts at its first part.
     pub(super) len: u32,
 }
 
@@ -20,7 +21,15 @@ impl Location {
         Self { start, len: record.len() as u32 }
     }
 
-    /// Returns how much of the `Wal`'s stream the record takes.
+    fn in_parts(start: u64) -> Self {
+        Self { start, len: u32::MAX }
+    }
+
+    pub(super) fn is_in_parts(self) -> bool {
+        self.len == u32::MAX
+    }
+
+    /// Returns how much of the `Wal`'s stream the record takes. An entry in parts counts as 4 GiB.
     pub(super) fn framed_bytes(self) -> u64 {
         framed_bytes(self.len.into())
     }
@@ -40,6 +49,8 @@ pub(super) struct State {
     /// The index of the first of `entries`. It means nothing while there are none.
     first: u64,
     entries: VecDeque<Location>,
+    /// The position of the latest part at offset 0, until its last part comes.
+    first_part: Option<u64>,
     pub(super) vote: Option<Vec<u8>>,
     pub(super) committed: Option<Vec<u8>>,
     pub(super) purged: Option<Purged>,
@@ -76,12 +87,13 @@ impl State {
         location: Location,
     ) -> Result<(), IndexError> {
         match record.change {
-            Change::Entry { index } => {
-                check_index(self.last_entry(), index)?;
-                if self.entries.is_empty() {
-                    self.first = index;
-                }
-                self.entries.push_back(location);
+            Change::Entry { index } => self.push(index, location)?,
+            Change::Part { offset: 0 } => self.first_part = Some(location.start),
+            Change::Part { .. } => {}
+            Change::LastPart { index } => {
+                // If a trim took the first part, a later record removes the entry.
+                let start = self.first_part.take().unwrap_or(location.start);
+                self.push(index, Location::in_parts(start))?;
             }
             Change::Vote => record.value.clone_into(self.vote.get_or_insert_default()),
             Change::Committed => record.value.clone_into(self.committed.get_or_insert_default()),
@@ -97,6 +109,15 @@ impl State {
                 self.purged = Some(Purged { through, keep_from, log_id: record.value.to_vec() });
             }
         }
+        Ok(())
+    }
+
+    fn push(&mut self, index: u64, location: Location) -> Result<(), IndexError> {
+        check_index(self.last_entry(), index)?;
+        if self.entries.is_empty() {
+            self.first = index;
+        }
+        self.entries.push_back(location);
         Ok(())
     }
 

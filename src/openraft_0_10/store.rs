@@ -7,7 +7,7 @@ use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use futures_lite::future::poll_once;
+use futures_lite::future::{poll_once, yield_now};
 use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::LogIdOf;
@@ -36,9 +36,8 @@ type Trim = Pin<Box<dyn Future<Output = Result<Lsn, Error>> + Send + Sync>>;
 /// could under JSON. Store a payload of bytes as `bytes::Bytes` or with `serde_bytes`: serde writes
 /// a `Vec<u8>` one number at a time.
 ///
-/// openraft stops a node at any error of its storage, and an entry over
-/// [`max_record_bytes`](Options::max_record_bytes) is one. Refuse such a request before you
-/// propose it.
+/// An entry may have any size. One over [`max_record_bytes`](Options::max_record_bytes) is stored in
+/// several records.
 ///
 /// As with a [`Wal`], dropping the last of the store, its readers and its handles closes the log,
 /// and blocks until it is flushed. Keep a [`handle`](Self::handle) to close it from a task.
@@ -46,6 +45,8 @@ pub struct LogStore<C> {
     pub(super) log: Arc<Log>,
     /// The records of the current call. It is kept for its allocation.
     batch: Batch,
+    /// The end of the latest `append`.
+    last_append: Lsn,
     /// A trim that has started, and whose result has not been seen.
     trim: Option<Trim>,
     /// The position that the latest trim was given, or else the log's start.
@@ -77,7 +78,14 @@ impl<C: RaftTypeConfig> LogStore<C> {
     pub(super) fn replay(wal: Wal) -> Result<Self, Error> {
         let log = Arc::new(Log::open(wal)?);
         let trimmed = log.wal.start();
-        Ok(Self { log, batch: Batch::default(), trim: None, trimmed, types: PhantomData })
+        Ok(Self {
+            log,
+            batch: Batch::default(),
+            last_append: Lsn::ZERO,
+            trim: None,
+            trimmed,
+            types: PhantomData,
+        })
     }
 
     /// Returns a handle to the log, to keep once openraft has taken the store.
@@ -159,10 +167,13 @@ where
         I::IntoIter: OptionalSend,
     {
         self.batch.clear();
+        let record_bytes_max = self.log.wal.max_record_bytes() as usize;
         for entry in entries {
-            self.batch.push(Change::Entry { index: entry.index() }, &entry)?;
+            self.batch.push_entry(entry.index(), &entry, record_bytes_max)?;
         }
+        let is_busy = self.log.wal.flushed().get() < self.last_append;
         let end = self.log.write(&self.batch).await?;
+        self.last_append = end;
         if self.log.wal.may_block_executor() {
             self.log.wal.try_flush();
         }
@@ -170,6 +181,11 @@ where
         self.log.wal.flushed().wait_callback(end, move |flushed| {
             callback.io_completed(flushed.map(drop).map_err(io::Error::other));
         });
+        // tokio runs openraft's core task next whenever a client wakes it, so under load it would
+        // append one entry at a time. Yielding lets the other clients that are ready join a batch.
+        if is_busy {
+            yield_now().await;
+        }
         Ok(())
     }
 

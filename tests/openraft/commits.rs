@@ -96,6 +96,7 @@ async fn a_proposal_ends_with_its_term_and_what_was_committed_still_succeeds() {
         earlier.push(fixture.propose(0, "x").await);
     }
     let (mut stranded, _) = fixture.strand().await;
+    let also_stranded = fixture.propose(0, "x").await;
 
     // The entry stays in the log, so openraft itself does not answer for it.
     let vote = openraft::Vote::new_committed(9, 1);
@@ -107,8 +108,12 @@ async fn a_proposal_ends_with_its_term_and_what_was_committed_still_succeeds() {
     };
     fixture.cluster.nodes[0].append_entries(heartbeat).await.unwrap().unwrap();
     assert_eq!(reason(stranded.committed().await), "this node's leadership of term 1 has ended");
-    for proposal in &mut earlier {
+    assert_eq!(reason(also_stranded.applied().await), "this node's leadership of term 1 has ended");
+    for proposal in &mut earlier[..200] {
         proposal.committed().await.unwrap();
+    }
+    for proposal in earlier {
+        proposal.applied().await.unwrap();
     }
     fixture.cluster.stop().await;
 }
@@ -152,6 +157,32 @@ async fn a_leader_that_is_cut_off_ends_its_proposals_and_refuses_more_until_it_i
     };
     assert_eq!(response.data, "stranded".len() as u64);
     fixture.cluster.stop().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_loss_of_the_quorum_is_noticed_though_no_report_between_the_two_was_seen() {
+    let mut fixture = Fixture::start(3).await;
+    // The task that follows the metrics runs only when this test runs its runtime.
+    let starved = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    fixture.commits[0] = {
+        let _entered = starved.enter();
+        Commits::new(&fixture.cluster.nodes[0])
+    };
+    let run_starved = || starved.block_on(tokio::task::yield_now());
+
+    for _ in 0..2 {
+        let (mut stranded, index) = fixture.strand().await;
+        tokio::time::sleep(3 * ELECTION_TIMEOUT_MAX).await;
+        std::thread::scope(|scope| scope.spawn(run_starved).join().unwrap());
+        let ended = tokio::time::timeout(ELECTION_TIMEOUT_MAX, stranded.committed()).await;
+        assert_eq!(reason(ended.unwrap()), "the leader of term 1 has lost its quorum");
+
+        fixture.reconnect();
+        fixture.commits[1].applied().wait(index).await.unwrap();
+        tokio::time::sleep(ELECTION_TIMEOUT_MAX).await;
+    }
+    fixture.cluster.stop().await;
+    starved.shutdown_background();
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,18 +5,18 @@ use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
-use commitwait::openraft_0_10::LogStore;
+use commitwait::openraft_0_10::{Commits, LogStore};
 use commitwait::wal::{Error, Options};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::testing::{blank_ent, log_id, membership_ent};
 use openraft::type_config::alias::EntryOf;
-use openraft::{EntryPayload, RaftLogReader, StorageError, Vote};
+use openraft::{Config, EntryPayload, RaftLogReader, StorageError, Vote};
 use tempfile::TempDir;
 
-use crate::cluster::{Counter, Types};
+use crate::cluster::{Cluster, Counter, Types};
 
-pub(crate) fn open(dir: impl AsRef<Path>) -> LogStore<Types> {
+fn open(dir: impl AsRef<Path>) -> LogStore<Types> {
     LogStore::open_with(dir, &Options::new().segment_bytes(4096).buffer_bytes(4096)).unwrap()
 }
 
@@ -55,13 +55,41 @@ fn requests(term: u64, indexes: Range<u64>) -> impl Iterator<Item = EntryOf<Type
     })
 }
 
-#[tokio::test]
-async fn the_sample_of_format_1_opens_and_takes_more() {
+fn copy_of_sample(name: &str) -> TempDir {
     let dir = tempfile::tempdir().unwrap();
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/openraft-v1");
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name);
     for file in fs::read_dir(sample).unwrap().map(Result::unwrap) {
         fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
     }
+    dir
+}
+
+#[tokio::test]
+async fn the_sample_of_an_entry_in_parts_opens() {
+    let dir = copy_of_sample("openraft-v1-parts");
+    let mut store = open(&dir);
+    let mut expected: Vec<_> = requests(1, 0..3).collect();
+    expected[1].payload = EntryPayload::Normal((0..1500).map(|n| n.to_string()).collect());
+    assert_eq!(store.get_log_reader().await.try_get_log_entries(..).await.unwrap(), expected);
+}
+
+#[tokio::test]
+async fn a_request_larger_than_the_buffers_stops_no_node() {
+    let dirs = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    // No lease runs out on a slow machine.
+    let config = Config { election_timeout_max: 600_000, ..Config::default() };
+    let cluster = Cluster::start(dirs.iter().map(open).collect(), config).await;
+    let response = cluster.nodes[0].client_write("x".repeat(50_000)).await.unwrap();
+    assert_eq!(response.data, 50_000);
+    for node in &cluster.nodes {
+        Commits::new(node).applied().wait(response.log_id.index).await.unwrap();
+    }
+    cluster.stop().await;
+}
+
+#[tokio::test]
+async fn the_sample_of_format_1_opens_and_takes_more() {
+    let dir = copy_of_sample("openraft-v1");
     open(&dir).blocking_append(requests(2, 85..86)).await.unwrap();
 
     let mut store = open(&dir);

@@ -94,7 +94,9 @@ impl History {
     fn append(&mut self, driver: &mut Driver) -> io::Result<()> {
         let mut batch = Vec::new();
         for _ in 0..self.rng.usize(1..6) {
-            let entry = entry(self.term, self.next_index(), self.rng.usize(..900));
+            // Some entries are stored in parts.
+            let len_max = if self.rng.u8(..12) == 0 { 6000 } else { 900 };
+            let entry = entry(self.term, self.next_index(), self.rng.usize(..len_max));
             self.change(|contents| contents.entries.push(entry.clone()));
             batch.push(entry);
         }

@@ -1,5 +1,7 @@
 //! What each write waits for, what it refuses, and what a purge frees.
 
+use futures_lite::future::poll_once;
+
 use super::*;
 use crate::wal::storage::memory::Fault;
 
@@ -30,6 +32,19 @@ fn an_append_flushes_for_itself_if_it_may_block_the_executor() {
     let options = tiny().block_executor_to_flush(true);
     let mut driver = Driver::open_with(&Memory::new(0), &options).unwrap();
     driver.append(entries(1, 0..3)).unwrap().try_recv().unwrap().unwrap();
+}
+
+#[test]
+fn an_append_yields_to_other_tasks_only_while_the_one_before_it_is_unflushed() {
+    let (_disk, mut driver) = fresh();
+    let returns_at_once = |driver: &mut Driver, index| {
+        let append = driver.store.append(vec![entry(1, index, 0)], IOFlushed::noop());
+        driver.runtime.block_on(poll_once(append)).transpose().unwrap().is_some()
+    };
+    assert!(returns_at_once(&mut driver, 0));
+    assert!(!returns_at_once(&mut driver, 1));
+    driver.flush();
+    assert!(returns_at_once(&mut driver, 2));
 }
 
 #[test]
@@ -70,18 +85,56 @@ fn the_greatest_index_is_refused_and_the_one_before_it_is_not() {
 }
 
 #[test]
-fn an_entry_may_fill_a_record_and_no_more_but_a_batch_has_no_limit() {
-    let (_disk, mut driver) = fresh();
+fn an_entry_of_any_size_is_stored_whatever_the_limit_on_a_record() {
+    let (disk, mut driver) = fresh();
     let fixed_bytes = 11 + rmp_serde::to_vec_named(&entry(1, 0, 1000)).unwrap().len() - 1000;
-    let len_max = driver.wal.max_record_bytes() as usize - fixed_bytes;
-
-    let error = driver.append(vec![entry(1, 0, 0), entry(1, 1, len_max + 1)]).unwrap_err();
-    assert!(error.to_string().contains("2049 bytes is over the limit of 2048"), "{error}");
-    assert_eq!(driver.read(..).unwrap(), []);
-
-    let batch: Vec<_> = (0..10).map(|index| entry(1, index, len_max)).collect();
+    let one = driver.wal.max_record_bytes() as usize - fixed_bytes;
+    let two = one + driver.wal.max_record_bytes() as usize - 11;
+    let sizes = [0, one, one + 1, 0, two, two + 1, 10 * TINY as usize, 0];
+    let batch: Vec<_> = (0..).zip(sizes).map(|(index, len)| entry(1, index, len)).collect();
     driver.append(batch.clone()).unwrap();
+    for start in 0..batch.len() {
+        assert_eq!(driver.read(start as u64..).unwrap(), batch[start..]);
+    }
+    drop(driver);
+    let driver = Driver::open_with(&disk, &tiny().max_record_bytes(100)).unwrap();
     assert_eq!(driver.read(..).unwrap(), batch);
+}
+
+#[test]
+fn a_limit_that_leaves_no_room_for_a_part_refuses_the_entry() {
+    let open = |limit| Driver::open_with(&Memory::new(0), &tiny().max_record_bytes(limit)).unwrap();
+    let error = open(11).append(entries(1, 0..1)).unwrap_err();
+    assert!(error.to_string().contains("over the limit of 11"), "{error}");
+    let mut driver = open(12);
+    driver.append(entries(1, 0..1)).unwrap();
+    assert_eq!(driver.read(..).unwrap(), entries(1, 0..1));
+}
+
+#[test]
+fn the_parts_of_an_entry_that_a_crash_cut_short_join_no_later_entry() {
+    for len in [0, 5000] {
+        let (disk, driver) = fresh();
+        driver.wal.append_blocking(b"\xC1\x01\x06\0\0\0\0\0\0\0\0first part").unwrap();
+        drop(driver);
+        let mut driver = Driver::open(&disk);
+        assert_eq!(driver.contents().unwrap(), Contents::default());
+        driver.append(vec![entry(2, 0, len)]).unwrap();
+        drop(driver);
+        assert_eq!(Driver::open(&disk).read(..).unwrap(), [entry(2, 0, len)]);
+    }
+}
+
+#[test]
+fn a_trim_may_take_the_first_parts_of_a_purged_entry() {
+    let (disk, mut driver) = fresh();
+    // The last part of entry 0 is short, so it shares a unit with entry 1.
+    driver.append(vec![entry(1, 0, 6 * 2037), entry(1, 1, 0)]).unwrap();
+    driver.purge(log_id(1, 0)).unwrap();
+    let mut records = driver.wal.read_records(crate::Lsn::ZERO).unwrap();
+    assert_eq!(records.read_blocking().unwrap().unwrap().data()[2], 7);
+    drop((records, driver));
+    assert_eq!(Driver::open(&disk).read(..).unwrap(), [entry(1, 1, 0)]);
 }
 
 #[test]

@@ -36,15 +36,16 @@ enum Store {
     Memory,
 }
 
-const CONTENDERS: [(&str, Store); 7] = [
+const CONTENDERS: [(&str, Store); 8] = [
     ("commitwait", Store::Commitwait),
     ("commitwait, through `Commits`", Store::CommitwaitProposals),
     ("commitwait, the core task flushes", Store::CommitwaitFlushing),
     ("raft-log, a flush for each append", Store::RaftLog(Flushing::EachAppend, None)),
     ("raft-log, one flush in flight", Store::RaftLog(Flushing::OneInFlight, None)),
+    ("raft-log, yielding", Store::RaftLog(Flushing::OneInFlightYielding, None)),
     (
-        "raft-log, one flush in flight, 16 MiB files",
-        Store::RaftLog(Flushing::OneInFlight, Some(16 << 20)),
+        "raft-log, yielding, 16 MiB files",
+        Store::RaftLog(Flushing::OneInFlightYielding, Some(16 << 20)),
     ),
     ("in memory", Store::Memory),
 ];
@@ -54,7 +55,7 @@ pub fn compare(name: &str, size: usize) {
     let (dir, runtime) = (tempfile::tempdir().unwrap(), runtime());
     let clusters = CONTENDERS.map(|(row, store)| {
         let running = runtime.block_on(Running::start(store, &dir.path().join(row), size));
-        // This lasts until every log has begun to purge and to remove files.
+        // This lasts until every log has begun to purge, and those with small files to remove them.
         running.sample(&runtime, 750, 1000);
         running
     });

@@ -28,6 +28,8 @@ pub enum Flushing {
     EachAppend,
     /// Appends that come during a flush share the next, which raft-log's own thread starts.
     OneInFlight,
+    /// The same, and such an append yields to other tasks, as it does in commitwait's store.
+    OneInFlightYielding,
 }
 
 #[derive(Clone)]
@@ -50,7 +52,7 @@ impl Store {
     }
 
     fn flush(&self, callback: IOFlushed<Types>) -> io::Result<()> {
-        if self.0.flushing == Flushing::OneInFlight {
+        if self.0.flushing != Flushing::EachAppend {
             match &mut *self.0.queued.lock().unwrap() {
                 Some(queued) => {
                     queued.push(callback);
@@ -146,7 +148,12 @@ impl RaftLogStorage<Types> for Store {
     {
         let stored = entries.into_iter().map(|it| (stored_id(it.log_id), Payload(it.payload)));
         self.0.log.write().unwrap().append(stored)?;
-        self.flush(callback)
+        let is_busy = self.0.queued.lock().unwrap().is_some();
+        self.flush(callback)?;
+        if is_busy && self.0.flushing == Flushing::OneInFlightYielding {
+            futures_lite::future::yield_now().await;
+        }
+        Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
