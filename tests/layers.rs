@@ -22,8 +22,8 @@ const LAYERS: [(&str, &str); 4] = [
     ("openraft_0_10", "record, state, log, reader, store, proposal, commits"),
     (
         "replication",
-        "error, durability status, config, proto, io, client node, rewind server trim, \
-         primary standby",
+        "error, durability position status, config, proto, io, client node, \
+         applier rewind server trim, resources, primary standby, failover",
     ),
 ];
 

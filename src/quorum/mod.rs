@@ -216,7 +216,7 @@ impl Quorum {
     }
 
     /// Connects a standby that counts only in the lists that name it, and not through `*`.
-    #[cfg(feature = "postgres")]
+    #[cfg(any(feature = "postgres", feature = "replication"))]
     pub(crate) fn connect_by_name_only(&self, name: &str) -> Result<StandbyHandle, ConnectError> {
         StandbyHandle::connect(&self.state, name, false)
     }

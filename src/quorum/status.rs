@@ -97,7 +97,7 @@ impl Status {
         let voters = self.standbys.iter().filter(|standby| standby.state != SyncState::Async);
         let voters: Vec<_> =
             voters.map(|voter| (&*voter.name, voter.ack.get(mode) >= lsn)).collect();
-        self.policy.short_lists(&voters)
+        self.policy.short_lists(None, &voters)
     }
 }
 

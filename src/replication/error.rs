@@ -43,6 +43,10 @@ pub enum ErrorKind {
     Replaced,
     /// The server cannot do this now, but may later.
     Unavailable,
+    /// Another node has taken over from this primary, or has begun to.
+    Deposed,
+    /// The nodes that answered are not enough for a take-over to be safe.
+    TooFewNodes,
 }
 
 /// The advice for a peer that has gone, or gone quiet.
@@ -59,7 +63,7 @@ pub(super) const OBJECT_IN_USE: Code = "55006";
 pub(super) const TOO_MANY_CONNECTIONS: Code = "53300";
 
 /// The SQLSTATEs of each kind. A kind is sent as its first code, unless the error has a closer one.
-const CODES: [(ErrorKind, Code); 13] = [
+const CODES: [(ErrorKind, Code); 14] = [
     (ErrorKind::Invalid, "22023"),
     (ErrorKind::Invalid, DUPLICATE_OBJECT),
     (ErrorKind::Invalid, UNDEFINED_OBJECT),
@@ -69,6 +73,7 @@ const CODES: [(ErrorKind, Code); 13] = [
     (ErrorKind::Denied, INSUFFICIENT_PRIVILEGE),
     (ErrorKind::Diverged, "CW001"),
     (ErrorKind::Replaced, "CW002"),
+    (ErrorKind::Deposed, "CW003"),
     (ErrorKind::Trimmed, "58P01"),
     (ErrorKind::Unavailable, "57P03"),
     (ErrorKind::Unavailable, OBJECT_IN_USE),

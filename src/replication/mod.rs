@@ -30,13 +30,13 @@
 //! ```
 //!
 //! `pg_receivewal` can be a synchronous standby, `pg_recvlogical` prints the records, and `psql`
-//! can look at a node. Failover is by hand: [`promote`](PrimaryBuilder::promote) one standby, and
-//! [`rewind`] what is left of the old primary.
+//! can look at a node. To change the primary, have a standby [`take_over`](Standby::take_over).
 
 // Each of these uses only those in the groups before it, which `tests/layers.rs` checks.
 mod error;
 
 mod durability;
+mod position;
 mod status;
 
 mod config;
@@ -48,26 +48,34 @@ mod io;
 mod client;
 mod node;
 
+mod applier;
 mod rewind;
 mod server;
 mod trim;
 
+mod resources;
+
 mod primary;
 mod standby;
+
+mod failover;
 
 #[cfg(any(test, commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
 
+pub use applier::{Applier, ApplyFrom};
 pub use client::Client;
 pub use config::{Listen, Url};
 pub use durability::Durability;
 pub use error::{Error, ErrorKind};
+pub use failover::{TakeOver, TakeOverPlan};
+pub use position::Position;
 pub use primary::{Commit, Primary, PrimaryBuilder, Requirement};
 pub use rewind::{Rewound, rewind};
-pub use standby::{Applier, ApplyFrom, Standby, StandbyBuilder};
+pub use standby::{Standby, StandbyBuilder};
 pub use status::{
-    Alert, AlertKind, NoVoteKind, SlotLossKind, SlotStatus, StandbyState, Status, StreamKind,
-    StreamStatus,
+    Alert, AlertKind, NoVoteKind, PolicyInForce, SlotLossKind, SlotStatus, StandbyState, Status,
+    StreamKind, StreamStatus,
 };
 pub use trim::{Trim, Trimmed};

@@ -8,9 +8,10 @@ use std::path::PathBuf;
 use super::dir::Dir;
 use super::error::{Error, Result};
 use super::format::control::{Control, State};
-use super::history::Role;
+use super::history::{Epoch, Role};
 use super::recover::end_at;
 use super::scan::Scanner;
+use super::segments::Segments;
 use super::tail::{self, Reason};
 use crate::Lsn;
 
@@ -54,6 +55,21 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
     control.state = State::Closed;
     dir.store_control(&control)?;
     Ok(Cut { bytes: ends.tail - end, saved })
+}
+
+/// Forgets the whole of a log that was closed cleanly, and makes it a standby's that will go on
+/// from `start` in the history `epochs`. This is a trim beyond the log's end.
+#[cfg_attr(not(feature = "replication"), allow(dead_code))]
+pub(crate) fn skip_to(dir: &Dir, start: Lsn, epochs: &[Epoch]) -> Result<()> {
+    let _lock = dir.lock(false, None)?;
+    let mut control = dir.require_control()?;
+    if control.state != State::Closed || start.get() < control.synced {
+        return Err(Error::Invalid(format!("the log may hold records beyond {start}")));
+    }
+    control.trim_to(start.get());
+    (control.role, control.origin, control.epochs) = (Role::Standby, start.get(), epochs.to_vec());
+    dir.store_control(&control)?;
+    Segments::buffered(dir, control.segment_bytes).remove_before(control.start)
 }
 
 struct Ends {

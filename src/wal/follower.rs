@@ -158,11 +158,6 @@ impl Follower {
         self.wal.writer().confirm(|confirmed| confirmed.map(|confirmed| confirmed.max(held)));
     }
 
-    /// How much of the log a primary is known to have flushed. Nothing below may be discarded.
-    pub(crate) fn confirmed(&self) -> Lsn {
-        self.wal.writer().confirmed().map_or(self.wal.end(), Lsn::new)
-    }
-
     fn verify(&mut self, lsn: Lsn, bytes: &[u8]) -> Result<(), ReceiveError> {
         if !self.is_adopted {
             return Err(ReceiveError::NotAdopted);

@@ -65,6 +65,8 @@ pub struct Epoch {
     pub start: Lsn,
     /// How the epoch began.
     pub kind: EpochKind,
+    /// The term that the epoch belongs to, from 1. A promotion raises it, and a restart keeps it.
+    pub term: u64,
 }
 
 /// How an [`Epoch`] began.
@@ -95,16 +97,37 @@ pub(crate) fn reached(epochs: &[Epoch], end: Lsn) -> Option<&Epoch> {
     epochs.iter().rfind(|epoch| epoch.start <= end)
 }
 
-/// Returns whether `epochs` can be a history: counters rise, and starts never fall.
+/// Returns whether `epochs` can be a history: counters rise, and starts and terms never fall.
 pub(crate) fn is_ordered(epochs: &[Epoch]) -> bool {
-    epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start)
+    epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start && a.term <= b.term)
 }
 
-/// Ends `epochs` with a new one that begins at `start`.
-pub(crate) fn begin_epoch(epochs: &mut Vec<Epoch>, id: u64, start: Lsn, kind: EpochKind) {
-    let counter = epochs.last().map_or(1, |last| last.counter + 1);
+/// Gives terms to `epochs` from the first release, which had none. Those that are `known` take
+/// their terms from there, and each other promotion raises the term by one.
+pub(crate) fn infer_terms(epochs: &mut [Epoch], known: &[Epoch]) {
+    let term_of = |epoch: &Epoch| known.iter().find(|it| it.id == epoch.id).map(|it| it.term);
+    let mut term = 1;
+    for epoch in epochs {
+        let inferred = term + u64::from(epoch.kind == EpochKind::Promotion);
+        term = term_of(epoch).unwrap_or(inferred).max(term);
+        epoch.term = term;
+    }
+}
+
+/// Ends `epochs` with a new one that begins at `start`. A promotion opens the term after the
+/// latest, or `min_term` if that is higher.
+pub(crate) fn begin_epoch(
+    epochs: &mut Vec<Epoch>,
+    id: u64,
+    start: Lsn,
+    kind: EpochKind,
+    min_term: u64,
+) {
+    let (counter, term) = epochs.last().map_or((1, 1), |last| {
+        (last.counter + 1, last.term + u64::from(kind == EpochKind::Promotion))
+    });
     // A standby may know of epochs that it never reached. They are not part of this history.
     epochs.retain(|epoch| epoch.start <= start);
-    epochs.push(Epoch { counter, id, start, kind });
+    epochs.push(Epoch { counter, id, start, kind, term: term.max(min_term) });
     epochs.drain(..epochs.len().saturating_sub(EPOCHS_MAX));
 }

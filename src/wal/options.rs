@@ -44,6 +44,8 @@ pub struct Options {
     block_executor_to_flush: bool,
     file_mode: Option<u32>,
     promote: bool,
+    /// The term that a promotion opens, if replication has chosen it.
+    term: Option<u64>,
     threads: bool,
 }
 
@@ -67,6 +69,7 @@ impl Options {
             block_executor_to_flush: false,
             file_mode: None,
             promote: false,
+            term: None,
             threads: true,
         }
     }
@@ -158,6 +161,13 @@ impl Options {
         self
     }
 
+    /// Promotes the log, whatever its role, and opens `term`.
+    #[cfg(feature = "replication")]
+    pub(crate) fn promote_to_term(mut self, term: u64) -> Self {
+        (self.promote, self.term) = (true, Some(term));
+        self
+    }
+
     /// Starts no threads: the caller runs the writer's steps.
     #[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]
     pub(crate) fn without_threads(mut self) -> Self {
@@ -189,11 +199,12 @@ impl Options {
                 self.new_control(dir, id, Role::Primary, FIRST_LSN)?
             }
         };
-        let kind = match control.role {
-            Role::Primary => EpochKind::Restart,
-            Role::Standby => EpochKind::Promotion,
+        let kind = match (control.role, self.term) {
+            (Role::Primary, None) => EpochKind::Restart,
+            _ => EpochKind::Promotion,
         };
-        history::begin_epoch(&mut control.epochs, dir.random()?, Lsn::new(control.synced), kind);
+        let (id, start) = (dir.random()?, Lsn::new(control.synced));
+        history::begin_epoch(&mut control.epochs, id, start, kind, self.term.unwrap_or(0));
         (control.role, control.confirmed) = (Role::Primary, None);
         Wal::run(Writer::open(dir, lock, control, settings, false)?)
     }

@@ -3,27 +3,29 @@
 //!
 //! A standby writes through a [`Follower`], and a walsender reads through the methods below.
 
-pub(crate) use super::cut::{Cut, cut};
+pub(crate) use super::cut::{Cut, cut, skip_to};
 pub(crate) use super::dir::Dir;
 pub(crate) use super::follower::{Follower, ReceiveError};
 pub(crate) use super::format::record::ALIGN;
 pub(crate) use super::format::{FIRST_LSN, NUMBER_MAX, round_down};
-pub(crate) use super::history::{EPOCHS_MAX, is_ordered};
+pub(crate) use super::history::{EPOCHS_MAX, infer_terms, is_ordered, reached};
 pub(crate) use super::tail::Reason;
 pub(crate) use super::trim::StoppedLog;
 pub(crate) use super::write::Pin;
 
 use super::error::{Damage, Error, Result};
 use super::format::control::Control;
-use super::history::{self, Epoch, EpochKind, Role};
+use super::history::{self, Epoch, EpochKind, LogId, Role};
 use super::log::Wal;
 use super::read::{ByteReader, RecordReader};
+use super::scan::Scanner;
 use super::tail;
 use crate::{Lsn, Watermark};
 
 /// What a log's control file says of it, open or not.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Summary {
+    pub(crate) id: LogId,
     pub(crate) role: Role,
     /// The first position that this directory ever stored.
     pub(crate) origin: Lsn,
@@ -33,24 +35,50 @@ pub(crate) struct Summary {
     pub(crate) epoch: Option<u64>,
     /// The id of the latest promotion that the log remembers, or 0.
     pub(crate) promotion: u64,
+    /// The term of the latest epoch, or 0.
+    pub(crate) term: u64,
+    /// How often records that readers may have been shown were cut off.
+    pub(crate) rewinds: u64,
 }
 
 impl Summary {
     fn of(control: &Control) -> Summary {
         let promotion = control.epochs.iter().rfind(|epoch| epoch.kind == EpochKind::Promotion);
         Summary {
+            id: control.id,
             role: control.role,
             origin: control.origin.into(),
             start: control.start.into(),
             segment_bytes: control.segment_bytes,
             epoch: control.epochs.last().map(|epoch| epoch.id),
             promotion: promotion.map_or(0, |epoch| epoch.id),
+            term: control.epochs.last().map_or(0, |epoch| epoch.term),
+            rewinds: control.rewinds,
         }
     }
 
     /// Reads the control file in `dir`, if a log has been created there. This blocks.
     pub(crate) fn load(dir: &Dir) -> Result<Option<Summary>> {
         Ok(dir.load_control()?.as_ref().map(Summary::of))
+    }
+}
+
+/// What the files of a log hold, read with no lock and no change.
+pub(crate) struct Stored {
+    pub(crate) summary: Summary,
+    pub(crate) epochs: Vec<Epoch>,
+    /// The end of the records that may be shown to readers.
+    pub(crate) confirmed: Lsn,
+    pub(crate) end: Lsn,
+}
+
+impl Stored {
+    /// Reads the control file and the tail of the log in `dir`. This blocks.
+    pub(crate) fn read(dir: &Dir) -> Result<Stored> {
+        let control = dir.require_control()?;
+        let end = Scanner::new(dir, &control).run_to_end(control.synced)?.end;
+        let (summary, confirmed) = (Summary::of(&control), control.visible(end).into());
+        Ok(Stored { summary, epochs: control.epochs, confirmed, end: end.into() })
     }
 }
 
@@ -76,6 +104,16 @@ impl Wal {
     pub(crate) fn durable(&self) -> &Watermark {
         self.writer().visible()
     }
+
+    /// The end of the records that are known to be on a primary's disk, flushed here or not.
+    pub(crate) fn confirmed(&self) -> Lsn {
+        self.writer().confirmed().map_or(self.end(), Lsn::new)
+    }
+
+    /// Makes appends wait while the log ends `bytes` or more beyond `mark`. The first call decides.
+    pub(crate) fn limit_appends(&self, mark: Watermark, bytes: u64) {
+        self.writer().limit_appends(mark, bytes);
+    }
 }
 
 /// The history.
@@ -93,6 +131,11 @@ impl Wal {
         self.writer().control(|control| control.epochs.clone())
     }
 
+    /// Looks at the epochs without copying them.
+    pub(crate) fn with_epochs<T>(&self, look: impl FnOnce(&[Epoch]) -> T) -> T {
+        self.writer().control(|control| look(&control.epochs))
+    }
+
     /// The latest epoch that starts at or below `lsn`.
     pub(crate) fn epoch_at(&self, lsn: Lsn) -> Option<Epoch> {
         self.writer().control(|control| history::reached(&control.epochs, lsn).copied())
@@ -105,6 +148,11 @@ impl Wal {
     /// bytes of the first segment, for clients that start at a segment's boundary.
     pub(crate) fn read_stored_bytes(&self, from: Lsn) -> Result<ByteReader> {
         ByteReader::of_stored(&self.writer().source, from)
+    }
+
+    /// Like [`Wal::read_stored_bytes`], but it reads all that is flushed, confirmed or not.
+    pub(crate) fn read_flushed_bytes(&self, from: Lsn) -> Result<ByteReader> {
+        Ok(self.read_stored_bytes(from)?.up_to(self.flushed()))
     }
 
     /// Like `read_records`, but a `from` inside a record starts with that record. This blocks.

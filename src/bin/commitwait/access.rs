@@ -20,7 +20,7 @@ pub struct ListenArgs {
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
 
-    /// A file with the password for changing the policy [default: $COMMITWAIT_ADMIN_PASSWORD]
+    /// A file with the password for changing the policy and for take-overs [default: $COMMITWAIT_ADMIN_PASSWORD]
     #[arg(long, value_name = "FILE", requires = "listen")]
     admin_password_file: Option<PathBuf>,
 
@@ -61,6 +61,12 @@ impl ListenArgs {
             listen = listen.tls(certificates, key);
         }
         Ok(Some(listen))
+    }
+
+    /// The nodes at `text`, with this node's own admin password if there is one.
+    pub fn admin_url(&self, text: &str) -> Result<Url, Failure> {
+        let url = locate(text, self.admin_password_file.as_deref(), ADMIN_PASSWORD)?;
+        Ok(url.or_user(Listen::ADMIN_USER))
     }
 }
 

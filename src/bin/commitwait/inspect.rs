@@ -36,6 +36,7 @@ fn to_json(report: &Report) -> Value {
             "id": format!("{:016x}", epoch.id),
             "start": epoch.start.to_string(),
             "kind": epoch.kind.to_string(),
+            "term": epoch.term,
         })
     });
     let segments = report.segments.iter().map(|segment| {
@@ -89,8 +90,9 @@ impl fmt::Display for Summary<'_> {
         writeln!(f, "role         {role}, {state}")?;
         match self.0.epoch() {
             Some(epoch) => {
-                let wal::Epoch { counter, id, kind, start, .. } = epoch;
+                let wal::Epoch { counter, id, kind, start, term, .. } = epoch;
                 writeln!(f, "epoch        {counter} (id {id:016x}), a {kind} at {start}")?;
+                writeln!(f, "term         {term}")?;
             }
             None => writeln!(f, "epoch        none yet")?,
         }

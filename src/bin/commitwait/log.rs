@@ -33,6 +33,11 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = size::parse)]
     pub max_held_bytes: u64,
 
+    /// Move records that a later term has left behind to a tail file, unless they are known to have
+    /// been released; a standby then prints only what is released
+    #[arg(long)]
+    pub auto_rewind: bool,
+
     /// End a connection whose peer is silent for this long; 0s never does
     #[arg(long, value_name = "T", default_value = "30s", value_parser = humantime::parse_duration)]
     pub peer_timeout: Duration,
@@ -78,6 +83,7 @@ macro_rules! configure {
     ($builder:expr, $log:expr, $listen:expr) => {{
         let builder = $builder
             .log_options($log.options())
+            .auto_rewind($log.auto_rewind)
             .max_held_bytes($log.max_held_bytes)
             .peer_timeout(Some($log.peer_timeout));
         let builder = $log.retain.into_iter().fold(builder, |b, bytes| b.retain_bytes(bytes));
@@ -87,12 +93,15 @@ macro_rules! configure {
 pub(crate) use configure;
 
 /// The library's words for its settings, and the command's.
-const FLAGS: [(&str, &str); 7] = [
+const FLAGS: [(&str, &str); 10] = [
     ("file_mode", "--file-mode"),
     ("segment_bytes", "--segment-bytes"),
     ("max_record_bytes", "--max-record-bytes"),
     ("max_connections", "--max-connections"),
     ("allow_no_password", "--allow-no-password"),
+    ("give it an address to listen on", "pass --listen"),
+    ("knows the policy; give one", "knows the policy; pass --policy"),
+    ("and none is stored", "and none is stored (pass --name)"),
     ("set a password", "pass --password-file"),
     ("give the empty policy", "give the empty policy (pass --policy)"),
 ];
@@ -109,7 +118,7 @@ pub fn open_failure(error: Error) -> Failure {
             Failure::Usage(in_flags(&error))
         }
         (_, Some(wal::Error::Standby { .. })) => {
-            Failure::Failed(format!("{error} (pass --promote)"))
+            Failure::Failed(format!("{error} (pass --take-over, or --promote)"))
         }
         _ => error.into(),
     }

@@ -10,6 +10,7 @@ mod failure;
 mod inspect;
 mod load;
 mod log;
+mod metrics;
 mod pg_wait;
 mod policy;
 mod primary;

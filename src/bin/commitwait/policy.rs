@@ -1,12 +1,15 @@
 //! `commitwait policy`.
 
+use std::time::Duration;
+
 use commitwait::Policy;
-use commitwait::replication::AlertKind;
+use commitwait::replication::{AlertKind, Client};
 use commitwait::wal::Role;
 
 use crate::access::ConnectArgs;
 use crate::explain::Explanation;
 use crate::failure::{Failure, change_outcome, print};
+use crate::time;
 
 #[derive(clap::Args)]
 #[command(
@@ -20,12 +23,20 @@ pub struct Args {
     /// commits wait for no standby
     policy: Option<Policy>,
 
+    /// Change it so that every take-over will know of it, and wait until that has settled
+    #[arg(long, requires = "policy")]
+    wait: bool,
+
+    /// Stop waiting after this long, such as 30s, and leave the change pending
+    #[arg(long, value_name = "T", value_parser = time::limit, requires = "wait")]
+    timeout: Option<Duration>,
+
     /// Say what this policy needs and how many standbys it can lose, with no server
     #[arg(long, value_name = "POLICY", exclusive = true)]
     explain: Option<Policy>,
 }
 
-pub fn run(Args { node, policy, explain }: Args) -> Result<(), Failure> {
+pub fn run(Args { node, policy, wait, timeout, explain }: Args) -> Result<(), Failure> {
     if let Some(policy) = explain {
         return print(Explanation(&policy));
     }
@@ -37,15 +48,40 @@ pub fn run(Args { node, policy, explain }: Args) -> Result<(), Failure> {
             _ => Err(Failure::Failed("this is a standby; ask its primary".into())),
         };
     };
+    if wait {
+        return change_and_wait(&node, &policy, timeout).and_then(|()| print(policy));
+    }
     let (set, status) = node.run(true, async |client| {
         let set = client.set_policy(&policy).await;
         let status = if set.is_ok() { client.status().await.ok() } else { None };
         Ok((set, status))
     })?;
     change_outcome(set, "look at the policy")?;
+    let advice = "a take-over that reaches none of the standbys connected now cannot know of it; \
+                  where the old policy can be met, pass --wait";
+    tracing::warn!(policy = policy.to_string(), advice, "the policy was changed at once");
     let mut alerts = status.iter().flat_map(|status| &status.alerts);
     if let Some(alert) = alerts.find(|alert| alert.kind == AlertKind::TooFewVoters) {
         tracing::warn!(policy = policy.to_string(), reason = alert.message, "no commit can pass");
     }
     print(policy)
+}
+
+fn change_and_wait(
+    node: &ConnectArgs,
+    policy: &Policy,
+    timeout: Option<Duration>,
+) -> Result<(), Failure> {
+    let limit = timeout.unwrap_or(Duration::MAX);
+    let change = async |client: &mut Client| {
+        Ok(tokio::time::timeout(limit, client.change_policy(policy)).await)
+    };
+    let pending = |_| {
+        Failure::OutcomeUnknown(format!(
+            "outcome unknown: the change has not settled within {}; once the primary has it, it \
+             stays pending, and commits wait for both policies; see `commitwait status`",
+            humantime::format_duration(limit)
+        ))
+    };
+    change_outcome(node.run(true, change)?.map_err(pending)?, "see `commitwait status`")
 }

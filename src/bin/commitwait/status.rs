@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use commitwait::replication::{Alert, AlertKind, SlotStatus, Status, StreamStatus};
+use commitwait::replication::{Alert, AlertKind, PolicyInForce, SlotStatus, Status, StreamStatus};
 use commitwait::wal::Role;
 use commitwait::{Ack, Mode, Policy};
 use serde_json::{Value, json};
 
 use crate::access::ConnectArgs;
 use crate::failure::{Failure, print};
+use crate::metrics::Metrics;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,11 +19,19 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    /// Print counters and gauges in Prometheus's text format
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let status = args.node.run(false, async |client| client.status().await)?;
-    if args.json { print(to_json(&status)) } else { print(Summary(&status)) }
+    match args {
+        Args { json: true, .. } => print(to_json(&status)),
+        Args { prometheus: true, .. } => print(Metrics(&status)),
+        _ => print(Summary(&status)),
+    }
 }
 
 fn to_json(status: &Status) -> Value {
@@ -43,11 +52,21 @@ fn to_json(status: &Status) -> Value {
             "flush": stream.ack.flush.to_string(),
             "apply": stream.ack.apply.to_string(),
             "lag_bytes": stream.lag_bytes,
+            "lag_seconds": stream.lag.as_secs_f64(),
             "buffer_hit_rate": stream.reads.buffer_hit_rate(),
         })
     };
     let alert = |alert: &Alert| json!({ "kind": alert.kind.to_string(), "message": alert.message });
+    let in_force = |it: &PolicyInForce| json!({ "term": it.term, "primary": it.primary, "policy": it.policy.to_string() });
     json!({
+        "name": status.name,
+        "term": status.term,
+        "promised": status.promised,
+        "leading": status.is_leading(),
+        "counts": status.counts,
+        "in_force": Value::from_iter(status.in_force.iter().map(in_force)),
+        "waiting_commits": status.waiting_commits,
+        "oldest_commit_seconds": status.oldest_commit_age.map(|age| age.as_secs_f64()),
         "role": status.role.to_string(),
         "state": status.state.map(|state| state.to_string()),
         "log_id": status.log_id.to_string(),
@@ -72,6 +91,7 @@ pub fn slot_to_json(slot: &SlotStatus) -> Value {
         "name": slot.name,
         "kind": slot.kind.to_string(),
         "restart": slot.restart.to_string(),
+        "held_bytes": slot.held_bytes,
         "active": slot.active,
         "lost": slot.lost,
         "lost_kind": slot.lost_kind.map(|kind| kind.to_string()),
@@ -83,7 +103,12 @@ pub fn slot_to_json(slot: &SlotStatus) -> Value {
 fn short_operands(status: &Status) -> impl Iterator<Item = &Policy> {
     let voters = status.streams.iter().filter(|stream| stream.no_vote.is_none());
     let lists = status.policy.operands().iter().flat_map(Policy::lists);
-    lists.filter(move |list| !list.is_satisfied_by(voters.clone().map(|voter| &voter.name)))
+    lists.filter(move |list| {
+        // A primary votes only in the lists that spell out its name.
+        let own =
+            status.name.iter().filter(|own| list.names().any(|it| it.eq_ignore_ascii_case(own)));
+        !list.is_satisfied_by(voters.clone().map(|voter| &voter.name).chain(own))
+    })
 }
 
 pub fn describe_slot(SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus) -> String {
@@ -120,6 +145,7 @@ impl fmt::Display for Summary<'_> {
             }
             write!(f, "\nreleased  write {write}, flush {flush}, apply {apply}")?;
         }
+        self.standing(f)?;
         self.streams(f)?;
         self.0.slots.iter().try_for_each(|slot| write!(f, "\n{}", describe_slot(slot)))?;
         // A lost slot has its line above.
@@ -131,6 +157,25 @@ impl fmt::Display for Summary<'_> {
 }
 
 impl Summary<'_> {
+    fn standing(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Status { name, term, promised, counts, in_force, .. } = self.0;
+        name.iter().try_for_each(|name| write!(f, "\nname      {}", tame(name)))?;
+        if *term > 0 {
+            let promise = if promised > term {
+                format!(", and has promised term {promised}")
+            } else {
+                String::new()
+            };
+            write!(f, "\nterm      {term}{promise}")?;
+        }
+        write!(f, "\ntake-over {}", if *counts { "it counts" } else { "it does not count" })?;
+        for PolicyInForce { term, primary, policy, .. } in in_force {
+            let primary = primary.iter().map(|name| format!(" under {name}")).collect::<String>();
+            write!(f, "\nin force  {}", tame(&format!("'{policy}', in term {term}{primary}")))?;
+        }
+        Ok(())
+    }
+
     fn streams(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.streams.is_empty() {
             return write!(f, "\n\nno standby is connected");

@@ -57,18 +57,41 @@ impl Policy {
         })
     }
 
+    /// Like [`Policy::is_satisfied_by`], with the vote of a `primary`, which `*` does not match.
+    #[cfg(feature = "replication")]
+    pub(crate) fn is_satisfied_with(&self, primary: Option<&str>, standbys: &[&str]) -> bool {
+        let given = distinct(standbys);
+        self.holds(&|list| {
+            let own = primary.is_some_and(|name| list.place_by_name(name).is_some());
+            let others = given.iter().filter(|name| list.priority(name) > 0).count();
+            usize::from(own) + others >= list.count
+        })
+    }
+
     /// Returns the lists that keep a commit waiting. `voters` has the name of each standby that
-    /// votes, oldest first, and whether it has acknowledged the commit.
-    pub(crate) fn short_lists(&self, voters: &[(&str, bool)]) -> Vec<&Policy> {
+    /// votes, oldest first, and whether it has acknowledged the commit. `primary` is the same for a
+    /// primary that has a name.
+    pub(crate) fn short_lists(
+        &self,
+        primary: Option<(&str, bool)>,
+        voters: &[(&str, bool)],
+    ) -> Vec<&Policy> {
         let mut short = Vec::new();
-        self.find_short(&|list| list.holders(voters) >= list.count, &mut short);
+        self.find_short(&|list| list.holders(primary, voters) >= list.count, &mut short);
         short
     }
 
-    /// Returns how many of the `voters` that this list counts have acknowledged the commit.
-    fn holders(&self, voters: &[(&str, bool)]) -> usize {
-        let mut listed: Vec<_> =
-            voters.iter().map(|&(name, has)| (self.priority(name), has)).collect();
+    /// Returns the place in this list of the entry that spells out `name`, counting from 1.
+    pub(crate) fn place_by_name(&self, name: &str) -> Option<usize> {
+        let is_it = |entry: &String| entry != "*" && entry.eq_ignore_ascii_case(name);
+        self.names.iter().position(is_it).map(|index| index + 1)
+    }
+
+    /// Returns how many of the voters that this list counts have acknowledged the commit.
+    fn holders(&self, primary: Option<(&str, bool)>, voters: &[(&str, bool)]) -> usize {
+        let own = primary.and_then(|(name, has)| Some((self.place_by_name(name)?, has)));
+        let others = voters.iter().map(|&(name, has)| (self.priority(name), has));
+        let mut listed: Vec<_> = own.into_iter().chain(others).collect();
         listed.retain(|&(priority, _)| priority > 0);
         if self.method == Method::First {
             listed.sort_by_key(|&(priority, _)| priority);

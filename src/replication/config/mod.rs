@@ -21,12 +21,18 @@ pub(crate) struct Settings {
     pub(crate) log: wal::Options,
     pub(crate) listen: Option<Listen>,
     pub(crate) limits: Limits,
+    pub(crate) auto_rewind: bool,
+    /// The slot that the node uses as a standby.
+    pub(crate) slot: Option<String>,
+    /// Whether the node sends early as a primary, if the user has chosen.
+    pub(crate) sends_early: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) retain_bytes: Option<u64>,
     pub(crate) max_held_bytes: u64,
+    pub(crate) max_unreleased_bytes: Option<u64>,
     pub(crate) peer_timeout: Option<Duration>,
     pub(crate) shutdown_timeout: Duration,
 }
@@ -36,10 +42,19 @@ impl Settings {
         let limits = Limits {
             retain_bytes: None,
             max_held_bytes: 1 << 30,
+            max_unreleased_bytes: None,
             peer_timeout: Some(Duration::from_secs(30)),
             shutdown_timeout: Duration::from_secs(5),
         };
-        Settings { dir: Dir::on_disk(dir), log: wal::Options::new(), listen: None, limits }
+        Settings {
+            dir: Dir::on_disk(dir),
+            log: wal::Options::new(),
+            listen: None,
+            limits,
+            auto_rewind: false,
+            slot: None,
+            sends_early: None,
+        }
     }
 }
 
@@ -70,6 +85,24 @@ macro_rules! setters {
         /// default 1 GiB. One that falls further behind is cut off.
         pub fn max_held_bytes(mut self, bytes: u64) -> Self {
             self.settings.limits.max_held_bytes = bytes;
+            self
+        }
+
+        /// Makes a primary's appends wait while `bytes` or more of its log are not released, so that
+        /// a lost quorum cannot fill the disk. Each append that began below the bound may still
+        /// pass it. By default there is no bound. On a standby this takes effect after a take-over.
+        pub fn max_unreleased_bytes(mut self, bytes: u64) -> Self {
+            self.settings.limits.max_unreleased_bytes = Some(bytes);
+            self
+        }
+
+        /// Lets the node [`rewind`](crate::replication::rewind()) its own log, when that ends in
+        /// records which a later term has left behind. They are moved to a tail file. It still
+        /// refuses if it knows that any of them was released or applied.
+        ///
+        /// Such a node applies only what is released.
+        pub fn auto_rewind(mut self, rewind: bool) -> Self {
+            self.settings.auto_rewind = rewind;
             self
         }
 

@@ -16,7 +16,7 @@ const IMPLY_TLS: [&str; 5] =
 /// A server's address: `postgres://[USER[:PASSWORD]@]HOST[:PORT][,HOST[:PORT]...][?PARAMETERS]`.
 ///
 /// It is read as libpq reads it, but nothing comes from the environment or the home directory.
-/// Several hosts are tried in order, until one lets the client in or refuses its login.
+/// Several hosts are tried at the same time, and the primary with the newest term is chosen.
 ///
 /// | parameter | meaning |
 /// |---|---|

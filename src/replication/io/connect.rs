@@ -25,26 +25,18 @@ use crate::replication::proto::wire::{self, frontend, malformed};
 pub(crate) const TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
 const READ_BYTES: usize = 256 << 10;
 
-/// Logs in under the application name `name`, and returns a connection that is ready for commands.
-///
-/// It tries each host in turn. As in libpq, a refused login ends the search.
+/// Logs in at `host` under the application name `name`, and returns a connection that is ready for
+/// commands.
 pub(crate) async fn connect(
     transport: &Arc<dyn Transport>,
     upstream: &Arc<Upstream>,
+    host: &Host,
     name: &str,
 ) -> Result<Link> {
     let login = within(TIMEOUT, "reading the credentials", upstream.login(transport)).await?;
-    let (url, mut errors) = (&upstream.url, Vec::new());
-    let limit = url.conninfo.seconds("connect_timeout").or(TIMEOUT);
-    for host in &url.hosts {
-        let what = format!("connecting to postgres://{}", authority(host));
-        match within(limit, &what, connect_to(&**transport, host, url, &login, name)).await {
-            Err(error) if error.is_transient() => errors.push(error),
-            outcome => return outcome,
-        }
-    }
-    let both = |first: Error, second: Error| first.advising(&second.to_string());
-    Err(errors.into_iter().reduce(both).unwrap_or_else(|| ErrorKind::Invalid.error("no host")))
+    let limit = upstream.url.conninfo.seconds("connect_timeout").or(TIMEOUT);
+    let what = format!("connecting to postgres://{}", authority(host));
+    within(limit, &what, connect_to(&**transport, host, &upstream.url, &login, name)).await
 }
 
 async fn connect_to(

@@ -50,7 +50,12 @@ impl Node {
         let no_room =
             "the disk has no room for the next segment; trim the log, or free other space";
         alerts.extend(wal.lacks_room().then(|| DiskFull.alert(no_room)));
-        alerts.extend(status.explain_too_few_voters().map(|reason| TooFewVoters.alert(reason)));
+        match self.check_leading() {
+            Ok(()) => {
+                alerts.extend(status.explain_too_few_voters().map(|it| TooFewVoters.alert(it)))
+            }
+            Err(deposed) => alerts.push(Deposed.alert(deposed)),
+        }
         alerts.extend(self.why_blocked().into_iter().map(|why| CommitsBlocked.alert(why)));
         alerts.extend(self.connection().and_then(|c| c.error).map(|e| NotStreaming.alert(e)));
         for slot in &status.slots {

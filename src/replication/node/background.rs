@@ -15,8 +15,17 @@ impl Node {
     /// Does the node's background work until the log stops, and then ends the waiting commits.
     pub(in crate::replication) async fn run_background(self: Arc<Self>) {
         let work = async {
-            let (blocked, voters) = (self.report_blocked_commits(), self.report_too_few_voters());
-            tokio::join!(biased; self.store_slots(), self.retain(), self.keep_released(), blocked, voters)
+            tokio::join!(
+                biased;
+                self.store_slots(),
+                self.retain(),
+                self.keep_released(),
+                self.report_blocked_commits(),
+                self.report_too_few_voters(),
+                self.publish_releases(),
+                self.review_forever(),
+                self.note_ages(),
+            )
         };
         tokio::select! {
             biased;

@@ -47,7 +47,7 @@ fn is_same(a: &Status, b: &Status) -> bool {
     fn slot(s: &SlotStatus) -> impl PartialEq {
         (&s.name, s.kind, s.active, s.lost_kind)
     }
-    a.policy == b.policy
+    (&a.policy, &a.in_force, a.promised) == (&b.policy, &b.in_force, b.promised)
         && a.streams.iter().map(stream).eq(b.streams.iter().map(stream))
         && a.slots.iter().map(slot).eq(b.slots.iter().map(slot))
         && a.alerts.iter().map(|alert| alert.kind).eq(b.alerts.iter().map(|alert| alert.kind))

@@ -1,28 +1,33 @@
 //! One opening of a log, with all that serving it needs. A primary and a standby each have one.
 
+mod ages;
 mod alerts;
 mod background;
 mod changes;
+mod current;
 mod peers;
+mod promises;
+mod release;
 mod requirements;
 mod retention;
+mod review;
 pub(super) mod side_files;
 mod slot_file;
 mod slots;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use event_listener::Event;
 use futures_lite::future::or;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::side_files::Released;
 use super::config::Limits;
-use super::error::{Error, ErrorKind, OBJECT_IN_USE, Result};
+use super::error::{Error, OBJECT_IN_USE, Result};
 use super::io::transport::Transport;
 use super::status::{StandbyState, Status, StreamKind};
 use crate::sync::lock;
@@ -30,12 +35,10 @@ use crate::wal::replica::Pin;
 use crate::wal::{self, Wal};
 use crate::{Ack, Lsn, Mode, Policy, Publisher, Quorum, WaitError, Watermark};
 
-pub(super) use peers::{Peer, Peers, StreamState};
+pub(super) use current::{Current, CurrentSender};
+pub(super) use peers::{Evidence, Peer, Peers, StreamState};
+pub(super) use review::Issued;
 pub(super) use slots::{AcquiredSlot, Slots, check_name as check_slot_name, lowest_stored_slot};
-
-/// The node to serve. A standby has none until it has a log, and gets a new one whenever it
-/// discards records.
-pub(super) type Current = watch::Receiver<Option<Arc<Node>>>;
 
 pub(super) struct Node {
     pub(super) wal: Wal,
@@ -46,11 +49,15 @@ pub(super) struct Node {
     pub(super) peers: Peers,
     pub(super) requirements: requirements::Requirements,
     alerts: alerts::Alerts,
+    ages: ages::Ages,
     /// Signals that the status may have changed in more than its positions.
     changes: Event,
+    promises: promises::Promises,
+    bulletins: review::Bulletins,
+    released: (Publisher, Watermark),
     /// What `released.meta` holds. It changes only under `files`.
-    released: Mutex<Released>,
-    /// A copy of `released.unreplicated`, which commits read without a lock.
+    stored_release: Mutex<Released>,
+    /// A copy of `stored_release.unreplicated`, which commits read without a lock.
     ///
     /// ORDERING: Relaxed. It rises before the policy is set that could release a commit below it.
     unreplicated: AtomicU64,
@@ -68,8 +75,24 @@ pub(super) struct Node {
 }
 
 pub(super) enum Role {
-    Primary { quorum: Quorum, sends_early: Option<bool> },
-    Standby { applied: Watermark, connection: Arc<Mutex<Connection>> },
+    Primary {
+        quorum: Quorum,
+        sends_early: Option<bool>,
+        term: u64,
+        /// The position at which that term began.
+        term_start: Lsn,
+        /// How far an applier has got, if there is one.
+        applied: Option<Watermark>,
+    },
+    Standby {
+        applied: Watermark,
+        connection: Arc<Mutex<Connection>>,
+        /// The lock that is held from the choice of a server until its stream has ended.
+        intake: Arc<tokio::sync::Mutex<()>>,
+        /// Whether the log may end in records that no other node has, as an old primary's may. Only
+        /// a candidate for a take-over may read it.
+        is_held_back: bool,
+    },
 }
 
 /// A standby's connection to its server.
@@ -102,8 +125,12 @@ impl Node {
         let node = Arc::new(Node {
             requirements: requirements::Requirements::default(),
             alerts: alerts::Alerts::default(),
+            ages: ages::Ages::default(),
             changes: Event::new(),
-            released: Mutex::new(released),
+            promises: promises::Promises::load(&wal)?,
+            bulletins: review::Bulletins::new(),
+            released: crate::watermark(wal.start()),
+            stored_release: Mutex::new(released),
             unreplicated: AtomicU64::new(released.unreplicated.get()),
             slots: Slots::load(&wal)?,
             files: Mutex::new(wal.pin(wal.start())?),
@@ -120,7 +147,23 @@ impl Node {
         node.slots.store(&node.wal)?;
         node.refresh_alerts()?;
         node.slots.report_lost(&node.wal);
+        node.issue_bulletin();
+        if let Some(bytes) = limits.max_unreleased_bytes.filter(|_| node.quorum().is_some()) {
+            node.wal.limit_appends(node.released().clone(), bytes);
+        }
         Ok(node)
+    }
+
+    pub(super) fn is_held_back(&self) -> bool {
+        matches!(self.role, Role::Standby { is_held_back: true, .. })
+    }
+
+    /// A peer that has not flushed this far may still be part of an earlier term, so it has no vote.
+    pub(super) fn term_start(&self) -> Lsn {
+        match self.role {
+            Role::Primary { term_start, .. } => term_start,
+            Role::Standby { .. } => Lsn::ZERO,
+        }
     }
 
     pub(super) fn role(&self) -> wal::Role {
@@ -168,7 +211,7 @@ impl Node {
     /// The position below which every commit is released or trimmed.
     pub(super) fn settled(&self) -> Lsn {
         let released = self.quorum().map_or(Lsn::ZERO, |quorum| quorum.released(Mode::Flush));
-        released.max(self.trimmed.get())
+        released.max(self.trimmed.get()).max(self.unreplicated.load(Relaxed).into())
     }
 
     /// Waits until [`Node::settled`] has reached `lsn`. A release wakes it only if a commit waits.
@@ -200,24 +243,6 @@ impl Node {
             result
         };
         self.transport.run_blocking(work).await
-    }
-
-    pub(super) async fn set_policy(self: &Arc<Self>, policy: Policy) -> Result<()> {
-        self.with_files(move |node, _| {
-            let standby =
-                || ErrorKind::Invalid.error("this is a standby; set the policy on its primary");
-            let quorum = node.quorum().ok_or_else(standby)?;
-            if quorum.policy().is_none() {
-                node.store_released(|released| released.trimmed_to(node.wal.start()))?;
-            }
-            // The policy is stored before it takes effect, so that a crash cannot bring back the old
-            // one after commits have passed under the new.
-            side_files::store_policy(&node.wal, &policy)?;
-            tracing::info!(policy = policy.to_string(), "a new policy is stored");
-            quorum.set_policy(policy);
-            Ok(())
-        })
-        .await
     }
 
     /// Creates a slot, and returns the position from which it keeps the log. With an `owner`, the
@@ -263,8 +288,26 @@ impl Node {
     /// Returns the status without its alerts. `votes` is the status of a primary's quorum.
     fn status_under(&self, votes: Option<crate::Status>) -> Status {
         let flushed = self.wal.flushed().get();
-        let epoch = self.wal.epoch_at(flushed);
+        let (epoch, standing) = (self.wal.epoch_at(flushed), self.standing().clone());
+        let told = self.released().get();
+        let told = Ack { write: told, flush: told, apply: Lsn::ZERO };
+        let mut streams =
+            self.peers.status(flushed, self.settled(), self.term_start(), votes.as_ref());
+        for stream in streams.iter_mut().filter(|stream| stream.lag_bytes > 0) {
+            stream.lag = self.ages.of(Lsn::new(flushed.get() - stream.lag_bytes));
+        }
+        let (awaited, end) = (self.awaited_marks(), self.wal.end());
+        let oldest =
+            awaited.iter().filter_map(Watermark::lowest_awaited).min().filter(|&lsn| lsn <= end);
         Status {
+            waiting_commits: awaited.iter().map(|mark| mark.waiting() as u64).sum(),
+            oldest_commit_age: oldest
+                .map(|lsn| self.ages.of(Lsn::new(lsn.get().saturating_sub(1)))),
+            term: epoch.map_or(0, |epoch| epoch.term),
+            promised: standing.promised,
+            counts: standing.counts(),
+            name: standing.name,
+            in_force: [standing.policies.in_force, standing.promises].concat(),
             alerts: Vec::new(),
             role: self.role(),
             state: self.connection().map(|connection| connection.state),
@@ -272,10 +315,10 @@ impl Node {
             epoch: epoch.map_or(0, |epoch| epoch.counter),
             start: self.wal.start(),
             flushed,
-            streams: self.peers.status(flushed, self.settled(), votes.as_ref()),
+            streams,
             slots: self.slots.status(&self.wal),
             counters: self.counters(),
-            released: votes.as_ref().map_or_else(Ack::default, |votes| votes.released),
+            released: votes.as_ref().map_or(told, |votes| votes.released),
             policy: votes.map_or_else(Policy::none, |votes| votes.policy),
         }
     }
@@ -286,16 +329,34 @@ impl Node {
         log.chain(quorum.map(|(name, count)| (format!("quorum_{name}"), count))).collect()
     }
 
-    /// Lets `first` and then the streams finish, within the time allowed, and closes the log.
-    pub(super) async fn shut_down(self: &Arc<Self>, first: impl Future<Output = ()>) -> Result<()> {
+    /// The watermarks on which commits wait for standbys.
+    fn awaited_marks(&self) -> Vec<Watermark> {
+        let own = self.quorum().into_iter().flat_map(|it| Mode::ALL.map(|mode| it.watermark(mode)));
+        own.chain(self.requirements.watermarks()).collect()
+    }
+
+    /// Waits until a primary's whole log is released, in each mode and requirement that has waiters.
+    async fn finish_commits(&self) {
+        for mark in self.awaited_marks() {
+            if mark.waiting() > 0 {
+                let _ = mark.wait(self.wal.end()).await;
+            }
+        }
+    }
+
+    /// Lets commits and then the streams finish, within the time allowed, and closes the log.
+    pub(super) async fn shut_down(self: &Arc<Self>) -> Result<()> {
         let end = self.wal.refuse_appends();
         // If the flush fails, `close` below returns the cause.
         let _ = self.wal.flushed().wait(end).await;
         let finish = async {
-            first.await;
+            self.finish_commits().await;
             self.shutdown.cancel();
             self.streams.close();
-            self.streams.wait().await;
+            // Once a later term is promised, those who follow this node catch up with its primary.
+            if self.promised() <= self.wal.summary().term {
+                self.streams.wait().await;
+            }
         };
         if tokio::time::timeout(self.limits.shutdown_timeout, finish).await.is_err() {
             tracing::warn!("shutting down before every standby has caught up");

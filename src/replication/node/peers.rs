@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
+use crate::replication::proto::standing::Membership;
 use crate::replication::proto::vote::{Candidate, NoVote, why_no_vote};
 use crate::replication::proto::walsender::Progress;
 use crate::replication::status::{StreamKind, StreamStatus};
@@ -51,7 +53,33 @@ pub(crate) struct StreamState {
     pub(crate) lacks_required_commit: bool,
     /// Whether a newer physical stream has the same name.
     pub(crate) is_superseded: bool,
+    /// This is `None` for a peer that takes no bulletins, and so never counts in a take-over.
+    pub(crate) membership: Option<Membership>,
+    pub(crate) evidence: Evidence,
     pub(crate) progress: Progress,
+}
+
+/// What a stream that is in the quorum has shown since a bulletin was issued.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Evidence {
+    /// The serial of the latest bulletin that the peer has stored, or has no use for.
+    pub(crate) serial: u64,
+    /// Whether it has flushed all that was released or inherited by then.
+    pub(crate) holds_all: bool,
+}
+
+/// A peer that has taken the latest bulletin.
+#[derive(Clone)]
+pub(super) struct Witness {
+    pub(super) peer: Arc<Peer>,
+    pub(super) membership: Option<Membership>,
+    pub(super) holds_all: bool,
+}
+
+impl Witness {
+    pub(super) fn counts(&self) -> bool {
+        self.membership == Some(Membership::Counts)
+    }
 }
 
 impl Peer {
@@ -60,17 +88,35 @@ impl Peer {
     }
 
     /// Shows how far the peer's stream has got. Returns `true` if more than its positions changed.
-    pub(crate) fn set_progress(&self, progress: Progress, lacks_required_commit: bool) -> bool {
+    pub(crate) fn set_progress(
+        &self,
+        progress: Progress,
+        lacks_required_commit: bool,
+        evidence: Evidence,
+    ) -> bool {
         let mut state = self.state();
         state.needs = Some(progress.stored);
         let Some(stream) = &mut state.stream else { return false };
         let flags = |stream: &StreamState| {
             let Progress { is_catching_up, ack, .. } = stream.progress;
-            (is_catching_up, ack.flush == Lsn::ZERO, stream.lacks_required_commit)
+            (is_catching_up, ack.flush == Lsn::ZERO, stream.lacks_required_commit, stream.evidence)
         };
         let before = flags(stream);
         (stream.progress, stream.lacks_required_commit) = (progress, lacks_required_commit);
+        stream.evidence = evidence;
         flags(stream) != before
+    }
+
+    pub(crate) fn membership(&self) -> Option<Membership> {
+        self.state().stream.as_ref()?.membership
+    }
+
+    /// Has the next bulletin tell the peer that it counts in a take-over.
+    pub(super) fn confirm(&self) {
+        self.state()
+            .stream
+            .iter_mut()
+            .for_each(|stream| stream.membership = Some(Membership::Counts));
     }
 
     fn has_same_name(&self, other: &Peer) -> bool {
@@ -122,8 +168,13 @@ impl Peers {
         if let Some(flushed) = last.flatten().filter(|&flushed| flushed > lsn) {
             let (standby, bytes) = (&peer.name, flushed.get() - lsn.get());
             let advice = "it was emptied or restored; until it has caught up, earlier commits have \
-                          one copy fewer, and it must not count in a failover";
+                          one copy fewer, and it does not count in a take-over";
             tracing::warn!(standby, %lsn, bytes, advice, "a standby lacks what it had acknowledged");
+            if let Some(StreamState { membership: Some(it @ Membership::Counts), .. }) =
+                &mut peer.state().stream
+            {
+                *it = Membership::Unconfirmed;
+            }
         }
     }
 
@@ -154,11 +205,23 @@ impl Peers {
         holders.map(|peer| peer.name.clone()).collect()
     }
 
-    /// Describes the streams. `votes` is the status of a primary's quorum.
+    /// Returns the peers that have taken the bulletin numbered `serial`.
+    pub(super) fn witnesses(&self, serial: u64) -> Vec<Witness> {
+        let witness = |peer: Arc<Peer>| {
+            let StreamState { membership, evidence, is_superseded, .. } =
+                *peer.state().stream.as_ref()?;
+            let is_witness = evidence.serial == serial && !is_superseded;
+            is_witness.then_some(Witness { peer, membership, holds_all: evidence.holds_all })
+        };
+        self.all().into_iter().filter_map(witness).collect()
+    }
+
+    /// Describes the streams, apart from their lag in time. `votes` is the status of a primary's quorum.
     pub(super) fn status(
         &self,
         flushed: Lsn,
         settled: Lsn,
+        term_start: Lsn,
         votes: Option<&crate::Status>,
     ) -> Vec<StreamStatus> {
         let describe = |peer: &Arc<Peer>| {
@@ -168,11 +231,13 @@ impl Peers {
                 first,
                 lacks_required_commit,
                 is_superseded,
+                membership,
                 progress,
                 ..
             } = peer.state().stream.clone()?;
             let mut voters = votes.iter().flat_map(|votes| &votes.standbys);
             let voter = voters.find(|voter| voter.name == peer.name && !voter.replaced);
+            let reports_flush = progress.ack.flush != Lsn::ZERO;
             let no_vote = why_no_vote(Candidate {
                 server: if votes.is_some() { Role::Primary } else { Role::Standby },
                 kind,
@@ -181,8 +246,10 @@ impl Peers {
                 first,
                 settled,
                 lacks_required_commit,
-                is_catching_up: progress.is_catching_up,
-                reports_flush: progress.ack.flush != Lsn::ZERO,
+                is_catching_up: progress.is_catching_up
+                    || (reports_flush && progress.ack.flush < term_start),
+                reports_flush,
+                abstains: membership == Some(Membership::Abstains),
             });
             let voter = voter.filter(|_| no_vote.is_none());
             Some(StreamStatus {
@@ -193,6 +260,7 @@ impl Peers {
                 sent: progress.sent,
                 ack: progress.ack,
                 lag_bytes: flushed.get().saturating_sub(progress.stored.get()),
+                lag: Duration::ZERO,
                 state: voter.map_or(SyncState::Async, |voter| voter.state),
                 priority: voter.map_or(0, |voter| voter.priority),
                 no_vote: no_vote.map(|reason| reason.to_string()),

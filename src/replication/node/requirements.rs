@@ -77,7 +77,7 @@ impl Requirements {
         }
     }
 
-    pub(crate) fn watermarks(&self) -> Vec<Watermark> {
+    pub(super) fn watermarks(&self) -> Vec<Watermark> {
         self.open().iter().flat_map(|required| required.released.clone()).collect()
     }
 
@@ -115,7 +115,14 @@ impl Node {
         let Some(votes) = self.quorum().map(|quorum| quorum.status()) else { return false };
         let voters = votes.standbys.iter().filter(|standby| standby.state != SyncState::Async);
         votes.policy.priority(name) > 0
-            && !votes.policy.is_satisfied_by(voters.map(|voter| &voter.name))
+            && !self.is_met(&votes.policy, voters.map(|voter| &*voter.name))
+    }
+
+    /// Returns whether `voters` satisfy `policy`, together with this primary's own vote.
+    fn is_met<'a>(&self, policy: &Policy, voters: impl Iterator<Item = &'a str>) -> bool {
+        let own = self.own_vote();
+        let standbys: Vec<_> = voters.filter(|&name| own.as_deref() != Some(name)).collect();
+        policy.is_satisfied_with(own.as_deref(), &standbys)
     }
 
     /// Fails unless the standbys that `policy` asks for hold the commit at `lsn`, which they have
@@ -128,7 +135,8 @@ impl Node {
     ) -> Result<(), WaitError> {
         let all_hold =
             lsn.get() <= FIRST_LSN || lsn.get() > self.requirements.latest_start.load(Relaxed);
-        if all_hold || policy.is_satisfied_by(self.peers.holding(lsn, mode)) {
+        if all_hold || self.is_met(policy, self.peers.holding(lsn, mode).iter().map(String::as_str))
+        {
             return Ok(());
         }
         let cause = format!(

@@ -31,10 +31,16 @@ impl Node {
                 Role::Primary { .. } => node.known_released().flushed,
                 Role::Standby { applied, .. } => applied.get(),
             };
+            let needed = match &node.role {
+                Role::Primary { applied: Some(mark), .. } if !mark.is_closed() => {
+                    needed.min(mark.get())
+                }
+                _ => needed,
+            };
             let limit = wanted.min(held.max(cut_off)).min(needed).min(node.requirements.needed());
             // The released position is stored first. If the log started beyond the stored one, the
             // next opening would conclude that unreplicated records had been trimmed by force.
-            if !node.policy().is_none() && limit > lock(&node.released).flushed {
+            if !node.policy().is_none() && limit > lock(&node.stored_release).flushed {
                 node.store_released(|released| released)?;
             }
             // The slots are stored first, or a crash could bring back one that points below the start.
@@ -78,8 +84,11 @@ impl Node {
     }
 
     /// If the disk has no room for another segment, trims before any record can ask for one. A
-    /// standby first waits until its user has applied what is to go.
-    pub(in crate::replication) async fn make_room(self: &Arc<Self>) -> Result<()> {
+    /// standby that `awaits_applier` first waits until its user has applied what is to go.
+    pub(in crate::replication) async fn make_room(
+        self: &Arc<Self>,
+        awaits_applier: bool,
+    ) -> Result<()> {
         if self.limits.retain_bytes.is_none()
             || self.with_files(|node, _| Ok(node.wal.find_room())).await?
         {
@@ -87,6 +96,7 @@ impl Node {
         }
         let Some(start) = self.retention_start() else { return Ok(()) };
         if let Role::Standby { applied, .. } = &self.role
+            && awaits_applier
             && start > self.wal.start()
         {
             // If the applier has gone, the trim takes what it had applied.
@@ -125,9 +135,9 @@ impl Node {
     /// Brings `released.meta` up to date, with `change`. The caller holds `files`. This blocks.
     pub(super) fn store_released(&self, change: impl FnOnce(Released) -> Released) -> Result<()> {
         let released = change(self.known_released());
-        if released != *lock(&self.released) {
+        if released != *lock(&self.stored_release) {
             released.store(&self.wal)?;
-            *lock(&self.released) = released;
+            *lock(&self.stored_release) = released;
             self.unreplicated.store(released.unreplicated.get(), Relaxed);
         }
         Ok(())
@@ -135,7 +145,7 @@ impl Node {
 
     /// What this run and the earlier ones have released.
     fn known_released(&self) -> Released {
-        let stored = *lock(&self.released);
+        let stored = *lock(&self.stored_release);
         let now = self.quorum().map_or(Lsn::ZERO, |quorum| quorum.released(Mode::Flush));
         // A standby that is sent bytes early can be ahead of the primary's own disk.
         Released { flushed: stored.flushed.max(now.min(self.wal.durable().get())), ..stored }

@@ -1,12 +1,49 @@
-//! What a primary stores beside its log: the policy, and how far commits were released.
+//! What a node stores beside its log: its standing, and on a primary the policy and how far commits
+//! were released.
 
 use crate::replication::error::{ErrorKind, Result};
-use crate::wal::replica::{Dir, FIRST_LSN};
-use crate::wal::{self, Wal};
+use crate::replication::proto::standing::Standing;
+use crate::replication::proto::standing::text::{BYTES_MAX, Text};
+use crate::wal::replica::{Dir, FIRST_LSN, Summary};
+use crate::wal::{self, LogId, Wal};
 use crate::{Lsn, Policy};
 
 const POLICY: &str = "policy";
 const RELEASED: &str = "released";
+const STANDING: &str = "standing";
+
+/// The stored standing, or `None` if there is none for the log `log`.
+pub(crate) fn load_standing(dir: &Dir, log: LogId) -> Result<Option<Standing>> {
+    let Some(body) = dir.load_side(STANDING)? else { return Ok(None) };
+    let body = String::from_utf8_lossy(&body);
+    let parsed = body.split_once(' ').and_then(|(id, text)| Some((id, Standing::from_text(text)?)));
+    let (id, standing) = parsed.ok_or_else(|| {
+        ErrorKind::Log
+            .error(format_args!("standing.meta in {} makes no sense", dir.path().display()))
+            .advising("remove it, and start the node as a standby that was restored")
+    })?;
+    Ok((id == log.to_string()).then_some(standing))
+}
+
+/// Returns the standing of a node that has `stored` this one, and whose log is as in `summary`.
+pub(crate) fn current_standing(stored: Option<Standing>, summary: &Summary) -> Standing {
+    // A log that has no history yet was made in place of the one that the file was written for.
+    let mut standing = stored.filter(|_| summary.epoch.is_some()).unwrap_or_default();
+    if summary.rewinds > standing.rewinds {
+        standing.stop_counting();
+    }
+    Standing { rewinds: summary.rewinds, ..standing }
+}
+
+pub(crate) fn store_standing(wal: &Wal, standing: &Standing) -> Result<()> {
+    let text = standing.to_text();
+    if text.len() > BYTES_MAX {
+        let advice = "let the node follow a primary, so that its promises and policies settle";
+        let error = format!("the policies that may be in force take over {BYTES_MAX} bytes");
+        return Err(ErrorKind::Invalid.error(error).advising(advice));
+    }
+    Ok(wal.store_side(STANDING, format!("{} {text}", wal.id()).as_bytes())?)
+}
 
 /// The stored policy, or `None` if the log has never had one.
 pub(crate) fn load_policy(dir: &Dir) -> Result<Option<Policy>> {

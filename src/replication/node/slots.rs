@@ -205,6 +205,10 @@ impl Slots {
             name: name.clone(),
             kind: slot.kind,
             restart: slot.restart,
+            held_bytes: match why_lost(slot, log) {
+                Some(_) => 0,
+                None => wal.durable().get().get().saturating_sub(slot.restart.get()),
+            },
             active: table.users.contains_key(name) || slot.owner.is_some(),
             lost: why_lost(slot, log).map(|(_, reason)| reason.to_owned()),
             lost_kind: why_lost(slot, log).map(|(kind, _)| kind),

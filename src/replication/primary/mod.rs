@@ -2,12 +2,13 @@
 
 mod builder;
 mod commit;
+mod opening;
 mod requirement;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
@@ -15,7 +16,10 @@ use tokio::task::JoinSet;
 use super::error::Result;
 use super::io::credentials::Credentials;
 use super::node::Node;
-use super::{Durability, Status, StreamKind};
+use super::proto::standing::Change;
+use super::resources::Resources;
+use super::{Durability, Position, Status, StreamKind};
+use crate::sync::lock;
 use crate::wal::{self, CommitError, Wal};
 use crate::{
     Counters, Deadline, Lsn, Mode, Policy, PolicyError, Quorum, Receipt, WaitError, Watermark,
@@ -23,6 +27,7 @@ use crate::{
 
 pub use builder::PrimaryBuilder;
 pub use commit::Commit;
+pub(super) use opening::{Opening, check_name};
 pub use requirement::Requirement;
 
 /// A log that streams to standbys, and whose commits wait for them. Clones share it.
@@ -37,6 +42,8 @@ struct Running {
     quorum: Quorum,
     address: Option<SocketAddr>,
     credentials: Credentials,
+    /// A shutdown takes these, which frees the address and ends an applier.
+    resources: Mutex<Option<Resources>>,
     tasks: tokio::sync::Mutex<JoinSet<()>>,
 }
 
@@ -237,23 +244,61 @@ impl Primary {
         self.0.quorum.watermark(mode)
     }
 
-    /// The policy in force.
+    /// Returns `lsn` together with its history, which is what a client needs in order to read its
+    /// write on a standby across a change of primary.
+    pub fn position(&self, lsn: impl Into<Lsn>) -> Position {
+        Position::at(self.wal(), lsn.into())
+    }
+
+    /// The policy that commits wait for. While a [change](Primary::change_policy) is pending, that
+    /// is the old one `AND` the new.
     pub fn policy(&self) -> Policy {
         self.0.quorum.policy()
     }
 
     /// Stores a new policy, puts it in force, and releases the commits that it covers.
     ///
+    /// This is how to unblock commits. But a take-over that reaches none of the standbys which are
+    /// connected now cannot know of the change, and may lose commits made under it. Where the old
+    /// policy can still be met, use [`change_policy`](Primary::change_policy).
+    ///
     /// # Errors
     ///
-    /// It could not be stored, and the log has stopped.
+    /// The primary is deposed. Or the policy could not be stored, and the log has stopped.
     ///
     /// # Cancel safety
     ///
     /// Once this has been polled, the policy is stored and put in force whether or not it is
     /// dropped.
     pub async fn set_policy(&self, policy: Policy) -> Result<()> {
-        self.0.node.set_policy(policy).await
+        self.0.node.set_policy(policy, Change::AtOnce).await
+    }
+
+    /// Changes the policy so that every take-over will know of it, and waits until that has settled.
+    ///
+    /// Commits wait for both policies until a quorum of the old one has stored the change, and a
+    /// quorum of the new one holds all that was released.
+    ///
+    /// # Errors
+    ///
+    /// As for [`set_policy`](Primary::set_policy), or the two policies together are past the limits
+    /// of one. [`Replaced`](super::ErrorKind::Replaced) if another change came before this settled.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once this has been polled, the change stays pending until it settles, through restarts too.
+    pub async fn change_policy(&self, policy: Policy) -> Result<()> {
+        self.0.node.set_policy(policy.clone(), Change::Joint).await?;
+        self.0.node.wait_until_policy_settles(&policy).await
+    }
+
+    /// Waits until another node has taken over. It is then time to [`step_down`](Primary::step_down).
+    ///
+    /// From the moment that it is asked to give way, this primary refuses new records, and lets
+    /// waiting commits finish for up to a second. This returns once its successor has opened, or 20
+    /// seconds later if none has. It does not return if the primary stops for another reason.
+    pub async fn deposed(&self) {
+        self.0.node.handed_over().await;
     }
 
     /// Forgets the log below `lsn`, as far as that is safe, and returns its new start.
@@ -306,7 +351,7 @@ impl Primary {
     /// Waits until the status differs from `since`, and returns it. Returns `None` once the primary
     /// has stopped and there is no difference.
     ///
-    /// It compares the policy, the streams and their votes, the slots, and the kinds of alert. It
+    /// It compares the policies, the promised term, the streams and their votes, the slots, and the kinds of alert. It
     /// ignores positions, counters and wording. An alert about the disk is noticed within a second,
     /// and the rest at once.
     ///
@@ -335,20 +380,27 @@ impl Primary {
     ///
     /// If this is dropped, new records stay refused and the log may stay open; call it again.
     pub async fn shutdown(&self) -> Result<()> {
-        let Running { node, quorum, tasks, .. } = &*self.0;
+        let Running { node, quorum, tasks, resources, .. } = &*self.0;
         let mut tasks = tasks.lock().await;
-        let commits = async {
-            let own = Mode::ALL.map(|mode| quorum.watermark(mode));
-            for mark in own.into_iter().chain(node.requirements.watermarks()) {
-                if mark.waiting() > 0 {
-                    let _ = mark.wait(node.wal.end()).await;
-                }
-            }
-        };
-        let closed = node.shut_down(commits).await;
+        let closed = node.shut_down().await;
         quorum.close(wal::Error::Closed);
         tasks.shutdown().await;
+        *lock(resources) = None;
         closed
+    }
+
+    pub(super) fn node(&self) -> &Arc<Node> {
+        &self.0.node
+    }
+
+    /// Returns what it runs on, unless it has been shut down.
+    pub(super) fn resources(&self) -> Option<Resources> {
+        lock(&self.0.resources).clone()
+    }
+
+    /// Runs `task` until the primary stops.
+    pub(super) async fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.0.tasks.lock().await.spawn(task);
     }
 }
 

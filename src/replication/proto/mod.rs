@@ -7,7 +7,7 @@ pub(crate) mod lineage;
 mod liveness;
 pub(crate) mod rows;
 pub(crate) mod scram;
-#[cfg(test)]
+pub(crate) mod standing;
 pub(crate) mod takeover;
 pub(crate) mod vote;
 pub(crate) mod walreceiver;

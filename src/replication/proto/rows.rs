@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
+use std::time::Duration;
 
-use super::lineage::Lineage;
+use super::lineage::{Identity, Lineage};
+use super::standing::text::Text;
 use super::wire::backend::Row;
 use crate::replication::status::{
     Alert, AlertKind, NoVoteKind, SlotLossKind, SlotStatus, StandbyState, Status, StreamKind,
@@ -77,6 +79,11 @@ impl Columns<'_> {
         reason.as_ref().map(|_| kind.unwrap_or(other))
     }
 
+    /// Reads a column that the first release lacks.
+    fn later<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Option<Option<T>> {
+        self.optional().flatten().map_or(Some(None), |text| parse(&text).map(Some))
+    }
+
     fn log_id(&mut self) -> Option<LogId> {
         u128::from_str_radix(&self.optional()??, 16).ok().map(LogId)
     }
@@ -104,15 +111,32 @@ impl Table for () {
 }
 
 impl Table for Lineage {
-    const COLUMNS: &[&str] = &["role", "log_id", "start", "sends_early", "epochs"];
+    const COLUMNS: &[&str] =
+        &["role", "log_id", "start", "sends_early", "epochs", "terms", "policies"];
 
     fn to_row(&self) -> Row {
         let epoch = |e: &Epoch| format!("{}:{}:{}:{}", e.counter, e.id, e.start, e.kind);
         let epochs: Vec<_> = self.epochs.iter().map(epoch).collect();
-        row![self.role, self.id, self.start, self.sends_early, epochs.join(",")]
+        let terms: Vec<_> = self.epochs.iter().map(|epoch| epoch.term.to_string()).collect();
+        let policies = self.policies.as_ref().map(Text::to_text);
+        row![
+            self.role,
+            self.id,
+            self.start,
+            self.sends_early,
+            epochs.join(","),
+            terms.join(","),
+            ?policies
+        ]
     }
 
     fn from_row(row: &Row) -> Option<Lineage> {
+        Columns(row.iter()).lineage()
+    }
+}
+
+impl Columns<'_> {
+    fn lineage(&mut self) -> Option<Lineage> {
         let epoch = |text: &str| {
             let mut parts = text.split(':');
             Some(Epoch {
@@ -120,17 +144,59 @@ impl Table for Lineage {
                 id: parts.next()?.parse().ok()?,
                 start: parts.next()?.parse().ok()?,
                 kind: named(parts.next()?, [EpochKind::Restart, EpochKind::Promotion])?,
+                term: 0,
             })
         };
-        let mut row = Columns(row.iter());
-        let lineage = Lineage {
-            role: row.role()?,
-            id: row.log_id()?,
-            start: row.parse()?,
-            sends_early: row.parse()?,
-            epochs: row.optional()??.split(',').map(epoch).collect::<Option<_>>()?,
+        let mut lineage = Lineage {
+            role: self.role()?,
+            id: self.log_id()?,
+            start: self.parse()?,
+            sends_early: self.parse()?,
+            epochs: self.optional()??.split(',').map(epoch).collect::<Option<_>>()?,
+            policies: None,
         };
+        if let Some(terms) = self.optional().flatten() {
+            let mut terms = terms.split(',');
+            for epoch in &mut lineage.epochs {
+                epoch.term = terms.next()?.parse().ok().filter(|&term| term > 0)?;
+            }
+        }
+        lineage.policies = self.later(Text::from_text)?;
         lineage.is_possible().then_some(lineage)
+    }
+}
+
+impl Table for Identity {
+    const COLUMNS: &[&str] = &[
+        "instance",
+        "leads",
+        "origin",
+        "end",
+        "standing",
+        "role",
+        "log_id",
+        "start",
+        "sends_early",
+        "epochs",
+        "terms",
+        "policies",
+    ];
+
+    fn to_row(&self) -> Row {
+        let Identity { instance, leads, origin, end, standing, lineage } = self;
+        [row![instance, leads, origin, end, standing.to_text()], lineage.to_row()].concat()
+    }
+
+    fn from_row(row: &Row) -> Option<Identity> {
+        let mut row = Columns(row.iter());
+        Some(Identity {
+            instance: row.parse()?,
+            leads: row.parse()?,
+            origin: row.parse()?,
+            end: row.parse()?,
+            standing: Text::from_text(&row.optional()??)?,
+            lineage: row.lineage()?,
+        })
     }
 }
 
@@ -147,6 +213,13 @@ impl Table for Status {
         "released_apply",
         "alerts",
         "state",
+        "term",
+        "promised",
+        "name",
+        "counts",
+        "in_force",
+        "waiting_commits",
+        "oldest_commit_ms",
     ];
 
     fn to_row(&self) -> Row {
@@ -162,7 +235,9 @@ impl Table for Status {
             write,
             flush,
             apply,
-            alerts_to_text(&self.alerts), ?self.state
+            alerts_to_text(&self.alerts), ?self.state,
+            self.term, self.promised, ?self.name, self.counts, self.in_force.to_text(),
+            self.waiting_commits, ?self.oldest_commit_age.map(|age| age.as_millis())
         ]
     }
 
@@ -176,9 +251,16 @@ impl Table for Status {
             flushed: row.parse()?,
             policy: row.parse()?,
             released: row.ack()?,
-            // The first release lacks the next two columns.
+            // The first release lacks the columns from here on.
             alerts: alerts_from_text(&row.optional().flatten().unwrap_or_default()),
             state: row.optional().flatten().and_then(|name| by_name(&StandbyState::NAMES, &name)),
+            term: row.later(|text| text.parse().ok())?.unwrap_or(0),
+            promised: row.later(|text| text.parse().ok())?.unwrap_or(0),
+            name: row.optional().flatten(),
+            counts: row.later(|text| text.parse().ok())?.unwrap_or(false),
+            in_force: row.later(Text::from_text)?.unwrap_or_default(),
+            waiting_commits: row.later(|text| text.parse().ok())?.unwrap_or(0),
+            oldest_commit_age: row.later(millis)?,
             streams: Vec::new(),
             slots: Vec::new(),
             counters: BTreeMap::new(),
@@ -203,6 +285,7 @@ impl Table for StreamStatus {
         "buffer_bytes",
         "file_bytes",
         "no_vote_kind",
+        "lag_ms",
     ];
 
     fn to_row(&self) -> Row {
@@ -210,7 +293,7 @@ impl Table for StreamStatus {
         row![
             name, kind, ?slot, catching_up, sent, ack.write, ack.flush, ack.apply, self.lag_bytes,
             state, self.priority, ?self.no_vote, reads.buffer_bytes, reads.file_bytes,
-            ?self.no_vote_kind
+            ?self.no_vote_kind, self.lag.as_millis()
         ]
     }
 
@@ -229,10 +312,11 @@ impl Table for StreamStatus {
             priority: row.parse()?,
             no_vote: row.optional()?,
             no_vote_kind: None,
+            lag: Duration::ZERO,
             reads: ReadCounters { buffer_bytes: row.parse()?, file_bytes: row.parse()? },
         };
         let no_vote_kind = row.kind_of(&stream.no_vote, &NoVoteKind::NAMES, NoVoteKind::Other);
-        Some(StreamStatus { no_vote_kind, ..stream })
+        Some(StreamStatus { no_vote_kind, lag: row.later(millis)?.unwrap_or_default(), ..stream })
     }
 }
 
@@ -251,10 +335,11 @@ impl Table for (String, u64) {
 }
 
 impl Table for SlotStatus {
-    const COLUMNS: &[&str] = &["name", "kind", "restart", "active", "lost", "lost_kind"];
+    const COLUMNS: &[&str] =
+        &["name", "kind", "restart", "active", "lost", "lost_kind", "held_bytes"];
 
     fn to_row(&self) -> Row {
-        row![self.name, self.kind, self.restart, self.active, ?self.lost, ?self.lost_kind]
+        row![self.name, self.kind, self.restart, self.active, ?self.lost, ?self.lost_kind, self.held_bytes]
     }
 
     fn from_row(row: &Row) -> Option<SlotStatus> {
@@ -266,10 +351,19 @@ impl Table for SlotStatus {
             active: row.parse()?,
             lost: row.optional()?,
             lost_kind: None,
+            held_bytes: 0,
         };
         let lost_kind = row.kind_of(&slot.lost, &SlotLossKind::NAMES, SlotLossKind::Other);
-        Some(SlotStatus { lost_kind, ..slot })
+        Some(SlotStatus {
+            lost_kind,
+            held_bytes: row.later(|text| text.parse().ok())?.unwrap_or(0),
+            ..slot
+        })
     }
+}
+
+fn millis(text: &str) -> Option<Duration> {
+    text.parse().ok().map(Duration::from_millis)
 }
 
 /// The alerts as one column: a line `KIND: MESSAGE` for each.

@@ -25,6 +25,8 @@ pub(crate) struct Candidate {
     /// Whether it has yet to be sent all that was flushed when it connected.
     pub(crate) is_catching_up: bool,
     pub(crate) reports_flush: bool,
+    /// Whether it has asked not to vote until it is confirmed, and is not yet.
+    pub(crate) abstains: bool,
 }
 
 /// Why a stream does not vote.
@@ -45,6 +47,8 @@ pub(crate) enum NoVote {
     CatchingUp,
     /// As in PostgreSQL, a peer that reports no flush position counts in no mode.
     NoFlush,
+    /// It may have forgotten a promise, and could help a deposed primary to commit.
+    Unconfirmed,
 }
 
 /// Returns the first reason why `stream` does not vote, or `None` if it does.
@@ -58,6 +62,7 @@ pub(crate) fn why_no_vote(stream: Candidate) -> Option<NoVote> {
         (starts_late, NoVote::StartsLate { first: stream.first }),
         (stream.is_catching_up, NoVote::CatchingUp),
         (!stream.reports_flush, NoVote::NoFlush),
+        (stream.abstains, NoVote::Unconfirmed),
     ];
     rules.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
@@ -72,6 +77,7 @@ impl NoVote {
             NoVote::StartsLate { .. } => NoVoteKind::StartsLate,
             NoVote::CatchingUp => NoVoteKind::CatchingUp,
             NoVote::NoFlush => NoVoteKind::NoFlush,
+            NoVote::Unconfirmed => NoVoteKind::Unconfirmed,
         }
     }
 }
@@ -90,6 +96,9 @@ impl fmt::Display for NoVote {
             ),
             NoVote::CatchingUp => f.write_str("it is catching up"),
             NoVote::NoFlush => f.write_str("it reports no flush position"),
+            NoVote::Unconfirmed => f.write_str(
+                "it was restored, and too few of the other nodes have confirmed this primary since",
+            ),
         }
     }
 }
@@ -110,9 +119,11 @@ mod tests {
             lacks_required_commit: false,
             is_catching_up: false,
             reports_flush: true,
+            abstains: false,
         };
         type Change = fn(&mut Candidate);
-        let cases: [(Change, NoVote); 8] = [
+        let cases: [(Change, NoVote); 9] = [
+            (|stream| stream.abstains = true, NoVote::Unconfirmed),
             (|stream| stream.reports_flush = false, NoVote::NoFlush),
             (|stream| stream.is_catching_up = true, NoVote::CatchingUp),
             (

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 
 use super::liveness::{Liveness, Now};
-use super::wire::backend::Message;
+use super::wire::backend::{Bulletin, Message};
 use super::wire::{frontend, malformed};
 use crate::replication::error::{ErrorKind, Result};
 use crate::wal::Role;
@@ -31,12 +31,16 @@ pub(crate) struct WalReceiver {
     reports_writes: bool,
 }
 
-/// What one message gives the log.
-pub(crate) struct Received {
-    /// Bytes of the stream, and the position of the first.
-    pub(crate) data: Option<(Lsn, Bytes)>,
-    /// The server's durable end.
-    pub(crate) flushed: Lsn,
+/// What one message gives the standby.
+pub(crate) enum Received {
+    Log {
+        /// Bytes of the stream, and the position of the first.
+        data: Option<(Lsn, Bytes)>,
+        /// The server's durable end.
+        flushed: Lsn,
+    },
+    Released(Lsn),
+    Bulletin(Bulletin),
 }
 
 impl WalReceiver {
@@ -52,7 +56,7 @@ impl WalReceiver {
         }
     }
 
-    /// Takes messages off `input` until one has something for the log. The user has applied the log
+    /// Takes messages off `input` until one has something for the standby. The user has applied the log
     /// up to `applied`.
     pub(crate) fn handle_input(
         &mut self,
@@ -62,7 +66,7 @@ impl WalReceiver {
         while let Some(message) = Message::take(input)? {
             return match message {
                 Message::Data { start, flushed, bytes } => {
-                    Ok(Some(Received { data: Some((start, bytes)), flushed }))
+                    Ok(Some(Received::Log { data: Some((start, bytes)), flushed }))
                 }
                 // If the user has applied more than the primary has, that was in another history.
                 Message::Keepalive { flushed, .. }
@@ -75,8 +79,10 @@ impl WalReceiver {
                 }
                 Message::Keepalive { flushed, wants_reply } => {
                     self.owes_reply |= wants_reply;
-                    Ok(Some(Received { data: None, flushed }))
+                    Ok(Some(Received::Log { data: None, flushed }))
                 }
+                Message::Released(lsn) => Ok(Some(Received::Released(lsn))),
+                Message::Bulletin(bulletin) => Ok(Some(Received::Bulletin(bulletin))),
                 Message::ReportWrites(is_on) => {
                     self.reports_writes = is_on;
                     continue;

@@ -8,10 +8,11 @@ use crate::replication::error::{
 };
 use crate::replication::io::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use crate::replication::node::{Node, Peer};
-use crate::replication::proto::lineage::Lineage;
 use crate::replication::proto::rows::{CreatedSlot, Table, row};
 use crate::replication::proto::wire::backend::Row;
 use crate::replication::proto::wire::command::Command;
+use crate::replication::status::PolicyInForce;
+use crate::{ConnectError, Policy};
 
 pub(super) enum Answer {
     Empty,
@@ -37,6 +38,7 @@ pub(super) async fn execute(
     client: &AuthenticatedPeer,
     peer: &Arc<Peer>,
 ) -> Result<Answer> {
+    check_allowed(&command, node, client)?;
     let (peer, sends_early) = (Arc::clone(peer), node.sends_early(client.keeps_discards));
     match command {
         Command::Empty => Ok(Answer::Empty),
@@ -49,9 +51,21 @@ pub(super) async fn execute(
             node.with_files(move |node, _| {
                 // A new standby will ask for the log from here.
                 peer.state().needs = Some(node.wal.start());
-                Ok(Answer::table(&[Lineage::of(&node.wal, sends_early)]))
+                Ok(Answer::table(&[node.lineage(sends_early)]))
             })
             .await
+        }
+        Command::IdentifyNode => Ok(Answer::table(&[node.identity()])),
+        Command::Promise { candidate, .. } if candidate.len() > Policy::MAX_NAME_BYTES => {
+            Err(ErrorKind::Invalid.error(ConnectError::NameTooLong))
+        }
+        Command::Promise { log, term, candidate, policy } => {
+            let proposal =
+                PolicyInForce { term, primary: Some(candidate), policy: parse(&policy)? };
+            Ok(Answer::table(&[node.promise(log, proposal).await?]))
+        }
+        Command::AnnounceTerm { log, term } => {
+            node.learn_term(log, term).await.map(|()| Answer::table(&[node.identity()]))
         }
         Command::Show(name) if name == "status" => {
             // An operator may have freed space or removed tail files since the last look.
@@ -66,14 +80,8 @@ pub(super) async fn execute(
         }
         Command::Show(name) => show(&name, node),
         Command::ClearSearchPath => Ok(Answer::row(&["set_config"], row![""])),
-        Command::SetPolicy(_) if !client.is_admin => Err(Error::coded(
-            INSUFFICIENT_PRIVILEGE,
-            "only the user admin may change the policy, with the admin password that the primary \
-             was started with",
-        )),
-        Command::SetPolicy(text) => {
-            let policy = text.parse().map_err(|error| ErrorKind::Invalid.error(error))?;
-            node.set_policy(policy).await.map(|()| Answer::Done("SET"))
+        Command::SetPolicy(text, how) => {
+            node.set_policy(parse(&text)?, how).await.map(|()| Answer::Done("SET"))
         }
         Command::CreateSlot { name, kind, is_temporary } => {
             let owner = is_temporary.then_some(peer.id);
@@ -104,6 +112,38 @@ pub(super) async fn execute(
             Ok(Answer::Stream(Box::new(stream)))
         }
     }
+}
+
+/// Fails if `command` is for the admin alone, or would read a log that is held back.
+fn check_allowed(command: &Command, node: &Node, client: &AuthenticatedPeer) -> Result<()> {
+    let privilege = match command {
+        Command::SetPolicy(..) => Some("change the policy"),
+        Command::IdentifyNode | Command::Promise { .. } | Command::AnnounceTerm { .. } => {
+            Some("take over")
+        }
+        Command::Start(start) if start.standby.is_some_and(|it| it.fetches) => Some("take over"),
+        Command::Empty | Command::Show(_) => None,
+        _ if node.is_held_back() => return Err(not_yet()),
+        _ => None,
+    };
+    match privilege {
+        Some(what) if !client.is_admin => Err(Error::coded(
+            INSUFFICIENT_PRIVILEGE,
+            format_args!(
+                "only the user admin may {what}, with the admin password that the {} was started with",
+                node.role()
+            ),
+        )),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn not_yet() -> Error {
+    ErrorKind::Unavailable.error("this standby has not reached its primary yet; try again later")
+}
+
+fn parse(policy: &str) -> Result<Policy> {
+    policy.parse().map_err(|error| ErrorKind::Invalid.error(error))
 }
 
 fn show(name: &str, node: &Node) -> Result<Answer> {

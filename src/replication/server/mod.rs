@@ -1,6 +1,8 @@
 //! Serves a node's log. Each connection has one task, and its errors end only that connection.
 
 mod commands;
+mod notices;
+mod replies;
 mod session;
 mod stream;
 
@@ -28,12 +30,13 @@ const REFUSALS_MAX: usize = 16;
 /// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A socket that is bound, and not yet accepting.
+/// A socket that is bound. Clones share it, so that it stays bound through a change of role.
+#[derive(Clone)]
 pub(super) struct Server {
-    listener: Box<dyn Listener>,
+    listener: Arc<dyn Listener>,
     pub(super) address: SocketAddr,
     pub(super) handshake: Arc<Handshake>,
-    listen: Listen,
+    pub(super) listen: Listen,
 }
 
 impl Server {
@@ -66,7 +69,7 @@ impl Server {
             Some(socket) => adopt(socket),
             None => transport.bind(&addresses).await,
         };
-        let listener = listener.map_err(failed(ErrorKind::Network))?;
+        let listener = Arc::<dyn Listener>::from(listener.map_err(failed(ErrorKind::Network))?);
         let address = listener.local_addr().map_err(failed(ErrorKind::Network))?;
         Ok(Some(Server { listener, address, handshake: Arc::new(handshake), listen }))
     }

@@ -40,11 +40,7 @@ async fn serve(
     current: &Current,
 ) -> Result<()> {
     let client = within(Some(timeout), "the handshake", handshake.admit(link)).await?;
-    let not_yet = || {
-        ErrorKind::Unavailable
-            .error("this standby has not reached its primary yet; try again later")
-    };
-    let node = current.borrow().clone().ok_or_else(not_yet)?;
+    let node = current.get().ok_or_else(commands::not_yet)?;
     let peer = node.peers.add(client.name.clone());
     let _temporary_slots = node.slots.temporary_slots(&peer);
     loop {

@@ -1,22 +1,24 @@
-//! Runs a [`WalSender`] on a connection, and passes its peer's replies on to the quorum and the slot.
+//! Runs a [`WalSender`] on a connection.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use tokio::time::sleep;
 
-use crate::replication::error::{Error, ErrorKind, Result, log_closed};
+use super::notices::{Bulletins, Releases};
+use super::replies::ReplyHandler;
+use crate::Mode;
+use crate::replication::error::{ErrorKind, Result, log_closed};
 use crate::replication::io::link::Link;
 use crate::replication::io::time::{Timer, now, success};
-use crate::replication::node::{AcquiredSlot, Node, Peer, StreamState};
-use crate::replication::proto::vote::{Candidate, NoVote, why_no_vote};
+use crate::replication::node::{Evidence, Node, Peer, StreamState};
+use crate::replication::proto::standing::Membership;
+use crate::replication::proto::vote::NoVote;
 use crate::replication::proto::walsender::{Audience, End, Transmit, WalSender};
 use crate::replication::proto::wire::command::Start;
 use crate::replication::status::StreamKind;
 use crate::wal::Role;
-use crate::{Ack, AckError, Batch, Lsn, Mode, StandbyHandle};
 
 /// How often a stream that lacks an awaited commit looks whether it may vote.
 const REQUIRED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
@@ -25,6 +27,7 @@ const REQUIRED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 pub(super) struct Stream {
     walsender: WalSender,
     replies: ReplyHandler,
+    releases: Option<Releases>,
     /// If this node is a standby, the latest epoch that the peer has stored. This node's history can
     /// change while it streams, and the peer must get no bytes of an epoch that it has not stored.
     epoch: Option<u64>,
@@ -41,12 +44,17 @@ impl Stream {
         let Start { kind, standby, .. } = *start;
         let epoch = standby.map(|standby| standby.epoch);
         check_epoch(node, epoch)?;
+        let fetches = standby.is_some_and(|standby| standby.fetches);
+        let standby = standby.filter(|_| !fetches);
+        if !fetches {
+            check_follower(node, &peer, kind)?;
+        }
         // The network may deliver a request long after its standby gave up and connected again.
         if standby.is_some() && node.peers.has_newer_stream(&peer) {
             return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
         }
         let early = standby.is_some() && sends_early;
-        let end = if early { node.wal.end() } else { node.wal.durable().get() };
+        let end = if early || fetches { node.wal.end() } else { node.wal.durable().get() };
         if start.lsn > end {
             let ahead = format!("the stream cannot start at {}: this log ends at {end}", start.lsn);
             return Err(ErrorKind::Unavailable
@@ -55,6 +63,7 @@ impl Stream {
         }
 
         let audience = match kind {
+            StreamKind::Physical if fetches => Audience::Candidate,
             StreamKind::Physical if standby.is_some() => Audience::Standby { early },
             StreamKind::Physical => Audience::Physical,
             StreamKind::Logical => {
@@ -72,7 +81,7 @@ impl Stream {
             slot.as_ref().map_or((start.lsn, start.lsn), |s| (s.position, s.first));
         let walsender = physical.map_or_else(|| open(from), Ok)?;
 
-        let quorum = node.quorum().filter(|_| kind == StreamKind::Physical);
+        let quorum = node.quorum().filter(|_| kind == StreamKind::Physical && !fetches);
         let vote = quorum.map(|quorum| quorum.connect(&peer.name)).transpose();
         let vote = vote.map_err(|error| ErrorKind::Unavailable.error(error))?;
         let first = standby.map_or(proven, |standby| standby.first);
@@ -87,9 +96,16 @@ impl Stream {
             first_unit,
             lacks_required_commit: false,
             is_superseded: false,
+            membership: standby.and_then(|standby| standby.membership),
+            evidence: Evidence::default(),
             progress: walsender.progress(),
         };
         node.peers.begin_stream(&peer, listed);
+        let membership = peer.membership();
+        // Only what the others say from now on can confirm a standby that does not count.
+        if membership.is_some_and(|membership| membership != Membership::Counts) {
+            node.issue_bulletin();
+        }
         let node = Arc::clone(node);
         let epoch = epoch.filter(|_| node.role() == Role::Standby);
         let replies = ReplyHandler {
@@ -102,8 +118,9 @@ impl Stream {
             first_unit,
             lacks_required_commit: false,
             is_counted: false,
+            bulletins: Bulletins::new(membership),
         };
-        Ok(Stream { walsender, replies, epoch })
+        Ok(Stream { walsender, replies, releases: Releases::new(standby), epoch })
     }
 
     /// Streams until the peer or the node ends the stream.
@@ -116,12 +133,15 @@ impl Stream {
     }
 
     async fn drive(self, link: &mut Link) -> Result<End> {
-        let Stream { mut walsender, mut replies, epoch } = self;
+        let Stream { mut walsender, mut replies, mut releases, epoch } = self;
         let node = Arc::clone(&replies.node);
         let (_tracked, mut shutdown) = (node.streams.token(), pin!(node.shutdown.cancelled()));
         let mut timer = Timer::default();
         walsender.start(&mut link.output, now());
+        // Bulletins are rare, so this wait stays registered from turn to turn.
+        let mut next_bulletin = node.bulletin_serial().wait(1);
         loop {
+            replies.bulletins.poll_transmit(&node, &replies.peer, &mut link.output);
             let no_vote = replies.why_not_counted(&walsender);
             if let Some(end) = replies.drain(&mut walsender, &mut link.input, no_vote.is_none())? {
                 return Ok(end);
@@ -140,6 +160,14 @@ impl Stream {
                         Ok((walsender.poll_transmit(&mut out, true, time)?, walsender, out))
                     };
                     (transmit, walsender, link.output) = node.transport.run_blocking(read).await?;
+                }
+                if let Some(releases) = &mut releases {
+                    releases.poll_transmit(
+                        &node,
+                        walsender.progress().sent,
+                        &mut link.output,
+                        time.instant,
+                    );
                 }
                 // The epoch is checked after the read, because this node stores a new epoch before it
                 // takes that epoch's bytes.
@@ -163,6 +191,10 @@ impl Stream {
                 biased;
                 exchanged = link.exchange() => exchanged?,
                 more = walsender.wait(), if has_room => more.map(drop).map_err(|_| log_closed())?,
+                Ok(serial) = &mut next_bulletin, if has_room => {
+                    next_bulletin = node.bulletin_serial().wait(serial.get() + 1);
+                }
+                () = Releases::wait(releases.as_mut(), &node), if has_room => {}
                 () = success(gains_vote) => {}
                 () = async { sleep(REQUIRED_COMMIT_INTERVAL).await }, if replies.lacks_required_commit => {}
                 () = success(write_demand) => walsender.handle_write_demand(&mut link.output),
@@ -184,88 +216,14 @@ fn check_epoch(node: &Node, epoch: Option<u64>) -> Result<()> {
     Ok(())
 }
 
-/// Turns a peer's replies into votes, moves its slot, and keeps its status up to date.
-struct ReplyHandler {
-    node: Arc<Node>,
-    peer: Arc<Peer>,
-    slot: Option<AcquiredSlot>,
-    /// The peer's place in the quorum, which a primary's physical streams have.
-    vote: Option<StandbyHandle>,
-    kind: StreamKind,
-    /// The position from which the peer has stored everything.
-    first: Lsn,
-    /// The peer holds all of each unit of records that ends after this.
-    first_unit: Lsn,
-    lacks_required_commit: bool,
-    /// Whether the peer's replies are being given to the quorum.
-    is_counted: bool,
-}
-
-impl ReplyHandler {
-    /// Returns the reason to keep the peer's replies from the quorum, if there is one.
-    fn why_not_counted(&mut self, walsender: &WalSender) -> Option<NoVote> {
-        // A vote is never taken back for this, and no copy could begin before the log does.
-        self.lacks_required_commit = !self.is_counted
-            && self.vote.is_some()
-            && self.first > self.node.wal.start()
-            && self.node.requirements.is_awaited(&self.peer.name, self.first_unit)
-            && !self.node.needs_vote_of(&self.peer.name);
-        why_no_vote(Candidate {
-            server: self.node.role(),
-            kind: self.kind,
-            first: self.first,
-            settled: self.node.settled(),
-            lacks_required_commit: self.lacks_required_commit,
-            is_catching_up: walsender.progress().is_catching_up,
-            // The quorum enforces these three rules itself, at the moment when it counts.
-            is_superseded: false,
-            is_listed: true,
-            reports_flush: true,
-        })
+/// Fails if `peer` must not follow this node.
+fn check_follower(node: &Node, peer: &Peer, kind: StreamKind) -> Result<()> {
+    // A standby tries again after this, and may find the new primary.
+    node.check_leading().map_err(|deposed| ErrorKind::Unavailable.error(deposed))?;
+    match node.own_vote().filter(|own| own.eq_ignore_ascii_case(&peer.name)) {
+        Some(name) if kind == StreamKind::Physical => Err(ErrorKind::Invalid
+            .error(format_args!("the primary itself is called {name}"))
+            .advising("give each node a name of its own")),
+        _ => Ok(()),
     }
-
-    /// Takes every whole message off `input`, and releases commits once for them all. The batch
-    /// releases when it is dropped, so no early return can lose a reply that was read.
-    fn drain(
-        &mut self,
-        walsender: &mut WalSender,
-        input: &mut BytesMut,
-        counts: bool,
-    ) -> Result<Option<End>> {
-        let mut batch = self.vote.as_mut().map(StandbyHandle::batch);
-        let mut cast = |ack: Ack| {
-            // A reply that does not count is passed on as an empty one. That releases nothing, but
-            // still fails if a newer connection has taken the name.
-            let vote = |batch: &mut Batch<'_>| batch.ack(if counts { ack } else { Ack::default() });
-            batch.as_mut().map_or(Ok(()), vote).map_err(|error| match error {
-                AckError::Replaced => replaced(),
-                error => ErrorKind::Unavailable.error(error),
-            })
-        };
-        // A peer that has just gained its vote may not repeat its last reply.
-        if counts && !std::mem::replace(&mut self.is_counted, true) {
-            self.node.requirements.admit(self.first_unit);
-            cast(walsender.progress().ack)?;
-        }
-        let end = walsender.handle_input(input, cast);
-
-        // The status is updated before the batch releases, so that a woken commit finds it current.
-        let progress = walsender.progress();
-        if self.peer.set_progress(progress, self.lacks_required_commit) {
-            self.node.announce_change();
-        }
-        let holds_slot = self.slot.as_ref().is_none_or(|slot| slot.advance(progress.ack.flush));
-        if holds_slot { end } else { Err(replaced()) }
-    }
-}
-
-impl Drop for ReplyHandler {
-    fn drop(&mut self) {
-        self.node.peers.end_stream(&self.peer);
-        self.node.announce_change();
-    }
-}
-
-fn replaced() -> Error {
-    ErrorKind::Replaced.error(AckError::Replaced)
 }

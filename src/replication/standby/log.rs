@@ -1,161 +1,211 @@
-//! A standby's log: opening it, joining it to a server's history, and closing it.
+//! A standby's log: opening it, lending it to one server at a time, and closing it.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
+use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
-use super::applier::Applied;
-use crate::Lsn;
-use crate::replication::config::Settings;
-use crate::replication::error::{Error, Result, log_stopped};
-use crate::replication::io::transport::Transport;
-use crate::replication::node::{Connection, Node, Role};
-use crate::replication::proto::lineage::{Join, Lineage};
+use super::applied::Applied;
+use crate::replication::error::{Error, Result, log_closed, log_stopped};
+use crate::replication::node::{Connection, Current, CurrentSender, Node, Role};
+use crate::replication::proto::standing::{Membership, Standing};
+use crate::replication::resources::Resources;
+use crate::replication::status::StandbyState;
 use crate::sync::lock;
-use crate::wal::replica::{Cut, Dir, Follower, Reason, cut};
+use crate::wal::replica::Follower;
 use crate::wal::{self, Wal};
 
-pub(super) struct StandbyLog {
-    pub(super) settings: Settings,
-    pub(super) transport: Arc<dyn Transport>,
+pub(in crate::replication) struct StandbyLog {
+    pub(in crate::replication) resources: Resources,
     pub(super) applied: Applied,
-    pub(super) connection: Arc<Mutex<Connection>>,
-    /// The node that the applier and other standbys may read.
-    pub(super) current: watch::Sender<Option<Arc<Node>>>,
-    /// The latest opening of the log, even if `current` has no node for it yet, so that dropping the standby can close it.
-    pub(super) opened: Arc<Mutex<Option<Wal>>>,
+    /// Whether the user has said that the directory was restored or emptied, until that is stored.
+    is_restored: bool,
     /// `None` until there is a log.
     pub(super) follower: Option<Follower>,
+    /// The node that peers are served, even while it is held back from readers.
+    pub(super) served: CurrentSender,
+    pub(super) shared: Shared,
     /// The background work of the current node.
     background: JoinSet<()>,
     /// Held while a blocking thread has the follower.
-    changing: Arc<tokio::sync::Mutex<()>>,
+    pub(super) changing: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl StandbyLog {
+/// What can be seen of a [`StandbyLog`] while another task has it.
+#[derive(Clone)]
+pub(super) struct Shared {
+    pub(super) served: Current,
+    pub(super) connection: Arc<Mutex<Connection>>,
+    /// The latest opening of the log, even if it has no node yet, so that dropping the standby can
+    /// close it.
+    pub(super) opened: Arc<Mutex<Option<Wal>>>,
+    /// A copy of the log's resources, until it is closed.
+    pub(super) resources: Arc<Mutex<Option<Resources>>>,
+    intake: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// A [`StandbyLog`] that the standby's task and a take-over take turns with, until it is closed.
+#[derive(Clone)]
+pub(super) struct SharedLog {
+    log: Arc<tokio::sync::Mutex<Option<StandbyLog>>>,
+    pub(super) shared: Shared,
+}
+
+/// The right to add to a standby's log. No promise is answered until this has been dropped.
+pub(in crate::replication) struct Intake {
+    log: OwnedMappedMutexGuard<Option<StandbyLog>, StandbyLog>,
+    _intake: OwnedMutexGuard<()>,
+}
+
+impl Shared {
+    /// Shows `state` in the standby's status. An error stays there until it streams again.
+    pub(super) fn show(&self, state: StandbyState, error: Option<&Error>) {
+        let mut connection = lock(&self.connection);
+        connection.state = state;
+        if error.is_some() || state == StandbyState::Streaming {
+            connection.error = error.cloned();
+        }
+    }
+}
+
+impl SharedLog {
     /// Opens the log, if the directory has one.
     pub(super) async fn open(
-        settings: Settings,
-        transport: Arc<dyn Transport>,
+        resources: Resources,
         applied: Applied,
-    ) -> Result<StandbyLog> {
-        let (needed, own) = (applied.needs_from(), settings.clone());
+        is_restored: bool,
+    ) -> Result<SharedLog> {
+        let (needed, own) = (applied.needs_from(), resources.settings.clone());
         let open = move || {
             own.open_or_trim(needed, || match Follower::open(&own.dir, &own.log) {
                 Err(wal::Error::NotFound { .. }) => Ok(None),
                 opened => Ok(Some(opened?)),
             })
         };
+        let served = CurrentSender::new();
+        let (connection, opened, intake) = Default::default();
+        let shared = Shared {
+            served: served.current.clone(),
+            connection,
+            opened,
+            resources: Arc::new(Some(resources.clone()).into()),
+            intake,
+        };
+        resources.readable.set(None);
         let mut log = StandbyLog {
-            follower: transport.run_blocking(open).await?,
-            settings,
-            transport,
+            follower: resources.transport.run_blocking(open).await?,
+            resources,
             applied,
-            connection: Arc::default(),
-            current: watch::Sender::new(None),
-            opened: Arc::default(),
+            is_restored,
+            served,
+            shared: shared.clone(),
             background: JoinSet::new(),
             changing: Arc::default(),
         };
-        log.publish().await.map(|()| log)
+        log.publish().await?;
+        Ok(SharedLog { log: Arc::new(Some(log).into()), shared })
     }
 
-    pub(super) fn node(&self) -> Option<Arc<Node>> {
-        self.current.borrow().clone()
+    pub(super) async fn intake(&self) -> Result<Intake> {
+        let log =
+            OwnedMutexGuard::try_map(Arc::clone(&self.log).lock_owned().await, Option::as_mut);
+        let log = log.map_err(|_| log_closed())?;
+        Ok(Intake { log, _intake: Arc::clone(&self.shared.intake).lock_owned().await })
     }
 
-    /// Trims the log if its disk is full, unless it has no node yet.
-    pub(super) async fn make_room(&self) -> Result<()> {
-        let Some(node) = self.node() else { return Ok(()) };
-        node.make_room().await
-    }
-
-    /// Makes the log a durable part of `server`'s history, or changes nothing and says why not.
-    pub(super) async fn join(&mut self, server: Lineage) -> Result<()> {
-        let mut join = Join::KeepAll;
-        if let Some(follower) = &self.follower {
-            let (wal, end) = (follower.wal(), follower.wal().end());
-            wal.wait(end).await.map_err(log_stopped)?;
-            join = Lineage::of(wal, false).join(end, follower.confirmed(), &server)?;
-            if join != Join::KeepAll {
-                // Positions never go back, so the log's readers start again on a new opening.
-                self.current.send_replace(None);
-                wal.close().await?;
-            }
+    /// Lets the standbys that follow this one catch up, and closes the log.
+    pub(super) async fn close(&self) -> Result<()> {
+        let Some(log) = self.log.lock().await.take() else { return Ok(()) };
+        *lock(&self.shared.resources) = None;
+        // A `join` that was cancelled may still be running on its thread, and holds the log.
+        drop(log.changing.lock().await);
+        let wal = log.follower.as_ref().map(|follower| follower.wal().clone());
+        match (log.node(), wal.or_else(|| lock(&self.shared.opened).clone())) {
+            (Some(node), _) if !node.is_held_back() => node.shut_down().await,
+            (_, Some(wal)) => wal.close().await.map_err(Error::from),
+            (_, None) => Ok(()),
         }
-        let Settings { dir, log, .. } = self.settings.clone();
-        let changing = Arc::clone(&self.changing).lock_owned().await;
-        let follower = self.follower.take();
-        let adopt = move || {
-            let mut follower = match (follower, join) {
-                (None, _) => Follower::create(&dir, &log, server.id, server.start)?,
-                (Some(follower), Join::KeepAll) => follower,
-                (Some(_), Join::DiscardFrom(lsn)) => {
-                    set_aside(&dir, lsn)?;
-                    Follower::open(&dir, &log)?
-                }
-            };
-            follower.adopt(&server.epochs, server.sends_early)?;
-            Ok((Some(follower), changing))
-        };
-        (self.follower, _) = self.transport.run_blocking(adopt).await?;
-        self.publish().await
+    }
+}
+
+impl StandbyLog {
+    pub(in crate::replication) fn node(&self) -> Option<Arc<Node>> {
+        self.served.current.get()
     }
 
-    /// Lets the applier and other standbys read the log. An old primary's log is held back until it
-    /// has been joined, because it may end in records that no other node has.
-    async fn publish(&mut self) -> Result<()> {
+    /// Trims the log if its disk is full, unless it cannot be read yet.
+    pub(super) async fn make_room(&self) -> Result<()> {
+        let Some(node) = self.resources.readable.current.get() else { return Ok(()) };
+        // An applier that waits for releases hears of none before there is a stream.
+        node.make_room(!self.applied.only_released).await
+    }
+
+    /// Gives the log a node if it has none, and lets the applier and other standbys read it if they
+    /// may. An old primary's log is held back until it has been joined.
+    pub(super) async fn publish(&mut self) -> Result<()> {
         let Some(wal) = self.follower.as_ref().map(|follower| follower.wal().clone()) else {
             return Ok(());
         };
-        *lock(&self.opened) = Some(wal.clone());
-        let summary = wal.summary();
-        if summary.role == wal::Role::Standby && summary.epoch.is_some() && self.node().is_none() {
-            self.applied.catch_up(&wal);
-            let (applied, connection) = (self.applied.mark.clone(), Arc::clone(&self.connection));
-            let (limits, transport) = (self.settings.limits, Arc::clone(&self.transport));
-            let open =
-                move || Node::new(wal, limits, transport, Role::Standby { applied, connection });
-            let node = self.transport.run_blocking(open).await?;
-            self.background = JoinSet::new();
-            self.background.spawn(Arc::clone(&node).run_background());
-            self.current.send_replace(Some(node));
+        *lock(&self.shared.opened) = Some(wal.clone());
+        let node = match self.node() {
+            Some(node) => node,
+            None => self.start_node(wal).await?,
+        };
+        let unchecked = self.resources.applying.as_ref().and_then(|it| it.unchecked);
+        if !node.is_held_back()
+            && unchecked.is_none_or(|it| matches!(it.is_in_log(&node.wal), Ok(true)))
+        {
+            self.applied.catch_up(&node);
+            self.resources.readable.set(Some(node));
         }
         Ok(())
+    }
+
+    async fn start_node(&mut self, wal: Wal) -> Result<Arc<Node>> {
+        let (summary, Shared { connection, intake, .. }) = (wal.summary(), self.shared.clone());
+        let is_held_back = summary.role != wal::Role::Standby || summary.epoch.is_none();
+        let role =
+            Role::Standby { applied: self.applied.mark.clone(), connection, intake, is_held_back };
+        let (limits, transport) =
+            (self.resources.settings.limits, Arc::clone(&self.resources.transport));
+        let open = move || Node::new(wal, limits, transport, role);
+        let node = self.resources.transport.run_blocking(open).await?;
+        if std::mem::take(&mut self.is_restored) {
+            let abstain = |standing: &mut Standing| {
+                standing.membership = Membership::Abstains;
+                Ok(())
+            };
+            node.update_standing(abstain).await?;
+        }
+        self.background = JoinSet::new();
+        if !is_held_back {
+            self.background.spawn(Arc::clone(&node).run_background());
+        }
+        self.served.set(Some(Arc::clone(&node)));
+        Ok(node)
     }
 
     /// Flushes the records received so far. It is called when a connection ends, since no later one
     /// may come to do it.
     pub(super) async fn flush(&self) -> Result<()> {
-        let Some(node) = self.node() else { return Ok(()) };
+        let Some(node) = self.resources.readable.current.get() else { return Ok(()) };
         node.wal.wait(node.wal.end()).await.map_err(log_stopped)?;
-        self.applied.catch_up(&node.wal);
+        self.applied.catch_up(&node);
         Ok(())
-    }
-
-    /// Lets the standbys that follow this one catch up, and closes the log.
-    pub(super) async fn close(&self) -> Result<()> {
-        // A `join` that was cancelled may still be running on its thread, and holds the log.
-        drop(self.changing.lock().await);
-        let log = self.follower.as_ref().map(|follower| follower.wal().clone());
-        let log = log.or_else(|| lock(&self.opened).clone());
-        match (self.node(), log) {
-            (Some(node), _) => node.shut_down(async {}).await,
-            (None, Some(log)) => log.close().await.map_err(Error::from),
-            (None, None) => Ok(()),
-        }
     }
 }
 
-/// Moves the unconfirmed records from `lsn` on to a tail file. This blocks.
-fn set_aside(dir: &Dir, lsn: Lsn) -> Result<()> {
-    let Cut { bytes, saved } = cut(dir, lsn, Reason::Unconfirmed)?;
-    let path = saved.unwrap_or_default();
-    // A standby cannot tell a crash from a restore, and may not have stored the last confirmation.
-    let advice = "these records are saved; they were never acknowledged if the primary only \
-                  crashed, but may have been acknowledged if it was restored from an older copy or \
-                  damaged";
-    tracing::warn!(%lsn, bytes, path = %path.display(), advice, "discarding what the primary lost in a restart");
-    Ok(())
+impl Deref for Intake {
+    type Target = StandbyLog;
+
+    fn deref(&self) -> &StandbyLog {
+        &self.log
+    }
+}
+
+impl DerefMut for Intake {
+    fn deref_mut(&mut self) -> &mut StandbyLog {
+        &mut self.log
+    }
 }

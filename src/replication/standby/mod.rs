@@ -1,7 +1,9 @@
 //! A log that follows another.
 
-mod applier;
+mod applied;
 mod builder;
+mod fetch;
+mod join;
 mod log;
 mod stopped;
 mod stream;
@@ -10,22 +12,25 @@ mod task;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::log::SharedLog;
 use super::error::{Error, ErrorKind, Result};
 use super::io::credentials::Credentials;
-use super::node::{Connection, Current, Node};
-use super::{Status, StreamKind, Url};
+use super::node::{Current, Node};
+use super::resources::Resources;
+use super::{Position, Status, StreamKind, Url};
 use crate::sync::lock;
 use crate::wal::Wal;
 use crate::{Lsn, Watermark};
 
-pub use applier::{Applier, ApplyFrom};
+pub(super) use builder::Following;
 pub use builder::StandbyBuilder;
+pub(super) use log::Intake;
 
 /// Stores the same bytes as a primary, or as another standby, and acknowledges them. Clones share
 /// it.
@@ -36,9 +41,10 @@ pub use builder::StandbyBuilder;
 pub struct Standby(Arc<Running>);
 
 struct Running {
+    name: String,
+    log: SharedLog,
+    /// The node that the user may read.
     current: Current,
-    opened: Arc<Mutex<Option<Wal>>>,
-    connection: Arc<Mutex<Connection>>,
     applied: Watermark,
     address: Option<SocketAddr>,
     credentials: Credentials,
@@ -57,10 +63,40 @@ impl Standby {
         StandbyBuilder::new(dir.as_ref(), upstream, name.into())
     }
 
-    /// How far it has applied the log. To read your writes here, wait for a commit's
-    /// [`lsn`](super::Commit::lsn). It closes once nothing more will be applied.
+    /// How far it has applied the log. It closes once nothing more will be applied.
+    ///
+    /// To read your writes here, wait for a commit's [`lsn`](super::Commit::lsn), or use
+    /// [`wait_applied`](Standby::wait_applied) if the primary can change.
     pub fn applied(&self) -> &Watermark {
         &self.0.applied
+    }
+
+    /// Waits until it has applied the log up to `position`, in that position's own history.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Diverged`] if the position lies on an abandoned branch, or in another log.
+    /// [`ErrorKind::Unavailable`] if the standby stops first.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this loses nothing.
+    pub async fn wait_applied(&self, position: &Position) -> Result<()> {
+        let stopped = || ErrorKind::Unavailable.error("the standby has stopped applying");
+        loop {
+            let changed = self.current().changed();
+            // The history is read last, because it is stored before any record that belongs to it.
+            let is_applied = self.applied().get() >= position.lsn();
+            let is_known = self.node().map_or(Ok(false), |node| position.is_in_log(&node.wal))?;
+            if is_applied && is_known {
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                applied = self.applied().wait(position.lsn()), if !is_applied => applied.map(drop).map_err(|_| stopped())?,
+                changed = changed => changed.then_some(()).ok_or_else(stopped)?,
+            }
+        }
     }
 
     /// Its log, for reading, once it has one. A log is closed and replaced if its primary restarts
@@ -71,13 +107,13 @@ impl Standby {
 
     /// Its positions, and the streams and slots that it serves, once it has a log.
     pub fn status(&self) -> Option<Status> {
-        self.node().map(|node| node.status())
+        self.served().map(|node| node.status())
     }
 
     /// Why it is not streaming, if an attempt has failed since it last was. Unless it has
     /// [`stopped`](Standby::stopped), it keeps trying.
     pub fn connection_error(&self) -> Option<Error> {
-        lock(&self.0.connection).error.clone()
+        lock(&self.0.log.shared.connection).error.clone()
     }
 
     /// The address that it listens on, if it does.
@@ -156,6 +192,29 @@ impl Standby {
         &self.0.current
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its node, even if that is held back from readers.
+    pub(super) fn served(&self) -> Option<Arc<Node>> {
+        self.0.log.shared.served.get()
+    }
+
+    /// Waits until its stream has ended, and keeps it from starting another.
+    pub(super) async fn intake(&self) -> Result<Intake> {
+        self.0.log.intake().await
+    }
+
+    /// Returns what it runs on, unless it has stopped.
+    pub(super) fn resources(&self) -> Option<Resources> {
+        lock(&self.0.log.shared.resources).clone()
+    }
+
+    pub(super) fn stopper(&self) -> &CancellationToken {
+        &self.0.stop
+    }
+
     fn require_node(&self) -> Result<Arc<Node>> {
         self.node().ok_or_else(|| {
             ErrorKind::Unavailable.error("there is no log yet; wait until the server is reached")
@@ -163,14 +222,14 @@ impl Standby {
     }
 
     fn node(&self) -> Option<Arc<Node>> {
-        self.current().borrow().clone()
+        self.current().get()
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         // The task keeps the log open until the runtime drops it, and the user may reopen it now.
-        let log = lock(&self.opened).clone();
+        let log = lock(&self.log.shared.opened).clone();
         log.iter().for_each(|log| _ = log.close_blocking());
     }
 }

@@ -1,25 +1,20 @@
 //! The task that keeps a standby connected: it logs in, checks histories, streams, and tries again.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
-
-use super::log::StandbyLog;
-use super::{stopped, stream};
+use super::log::{Intake, SharedLog};
+use super::stream::{self, has_promised};
 use crate::Lsn;
-use crate::replication::client::Client;
-use crate::replication::error::{Error, ErrorKind, Result};
-use crate::replication::io::credentials::Upstream;
+use crate::replication::client::{Client, Dialer, Search, Wanted, later_term};
+use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::io::link::Link;
+use crate::replication::node::Node;
 use crate::replication::proto::lineage::Lineage;
 use crate::replication::proto::wire::command::{StandbyOptions, Start};
-use crate::replication::server::Server;
 use crate::replication::status::{StandbyState, StreamKind};
-use crate::sync::lock;
-use crate::wal::replica::Follower;
-use crate::wal::{self, Role};
+use crate::wal::Role;
 
 /// The pause before connecting again, at first and at the longest.
 const BACK_OFF: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
@@ -30,61 +25,35 @@ enum State {
     Starting,
     Connecting,
     CheckingHistory(Client),
-    Streaming { link: Link, server: Role },
+    Streaming(Box<Streaming>),
     Retrying(Error),
 }
 
+struct Streaming {
+    link: Link,
+    log: Intake,
+    /// The server's role and term.
+    server: Role,
+    term: u64,
+}
+
 pub(super) struct Task {
-    log: StandbyLog,
-    upstream: Arc<Upstream>,
-    name: String,
-    slot: Option<String>,
-    /// How much had been received when the last attempt began.
-    received: Option<Lsn>,
+    log: SharedLog,
+    dialer: Dialer,
+    /// Where the log ended when the last attempt began.
+    end: Option<Lsn>,
     pause: Duration,
     /// The text of the last error that was reported, so that a repeat is not.
     last_reported: String,
 }
 
 impl Task {
-    pub(super) fn new(
-        log: StandbyLog,
-        upstream: Arc<Upstream>,
-        name: String,
-        slot: Option<String>,
-    ) -> Task {
-        Task {
-            log,
-            upstream,
-            name,
-            slot,
-            received: None,
-            pause: BACK_OFF[0],
-            last_reported: String::new(),
-        }
-    }
-
-    /// Follows the server, and serves others, until `stop` is cancelled or an error stops it.
-    pub(super) async fn run(
-        mut self,
-        server: Option<Server>,
-        stop: CancellationToken,
-    ) -> Result<()> {
-        let mut serving = JoinSet::new();
-        server.map(|server| serving.spawn(server.run(self.log.current.subscribe())));
-        let error = tokio::select! {
-            biased;
-            () = stop.cancelled() => None,
-            error = self.follow() => Some(error),
-        };
-        self.show(StandbyState::Stopped, error.as_ref());
-        let closed = self.log.close().await;
-        serving.shutdown().await;
-        error.map_or(closed, Err).inspect_err(|error| stopped::report(&self.upstream.url, error))
+    pub(super) fn new(log: SharedLog, dialer: Dialer) -> Task {
+        Task { log, dialer, end: None, pause: BACK_OFF[0], last_reported: String::new() }
     }
 
     /// Goes from state to state until an error comes that connecting again cannot mend.
-    async fn follow(&mut self) -> Error {
+    pub(super) async fn follow(mut self) -> Error {
         let mut state = State::Starting;
         loop {
             state = match self.step(state).await {
@@ -98,65 +67,95 @@ impl Task {
     async fn step(&mut self, state: State) -> Result<State> {
         match state {
             State::Starting => {
-                self.log.make_room().await?;
+                self.log.intake().await?.make_room().await?;
                 Ok(State::Connecting)
             }
             State::Connecting => {
-                self.show(StandbyState::Connecting, None);
-                self.received = self.log.follower.as_ref().map(Follower::received);
-                let client = Client::connect_over(&self.log.transport, &self.upstream, &self.name);
-                Ok(State::CheckingHistory(client.await?))
+                self.log.shared.show(StandbyState::Connecting, None);
+                self.end = self.node().map(|node| node.wal.end());
+                Ok(State::CheckingHistory(self.connect().await?))
             }
             State::CheckingHistory(mut client) => {
-                self.show(StandbyState::CheckingHistory, None);
+                self.log.shared.show(StandbyState::CheckingHistory, None);
                 let lineage = identify_log(&mut client).await?;
                 let (epoch, server) = (lineage.latest(), lineage.role);
-                let was_published = self.log.node().is_some();
-                self.log.join(lineage).await?;
-                if !was_published {
-                    self.log.make_room().await?;
+                let mut log = self.log.intake().await?;
+                let was_readable = log.resources.readable.current.get().is_some();
+                let term = log.follow(lineage, &self.dialer.name).await?;
+                if !was_readable {
+                    log.make_room().await?;
                 }
-                Ok(State::Streaming { link: self.start_replication(client, epoch).await?, server })
-            }
-            State::Streaming { mut link, server } => {
-                self.show(StandbyState::Streaming, None);
-                let StandbyLog { follower, applied, settings, .. } = &mut self.log;
-                let follower = follower.as_mut().ok_or(wal::Error::Closed)?;
-                match stream::run(
-                    &mut link,
-                    server,
-                    follower,
-                    applied,
-                    settings.limits.peer_timeout,
+                let node = log.node().ok_or_else(log_closed)?;
+                let link = unless_promised(
+                    &node,
+                    term,
+                    self.start_replication(&log, &node, client, epoch),
                 )
-                .await? {}
+                .await?;
+                Ok(State::Streaming(Box::new(Streaming { link, log, server, term })))
+            }
+            State::Streaming(streaming) => {
+                self.log.shared.show(StandbyState::Streaming, None);
+                match self.stream(*streaming).await? {}
             }
             State::Retrying(error) => {
-                self.show(StandbyState::Retrying, Some(&error));
-                self.log.flush().await?;
-                self.back_off(&error).await;
+                self.report(&error);
+                self.log.intake().await?.flush().await?;
+                self.back_off().await;
                 Ok(State::Connecting)
             }
         }
     }
 
-    /// Shows `state` in the standby's status. An error stays there until it streams again.
-    fn show(&self, state: StandbyState, error: Option<&Error>) {
-        let mut connection = lock(&self.log.connection);
-        connection.state = state;
-        if error.is_some() || state == StandbyState::Streaming {
-            connection.error = error.cloned();
+    fn node(&self) -> Option<Arc<Node>> {
+        self.log.shared.served.get()
+    }
+
+    /// Connects to the only host, whatever its role, or else to the primary with the newest term.
+    async fn connect(&mut self) -> Result<Client> {
+        if self.dialer.hosts() == 1 {
+            return self.dialer.connect(0).await;
+        }
+        loop {
+            let node = self.node();
+            let term_changes = term_changes(node.as_deref());
+            let wanted = node.as_ref().map_or_else(Wanted::default, |node| {
+                let (promised, log) = (node.promised(), node.wal.summary());
+                Wanted { log: Some(log.id), promised, is_expected: promised > log.term }
+            });
+            let mut search = Search::new(&self.dialer, wanted);
+            let found = async {
+                loop {
+                    match search.primary().await {
+                        Err(error) if error.is_transient() => self.report(&error),
+                        found => return found,
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                found = found => return found,
+                () = term_changes => {}
+            }
         }
     }
 
-    async fn start_replication(&self, client: Client, epoch: u64) -> Result<Link> {
-        let follower = self.log.follower.as_ref().ok_or(wal::Error::Closed)?;
-        let start = Start {
-            slot: self.slot.clone(),
-            kind: StreamKind::Physical,
-            lsn: follower.received(),
-            standby: Some(StandbyOptions { epoch, first: follower.wal().summary().origin }),
+    async fn start_replication(
+        &self,
+        log: &Intake,
+        node: &Node,
+        client: Client,
+        epoch: u64,
+    ) -> Result<Link> {
+        let options = StandbyOptions {
+            epoch,
+            first: node.wal.summary().origin,
+            membership: Some(node.standing().membership),
+            awaits_releases: log.applied.only_released,
+            fetches: false,
         };
+        let (slot, lsn) = (log.resources.settings.slot.clone(), node.wal.end());
+        let start = Start { slot, kind: StreamKind::Physical, lsn, standby: Some(options) };
         let link = client.start(&start).await.map_err(|error| match error.kind() {
             ErrorKind::Trimmed => ErrorKind::Trimmed
                 .error("this standby is too far behind")
@@ -164,21 +163,69 @@ impl Task {
                 .advising("give it an empty directory, and a slot"),
             _ => error,
         })?;
-        tracing::info!(upstream = %self.upstream.url, lsn = %start.lsn, "streaming");
+        tracing::info!(upstream = %self.dialer.upstream.url, %lsn, "streaming");
         Ok(link)
     }
 
-    /// Reports `error` unless it is a repeat, and pauses. Attempts that receive nothing double the
-    /// pause.
-    async fn back_off(&mut self, error: &Error) {
-        if self.log.follower.as_ref().map(Follower::received) != self.received {
+    /// Receives until the connection ends, or a later term is promised or found.
+    async fn stream(&self, streaming: Streaming) -> Result<Infallible> {
+        let Streaming { mut link, mut log, server, term } = streaming;
+        let log = &mut *log;
+        let (node, follower) = log.node().zip(log.follower.as_mut()).ok_or_else(log_closed)?;
+        let timeout = log.resources.settings.limits.peer_timeout;
+        let stream = stream::run(&mut link, server, &node, follower, &log.applied, timeout);
+        let later = tokio::select! {
+            biased;
+            ended = unless_promised(&node, term, stream) => return ended,
+            later = later_term(&self.dialer, node.wal.id(), term), if self.dialer.hosts() > 1 => later,
+        };
+        node.learn_term(node.wal.id(), later).await?;
+        Err(has_promised(later))
+    }
+
+    /// Shows `error` in the status, and reports it unless it is a repeat.
+    fn report(&mut self, error: &Error) {
+        self.log.shared.show(StandbyState::Retrying, Some(error));
+        let end = self.node().map(|node| node.wal.end());
+        if std::mem::replace(&mut self.end, end) != end {
             (self.pause, self.last_reported) = (BACK_OFF[0], String::new());
         }
         if std::mem::replace(&mut self.last_reported, error.to_string()) != self.last_reported {
-            tracing::warn!(upstream = %self.upstream.url, %error, "not streaming; trying again");
+            tracing::warn!(upstream = %self.dialer.upstream.url, %error, "not streaming; trying again");
         }
-        tokio::time::sleep(self.pause).await;
-        self.pause = BACK_OFF[1].min(2 * self.pause);
+    }
+
+    /// Pauses, twice as long after each attempt that has received nothing. A new term ends that.
+    async fn back_off(&mut self) {
+        let node = self.node();
+        tokio::select! {
+            biased;
+            () = term_changes(node.as_deref()) => self.pause = BACK_OFF[0],
+            () = tokio::time::sleep(self.pause) => self.pause = BACK_OFF[1].min(2 * self.pause),
+        }
+    }
+}
+
+/// Runs `work`, and fails as soon as `node` has promised a later term than `term`.
+async fn unless_promised<T>(
+    node: &Node,
+    term: u64,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        biased;
+        () = node.promises_beyond(term) => Err(has_promised(node.promised())),
+        outcome = work => outcome,
+    }
+}
+
+fn term_changes(node: Option<&Node>) -> impl Future<Output = ()> + '_ {
+    let changes = node.map(Node::term_changes);
+    async {
+        match changes {
+            Some(changes) => changes.await,
+            None => std::future::pending().await,
+        }
     }
 }
 

@@ -41,14 +41,15 @@ impl Status {
         let voters = self.streams.iter().filter(|stream| stream.no_vote.is_none());
         let voters: Vec<_> =
             voters.map(|voter| (&*voter.name, voter.ack.get(mode) >= lsn)).collect();
-        self.policy.short_lists(&voters)
+        self.policy.short_lists(self.own_vote().map(|name| (name, self.flushed >= lsn)), &voters)
     }
 
     /// Returns a clause for each standby of `list` that lacks the commit. Each begins with `;`.
     fn explain_list(&self, list: &Policy, lsn: Lsn, mode: Mode) -> String {
         let mut text = String::new();
-        let is_connected =
-            |name: &str| self.streams.iter().any(|s| s.name.eq_ignore_ascii_case(name));
+        let own = self.own_vote().filter(|name| list.place_by_name(name).is_some());
+        let connected = self.streams.iter().map(|stream| &*stream.name).chain(own);
+        let is_connected = |name: &str| connected.clone().any(|it| it.eq_ignore_ascii_case(name));
         for name in list.names().filter(|&name| name != "*" && !is_connected(name)) {
             let _ = write!(text, "; {name:?} is not connected");
         }
@@ -60,7 +61,7 @@ impl Status {
                 None => write!(text, "; {name:?} is behind, with {mode} at {}", ack.get(mode)),
             };
         }
-        let voters = listed.filter(|stream| stream.no_vote.is_none()).count();
+        let voters = listed.filter(|stream| stream.no_vote.is_none()).count() + own.iter().len();
         if voters < list.count() {
             let _ = write!(text, "; {voters} of the {} needed are voting", list.count());
         }

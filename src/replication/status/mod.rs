@@ -4,7 +4,9 @@ mod explain;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
+use super::error::{ErrorKind, Result};
 use crate::wal::{LogId, ReadCounters, Role};
 use crate::{Ack, Lsn, Policy, SyncState};
 
@@ -24,13 +26,31 @@ pub struct Status {
     pub log_id: LogId,
     /// The counter of the latest epoch that the log has reached.
     pub epoch: u64,
+    /// The term of that epoch. It is 0 from a server that is too old to have terms.
+    pub term: u64,
+    /// The node follows no primary of an older term than this. A primary whose own term is older
+    /// has been deposed.
+    pub promised: u64,
+    /// The node's name. A primary need not have one.
+    pub name: Option<String>,
+    /// Whether the node would count in a take-over. One that is new, rebuilt or restored does not,
+    /// until it has caught up with a primary that the other nodes have confirmed.
+    pub counts: bool,
+    /// The policies that a take-over must reckon with, as far as this node knows, oldest first.
+    /// There is more than one until a change of policy or of primary has settled.
+    pub in_force: Vec<PolicyInForce>,
     /// The position of the first record that has not been trimmed.
     pub start: Lsn,
     /// How far the log is flushed.
     pub flushed: Lsn,
-    /// The policy in force. A standby's is empty.
+    /// How many commits are waiting for standbys, under the policy or a requirement.
+    pub waiting_commits: u64,
+    /// How long ago the oldest of them was appended, to a tenth of a second.
+    pub oldest_commit_age: Option<Duration>,
+    /// The policy that commits wait for. A standby's is empty.
     pub policy: Policy,
-    /// How far commits are released, in each mode.
+    /// How far commits are released, in each mode. A standby has what its server has told it, and
+    /// is told nothing of the apply mode.
     pub released: Ack,
     /// The connections that are streaming, oldest first.
     pub streams: Vec<StreamStatus>,
@@ -42,6 +62,44 @@ pub struct Status {
     pub counters: BTreeMap<String, u64>,
     /// What keeps commits from passing, or puts data at risk. A healthy node has none.
     pub alerts: Vec<Alert>,
+}
+
+impl Status {
+    /// Returns `true` for a primary that has not been deposed, as far as it knows.
+    pub fn is_leading(&self) -> bool {
+        self.role == Role::Primary && self.promised <= self.term
+    }
+
+    /// Returns whether a change to `policy` has settled. It fails if that can no longer happen.
+    pub(super) fn has_settled(&self, policy: &Policy) -> Result<bool> {
+        match self.in_force.last() {
+            _ if !self.is_leading() => Err(ErrorKind::Deposed
+                .error("this node is no longer the primary; see which policy the new one has")),
+            Some(asked) if asked.policy != *policy => Err(ErrorKind::Replaced.error(format_args!(
+                "the policy was changed to '{}' before this change had settled",
+                asked.policy
+            ))),
+            _ => Ok(self.in_force.len() <= 1),
+        }
+    }
+
+    /// The name under which a primary votes for itself.
+    fn own_vote(&self) -> Option<&str> {
+        self.name.as_deref().filter(|_| self.role == Role::Primary)
+    }
+}
+
+/// A policy under which the primary of one term may have released commits, or may yet do so.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct PolicyInForce {
+    /// The term.
+    pub term: u64,
+    /// The name of that term's primary, if it has one.
+    pub primary: Option<String>,
+    /// The policy.
+    pub policy: Policy,
 }
 
 /// The state of a standby's connection to its server. Each prints as its name in snake case.
@@ -114,13 +172,15 @@ pub enum AlertKind {
     SlotLost,
     /// The log has given up bytes, and they are in a tail file in its directory.
     TailSaved,
+    /// Another node has taken over from this primary, or has begun to.
+    Deposed,
     /// A kind from a later release.
     #[cfg_attr(feature = "serde", serde(other))]
     Other,
 }
 
 impl AlertKind {
-    pub(super) const NAMES: [(AlertKind, &str); 8] = [
+    pub(super) const NAMES: [(AlertKind, &str); 9] = [
         (AlertKind::LogStopped, "log_stopped"),
         (AlertKind::LogDamaged, "log_damaged"),
         (AlertKind::DiskFull, "disk_full"),
@@ -129,6 +189,7 @@ impl AlertKind {
         (AlertKind::NotStreaming, "not_streaming"),
         (AlertKind::SlotLost, "slot_lost"),
         (AlertKind::TailSaved, "tail_saved"),
+        (AlertKind::Deposed, "deposed"),
     ];
 
     pub(super) fn alert(self, message: impl fmt::Display) -> Alert {
@@ -161,6 +222,9 @@ pub struct StreamStatus {
     pub ack: Ack,
     /// How far the peer's flush position, or else its write position, is behind the durable end.
     pub lag_bytes: u64,
+    /// How long ago this node appended the first of those bytes, to a tenth of a second. Bytes from
+    /// before it opened count as appended then. It is zero from a server of the first release.
+    pub lag: Duration,
     /// The part that the peer plays in commits.
     pub state: SyncState,
     /// The peer's priority in the policy, or 0 while it is [`SyncState::Async`].
@@ -184,6 +248,8 @@ pub struct SlotStatus {
     pub kind: StreamKind,
     /// The position from which the slot keeps the log.
     pub restart: Lsn,
+    /// How much of the log lies beyond that position. It is 0 if the slot is lost.
+    pub held_bytes: u64,
     /// Whether a connection is using the slot.
     pub active: bool,
     /// Why the slot is lost, if it is, in words that may change. A lost slot keeps nothing.
@@ -239,13 +305,15 @@ pub enum NoVoteKind {
     CatchingUp,
     /// The peer reports no flush position.
     NoFlush,
+    /// The peer was restored from a copy, and the other nodes have yet to confirm this primary.
+    Unconfirmed,
     /// A reason from a later release, or from a server that gives its reasons only in words.
     #[cfg_attr(feature = "serde", serde(other))]
     Other,
 }
 
 impl NoVoteKind {
-    pub(super) const NAMES: [(NoVoteKind, &str); 7] = [
+    pub(super) const NAMES: [(NoVoteKind, &str); 8] = [
         (NoVoteKind::Cascading, "cascading"),
         (NoVoteKind::Logical, "logical"),
         (NoVoteKind::Superseded, "superseded"),
@@ -253,6 +321,7 @@ impl NoVoteKind {
         (NoVoteKind::StartsLate, "starts_late"),
         (NoVoteKind::CatchingUp, "catching_up"),
         (NoVoteKind::NoFlush, "no_flush"),
+        (NoVoteKind::Unconfirmed, "unconfirmed"),
     ];
 }
 

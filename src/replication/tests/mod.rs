@@ -14,6 +14,8 @@ mod clients;
 #[cfg(test)]
 mod events;
 #[cfg(test)]
+mod failover;
+#[cfg(test)]
 mod full_disk;
 pub(crate) mod fuzz;
 #[cfg(test)]
@@ -42,8 +44,10 @@ mod takeover;
 mod votes;
 mod world;
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::node::Current;
 use super::{
     Applier, Commit, Durability, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder,
 };
@@ -121,16 +125,11 @@ impl Host {
         (self.attend(standby), applier)
     }
 
-    /// Drives each log that the standby opens.
+    /// Drives each log that the standby opens, in either role.
     fn attend(&self, standby: Standby) -> Standby {
-        let (host, mut current) = (self.clone(), standby.current().clone());
-        current.mark_changed();
-        tokio::spawn(async move {
-            while current.changed().await.is_ok() {
-                let wal = current.borrow_and_update().as_ref().map(|node| node.wal.clone());
-                wal.map(|wal| tokio::spawn(host.clone().drive(wal)));
-            }
-        });
+        let host = self.clone();
+        let drive = move |wal| _ = tokio::spawn(host.clone().drive(wal));
+        tokio::spawn(each_log(standby.current().clone(), drive));
         standby
     }
 
@@ -153,6 +152,21 @@ impl Host {
         drop(node);
         self.flushing.send_replace(true);
         self.syncing.send_replace(true);
+    }
+}
+
+/// Calls `visit` once for each opening of a node's log.
+async fn each_log(current: Current, mut visit: impl FnMut(Wal)) {
+    let mut last = Weak::new();
+    loop {
+        let changed = current.changed();
+        if let Some(node) = current.get().filter(|node| Arc::as_ptr(node) != last.as_ptr()) {
+            last = Arc::downgrade(&node);
+            visit(node.wal.clone());
+        }
+        if !changed.await {
+            return;
+        }
     }
 }
 

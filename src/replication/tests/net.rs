@@ -19,6 +19,8 @@ use crate::replication::{Client, Error, Listen, Url};
 const SOCKET_BYTES: usize = 4096;
 const ADDRESS: &str = "127.0.0.1:0";
 
+/// Connects to the host of that name.
+type Dial = dyn Fn(&str) -> io::Result<Box<dyn Stream>> + Send + Sync;
 type Hook = Arc<Mutex<Option<Box<dyn FnMut() + Send>>>>;
 
 /// The settings of a listener. The transport decides which port it gets.
@@ -34,19 +36,19 @@ pub(super) fn url() -> Url {
 /// The transport of a node that listens on `port`, and whose connections `dial` makes.
 pub(super) fn transport(
     port: &Port,
-    dial: impl Fn() -> io::Result<Box<dyn Stream>> + Send + Sync + 'static,
+    dial: impl Fn(&str) -> io::Result<Box<dyn Stream>> + Send + Sync + 'static,
 ) -> Arc<dyn Transport> {
     Arc::new(InMemory { port: port.clone(), dial: Box::new(dial) })
 }
 
 struct InMemory {
     port: Port,
-    dial: Box<dyn Fn() -> io::Result<Box<dyn Stream>> + Send + Sync>,
+    dial: Box<Dial>,
 }
 
 impl Transport for InMemory {
-    fn connect<'a>(&'a self, _: &'a Host) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        Box::pin(async { (self.dial)() })
+    fn connect<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
+        Box::pin(async { (self.dial)(&host.name) })
     }
 
     fn bind<'a>(&'a self, _: &'a [SocketAddr]) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
@@ -147,7 +149,7 @@ impl Port {
     /// The transport of a node that listens here, and connects to `upstream`.
     pub(super) fn transport(&self, upstream: &Port) -> Arc<dyn Transport> {
         let upstream = upstream.clone();
-        transport(self, move || upstream.connect())
+        transport(self, move |_| upstream.connect())
     }
 
     /// Logs in here, with the user and the password in `url`.

@@ -1,8 +1,10 @@
 //! Commands and URLs as text.
 
 use crate::Lsn;
+use crate::replication::proto::standing::{Change, Membership};
 use crate::replication::proto::wire::command::{Command, StandbyOptions, Start};
 use crate::replication::{Durability, StreamKind, Url};
+use crate::wal::LogId;
 
 #[test]
 fn commands_parse_as_postgresqls_clients_send_them() {
@@ -25,7 +27,12 @@ fn commands_parse_as_postgresqls_clients_send_them() {
         ("START_REPLICATION LOGICAL 0/19", start(None, StreamKind::Logical, 0x18)),
         ("SHOW Wal_Segment_Size", Command::Show("wal_segment_size".into())),
         ("READ_REPLICATION_SLOT \"s\"", Command::ReadSlot("s".into())),
-        ("SET synchronous_standby_names TO '\"it''s\"'", Command::SetPolicy("\"it's\"".into())),
+        (
+            "SET synchronous_standby_names TO '\"it''s\"'",
+            Command::SetPolicy("\"it's\"".into(), Change::AtOnce),
+        ),
+        ("change_policy 'a'", Command::SetPolicy("a".into(), Change::Joint)),
+        ("ANNOUNCE_TERM 'ff' 7", Command::AnnounceTerm { log: LogId(255), term: 7 }),
         ("START_REPLICATION 0/3000000 TIMELINE 1", start(None, StreamKind::Physical, 0x300_0000)),
         (
             "START_REPLICATION SLOT \"logical\" 0/A",
@@ -38,7 +45,13 @@ fn commands_parse_as_postgresqls_clients_send_them() {
     ] {
         assert_eq!(Command::parse(text).unwrap(), command, "{text}");
     }
-    let standby = Some(StandbyOptions { epoch: u64::MAX, first: Lsn::new(8) });
+    let standby = Some(StandbyOptions {
+        epoch: u64::MAX,
+        first: Lsn::new(8),
+        membership: Some(Membership::Abstains),
+        awaits_releases: true,
+        fetches: true,
+    });
     let ours = Start { slot: Some("s".into()), kind: StreamKind::Physical, lsn: Lsn::MAX, standby };
     assert_eq!(Command::parse(&ours.to_string()).unwrap(), Command::Start(ours));
 }

@@ -102,7 +102,8 @@ impl Control {
         let epochs = self.epochs.iter().flat_map(|epoch| {
             [epoch.counter, epoch.id, epoch.start.get(), index_of(&KINDS, epoch.kind)]
         });
-        fixed.into_iter().chain(epochs).flat_map(u64::to_le_bytes).collect()
+        let terms = self.epochs.iter().map(|epoch| epoch.term);
+        fixed.into_iter().chain(epochs).chain(terms).flat_map(u64::to_le_bytes).collect()
     }
 
     /// Decodes a control file's body. Returns `None` if no writer could have made it.
@@ -112,7 +113,7 @@ impl Control {
             body = rest;
             Some(u64::from_le_bytes(*word))
         };
-        let control = Self {
+        let mut control = Self {
             id: LogId(u128::from(next()?) | u128::from(next()?) << 64),
             role: at_index(&ROLES, next()?)?,
             state: at_index(&STATES, next()?)?,
@@ -128,10 +129,18 @@ impl Control {
             epochs: (0..next()?)
                 .map(|_| {
                     let (counter, id, start) = (next()?, next()?, Lsn::new(next()?));
-                    Some(Epoch { counter, id, start, kind: at_index(&KINDS, next()?)? })
+                    Some(Epoch { counter, id, start, kind: at_index(&KINDS, next()?)?, term: 0 })
                 })
                 .collect::<Option<_>>()?,
         };
+        match next() {
+            None => history::infer_terms(&mut control.epochs, &[]),
+            Some(first) => {
+                let (oldest, others) = control.epochs.split_first_mut()?;
+                oldest.term = first;
+                others.iter_mut().try_for_each(|epoch| next().map(|term| epoch.term = term))?;
+            }
+        }
         (body.is_empty() && control.is_consistent()).then_some(control)
     }
 
@@ -148,7 +157,7 @@ impl Control {
             && self.rewinds <= self.cuts
             && self.cuts <= NUMBER_MAX
             && self.epochs.len() <= EPOCHS_MAX
-            && self.epochs.iter().all(|epoch| epoch.counter <= NUMBER_MAX)
+            && self.epochs.iter().all(|epoch| epoch.counter.max(epoch.term) <= NUMBER_MAX)
             && history::is_ordered(&self.epochs)
     }
 }

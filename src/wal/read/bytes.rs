@@ -35,6 +35,8 @@ pub struct ByteReader {
     cursor: Cursor,
     pub(super) position: u64,
     unflushed: bool,
+    /// How far to read, in place of the log's durable end.
+    up_to: Option<Watermark>,
     /// Whether this reader serves replication. It may then read the trimmed bytes of the first
     /// segment, and it checks what comes from the files.
     stored: bool,
@@ -88,8 +90,9 @@ impl ByteReader {
     fn at(source: &Arc<Source>, position: u64, stored: bool) -> Result<Self> {
         let (source, cursor) = (source.clone(), source.segments.cursor());
         let counters = ReadCounters::default();
+        let (unflushed, up_to, verifier) = (false, None, None);
         let reader =
-            Self { source, cursor, position, unflushed: false, stored, verifier: None, counters };
+            Self { source, cursor, position, unflushed, up_to, stored, verifier, counters };
         reader.require_untrimmed(position)?;
         Ok(reader)
     }
@@ -99,6 +102,12 @@ impl ByteReader {
     pub fn include_unflushed(mut self) -> Self {
         self.unflushed = true;
         self
+    }
+
+    /// Reads as far as `limit`, which must never be beyond what is flushed.
+    #[cfg(feature = "replication")]
+    pub(in crate::wal) fn up_to(self, limit: &Watermark) -> Self {
+        Self { up_to: Some(limit.clone()), ..self }
     }
 
     /// Returns the position of the next byte.
@@ -235,7 +244,8 @@ impl ByteReader {
     pub(super) fn limit(&self) -> &Watermark {
         // After a failure, what was not flushed may be replaced by the log's next writer.
         let Source { durable, newest, .. } = &*self.source;
-        if self.unflushed && !durable.is_closed() { newest } else { durable }
+        let flushed = self.up_to.as_ref().unwrap_or(durable);
+        if self.unflushed && !durable.is_closed() { newest } else { flushed }
     }
 
     fn require_untrimmed(&self, lsn: u64) -> Result<()> {

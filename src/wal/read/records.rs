@@ -169,11 +169,13 @@ impl RecordReader {
         self.fetch(Reach::Files).map(drop)
     }
 
-    /// Returns what [`try_read`](Self::try_read) would find, without taking the record.
+    /// Returns the end of the record that [`try_read`](Self::try_read) would find, without taking it.
     #[cfg(feature = "replication")]
-    pub(crate) fn try_fetch(&mut self) -> Result<TryRead<()>> {
+    pub(crate) fn try_fetch(&mut self) -> Result<TryRead<Lsn>> {
         Ok(match self.fetch(Reach::Buffers)? {
-            TryRead::Ready(_) => TryRead::Ready(()),
+            TryRead::Ready(header) => {
+                TryRead::Ready(Lsn::new(self.position().get() + header.framed_bytes()))
+            }
             TryRead::CaughtUp => TryRead::CaughtUp,
             TryRead::NeedsFiles => TryRead::NeedsFiles,
         })

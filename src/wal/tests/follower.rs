@@ -147,7 +147,7 @@ fn early_bytes_are_shown_to_no_reader_until_confirmed_even_after_a_restart() {
     let mut follower = Follower::open(&disk.dir(), &tiny()).unwrap();
     follower.adopt(&epochs(&primary), false).unwrap();
     assert_eq!(
-        (replay(follower.wal()), follower.confirmed()),
+        (replay(follower.wal()), follower.wal().confirmed()),
         (entries[1..12].into(), at(12 * 256))
     );
     confirm(&mut follower, primary.end());

@@ -234,7 +234,7 @@ fn every_opening_durably_starts_an_epoch_and_the_history_is_bounded() {
     assert_ne!(epochs[0].id, epochs[1].id);
 
     (0..2000).for_each(|id| {
-        crate::wal::history::begin_epoch(&mut epochs, id, at(512), EpochKind::Restart)
+        crate::wal::history::begin_epoch(&mut epochs, id, at(512), EpochKind::Restart, 0)
     });
     assert_eq!((epochs.len(), epochs.last().unwrap().counter), (EPOCHS_MAX, 2002));
 }

@@ -1,14 +1,18 @@
 //! Appends: how records get into the ring.
 
 use std::ops::Range;
+use std::pin::pin;
+use std::task::{Context, Poll};
 
 use crc32c::crc32c;
+use futures_lite::future::or;
 
 use super::Writer;
 use super::space::Claim;
-use crate::Lsn;
+use crate::sync::block_on;
 use crate::wal::AppendError;
 use crate::wal::format::record::{HEADER_BYTES, Header, framed_bytes};
+use crate::{Lsn, Watermark};
 
 /// What one append puts in the log. It is plain bytes, so no caller's code runs, or can panic,
 /// between reserving space and filling it.
@@ -24,6 +28,10 @@ type Appended = Result<Range<Lsn>, AppendError>;
 impl Writer {
     pub(in crate::wal) async fn append(&self, unit: Unit<'_>) -> Appended {
         let bytes = self.measure(unit)?;
+        if self.over_limit().is_some() {
+            // The box keeps the rare wait out of every append's future.
+            Box::pin(self.wait_for_limit()).await?;
+        }
         let claim = self.space.claim(bytes);
         claim.wait().await.map_err(|_| self.refusal())?;
         self.fill(claim, bytes, unit)
@@ -31,12 +39,45 @@ impl Writer {
 
     pub(in crate::wal) fn append_blocking(&self, unit: Unit<'_>) -> Appended {
         let bytes = self.measure(unit)?;
+        if self.over_limit().is_some() {
+            let mut wait = pin!(self.wait_for_limit());
+            block_on(|waker| match wait.as_mut().poll(&mut Context::from_waker(waker)) {
+                Poll::Ready(outcome) => Some(outcome),
+                Poll::Pending => None,
+            })?;
+        }
         let claim = self.space.claim(bytes);
         if !claim.is_admitted() {
             self.try_flush();
             claim.wait_blocking().map_err(|_| self.refusal())?;
         }
         self.fill(claim, bytes, unit)
+    }
+
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(in crate::wal) fn limit_appends(&self, mark: Watermark, bytes: u64) {
+        self.limit.get_or_init(|| (mark, bytes.max(1)));
+    }
+
+    /// If the log is at its limit, returns the watermark and the position that would make room.
+    #[inline]
+    fn over_limit(&self) -> Option<(&Watermark, u64)> {
+        let (mark, bytes) = self.limit.get()?;
+        let needed = (self.appended.get() + 1).saturating_sub(*bytes);
+        (mark.get().get() < needed).then_some((mark, needed))
+    }
+
+    async fn wait_for_limit(&self) -> Result<(), AppendError> {
+        while let Some((mark, needed)) = self.over_limit() {
+            let refused = async {
+                self.space.closed().await;
+                false
+            };
+            if !or(refused, async { mark.wait(needed).await.is_ok() }).await {
+                return Err(self.refusal());
+            }
+        }
+        Ok(())
     }
 
     /// Returns how much of the stream `unit` takes, if this log accepts it.

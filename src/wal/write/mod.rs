@@ -58,6 +58,8 @@ pub(crate) struct Writer {
     pub(super) source: Arc<Source>,
     ring: Arc<Ring>,
     space: Space,
+    /// A watermark, and how far beyond it the log may end before appends wait.
+    limit: OnceLock<(Watermark, u64)>,
     filled: Filled,
     appended: Mark,
     written: Mark,
@@ -117,6 +119,7 @@ impl Writer {
             source: Arc::new(source),
             ring,
             space: Space::new(settings.buffer_bytes),
+            limit: OnceLock::new(),
             filled: Filled::new(end, settings.buffer_bytes),
             appended,
             written: Mark::new(end),

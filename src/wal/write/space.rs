@@ -66,6 +66,11 @@ impl Space {
         self.admitted.close(cause);
     }
 
+    /// Waits until the space is closed.
+    pub(crate) async fn closed(&self) {
+        self.admitted.watermark().closed().await;
+    }
+
     fn abandon(&self, Range { mut start, end }: Range<u64>) {
         self.settle(|Ledger { abandoned, .. }| {
             let end = abandoned.remove(&end).unwrap_or(end);

@@ -6,7 +6,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use commitwait::Lsn;
-use commitwait::wal::Wal;
+use commitwait::replication::Primary;
+use futures_lite::future::{block_on, or};
+use tokio_util::sync::CancellationToken;
 
 use super::Progress;
 use crate::failure::Failure;
@@ -22,7 +24,11 @@ pub struct Appended {
 
 /// A read of stdin cannot be interrupted, so the input is closed between the read and the append.
 /// The channel of appended records ends once it is closed and the last record is sent.
-pub struct Input(Mutex<State>);
+pub struct Input {
+    state: Mutex<State>,
+    /// Ends an append that is waiting for room, which holds the lock on `state`.
+    closing: CancellationToken,
+}
 
 struct State {
     /// This is `None` once the input is closed.
@@ -34,11 +40,13 @@ struct State {
 impl Input {
     pub fn new() -> (Input, Receiver<Appended>) {
         let (sender, records) = mpsc::sync_channel(IN_FLIGHT_MAX);
-        (Input(Mutex::new(State { records: Some(sender), last_end: None, failure: None })), records)
+        let state = Mutex::new(State { records: Some(sender), last_end: None, failure: None });
+        (Input { state, closing: CancellationToken::new() }, records)
     }
 
     /// Lets no more lines into the log, and returns the end of the last one that got in.
     pub fn close(&self) -> Option<Lsn> {
+        self.closing.cancel();
         let mut state = self.lock();
         state.records = None;
         state.last_end
@@ -51,8 +59,8 @@ impl Input {
 
     /// Appends lines until stdin ends, a line fails or the command stops. A failure closes the
     /// input.
-    pub fn read(&self, wal: &Wal, signals: &Signals, progress: &Progress) {
-        if let Err(failure) = self.append_lines(wal, signals, progress) {
+    pub fn read(&self, primary: &Primary, signals: &Signals, progress: &Progress) {
+        if let Err(failure) = self.append_lines(primary, signals, progress) {
             self.lock().failure = Some(failure);
             self.close();
         }
@@ -60,12 +68,15 @@ impl Input {
 
     fn append_lines(
         &self,
-        wal: &Wal,
+        primary: &Primary,
         signals: &Signals,
         progress: &Progress,
     ) -> Result<(), Failure> {
         let (mut input, mut line) = (io::stdin().lock(), Vec::new());
-        let limit = wal.max_record_bytes();
+        let (wal, limit) = (primary.wal(), primary.wal().max_record_bytes());
+        let stop_at = |line: u64| {
+            tracing::warn!(line, "shutting down: no line from this one on is committed")
+        };
         for number in 1_u64.. {
             line.clear();
             let read = input.by_ref().take(limit + 1).read_until(b'\n', &mut line);
@@ -75,10 +86,7 @@ impl Input {
             }
             let mut state = self.lock();
             let Some(records) = state.records.clone().filter(|_| !signals.is_stopping()) else {
-                tracing::warn!(
-                    line = number,
-                    "shutting down: no line from this one on is committed"
-                );
+                stop_at(number);
                 break;
             };
             let record = line.strip_suffix(b"\n").unwrap_or(&line);
@@ -89,7 +97,19 @@ impl Input {
                 )));
             }
             progress.set_taken(number);
-            let end = wal.append_blocking(record)?.end;
+            let closed = async {
+                self.closing.cancelled().await;
+                None
+            };
+            let end = match block_on(or(async { Some(wal.append(record).await) }, closed)) {
+                Some(Ok(range)) => range.end,
+                Some(Err(error)) if primary.status().is_leading() => return Err(error.into()),
+                _ => {
+                    progress.set_taken(number - 1);
+                    stop_at(number);
+                    break;
+                }
+            };
             state.last_end = Some(end);
             // The send blocks while stdout is not read, and that must not keep the log open.
             drop(state);
@@ -101,6 +121,6 @@ impl Input {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

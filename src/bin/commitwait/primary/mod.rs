@@ -8,14 +8,15 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use commitwait::Policy;
-use commitwait::replication::{Durability, Primary, PrimaryBuilder};
+use commitwait::replication::{Durability, Primary, PrimaryBuilder, Standby, TakeOver, Url};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
-use crate::failure::Failure;
+use crate::failure::{Failure, print};
 use crate::shutdown::{self, Kind, Signals};
-use crate::{access, log, time};
+use crate::{access, log, size, standby, status, time};
 use input::Input;
 use output::Output;
 use progress::Progress;
@@ -27,6 +28,10 @@ pub struct Args {
 
     #[command(flatten)]
     listen: access::ListenArgs,
+
+    /// The name under which it votes for itself, where the policy lists it [default: the stored one]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
 
     /// Who must acknowledge, such as 'ANY 2 (a, b, c)' [default: the stored policy]
     #[arg(long)]
@@ -44,7 +49,28 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = time::limit)]
     timeout: Option<Duration>,
 
-    /// Make a standby's log a primary's; needs --policy or --initial-policy
+    /// Make appends wait while this much of the log is not released, such as 64MB
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    max_unreleased_bytes: Option<u64>,
+
+    /// Make a standby's log the primary's, if the nodes at postgres://HOST:PORT,HOST:PORT show that
+    /// nothing is lost
+    #[arg(long, value_name = "URL", conflicts_with_all = ["promote", "initial_policy"])]
+    take_over: Option<String>,
+
+    /// Take over even if too few nodes answer, and accept that commits may be lost
+    #[arg(long, requires = "take_over")]
+    force: bool,
+
+    /// Print what the take-over would do, and change nothing
+    #[arg(long, requires = "take_over")]
+    dry_run: bool,
+
+    /// Once another of these nodes has taken over, go on as its standby, and only store
+    #[arg(long, value_name = "URL", requires_all = ["name", "listen"])]
+    then_follow: Option<String>,
+
+    /// Make a standby's log a primary's without asking any node; needs --policy or --initial-policy
     #[arg(long)]
     promote: bool,
 
@@ -63,8 +89,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let work = move |signals: Signals| {
         let runtime = Runtime::new()?;
         let ended = runtime.block_on(async {
-            let opened = signals.unless_stuck(open(&args)).await;
-            serve(opened.ok_or_else(shutdown::not_opened)??, &args, &signals, shared).await
+            let follow = |url: &String| access::url(url, args.listen.password_file.as_deref());
+            let then_follow = args.then_follow.as_ref().map(follow).transpose()?;
+            let opened = signals.unless_stuck(open(&args, then_follow.clone())).await;
+            match opened.ok_or_else(shutdown::not_opened)?? {
+                Some(primary) => serve(primary, then_follow, &args, &signals, shared).await,
+                None => Ok(()),
+            }
         });
         // Dropping the runtime would wait for a disk that may be stuck.
         std::mem::forget(runtime);
@@ -75,7 +106,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     })
 }
 
-async fn open(args: &Args) -> Result<Primary, Failure> {
+/// Returns `None` after a dry run.
+async fn open(args: &Args, peers: Option<Url>) -> Result<Option<Primary>, Failure> {
     let listen = args.listen.listen()?;
     let serves = listen.is_some();
     args.policy.iter().try_for_each(|policy| check_can_commit(policy, args, serves))?;
@@ -86,13 +118,32 @@ async fn open(args: &Args) -> Result<Primary, Failure> {
     let builder = args.policy.iter().cloned().fold(builder, PrimaryBuilder::policy);
     let builder = args.initial_policy.iter().cloned().fold(builder, PrimaryBuilder::initial_policy);
     let builder = log::configure!(builder, args.log, listen);
-    let primary = builder.open().await.map_err(log::open_failure)?;
-    check_can_commit(&primary.policy(), args, serves)?;
-    Ok(primary)
+    let builder = args.name.iter().fold(builder, |builder, name| builder.name(name));
+    let builder =
+        args.max_unreleased_bytes.into_iter().fold(builder, PrimaryBuilder::max_unreleased_bytes);
+    let builder = peers.into_iter().fold(builder, PrimaryBuilder::peers);
+    let Some(hosts) = &args.take_over else {
+        let primary = builder.open().await.map_err(log::open_failure)?;
+        check_can_commit(&primary.policy(), args, serves)?;
+        return Ok(Some(primary));
+    };
+    let request = TakeOver::new(args.listen.admin_url(hosts)?).force(args.force);
+    let failure = |error: commitwait::replication::Error| match error.fork() {
+        Some(_) => standby::stop_failure(error, &args.log.dir),
+        None => log::open_failure(error),
+    };
+    if args.dry_run {
+        let plan = builder.plan_take_over(&request).await.map_err(failure)?.to_string();
+        return print(Vec::from_iter(plan.lines().map(status::tame)).join("\n")).map(|()| None);
+    }
+    builder.take_over(&request).await.map(Some).map_err(failure)
 }
 
 fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Failure> {
-    if serves || policy.is_none() || args.durability.mode().is_none() || args.timeout.is_some() {
+    let is_own =
+        |listed: &&str| args.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(listed));
+    let needs_nobody = policy.is_satisfied_by(policy.names().filter(is_own));
+    if serves || needs_nobody || args.durability.mode().is_none() || args.timeout.is_some() {
         return Ok(());
     }
     Err(Failure::Usage(format!(
@@ -104,6 +155,7 @@ fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Fa
 /// Commits the input, and closes the log when the command is to end.
 async fn serve(
     primary: Primary,
+    then_follow: Option<Url>,
     args: &Args,
     signals: &Signals,
     progress: Arc<Progress>,
@@ -119,7 +171,7 @@ async fn serve(
         let (input, progress) = (Arc::clone(&input), Arc::clone(&progress));
         let (primary, signals) = (primary.clone(), signals.clone());
         move || {
-            input.read(primary.wal(), &signals, &progress);
+            input.read(&primary, &signals, &progress);
             // A primary that listens goes on serving after the end of its input.
             if primary.local_addr().is_none() {
                 input.close();
@@ -136,6 +188,7 @@ async fn serve(
     let printed = tokio::select! {
         () = signals.stopping() => None,
         () = primary.wal().flushed().closed() => None,
+        () = primary.deposed() => None,
         printed = &mut printing => Some(printed?),
         never = signals.on_reload(|| primary.reload_credentials()) => never,
     };
@@ -151,8 +204,16 @@ async fn serve(
         let is_committed = primary.wait(end, durability).await.is_ok();
         output.all_committed.get_or_init(|| is_committed);
     };
+    let then_follow =
+        then_follow.filter(|_| !primary.status().is_leading() && !signals.is_stopping());
+    let close = async {
+        match then_follow {
+            Some(hosts) => primary.step_down(hosts).await.map(Some),
+            None => primary.shutdown().await.map(|()| None),
+        }
+    };
     // A shutdown gives time to the commits that are being waited for, so that wait starts first.
-    let ((), closed) = tokio::join!(biased; last_commit, primary.shutdown());
+    let ((), closed) = tokio::join!(biased; last_commit, close);
     let printed = match printed {
         Some(printed) => printed,
         None => match signals.unless_stuck(printing).await {
@@ -160,5 +221,24 @@ async fn serve(
             None => progress.unreported("stdout is not being read").map_or(Ok(()), Err),
         },
     };
-    printed.and(input.take_outcome()).and(closed.map_err(Failure::from))
+    let committed = printed.and(input.take_outcome());
+    match closed {
+        Ok(Some(standby)) => {
+            if let Err(Failure::OutcomeUnknown(reason) | Failure::Failed(reason)) = &committed {
+                tracing::warn!(reason, "not every line was reported before this node stepped down");
+            }
+            committed.and(store(&standby, args, signals).await)
+        }
+        closed => committed.and(closed.map(drop).map_err(Failure::from)),
+    }
+}
+
+/// Runs a primary that has stepped down, until the command is to end.
+async fn store(standby: &Standby, args: &Args, signals: &Signals) -> Result<(), Failure> {
+    tokio::select! {
+        () = signals.stopping() => {}
+        _ = standby.stopped() => {}
+        never = signals.on_reload(|| standby.reload_credentials()) => never,
+    }
+    standby.shutdown().await.map_err(|error| standby::stop_failure(error, &args.log.dir))
 }

@@ -51,6 +51,8 @@ pub(crate) enum Audience {
     Standby {
         early: bool,
     },
+    /// A candidate for a take-over. It is sent all that is flushed here, confirmed or not.
+    Candidate,
     /// Any other physical client, such as `pg_receivewal`.
     Physical,
     Logical {
@@ -71,6 +73,7 @@ impl Encoder {
             Audience::Standby { early: false } => {
                 bytes(wal.read_stored_bytes(from)?, wal.durable())
             }
+            Audience::Candidate => bytes(wal.read_flushed_bytes(from)?, wal.flushed()),
             Audience::Physical => bytes(wal.read_stored_bytes(skip_gap(wal, from))?, wal.durable()),
             Audience::Logical { takes_empty_messages } => Source::Records {
                 reader: wal.read_records_ending_after(from)?,
@@ -104,7 +107,7 @@ impl Encoder {
     /// it, so they get the end of what they were sent. Our standbys read it as the durable end.
     pub(super) fn put_keepalive(&mut self, out: &mut BytesMut, wants_reply: bool, time: Timestamp) {
         let position = match self.audience {
-            Audience::Standby { .. } => self.durable.get(),
+            Audience::Standby { .. } | Audience::Candidate => self.durable.get(),
             Audience::Physical | Audience::Logical { .. } => self.sent,
         };
         self.confirmed = self.confirmed.map(|_| position);

@@ -27,6 +27,8 @@ pub(crate) struct WalSender {
     ack: Ack,
     /// The highest position that the peer has stored, or else the one at which it started.
     stored: Lsn,
+    /// The serial of the last bulletin that the peer has stored.
+    bulletin: u64,
     /// Whether the peer has asked for a keepalive, and has not had it yet.
     owes_keepalive: bool,
     /// Whether the peer has been told to report a write only together with its flush.
@@ -49,6 +51,8 @@ pub(crate) struct Progress {
     pub(crate) ack: Ack,
     /// The position from which the peer may yet ask for the log.
     pub(crate) stored: Lsn,
+    /// The serial of the last bulletin that the peer has stored.
+    pub(crate) bulletin: u64,
     pub(crate) is_catching_up: bool,
     pub(crate) reads: ReadCounters,
 }
@@ -91,6 +95,7 @@ impl WalSender {
             catch_up_to: wal.durable().get(),
             ack: Ack::default(),
             stored: encoder.sent(),
+            bulletin: 0,
             owes_keepalive: false,
             merges_replies: matches!(audience, Audience::Standby { .. }),
             encoder,
@@ -119,7 +124,14 @@ impl WalSender {
     pub(crate) fn progress(&self) -> Progress {
         let (sent, reads) = (self.encoder.sent(), self.encoder.reads());
         let is_catching_up = sent < self.catch_up_to;
-        Progress { sent, ack: self.ack, stored: self.stored, is_catching_up, reads }
+        Progress {
+            sent,
+            ack: self.ack,
+            stored: self.stored,
+            bulletin: self.bulletin,
+            is_catching_up,
+            reads,
+        }
     }
 
     /// Takes every whole message off `input`, and passes each reply that is valid to `on_reply`.
@@ -138,6 +150,7 @@ impl WalSender {
                     (self.ack, self.stored) = (ack, self.stored.max(stored));
                     self.owes_keepalive |= wants_answer;
                 }
+                Feedback::Stored(serial) => self.bulletin = serial,
                 Feedback::HotStandby => {}
                 Feedback::CopyDone => return Ok(Some(End::CopyDone)),
                 Feedback::Terminate => return Ok(Some(End::Terminate)),

@@ -3,9 +3,11 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::frontend::VERSION_3_0;
-use super::{Body, COPY_DATA, COPY_DONE, Frame, Timestamp, put, put_text, utf8};
+use super::{Body, COPY_DATA, COPY_DONE, Frame, Timestamp, malformed, put, put_text, utf8};
 use crate::Lsn;
 use crate::replication::error::{Error, Result};
+use crate::replication::proto::standing::Policies;
+use crate::replication::proto::standing::text::Text;
 
 /// The longest message that our clients take.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
@@ -45,8 +47,20 @@ pub(crate) enum Message {
     },
     /// Whether the standby is to report each write, or only together with its flush.
     ReportWrites(bool),
+    /// How far the primary has released commits, as far as they were sent on this stream.
+    Released(Lsn),
+    Bulletin(Bulletin),
     /// Another parameter, a notice, the names of columns, and the like.
     Other,
+}
+
+/// What a primary has a standby store, and then confirm by its `serial`.
+#[derive(Debug)]
+pub(crate) struct Bulletin {
+    pub(crate) serial: u64,
+    /// Whether the standby counts in a take-over from now on.
+    pub(crate) counts: bool,
+    pub(crate) policies: Policies,
 }
 
 impl Message {
@@ -78,6 +92,14 @@ impl Message {
                     let flushed = body.lsn()?;
                     body.skip_timestamp()?;
                     Message::Keepalive { flushed, wants_reply: body.u8()? != 0 }
+                }
+                b'c' => Message::Released(body.lsn()?),
+                b'b' => {
+                    let (serial, counts) = (body.u64()?, body.u8()? != 0);
+                    let policies = Policies::from_text(&utf8(&frame.body.rest())?);
+                    let policies =
+                        policies.ok_or_else(|| malformed("policies that make no sense"))?;
+                    Message::Bulletin(Bulletin { serial, counts, policies })
                 }
                 tag => return Err(Frame { tag, ..frame }.unexpected()),
             },
@@ -215,5 +237,21 @@ pub(crate) fn put_keepalive(out: &mut BytesMut, position: Lsn, wants_reply: bool
         out.put_u64(position.get());
         out.put_u64(time.0);
         out.put_u8(wants_reply.into());
+    });
+}
+
+pub(crate) fn put_released(out: &mut BytesMut, released: Lsn) {
+    put(out, COPY_DATA, |out| {
+        out.put_u8(b'c');
+        out.put_u64(released.get());
+    });
+}
+
+pub(crate) fn put_bulletin(out: &mut BytesMut, bulletin: &Bulletin) {
+    put(out, COPY_DATA, |out| {
+        out.put_u8(b'b');
+        out.put_u64(bulletin.serial);
+        out.put_u8(bulletin.counts.into());
+        out.put_slice(bulletin.policies.to_text().as_bytes());
     });
 }

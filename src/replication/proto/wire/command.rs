@@ -6,8 +6,10 @@ use std::fmt;
 use crate::Lsn;
 use crate::quoting::{quote, unquote};
 use crate::replication::error::{Error, Result, SYNTAX_ERROR};
+use crate::replication::proto::standing::{Change, Membership};
 use crate::replication::status::StreamKind;
-use crate::wal::replica::ALIGN;
+use crate::wal::LogId;
+use crate::wal::replica::{ALIGN, NUMBER_MAX};
 
 const CLEAR_SEARCH_PATH: &str = "SELECT pg_catalog.set_config('search_path', '', false)";
 
@@ -17,8 +19,19 @@ pub(crate) enum Command {
     Empty,
     IdentifySystem,
     IdentifyLog,
+    IdentifyNode,
+    Promise {
+        log: LogId,
+        term: u64,
+        candidate: String,
+        policy: String,
+    },
+    AnnounceTerm {
+        log: LogId,
+        term: u64,
+    },
     Show(String),
-    SetPolicy(String),
+    SetPolicy(String, Change),
     /// What PostgreSQL's logical clients send first, in SQL.
     ClearSearchPath,
     CreateSlot {
@@ -51,6 +64,23 @@ pub(crate) struct StandbyOptions {
     pub(crate) epoch: u64,
     /// The first position that it ever stored.
     pub(crate) first: Lsn,
+    /// This is `None` for a standby of the first release, which takes no bulletins and is not told
+    /// what is released.
+    pub(crate) membership: Option<Membership>,
+    /// Whether it is to hear of each release at once.
+    pub(crate) awaits_releases: bool,
+    /// Whether it is a candidate, which does not vote and is sent unconfirmed bytes too.
+    pub(crate) fetches: bool,
+}
+
+impl fmt::Display for StandbyOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "(epoch '{}', first '{}'", self.epoch, self.first)?;
+        self.membership.iter().try_for_each(|it| write!(f, ", membership '{it}'"))?;
+        let flags = [(self.awaits_releases, "awaits_releases"), (self.fetches, "fetch")];
+        flags.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, name)| write!(f, ", {name}"))?;
+        f.write_str(")")
+    }
 }
 
 impl fmt::Display for Start {
@@ -58,9 +88,7 @@ impl fmt::Display for Start {
         f.write_str("START_REPLICATION ")?;
         self.slot.iter().try_for_each(|slot| write!(f, "SLOT {} ", quote(slot, '"')))?;
         write!(f, "{} {}", self.kind, self.lsn)?;
-        self.standby.iter().try_for_each(|StandbyOptions { epoch, first }| {
-            write!(f, " (epoch '{epoch}', first '{first}')")
-        })
+        self.standby.iter().try_for_each(|options| write!(f, " {options}"))
     }
 }
 
@@ -82,10 +110,19 @@ impl Command {
         let command = match words.next("a command")?.as_str() {
             "identify_system" => Command::IdentifySystem,
             "identify_log" => Command::IdentifyLog,
+            "identify_node" => Command::IdentifyNode,
+            "promise" => Command::Promise {
+                log: words.log_id()?,
+                term: words.term()?,
+                candidate: words.literal("the candidate's name in single quotes")?,
+                policy: words.policy()?,
+            },
+            "announce_term" => Command::AnnounceTerm { log: words.log_id()?, term: words.term()? },
+            "change_policy" => Command::SetPolicy(words.policy()?, Change::Joint),
             "show" => Command::Show(words.next("what to show")?),
             "set" if words.skip("synchronous_standby_names") => {
                 let _ = words.skip("=") || words.skip("to");
-                Command::SetPolicy(words.literal("the policy in single quotes")?)
+                Command::SetPolicy(words.policy()?, Change::AtOnce)
             }
             "create_replication_slot" => {
                 let name = words.next("a slot's name")?;
@@ -150,6 +187,24 @@ impl<'a> Words<'a> {
         }
     }
 
+    fn policy(&mut self) -> Result<String> {
+        self.literal("the policy in single quotes")
+    }
+
+    /// Reads a word that `parse` understands.
+    fn value<T>(&mut self, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
+        let before = *self;
+        parse(&self.next(expected)?).ok_or_else(|| before.expected(expected))
+    }
+
+    fn log_id(&mut self) -> Result<LogId> {
+        self.value("a log's identity", |word| u128::from_str_radix(word, 16).ok().map(LogId))
+    }
+
+    fn term(&mut self) -> Result<u64> {
+        self.value("a term", |word| word.parse().ok().filter(|&term| term < NUMBER_MAX))
+    }
+
     /// Moves past `keyword`, if that is next.
     fn skip(&mut self, keyword: &str) -> bool {
         let mut ahead = *self;
@@ -168,8 +223,7 @@ impl<'a> Words<'a> {
     fn start(&mut self) -> Result<Start> {
         let slot = self.skip("slot").then(|| self.next("a slot's name")).transpose()?;
         let kind = self.kind().unwrap_or(StreamKind::Physical);
-        let at_lsn = *self;
-        let lsn = self.next("a position")?.parse().map_err(|_| at_lsn.expected("a position"))?;
+        let lsn = self.value("a position", |word| word.parse().ok())?;
         let lsn = if kind == StreamKind::Logical { logical_position(lsn) } else { lsn };
         if self.skip("timeline") && !self.skip("1") {
             return Err(self.expected("timeline 1, the only one"));
@@ -223,5 +277,8 @@ fn standby_options(options: &BTreeMap<String, String>) -> Option<StandbyOptions>
     Some(StandbyOptions {
         epoch: options.get("epoch")?.parse().ok()?,
         first: options.get("first")?.parse().ok()?,
+        membership: options.get("membership").map(|word| word.parse().unwrap_or_default()),
+        awaits_releases: options.contains_key("awaits_releases"),
+        fetches: options.contains_key("fetch"),
     })
 }

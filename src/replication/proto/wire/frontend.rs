@@ -97,6 +97,8 @@ pub(crate) enum Feedback {
         ack: Ack,
         wants_answer: bool,
     },
+    /// The standby has stored the bulletin with this serial.
+    Stored(u64),
     /// PostgreSQL's hot standby feedback, which means nothing to a log.
     HotStandby,
     /// The client ends the stream, and may send commands again.
@@ -114,6 +116,7 @@ impl Feedback {
                     body.skip_timestamp()?;
                     Ok(Feedback::Reply { ack, wants_answer: body.u8()? != 0 })
                 }
+                b'b' => Ok(Feedback::Stored(body.u64()?)),
                 b'h' => Ok(Feedback::HotStandby),
                 tag => Err(Frame { tag, ..frame }.unexpected()),
             },
@@ -130,5 +133,12 @@ pub(crate) fn put_reply(out: &mut BytesMut, ack: Ack, wants_answer: bool, time: 
         [ack.write, ack.flush, ack.apply].iter().for_each(|lsn| out.put_u64(lsn.get()));
         out.put_u64(time.0);
         out.put_u8(wants_answer.into());
+    });
+}
+
+pub(crate) fn put_stored(out: &mut BytesMut, serial: u64) {
+    put(out, COPY_DATA, |out| {
+        out.put_u8(b'b');
+        out.put_u64(serial);
     });
 }

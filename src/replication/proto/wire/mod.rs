@@ -74,8 +74,12 @@ impl Body {
         self.0.try_get_u32().map_err(short)
     }
 
+    fn u64(&mut self) -> Result<u64> {
+        self.0.try_get_u64().map_err(short)
+    }
+
     fn lsn(&mut self) -> Result<Lsn> {
-        self.0.try_get_u64().map(Lsn::new).map_err(short)
+        self.u64().map(Lsn::new)
     }
 
     fn skip_timestamp(&mut self) -> Result<()> {

@@ -135,7 +135,7 @@ pub(crate) fn client(input: &mut Input<'_>) {
 fn no_server_harms_a_standby() {
     let milestones =
         ["a standby that catches up", "a standby that stops", "a forged record that is applied"];
-    crate::fuzz::run_seeded(standby, 200, &milestones);
+    crate::fuzz::run_seeded(standby, 300, &milestones);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::Lsn;
 use crate::fuzz::{Input, reach};
 use crate::quoting::quote;
 use crate::replication::Url;
+use crate::replication::proto::standing::Change;
 use crate::replication::proto::wire::command::Command;
 
 /// Each command, for a log with this `epoch`. Those that stream start at `lsn`.
@@ -47,7 +48,7 @@ pub(crate) fn command(input: &mut Input<'_>) {
     }
     // Whatever it holds, a quoted text stays one word.
     let set = format!("SET synchronous_standby_names = {}", quote(&text, '\''));
-    assert_eq!(Command::parse(&set).ok(), Some(Command::SetPolicy(text)));
+    assert_eq!(Command::parse(&set).ok(), Some(Command::SetPolicy(text, Change::AtOnce)));
 }
 
 pub(crate) fn url(input: &mut Input<'_>) {

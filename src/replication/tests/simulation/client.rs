@@ -19,7 +19,7 @@ pub(super) async fn commit(name: Name, primary: Primary, ledger: Shared) {
     dawdle(3).await;
     let durability = pick(&[Off, Local, RemoteWrite, On, On, On, RemoteApply, RemoteApply]);
     let bytes = number(0..=pick(&[40, 400, 2000])) as usize;
-    let attempt = lock(&ledger).begin(primary.wal(), durability, bytes);
+    let attempt = lock(&ledger).begin(&primary, durability, bytes);
     let commit = primary.commit(&attempt.payload, durability);
     let outcome = match one_in(6) {
         true => timeout(millis(0..=20), commit).await,
@@ -45,7 +45,7 @@ pub(super) async fn commit(name: Name, primary: Primary, ledger: Shared) {
 /// have been trimmed, and standbys may have begun beyond the record.
 pub(super) async fn commit_under(policy: Policy, name: Name, primary: Primary, ledger: Shared) {
     let mode = pick(&[Mode::Flush, Mode::Flush, Mode::Apply]);
-    let mut attempt = lock(&ledger).begin(primary.wal(), mode.into(), number(0..=400) as usize);
+    let mut attempt = lock(&ledger).begin(&primary, mode.into(), number(0..=400) as usize);
     let Ok(range) = primary.wal().append(&attempt.payload).await else { return };
     dawdle(pick(&[0, 100])).await;
     let requirement = primary.require(policy.clone()).unwrap();

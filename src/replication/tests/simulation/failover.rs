@@ -1,68 +1,93 @@
-//! The failover procedure, carried out while the old primary may still be taking commits.
+//! Take-overs. The operator only says when and where, and the product must find out what is safe.
 
-use super::ledger::epochs;
+use super::machine::Machine;
 use super::operator::Cluster;
-use super::world::{dawdle, note, number, one_in, shuffled};
+use super::process::Process;
+use super::world::{note, one_in, pick};
+use crate::replication::{ErrorKind, TakeOver, Url};
 use crate::sync::lock;
-use crate::wal::{self, EpochKind};
+
+/// How many take-overs in a row may fail in a calm, before the operator looks for the cause.
+const FAILURES_MAX: usize = 12;
 
 impl Cluster {
-    pub(super) async fn fail_over(&mut self) {
-        let policy = lock(&self.ledger).policy();
-        let Some(policy) = policy.filter(|policy| !policy.is_none()) else { return };
-        if one_in(2) {
-            self.machines[self.leader].crash();
-        }
-
-        // The standbys that keep running cannot satisfy the policy, so each commit is on one of these.
-        let mut running = shuffled(self.standbys_of(self.leader));
-        running.retain(|&index| policy.priority(self.machines[index].name) > 0);
-        let mut stopped = Vec::new();
-        while policy.is_satisfied_by(running.iter().map(|&index| self.machines[index].name)) {
-            stopped.extend(running.pop());
-        }
-        for &index in &stopped {
-            self.commit(1);
-            dawdle(3).await;
-            self.machines[index].crash();
-        }
-        let Some(heir) = stopped.into_iter().filter_map(|index| self.rank(index)).max() else {
-            return;
-        };
-        let (.., heir) = heir;
-
-        let policy = self.invent_policy(heir);
-        let cascading = self.machines.last_mut().unwrap();
-        cascading.end(true);
-        match number(0..=3) {
-            0 => self.machines[heir].spoil_disk(),
-            1 => self.machines[heir].crash(),
-            _ => {}
-        }
-        while !self.machines[heir].lead(Some(policy.clone()), true).await {}
-        let epochs = epochs(self.machines[heir].primary().unwrap().wal());
-        let promotion = epochs.iter().rfind(|epoch| epoch.kind == EpochKind::Promotion).unwrap();
-        note(self.machines[heir].name, "promoted", format_args!("{promotion:?}"));
-
-        // Whatever the old primary acknowledges until it is found and stopped must be kept too.
-        self.commit(2);
-        dawdle(20).await;
-        self.machines[self.leader].crash();
-        (self.leader, self.promotion) = (heir, Some(promotion.id));
-        let mut ledger = lock(&self.ledger);
-        ledger.audit(self.machines[heir].name, true);
-        ledger.propose(&policy);
-        ledger.settle(&policy);
+    /// The URL that lists every member.
+    pub(super) fn hosts(&self) -> Url {
+        let hosts: Vec<_> = self.members().iter().map(|member| member.name).collect();
+        format!("postgres://{}", hosts.join(",")).parse().unwrap()
     }
 
-    /// The standby's claim to be promoted, if it has one: the highest wins.
-    fn rank(&self, index: usize) -> Option<(u64, crate::Lsn, usize)> {
-        let report = match wal::inspect_in(&self.machines[index].disk.dir()) {
-            Err(wal::Error::NotFound { .. }) => return None,
-            report => report.unwrap(),
-        };
-        // One that stayed with an earlier primary has that one's counters, which prove nothing.
-        let has_joined = self.promotion.is_none_or(|id| report.epochs.iter().any(|e| e.id == id));
-        has_joined.then_some((report.epoch()?.counter, report.end, index))
+    fn members(&self) -> &[Machine] {
+        self.machines.split_last().unwrap().1
+    }
+
+    /// Starts one take-over or two, perhaps after the primary has been lost or cut off. The storm
+    /// goes on around them.
+    pub(super) fn fail_over(&mut self) {
+        let leader = self.machines[self.leader].name;
+        match pick(&["crash", "cut off", "leave"]) {
+            "crash" => self.machines[self.leader].crash(),
+            "cut off" => {
+                self.members().iter().for_each(|it| self.network.partition(leader, it.name))
+            }
+            _ => {}
+        }
+        for _ in 0..pick(&[1, 1, 2]) {
+            self.stand(pick(&self.standbys_of(self.leader)), false);
+        }
+    }
+
+    fn stand(&mut self, index: usize, force: bool) {
+        let policy = (force || one_in(2)).then(|| self.invent_policy(index, true));
+        let request =
+            policy.into_iter().fold(TakeOver::new(self.hosts()).force(force), TakeOver::policy);
+        let Machine { name, process, .. } = &mut self.machines[index];
+        process.iter_mut().for_each(|it| it.take_over(name, request.clone(), self.ledger.clone()));
+    }
+
+    /// Takes note of the take-overs that have ended.
+    pub(super) fn notice_take_overs(&mut self) {
+        for Machine { name, process, upstream, .. } in &mut self.machines {
+            match process.as_mut().and_then(|process| process.finish_take_over(name)) {
+                Some(Ok(())) => *upstream = None,
+                Some(Err(kind)) => {
+                    assert!(
+                        !matches!(kind, ErrorKind::Protocol | ErrorKind::Denied),
+                        "{name}: {kind:?}"
+                    );
+                    self.failed_take_overs += 1;
+                }
+                None => {}
+            }
+        }
+        let (term, leader) = lock(&self.ledger).leader();
+        if term > self.term {
+            self.leader = self.machines.iter().position(|machine| machine.name == leader).unwrap();
+            (self.term, self.is_leaderless, self.failed_take_overs) = (term, false, 0);
+        }
+    }
+
+    /// Returns `true` if the primary leads and no member has promised a later term. Otherwise it
+    /// runs a take-over again, as the manual says.
+    pub(super) fn restore_a_primary(&mut self) -> bool {
+        let processes = || self.members().iter().flat_map(|member| &member.process);
+        if processes().any(Process::is_busy) {
+            return false;
+        }
+        let statuses: Vec<_> = processes().filter_map(Process::status).collect();
+        if !self.is_leaderless && statuses.iter().all(|status| status.promised <= self.term) {
+            return true;
+        }
+        let force = self.failed_take_overs > FAILURES_MAX;
+        if force {
+            let counted = statuses.iter().filter(|status| status.counts).count();
+            assert!(counted < self.members().len(), "every member counts, and none can take over");
+            note("-", "forced", "");
+            lock(&self.ledger).accept_loss();
+        }
+        self.stand(self.failed_take_overs % self.members().len(), force);
+        self.failed_take_overs +=
+            usize::from(!self.members().iter().flat_map(|it| &it.process).any(Process::is_busy));
+        false
     }
 }

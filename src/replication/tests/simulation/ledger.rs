@@ -7,9 +7,9 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::network::Name;
-use super::operator::CASCADING;
-use super::world::{count, digest};
-use crate::replication::Durability;
+use super::operator::MEMBERS;
+use super::world::{count, digest, note};
+use crate::replication::{Durability, Primary};
 use crate::wal::format::record::HEADER_BYTES;
 use crate::wal::storage::memory::Memory;
 use crate::wal::{Epoch, Record, Wal};
@@ -30,8 +30,13 @@ pub(super) struct Ledger {
     /// Each policy that was asked for. Those from `settled` on may be in force.
     policies: Vec<Policy>,
     settled: usize,
-    /// The end of the last commit that the present policy acknowledged. A failover keeps this much.
+    /// The end of the last commit that a primary's own policy acknowledged. A take-over keeps this
+    /// much.
     secured: Lsn,
+    /// The node that opened each term after the first.
+    terms: BTreeMap<u64, Name>,
+    /// Whether the operator has forced a take-over.
+    has_lost: bool,
     serial: u64,
 }
 
@@ -47,6 +52,9 @@ struct Witness {
 pub(super) struct Attempt {
     pub(super) payload: Vec<u8>,
     pub(super) durability: Durability,
+    term: u64,
+    /// The name under which its primary votes, if that has one.
+    own_vote: Option<String>,
     /// The earliest policy that may release it.
     policy: usize,
     /// The policy that it waited for in place of the primary's own.
@@ -71,16 +79,23 @@ fn epoch_at(wal: &Wal, lsn: Lsn) -> u64 {
     wal.steps().control(|control| control.epochs.iter().rfind(|e| e.start <= lsn).unwrap().id)
 }
 
-/// The same, going by the record.
+fn cuts(wal: &Wal) -> u64 {
+    wal.steps().control(|control| control.cuts)
+}
+
+/// The id of the epoch that wrote a record, going by its payload.
 fn author(payload: &[u8]) -> u64 {
     u64::from_le_bytes(payload[..8].try_into().unwrap())
 }
 
 /// Whether the standbys that are `done` meet `policy`, by a count that is not the product's.
-fn is_met(policy: &Policy, done: &[Name]) -> bool {
+fn is_met(policy: &Policy, own: Option<&str>, done: &[Name]) -> bool {
     let votes = match policy.operands() {
-        [] => done.iter().filter(|name| policy.priority(name) > 0).count(),
-        operands => operands.iter().filter(|operand| is_met(operand, done)).count(),
+        [] => {
+            let standbys = done.iter().filter(|name| policy.priority(name) > 0).count();
+            standbys + usize::from(policy.names().any(|name| Some(name) == own))
+        }
+        operands => operands.iter().filter(|operand| is_met(operand, own, done)).count(),
     };
     votes >= policy.count()
 }
@@ -104,6 +119,14 @@ impl Witness {
         true
     }
 
+    /// Whether the record is part of its log.
+    fn keeps(&self, promise @ Promise { range, payload }: &Promise) -> bool {
+        let log = self.log.as_ref().unwrap();
+        range.end <= log.end()
+            && epoch_at(log, range.start) == author(payload)
+            && (range.start < origin(log) || self.holds(promise))
+    }
+
     fn applied(&self) -> Lsn {
         self.applied.1.as_ref().map_or(Lsn::ZERO, Watermark::get).max(self.applied.0)
     }
@@ -116,13 +139,20 @@ impl Ledger {
         self.nodes.insert(name, witness);
     }
 
-    /// No opening of a log may lack what an earlier one showed.
+    /// No opening of a log may lack what an earlier one showed, unless a rewind came between.
     pub(super) fn opened(&mut self, name: Name, log: &Wal) {
-        if let Some(last) = self.nodes.get_mut(name).unwrap().log.replace(log.clone()) {
-            let (shown, now) = (last.durable().get(), log.flushed().get());
+        let witness = self.nodes.get_mut(name).unwrap();
+        let Some(last) = witness.log.replace(log.clone()) else { return };
+        let (shown, now) = (last.durable().get(), log.flushed().get());
+        if log.summary().rewinds > last.summary().rewinds {
+            note(name, "rewound by itself", format_args!("from {shown} to {now}"));
+        } else {
             assert!(now >= shown, "{name} fell from {shown} to {now}");
-            assert!(log.start() <= last.start(), "{name} lost the start of its log");
+            if cuts(log) > cuts(&last) {
+                note(name, "discarded early bytes", format_args!("up to {}", last.end()));
+            }
         }
+        assert!(log.start() <= last.start(), "{name} lost the start of its log");
     }
 
     pub(super) fn applies(&mut self, name: Name, applied: &Watermark) {
@@ -141,18 +171,55 @@ impl Ledger {
         self.flushed.insert(epochs.last().unwrap().id, log.flushed().clone());
     }
 
-    /// The primary must have every commit. After a failover, that is every one that was secured.
+    /// The latest term that has opened, and its primary.
+    pub(super) fn leader(&self) -> (u64, Name) {
+        self.terms.last_key_value().map_or((1, MEMBERS[0]), |(&term, &name)| (term, name))
+    }
+
+    pub(super) fn took_over(&mut self, name: Name, primary: &Primary) {
+        let (term, (before, _)) = (primary.status().term, self.leader());
+        note(
+            name,
+            "took over",
+            format_args!("term {term} from {} under {}", primary.wal().end(), primary.policy()),
+        );
+        self.leads(name, primary.wal());
+        let rival = self.terms.insert(term, name);
+        assert!(rival.is_none() || self.has_lost, "{rival:?} and {name} both opened term {term}");
+        if term > before {
+            self.audit(name, true);
+            self.propose(&primary.policy());
+            self.settle(&primary.policy());
+        }
+    }
+
+    /// The primary of the latest term must have every commit after a restart.
+    pub(super) fn restarted(&mut self, name: Name, primary: &Primary) {
+        let status = primary.status();
+        if status.term == self.leader().0 {
+            self.settle(&status.in_force.last().unwrap().policy);
+            self.audit(name, false);
+        }
+    }
+
+    pub(super) fn accept_loss(&mut self) {
+        self.has_lost = true;
+        self.forget_secured();
+    }
+
+    pub(super) fn has_lost(&self) -> bool {
+        self.has_lost
+    }
+
+    /// The primary must have every commit. After a take-over, that is every one that was secured.
     pub(super) fn audit(&mut self, name: Name, is_failover: bool) {
         let (primary, secured) = (&self.nodes[name], self.secured);
-        let log = primary.log.as_ref().unwrap();
-        self.promises.retain(|promise @ Promise { range, payload }| {
-            let is_kept = range.end <= log.end()
-                && epoch_at(log, range.start) == author(payload)
-                && (range.start < origin(log) || primary.holds(promise));
+        self.promises.retain(|promise @ Promise { range, .. }| {
+            let is_kept = primary.keeps(promise);
             let is_owed = !is_failover || range.end <= secured;
             assert!(is_kept || !is_owed, "{name} has lost the commit at {range:?}");
             if is_failover && is_owed {
-                count("kept through a failover");
+                count("kept through a take-over");
             }
             is_kept
         });
@@ -168,7 +235,6 @@ impl Ledger {
 
     pub(super) fn propose(&mut self, policy: &Policy) {
         self.policies.push(policy.clone());
-        self.forget_secured();
     }
 
     /// The primary has this policy, and has no other coming.
@@ -181,9 +247,9 @@ impl Ledger {
         }
     }
 
-    /// The policy in force, unless a change has left that in doubt.
-    pub(super) fn policy(&self) -> Option<Policy> {
-        (self.settled + 1 == self.policies.len()).then(|| self.policies[self.settled].clone())
+    /// The policy that was last asked for.
+    pub(super) fn policy(&self) -> Policy {
+        self.policies.last().unwrap().clone()
     }
 
     pub(super) fn forget_secured(&mut self) {
@@ -191,19 +257,32 @@ impl Ledger {
     }
 
     /// Makes a record like no other, which names the epoch that it is written in.
-    pub(super) fn begin(&mut self, log: &Wal, durability: Durability, bytes: usize) -> Attempt {
+    pub(super) fn begin(
+        &mut self,
+        primary: &Primary,
+        durability: Durability,
+        bytes: usize,
+    ) -> Attempt {
+        let (log, own_vote) = (primary.wal(), primary.node().own_vote());
         self.serial += 1;
         let mut payload = vec![self.serial as u8 | 1; 16 + bytes];
         payload[..8].copy_from_slice(&epoch_at(log, Lsn::MAX).to_le_bytes());
         payload[8..16].copy_from_slice(&self.serial.to_le_bytes());
-        Attempt { payload, durability, policy: self.settled, requirement: None }
+        Attempt {
+            payload,
+            durability,
+            term: log.summary().term,
+            own_vote,
+            policy: self.settled,
+            requirement: None,
+        }
     }
 
     /// `primary` has told a client that its commit is done.
     pub(super) fn acknowledged(
         &mut self,
         primary: Name,
-        Attempt { payload, durability, policy, requirement }: Attempt,
+        Attempt { payload, durability, term, own_vote, policy, requirement }: Attempt,
         range: Range<Lsn>,
         is_replicated: bool,
     ) {
@@ -214,6 +293,17 @@ impl Ledger {
         let promise = Promise { range: range.clone(), payload };
         assert!(self.nodes[primary].holds(&promise), "{range:?} is not on the primary's disk");
 
+        // A primary that has been replaced may only acknowledge what its successor has.
+        if let (latest, leader) = self.leader()
+            && term < latest
+        {
+            if durability >= Durability::On && requirement.is_none() && !self.has_lost {
+                let is_kept =
+                    self.nodes[leader].log.is_none() || self.nodes[leader].keeps(&promise);
+                assert!(is_kept, "{primary} acknowledged {range:?}, and {leader} lacks it");
+            }
+            return;
+        }
         let policies = requirement.as_ref().map_or(&self.policies[policy..], std::slice::from_ref);
         if durability > Durability::Local && !is_replicated {
             assert!(
@@ -225,21 +315,22 @@ impl Ledger {
                 node.holds(&promise)
                     && (durability == Durability::On || node.applied() >= range.end)
             };
-            let standbys =
-                self.nodes.iter().filter(|(name, _)| ![primary, CASCADING].contains(name));
+            let standbys = self.nodes.iter().filter(|(name, _)| **name != primary);
             let done: Vec<_> =
                 standbys.filter(|(_, n)| has_done(n)).map(|(&name, _)| name).collect();
             assert!(
-                policies.iter().any(|policy| !policy.is_none() && is_met(policy, &done)),
+                policies
+                    .iter()
+                    .any(|policy| !policy.is_none() && is_met(policy, own_vote.as_deref(), &done)),
                 "{range:?} was acknowledged at {durability} under {policies:?} by only {done:?}"
             );
-            // A failover protects only what the primary's own policy has released.
-            if policies.len() == 1 && requirement.is_none() {
-                if !policies[0].operands().is_empty() {
-                    count("acknowledged under an expression");
-                }
-                self.secured = self.secured.max(range.end);
+            if requirement.is_none() && policies.iter().all(|it| !it.operands().is_empty()) {
+                count("acknowledged under an expression");
             }
+        }
+        // A take-over protects only what the primary's own policy has released.
+        if durability >= Durability::On && requirement.is_none() && !self.has_lost {
+            self.secured = self.secured.max(range.end);
         }
         self.promises.push(promise);
     }

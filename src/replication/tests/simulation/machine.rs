@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::client;
 use super::ledger::Shared;
 use super::network::{Name, Network};
+use super::operator::CASCADING;
 use super::process::{Node, Process};
 use super::world::{millis, note, number, one_in, pick};
 use crate::replication::config::Settings;
 use crate::replication::tests::{SEGMENT_BYTES, listen, tiny, url};
-use crate::replication::{Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder};
+use crate::replication::{Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder, Url};
 use crate::sync::lock;
 use crate::wal::replica::{Reason, cut};
 use crate::wal::storage::memory::{Fault, Memory};
@@ -28,6 +29,12 @@ pub(super) struct Machine {
     /// How far its user's code has applied the log, if it has such code.
     applied: Option<Arc<Mutex<Lsn>>>,
     has_slot: bool,
+    /// Whether it applies only what is released, and sets its tail aside by itself.
+    pub(super) rewinds_itself: bool,
+    /// The hosts that it follows, if it lists them all and not only its `upstream`.
+    pub(super) hosts: Option<Url>,
+    /// Whether it may have forgotten something, and has not been seen to count since.
+    pub(super) is_restored: bool,
     disk_latency: u64,
     peer_timeout: Option<Duration>,
     network: Network,
@@ -51,6 +58,9 @@ impl Machine {
             is_faulty: false,
             applied: (!one_in(4)).then(Arc::default),
             has_slot: one_in(2),
+            rewinds_itself: name != CASCADING && one_in(2),
+            hosts: None,
+            is_restored: false,
             disk_latency: pick(&[0, 1, 3, 10]),
             peer_timeout,
             network: network.clone(),
@@ -59,14 +69,14 @@ impl Machine {
     }
 
     fn primary_builder(&self) -> PrimaryBuilder {
-        let mut builder = Primary::builder("").send_early(one_in(2));
+        let mut builder = Primary::builder("");
         self.configure(&mut builder.settings);
         builder.transport = self.network.transport(self.name, self.name);
         builder
     }
 
-    fn standby_builder(&self, upstream: Name) -> StandbyBuilder {
-        let mut builder = Standby::builder("", url(), self.name);
+    fn standby_builder(&self, upstream: Name, url: Url) -> StandbyBuilder {
+        let mut builder = Standby::builder("", url, self.name);
         self.configure(&mut builder.settings);
         builder.transport = self.network.transport(self.name, upstream);
         builder
@@ -79,7 +89,7 @@ impl Machine {
 
     /// The same as a standby.
     pub(super) fn unwatched_standby(&self, upstream: Name) -> StandbyBuilder {
-        self.standby_builder(upstream).retain_bytes(u64::MAX)
+        self.standby_builder(upstream, url()).retain_bytes(u64::MAX)
     }
 
     pub(super) fn primary(&self) -> Option<Primary> {
@@ -89,12 +99,23 @@ impl Machine {
         }
     }
 
-    /// Opens its log as the primary's, and says whether its disk allowed that.
-    pub(super) async fn lead(&mut self, policy: Option<Policy>, promote: bool) -> bool {
-        let builder = self.primary_builder().promote(promote);
-        let builder = policy.into_iter().fold(builder, |builder, policy| builder.policy(policy));
-        let opened = builder.open().await;
-        let Some(primary) = self.survive(opened) else { return false };
+    /// Opens its log as the primary's. A new log needs a `policy`, and may take a `name`.
+    pub(super) async fn lead(
+        &mut self,
+        policy: Option<Policy>,
+        name: Option<Name>,
+    ) -> Result<(), ErrorKind> {
+        let builder = policy.into_iter().fold(self.primary_builder(), PrimaryBuilder::policy);
+        let builder = name.into_iter().fold(builder, PrimaryBuilder::name);
+        let builder = self.hosts.clone().into_iter().fold(builder, PrimaryBuilder::peers);
+        let primary = match builder.open().await {
+            Err(error) if error.kind() == ErrorKind::Deposed => {
+                note(self.name, "refused to lead again", error);
+                self.end(true);
+                return Err(ErrorKind::Deposed);
+            }
+            opened => self.survive(opened).ok_or(ErrorKind::Log)?,
+        };
         let (policy, end) = (primary.policy(), primary.wal().end());
         note(self.name, "leads", format_args!("from {end} under {policy}"));
         lock(&self.ledger).leads(self.name, primary.wal());
@@ -104,12 +125,13 @@ impl Machine {
             self.network.port(self.name).before_sleep(move || _ = wal.steps().flush_step());
         }
         (self.upstream, self.process) = (None, Some(Process::primary(primary, self.disk_latency)));
-        true
+        Ok(())
     }
 
     pub(super) async fn follow(&mut self, upstream: Name) {
         let Machine { name, ref ledger, .. } = *self;
-        let builder = self.standby_builder(upstream);
+        let builder = self.standby_builder(upstream, self.hosts.clone().unwrap_or_else(url));
+        let builder = builder.auto_rewind(self.rewinds_itself).restored(self.is_restored);
         let builder = if self.has_slot { builder.slot(name) } else { builder };
         let opened = match self.applied.clone() {
             Some(position) => {
@@ -132,11 +154,12 @@ impl Machine {
         settings.log = tiny()
             .buffer_bytes(pick(&[1, 2, 8]) * SEGMENT_BYTES)
             .max_unsynced_bytes(pick(&[1, 4]) * SEGMENT_BYTES);
-        settings.listen = Some(listen());
+        (settings.listen, settings.sends_early) = (Some(listen()), Some(one_in(2)));
         let limits = &mut settings.limits;
         limits.peer_timeout = self.peer_timeout;
         limits.shutdown_timeout = millis(0..=300);
         limits.retain_bytes = one_in(5).then(|| number(0..=3 * SEGMENT_BYTES));
+        limits.max_unreleased_bytes = one_in(5).then(|| number(1..=SEGMENT_BYTES));
         limits.max_held_bytes = pick(&[SEGMENT_BYTES, 1 << 30, 1 << 30]);
     }
 
@@ -199,7 +222,7 @@ impl Machine {
     pub(super) fn wipe(&mut self) {
         note(self.name, "wiped", "");
         self.end(true);
-        self.disk = Memory::new(number(0..=u64::MAX));
+        (self.disk, self.is_restored) = (Memory::new(number(0..=u64::MAX)), true);
         self.start_afresh();
     }
 

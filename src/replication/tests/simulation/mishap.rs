@@ -100,6 +100,7 @@ impl Cluster {
             } else {
                 machine.wipe()
             }
+            machine.is_restored = true;
             // Until it has caught up, it lacks what it had acknowledged.
             lock(&self.ledger).forget_secured();
         } else if mishap != Mishap::OldSettings {
@@ -112,7 +113,7 @@ impl Cluster {
 
     async fn reopen_primary(&self, mishap: Mishap) -> Result<Primary, Error> {
         let builder = self.machines[self.leader].unwatched_primary();
-        let policy = lock(&self.ledger).policy().filter(|_| mishap == Mishap::Empty);
+        let policy = (mishap == Mishap::Empty).then(|| lock(&self.ledger).policy());
         policy.into_iter().fold(builder, |builder, policy| builder.policy(policy)).open().await
     }
 

@@ -28,7 +28,7 @@ const SEEDS: Range<u64> = 0..150;
 const FAILURES_MAX: usize = 10;
 
 /// What the usual seeds must come across, or they would pass without showing much.
-const MUST_HAPPEN: [&str; 35] = [
+const MUST_HAPPEN: [&str; 39] = [
     "acknowledged at on",
     "acknowledged at remote_apply",
     "acknowledged under an expression",
@@ -49,8 +49,12 @@ const MUST_HAPPEN: [&str; 35] = [
     "late request",
     "policy",
     "trimmed",
-    "promoted",
-    "kept through a failover",
+    "settled",
+    "took over",
+    "take-over refused",
+    "kept through a take-over",
+    "refused to lead again",
+    "rewound by itself",
     "rewound",
     "wiped",
     "discarded early bytes",

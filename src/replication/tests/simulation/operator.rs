@@ -10,18 +10,18 @@ use super::ledger::{self, Shared};
 use super::machine::Machine;
 use super::network::{Name, Network};
 use super::process::{Node, Process};
-use super::world::{dawdle, note, number, one_in, pick, shuffled};
+use super::world::{count, dawdle, note, number, one_in, pick, shuffled};
 use crate::replication::{Durability, ErrorKind, Primary};
 use crate::sync::lock;
 use crate::{Lsn, Mode, Policy};
 
 /// Any of these may be the primary, and the rest follow it.
-const MEMBERS: [Name; 4] = ["a", "b", "c", "d"];
+pub(super) const MEMBERS: [Name; 4] = ["a", "b", "c", "d"];
 /// This one follows a standby.
 pub(super) const CASCADING: Name = "z";
 
 /// How long a calm may take to bring everyone back and end every wait.
-const CALM_MAX: Duration = Duration::from_secs(60);
+const CALM_MAX: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Trouble {
@@ -42,10 +42,17 @@ pub(super) struct Cluster {
     pub(super) machines: Vec<Machine>,
     /// Which of them is the primary, running or not.
     pub(super) leader: usize,
-    /// The id of the epoch in which it was promoted, if it was.
-    pub(super) promotion: Option<u64>,
+    /// The term that it leads.
+    pub(super) term: u64,
+    /// Whether it has given way to a term that has not opened, and is a standby now.
+    pub(super) is_leaderless: bool,
+    pub(super) failed_take_overs: usize,
+    /// Whether the first primary has a name. Each later one has.
+    is_named: bool,
+    /// Whether policies are changed so that every take-over knows of it.
+    changes_jointly: bool,
     pub(super) ledger: Shared,
-    network: Network,
+    pub(super) network: Network,
 }
 
 pub(super) async fn run() {
@@ -66,7 +73,7 @@ pub(super) async fn run() {
     troubles = shuffled(troubles).split_off(number(0..=7) as usize);
     note("-", "troubles", format_args!("{troubles:?}"));
 
-    let mut cluster = Cluster::new().await;
+    let mut cluster = Cluster::new(troubles.contains(&Failover) || one_in(4)).await;
     for _ in 0..number(1..=3) {
         cluster.storm(&troubles).await;
         cluster.calm().await;
@@ -80,16 +87,31 @@ pub(super) async fn run() {
 }
 
 impl Cluster {
-    async fn new() -> Cluster {
+    async fn new(changes_jointly: bool) -> Cluster {
         let (network, ledger) = (Network::new(), Shared::default());
         // Most runs have no keepalives, so that nothing can hide a wait that would never end.
         let timeout = one_in(4).then_some(Duration::from_secs(1));
         let names = MEMBERS[..number(2..=4).max(number(2..=4)) as usize].iter().chain([&CASCADING]);
         let machines = names.map(|name| Machine::new(name, timeout, &network, &ledger)).collect();
-        let mut cluster = Cluster { machines, leader: 0, promotion: None, ledger, network };
-        let policy = cluster.invent_policy(0);
+        let (leader, term, is_leaderless, failed_take_overs, is_named) =
+            (0, 1, false, 0, !one_in(3));
+        let mut cluster = Cluster {
+            machines,
+            leader,
+            term,
+            is_leaderless,
+            failed_take_overs,
+            is_named,
+            changes_jointly,
+            ledger,
+            network,
+        };
+        for index in (0..cluster.machines.len() - 1).filter(|_| one_in(2)) {
+            cluster.machines[index].hosts = Some(cluster.hosts());
+        }
+        let policy = cluster.invent_policy(0, is_named);
         lock(&cluster.ledger).propose(&policy);
-        assert!(cluster.machines[0].lead(Some(policy), false).await);
+        cluster.machines[0].lead(Some(policy), is_named.then_some(MEMBERS[0])).await.unwrap();
         cluster.revive(1).await;
         cluster
     }
@@ -99,15 +121,16 @@ impl Cluster {
         (0..self.machines.len() - 1).filter(|&index| index != leader).collect()
     }
 
-    pub(super) fn invent_policy(&self, leader: usize) -> Policy {
-        if one_in(12) { Policy::none() } else { self.invent_operand(leader, 2) }
+    /// Makes up a policy for `leader`, which may list that node too if it `is_named`.
+    pub(super) fn invent_policy(&self, leader: usize, is_named: bool) -> Policy {
+        if one_in(12) { Policy::none() } else { self.invent_operand(leader, is_named, 2) }
     }
 
-    fn invent_operand(&self, leader: usize, depth: u32) -> Policy {
+    fn invent_operand(&self, leader: usize, is_named: bool, depth: u32) -> Policy {
         if depth == 0 || !one_in(3) {
-            return self.invent_list(leader);
+            return self.invent_list(leader, is_named);
         }
-        let operand = || self.invent_operand(leader, depth - 1);
+        let operand = || self.invent_operand(leader, is_named, depth - 1);
         match number(0..=2) {
             0 => operand().and(operand()),
             1 => operand().or(operand()),
@@ -116,14 +139,16 @@ impl Cluster {
         .unwrap()
     }
 
-    fn invent_list(&self, leader: usize) -> Policy {
-        let standbys = shuffled(self.standbys_of(leader));
-        let mut names: Vec<_> = standbys.iter().map(|&index| self.machines[index].name).collect();
+    fn invent_list(&self, leader: usize, is_named: bool) -> Policy {
+        let (mut nodes, is_any) = (self.standbys_of(leader), one_in(6));
+        nodes.extend((is_named && !is_any && !one_in(4)).then_some(leader));
+        let mut names: Vec<_> =
+            shuffled(nodes).iter().map(|&index| self.machines[index].name).collect();
         if one_in(3) {
             names.truncate(number(1..=names.len() as u64) as usize);
         }
-        let count = number(1..=names.len() as u64) as usize;
-        if one_in(6) {
+        let count = pick(&[number(1..=names.len() as u64) as usize, names.len() / 2 + 1]);
+        if is_any {
             names = vec!["*"];
         }
         if one_in(4) { Policy::first(count, names) } else { Policy::any(count, names) }.unwrap()
@@ -144,17 +169,24 @@ impl Cluster {
         self.network.set_stormy(false);
     }
 
+    /// Commits on each node that takes itself for the primary.
     pub(super) fn commit(&mut self, commits: u64) {
-        let required = one_in(4).then(|| self.invent_operand(self.leader, 1));
-        let machine = &mut self.machines[self.leader];
-        if let (Some(primary), Some(process)) = (machine.primary(), &mut machine.process) {
+        for index in 0..self.machines.len() {
+            let Some(primary) = self.machines[index].primary() else { continue };
+            let required = one_in(4).then(|| self.invent_operand(index, self.is_named, 1));
+            let Machine { name, process: Some(process), .. } = &mut self.machines[index] else {
+                continue;
+            };
             if let Some(policy) = required {
                 let (primary, ledger) = (primary.clone(), Arc::clone(&self.ledger));
-                process.commits.spawn(client::commit_under(policy, machine.name, primary, ledger));
+                process.commits.spawn(client::commit_under(policy, name, primary, ledger));
             }
             for _ in 0..commits {
-                let ledger = Arc::clone(&self.ledger);
-                process.commits.spawn(client::commit(machine.name, primary.clone(), ledger));
+                process.commits.spawn(client::commit(
+                    name,
+                    primary.clone(),
+                    Arc::clone(&self.ledger),
+                ));
             }
         }
     }
@@ -183,16 +215,24 @@ impl Cluster {
                     process.trim(machine.name, number(log.start().get()..=log.end().get()).into());
                 }
             }
-            Trouble::Failover => self.fail_over().await,
+            Trouble::Failover => self.fail_over(),
         }
     }
 
     async fn change_policy(&mut self) {
-        let policy = self.invent_policy(self.leader);
+        let policy = self.invent_policy(self.leader, self.is_named || self.term > 1);
         let machine = &mut self.machines[self.leader];
         let Some(primary) = machine.primary() else { return };
         note(machine.name, "policy", &policy);
         lock(&self.ledger).propose(&policy);
+        if self.changes_jointly {
+            let change = async move {
+                primary.change_policy(policy).await.map_or((), |()| count("settled"))
+            };
+            machine.process.as_mut().unwrap().commits.spawn(change);
+            return;
+        }
+        lock(&self.ledger).forget_secured();
         match primary.set_policy(policy.clone()).await {
             Ok(()) => lock(&self.ledger).settle(&policy),
             Err(_) => machine.crash(),
@@ -201,10 +241,14 @@ impl Cluster {
 
     /// Clears away the processes that have stopped, each of which must have had a good reason.
     pub(super) fn reap(&mut self) {
+        self.notice_take_overs();
         let leader = self.machines[self.leader].name;
         for machine in &mut self.machines {
             let Some(process) = &mut machine.process else { continue };
             process.check_watermarks(machine.name);
+            if machine.is_restored {
+                machine.is_restored = !process.status().is_some_and(|status| status.counts);
+            }
             let error = match process.outcome() {
                 None => continue,
                 Some(Ok(())) => {
@@ -216,14 +260,23 @@ impl Cluster {
                 Some(Err(error)) => error,
             };
             note(machine.name, "stopped", &error);
-            let is_misdirected = machine.name != CASCADING && machine.upstream != Some(leader);
+            let is_misdirected = machine.name != CASCADING
+                && machine.hosts.is_none()
+                && (machine.upstream != Some(leader) || self.is_leaderless);
             match (error.kind(), error.fork()) {
                 (ErrorKind::Diverged | ErrorKind::Trimmed, _) if is_misdirected => {
                     machine.end(true)
                 }
-                (ErrorKind::Diverged, Some(fork)) if self.promotion.is_some() => {
+                (ErrorKind::Diverged, Some(fork)) if self.term > 1 => {
+                    let is_unexpected =
+                        machine.rewinds_itself && error.to_string().contains("were released");
+                    assert!(!is_unexpected || lock(&self.ledger).has_lost(), "{error}");
                     machine.end(true);
                     machine.rewind(fork);
+                }
+                // The member that it followed may have led a term that has since been replaced.
+                (ErrorKind::Diverged, None) if machine.name == CASCADING && self.term > 1 => {
+                    machine.end(true)
                 }
                 (ErrorKind::Trimmed, _) => machine.wipe(),
                 _ => machine.blame_disk(&error),
@@ -240,20 +293,27 @@ impl Cluster {
                 CASCADING => self.machines[pick(&self.standbys_of(self.leader))].name,
                 _ => leader,
             };
-            let machine = &mut self.machines[index];
-            if machine.process.is_some() {
+            let (leads, machine) =
+                (index == self.leader && !self.is_leaderless, &mut self.machines[index]);
+            if let Some(process) = &machine.process {
                 let follows_leader = machine.upstream == Some(leader);
-                if index == self.leader || follows_leader != (machine.name == CASCADING) {
+                let is_in_place = match machine.primary() {
+                    Some(primary) => leads && primary.status().is_leading(),
+                    None if machine.name == CASCADING => !follows_leader,
+                    None => follows_leader || machine.hosts.is_some() || process.is_busy(),
+                };
+                if is_in_place {
                     continue;
                 }
                 machine.end(true);
             }
-            if index != self.leader {
+            if !leads {
                 machine.follow(upstream).await;
-            } else if machine.lead(None, false).await {
-                let mut ledger = lock(&self.ledger);
-                ledger.settle(&machine.primary().unwrap().policy());
-                ledger.audit(leader, false);
+                continue;
+            }
+            match machine.lead(None, None).await {
+                Ok(()) => lock(&self.ledger).restarted(leader, &machine.primary().unwrap()),
+                Err(kind) => self.is_leaderless = kind == ErrorKind::Deposed,
             }
         }
     }
@@ -261,6 +321,7 @@ impl Cluster {
     /// With no more faults and no new commit to stir things, every wait must end.
     pub(super) async fn calm(&mut self) {
         note("-", "calm", "");
+        self.failed_take_overs = 0;
         self.reap();
         self.machines.iter_mut().filter(|machine| machine.is_faulty).for_each(Machine::crash);
         self.mend_until("the waiting commits to end", |cluster| {
@@ -276,8 +337,10 @@ impl Cluster {
             self.reap();
             self.replace_late_starters();
             self.revive(1).await;
-            let mut processes = self.machines.iter().flat_map(|machine| &machine.process);
-            if !processes.any(Process::is_shutting_down) && is_done(self) {
+            self.notice_take_overs();
+            let is_up =
+                |machine: &Machine| machine.process.as_ref().is_some_and(|it| !it.is_busy());
+            if self.machines.iter().all(is_up) && self.restore_a_primary() && is_done(self) {
                 return;
             }
             if began.elapsed() > CALM_MAX {
@@ -311,15 +374,18 @@ impl Cluster {
         self.machines[self.leader].primary().unwrap()
     }
 
-    /// Waits until every node shows and has applied all that the primary has.
+    /// Waits until every node shows and has applied all that the primary has, and each member counts.
     async fn catch_up(&mut self) {
         let primary = self.primary();
         let end = primary.wal().wait(primary.wal().end()).await.unwrap();
         let has_all = |machine: &Machine| match &machine.process.as_ref().unwrap().node {
             Node::Primary(_) => true,
-            Node::Standby(standby) => standby
-                .wal()
-                .is_some_and(|log| log.durable().get() == end && standby.applied().get() == end),
+            Node::Standby(standby) => {
+                standby
+                    .wal()
+                    .is_some_and(|log| log.durable().get() == end && standby.applied().get() == end)
+                    && (machine.name == CASCADING || standby.status().is_some_and(|it| it.counts))
+            }
         };
         self.mend_until("every node to catch up", |cluster| cluster.machines.iter().all(has_all))
             .await;
@@ -330,7 +396,7 @@ impl Cluster {
         self.catch_up().await;
         // A cascading standby hears of an epoch with its first record.
         let history = ledger::epochs(self.primary().wal());
-        let last = lock(&self.ledger).begin(self.primary().wal(), Durability::Off, 0);
+        let last = lock(&self.ledger).begin(&self.primary(), Durability::Off, 0);
         let end = self.primary().commit(last.payload, last.durability).await.unwrap().lsn();
         self.catch_up().await;
 

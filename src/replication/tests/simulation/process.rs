@@ -1,13 +1,13 @@
 //! A running node, with the tasks that stand in for its log's threads.
 
 use futures::FutureExt;
-use futures::future::OptionFuture;
 use tokio::task::JoinSet;
 
 use super::ledger::Shared;
 use super::network::Name;
 use super::world::{dawdle, digest, note, one_in};
-use crate::replication::{Error, Primary, Standby};
+use crate::replication::tests::each_log;
+use crate::replication::{Error, ErrorKind, Primary, Standby, Status, TakeOver};
 use crate::sync::lock;
 use crate::wal::Wal;
 use crate::{Lsn, Mode, Watermark};
@@ -22,6 +22,8 @@ pub(super) struct Process {
     pub(super) node: Node,
     pub(super) commits: JoinSet<()>,
     tasks: JoinSet<()>,
+    /// The take-over that is under way, if there is one.
+    candidacy: JoinSet<Result<Primary, Error>>,
     is_shutting_down: bool,
     /// Its watermarks, and where each last stood.
     marks: Vec<(Watermark, Lsn)>,
@@ -44,26 +46,63 @@ impl Process {
         disk_latency: u64,
         ledger: Shared,
     ) -> Process {
-        let (mut current, applied) = (standby.current().clone(), standby.applied().clone());
+        let applied = standby.applied().clone();
         lock(&ledger).applies(name, &applied);
-        let driving = async move {
-            let (mut drivers, mut last) = (JoinSet::new(), None::<Wal>);
-            current.mark_changed();
-            while current.changed().await.is_ok() {
-                let wal = current.borrow_and_update().as_ref().map(|node| node.wal.clone());
-                let Some(wal) = wal else { continue };
-                if let Some(last) = last.replace(wal.clone()) {
-                    note(name, "discarded early bytes", format_args!("up to {}", last.end()));
-                }
-                lock(&ledger).opened(name, &wal);
-                drivers.spawn(drive(wal, disk_latency));
-            }
-        };
+        let mut drivers = JoinSet::new();
+        let driving = each_log(standby.current().clone(), move |wal| {
+            lock(&ledger).opened(name, &wal);
+            drivers.spawn(drive(wal, disk_latency));
+        });
         let mut process = Process::new(Node::Standby(standby), [applied].into_iter());
-        // One task, because a `watch` wakes its receivers in an order that no seed decides.
-        let applying = OptionFuture::from(applying);
-        process.tasks.spawn(async { _ = tokio::join!(biased; driving, applying) });
+        process.tasks.spawn(driving);
+        applying.map(|applying| process.tasks.spawn(applying));
         process
+    }
+
+    /// Has a standby begin a take-over, unless it is busy with one or with its shutdown.
+    pub(super) fn take_over(&mut self, name: Name, request: TakeOver, ledger: Shared) {
+        let Node::Standby(standby) = self.node.clone() else { return };
+        if !self.is_busy() {
+            note(name, "stands", format_args!("{request:?}"));
+            self.candidacy.spawn(async move {
+                let primary = standby.take_over(&request).await?;
+                lock(&ledger).took_over(name, &primary);
+                Ok(primary)
+            });
+        }
+    }
+
+    /// Returns the outcome of a take-over that has just ended. The node is a primary after `Ok`.
+    pub(super) fn finish_take_over(&mut self, name: Name) -> Option<Result<(), ErrorKind>> {
+        Some(match self.candidacy.try_join_next()?.unwrap() {
+            Ok(primary) => {
+                self.marks.extend(Mode::ALL.map(|mode| (primary.watermark(mode), Lsn::ZERO)));
+                (self.node, self.is_shutting_down) = (Node::Primary(primary), false);
+                Ok(())
+            }
+            Err(error) => {
+                let what = if error.kind() == ErrorKind::TooFewNodes {
+                    "take-over refused"
+                } else {
+                    "take-over failed"
+                };
+                note(name, what, &error);
+                // A candidate that fails at its last step has already stopped being a standby.
+                self.is_shutting_down |= self.outcome().is_some();
+                Err(error.kind())
+            }
+        })
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_shutting_down || !self.candidacy.is_empty()
+    }
+
+    pub(super) fn status(&self) -> Option<Status> {
+        match &self.node {
+            Node::Primary(primary) => Some(primary.status()),
+            Node::Standby(standby) => standby.status(),
+        }
     }
 
     fn new(node: Node, marks: impl Iterator<Item = Watermark>) -> Process {
@@ -71,6 +110,7 @@ impl Process {
             node,
             commits: JoinSet::new(),
             tasks: JoinSet::new(),
+            candidacy: JoinSet::new(),
             is_shutting_down: false,
             marks: marks.map(|mark| (mark, Lsn::ZERO)).collect(),
         }
@@ -119,6 +159,7 @@ impl Process {
                 let wal = primary.wal();
                 wal.flushed().is_closed().then(|| Ok(wal.close_blocking()?))
             }
+            Node::Standby(_) if !self.candidacy.is_empty() => None,
             Node::Standby(standby) => tokio::task::unconstrained(standby.stopped()).now_or_never(),
         }
     }

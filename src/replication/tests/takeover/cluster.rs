@@ -1,4 +1,4 @@
-//! A cluster for stateright, whose every decision is made by `proto::takeover`.
+//! A cluster for stateright, whose every decision is made by `proto::standing` and `proto::takeover`.
 //!
 //! Each action is one message and what its receiver stores. A message that is lost, a node that is
 //! down and a candidate that has crashed are all actions that are never taken. Answers and
@@ -6,9 +6,9 @@
 
 use stateright::{Model, Property};
 
-use crate::replication::proto::takeover::{
-    Answer, CHECKS, Decision, InForce, Policies, Reached, Standing, decide,
-};
+use crate::replication::PolicyInForce;
+use crate::replication::proto::standing::{Change, Membership, Policies, Standing};
+use crate::replication::proto::takeover::{Answer, CHECKS, Decision, Reached, decide};
 use crate::{Lsn, Policy};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
@@ -22,6 +22,8 @@ pub(super) struct Scenario {
     pub(super) proposed: Option<Policy>,
     /// The changes that a primary may make, in order.
     pub(super) changes: Vec<Policy>,
+    /// Whether the log has just been created, so that no standby counts yet.
+    pub(super) is_new: bool,
     pub(super) budget: Budget,
     /// What has happened before the search begins. It is paid from the budget.
     pub(super) opening: Vec<Action>,
@@ -84,7 +86,7 @@ struct Log {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Role {
     Standby,
-    Asking { proposal: InForce, answers: Vec<Option<Answer>>, first_seen: Vec<Reached> },
+    Asking { proposal: PolicyInForce, answers: Vec<Option<Answer>>, first_seen: Vec<Reached> },
     Fetching { decision: Decision, source: usize, reached: Reached },
     Primary(Votes),
 }
@@ -94,8 +96,10 @@ struct Votes {
     /// Each node's last acknowledgement: its end, and the version of the policies that it stored.
     acks: [Option<(usize, u64)>; NAMES.len()],
     released: usize,
-    /// Once the rebuilt node has connected, the nodes that have been heard from since.
-    heard: Option<[bool; NAMES.len()]>,
+    /// The nodes that do not count, and have connected since they were last emptied.
+    connected: [bool; NAMES.len()],
+    /// For each node that has been heard from since the last of those connected, whether it counted.
+    heard: [Option<bool>; NAMES.len()],
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,12 +120,18 @@ impl Model for Scenario {
     type Action = Action;
 
     fn init_states(&self) -> Vec<Cluster> {
-        let first = InForce { term: 1, primary: name(0), policy: self.policy.clone() };
-        let policies = Policies { version: (1, 0), in_force: vec![first] };
+        let first = PolicyInForce { term: 1, primary: name(0), policy: self.policy.clone() };
+        let policies = Policies::opening(Vec::new(), first);
         let node = |index| {
-            let (led, counts) = (u64::from(index == 0), true);
-            let mut standing = Standing { led, counts, ..Standing::rebuilt(name(index)) };
-            standing.follow(&policies);
+            let mut standing = rebuilt(index, Membership::Counts);
+            match (index, self.is_new) {
+                (0, _) => {
+                    standing.lead(&policies);
+                    standing.admitted = self.is_new.then(Default::default);
+                }
+                (_, true) => standing.membership = Membership::Unconfirmed,
+                (_, false) => _ = standing.follow(&policies),
+            }
             let mut log = Log::default();
             log.begin_epoch(1);
             let role = if index == 0 { Role::Primary(Votes::default()) } else { Role::Standby };
@@ -212,13 +222,11 @@ impl Scenario {
                 self.stream(primary, node, standby)?;
             }
             Action::ChangePolicy(primary) => {
-                let policies = &mut nodes[primary].standing.policies;
-                policies.is_settled().then_some(())?;
-                policies.change(self.changes.get(cluster.changes_made)?.clone());
+                let Standing { name, policies, .. } = &mut nodes[primary].standing;
+                let how =
+                    if self.has(Rule::ChangeSettles) { Change::Joint } else { Change::AtOnce };
+                policies.change(name.clone(), self.changes.get(cluster.changes_made)?.clone(), how);
                 cluster.changes_made += 1;
-                if !self.has(Rule::ChangeSettles) {
-                    policies.settle(&NAMES, &NAMES);
-                }
             }
             Action::Restart(primary) => {
                 spend(&mut budget.restarts)?;
@@ -230,8 +238,19 @@ impl Scenario {
                 spend(&mut budget.rebuilds)?;
                 // No rule can make up for emptying a primary that no other node has heard of.
                 (!nodes[index].took_over_alone).then_some(())?;
-                let counts = !self.has(Rule::RebuiltDoesNotCount);
-                let standing = Standing { counts, ..Standing::rebuilt(name(index)) };
+                let standing = rebuilt(
+                    index,
+                    match self.without {
+                        Some(Rule::RebuiltDoesNotCount) => Membership::Counts,
+                        Some(Rule::RebuiltDoesNotVote) => Membership::Unconfirmed,
+                        _ => Membership::Abstains,
+                    },
+                );
+                for node in nodes.iter_mut() {
+                    if let Role::Primary(votes) = &mut node.role {
+                        votes.connected[index] = false;
+                    }
+                }
                 nodes[index] = Node {
                     standing,
                     log: Log::default(),
@@ -243,7 +262,7 @@ impl Scenario {
                 spend(&mut budget.takeovers)?;
                 let known = nodes[candidate].standing.policies.in_force.last().map(|it| &it.policy);
                 let policy = if keeps_policy { known } else { self.proposed.as_ref() }?.clone();
-                let proposal = InForce { term, primary: name(candidate), policy };
+                let proposal = PolicyInForce { term, primary: name(candidate), policy };
                 let mut answers = vec![None; self.nodes];
                 answers[candidate] = self.promise(&mut nodes[candidate], &proposal);
                 let first_seen = nodes.iter().map(|node| node.log.reached());
@@ -269,34 +288,38 @@ impl Scenario {
 
     /// Has a standby connect, or else take one more record. Either way it acknowledges.
     fn stream(&self, primary: &mut Node, node: &mut Node, index: usize) -> Option<()> {
-        let (Role::Primary(votes), policies) = (&mut primary.role, &primary.standing.policies)
-        else {
-            return None;
-        };
+        let Role::Primary(votes) = &mut primary.role else { return None };
+        let policies = primary.standing.policies.clone();
         if !self.has(Rule::PromiseIsDurable) && node.role == Role::Standby {
             node.standing.promised = node.standing.policies.version.0;
         }
-        node.standing.follow(policies).then_some(())?;
+        node.standing.follow(&policies).then_some(())?;
         node.role = Role::Standby;
         node.log.step_towards(&primary.log);
 
-        if !node.standing.counts {
-            votes.heard.get_or_insert_default();
+        let counts = node.standing.counts();
+        if !counts && !std::mem::replace(&mut votes.connected[index], true) {
+            votes.heard = Default::default();
         }
-        if let Some(heard) = &mut votes.heard {
-            heard[index] = true;
-            let followers = with_primary(&primary.standing, |other| heard[other]);
-            if !node.standing.counts && node.log == primary.log {
-                node.standing.counts = policies.is_confirmed_by(&followers, NAMES[index]);
-            }
+        if votes.connected.contains(&true) {
+            votes.heard[index] = Some(counts);
         }
-        if node.standing.counts || !self.has(Rule::RebuiltDoesNotVote) {
+        let heard = |counted| named(|other| votes.heard[other] == Some(counted));
+        if !counts
+            && node.log == primary.log
+            && primary.standing.confirms(&heard(true), &heard(false))
+        {
+            primary.standing.admit(NAMES[index]);
+            node.standing.membership = Membership::Counts;
+            (votes.connected[index], votes.heard) = (false, Default::default());
+        }
+        if node.standing.membership != Membership::Abstains {
             votes.acks[index] = Some((node.log.records.len(), policies.version.1));
         }
         Some(())
     }
 
-    fn promise(&self, node: &mut Node, proposal: &InForce) -> Option<Answer> {
+    fn promise(&self, node: &mut Node, proposal: &PolicyInForce) -> Option<Answer> {
         node.standing.promise(proposal).then_some(())?;
         node.role = Role::Standby;
         if !self.has(Rule::PromiseStoresPolicy) {
@@ -334,14 +357,14 @@ impl Scenario {
         let checks: Vec<_> =
             checks.into_iter().filter(|it| self.has(it.0)).map(|it| it.1).collect();
         let decision = decide(proposal, &given, &checks).ok()?;
-        let is_alone = |old: &InForce| {
+        let is_alone = |old: &PolicyInForce| {
             indices
                 .iter()
                 .all(|&index| index == candidate || old.policy.priority(NAMES[index]) == 0)
         };
         nodes[candidate].took_over_alone |=
             decision.policies.in_force.iter().rev().skip(1).any(is_alone);
-        let source = indices[decision.furthest];
+        let source = indices[given.iter().position(|it| it.reached == decision.furthest)?];
         Some(Role::Fetching { decision, source, reached: answers[source].as_ref()?.reached })
     }
 
@@ -357,7 +380,7 @@ impl Scenario {
             return Some(());
         }
         log.step_towards(&source);
-        if *log == source && standing.lead(&decision) {
+        if *log == source && standing.lead(&decision.policies) {
             let term = standing.led;
             log.begin_epoch(term);
             *role = Role::Primary(Votes::default());
@@ -378,11 +401,11 @@ impl Scenario {
             return None;
         };
         let (acks, start) = (votes.acks, log.epochs.last()?.end.get() as usize);
-        let holders =
-            |end| with_primary(standing, |node| acks[node].is_some_and(|ack| ack.0 >= end));
+        let holders = |end| named(|node| acks[node].is_some_and(|ack| ack.0 >= end));
         let lowest = if self.has(Rule::ReleaseFromTermStart) { start } else { 0 };
-        let end =
-            (lowest..=log.records.len()).rfind(|&end| standing.policies.releases(&holders(end)));
+        let (awaited, own) = (standing.policies.joint().ok()?, standing.name.as_deref());
+        let end = (lowest..=log.records.len())
+            .rfind(|&end| awaited.is_satisfied_with(own, &holders(end)));
         if let Some(end) = end.filter(|&end| end > votes.released) {
             votes.released = end;
             let (term, records) = (standing.led, &log.records[..end]);
@@ -396,8 +419,7 @@ impl Scenario {
         }
 
         let version = standing.policies.version.1;
-        let informed =
-            with_primary(standing, |node| acks[node].is_some_and(|ack| ack.1 == version));
+        let informed = named(|node| acks[node].is_some_and(|ack| ack.1 == version));
         let holders = holders(votes.released.max(start));
         standing.policies.settle(&informed, &holders).then_some(())
     }
@@ -433,10 +455,13 @@ fn name(index: usize) -> Option<String> {
     Some(NAMES[index].to_owned())
 }
 
-/// Returns the names of the nodes that `picks`, and that of the primary.
-fn with_primary(primary: &Standing, picks: impl Fn(usize) -> bool) -> Vec<&'static str> {
-    let is_named = |&index: &usize| picks(index) || primary.name.as_deref() == Some(NAMES[index]);
-    (0..NAMES.len()).filter(is_named).map(|index| NAMES[index]).collect()
+fn rebuilt(index: usize, membership: Membership) -> Standing {
+    Standing { name: name(index), membership, ..Standing::default() }
+}
+
+/// Returns the names of the nodes that `picks`.
+fn named(picks: impl Fn(usize) -> bool) -> Vec<&'static str> {
+    (0..NAMES.len()).filter(|&index| picks(index)).map(|index| NAMES[index]).collect()
 }
 
 fn spend(budget: &mut u8) -> Option<u8> {

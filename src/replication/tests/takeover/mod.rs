@@ -8,9 +8,9 @@ use stateright::{Checker, HasDiscoveries, Model};
 
 use self::cluster::Action::{self, Append, Decide, Promise, Restart, TakeOver};
 use self::cluster::{Budget, Rule, Scenario};
-use crate::replication::proto::takeover::{
-    Answer, CHECKS, InForce, Policies, Reached, Refusal, Standing, decide,
-};
+use crate::replication::PolicyInForce;
+use crate::replication::proto::standing::{Membership, Policies, Standing};
+use crate::replication::proto::takeover::{Answer, CHECKS, Reached, Refusal, decide};
 
 /// `b` takes over with the help of `c`, and `a` hears nothing of it.
 const B_TAKES_OVER: [Action; 3] = [
@@ -29,6 +29,7 @@ fn scenario(nodes: usize, policy: &str, appends: u8, takeovers: u8) -> Scenario 
         policy,
         proposed: None,
         changes: Vec::new(),
+        is_new: false,
         opening: Vec::new(),
         budget,
         without: None,
@@ -42,6 +43,10 @@ impl Scenario {
 
     fn one_rebuild(self) -> Scenario {
         Scenario { budget: Budget { rebuilds: 1, ..self.budget }, ..self }
+    }
+
+    fn just_created(self) -> Scenario {
+        Scenario { is_new: true, ..self }
     }
 
     fn proposing(self, policy: &str) -> Scenario {
@@ -134,11 +139,17 @@ fn a_policy_that_is_lowered_and_raised_loses_nothing() {
 }
 
 #[test]
+fn the_standbys_of_a_new_log_come_to_count_one_by_one() {
+    scenario(3, MAJORITY, 1, 1).just_created().one_rebuild().check();
+}
+
+#[test]
 #[ignore = "it takes a few minutes in a release build"]
 fn the_rules_hold_when_faults_are_combined() {
     scenario(2, "ANY 2 (a, b)", 2, 3).one_rebuild().proposing("").check();
     scenario(3, MAJORITY, 1, 2).restarts(2).check();
     scenario(3, MAJORITY, 2, 3).check();
+    scenario(3, MAJORITY, 1, 2).just_created().one_rebuild().check();
     scenario(3, MAJORITY, 1, 2).one_rebuild().changing(&["ANY 1 (b)"]).check();
     scenario(3, MAJORITY, 1, 2).one_rebuild().proposing("ANY 1 (c)").check();
     scenario(3, MAJORITY, 1, 1).one_rebuild().changing(&["ANY 1 (b)", "ANY 1 (c)"]).check();
@@ -164,16 +175,18 @@ fn who_is_enough_to_take_over_from_a() {
         ("", "b c d", false),
         ("", "b a", true),
     ] {
-        let old = InForce { term: 1, primary: Some("a".into()), policy: policy.parse().unwrap() };
+        let old =
+            PolicyInForce { term: 1, primary: Some("a".into()), policy: policy.parse().unwrap() };
         let answer = |name: &str| {
-            let mut standing = Standing::rebuilt(Some(name.into()));
-            standing.follow(&Policies { version: (1, 0), in_force: vec![old.clone()] });
-            (standing.counts, standing.led) = (true, name.eq_ignore_ascii_case("a").into());
+            let (led, membership) = (name.eq_ignore_ascii_case("a").into(), Membership::Counts);
+            let mut standing =
+                Standing { name: Some(name.into()), led, membership, ..Standing::default() };
+            standing.follow(&Policies::opening(Vec::new(), old.clone()));
             Answer { standing, reached: Reached::default() }
         };
         let answers: Vec<_> = promisers.split(' ').map(answer).collect();
         let proposal =
-            InForce { term: 2, primary: answers[0].standing.name.clone(), ..old.clone() };
+            PolicyInForce { term: 2, primary: answers[0].standing.name.clone(), ..old.clone() };
         let expected = (!is_enough).then(|| Refusal::TooFew(old.clone()));
         assert_eq!(decide(&proposal, &answers, &CHECKS).err(), expected, "{policy}: {promisers}");
     }

@@ -1,11 +1,15 @@
 //! A client that sends commands to a node.
 
+mod hosts;
+mod search;
+
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::config::Url;
 use super::error::{ErrorKind, OBJECT_IN_USE, Result};
-use super::io::connect::{TIMEOUT, connect, next_message};
+use super::io::connect::{TIMEOUT, next_message};
 use super::io::credentials::Upstream;
 use super::io::link::Link;
 use super::io::time::within;
@@ -18,9 +22,14 @@ use super::status::{Status, StreamKind};
 use crate::quoting::quote;
 use crate::{Lsn, Policy};
 
+pub(super) use hosts::{Dialer, Questions};
+pub(super) use search::{Search, Wanted, later_term};
+
 /// The limits on an answer. No server has as many streams or slots, or rows as long.
 const ROWS_MAX: usize = 4096;
 const ANSWER_BYTES_MAX: usize = 16 << 20;
+/// How often a client looks whether a change of policy has settled.
+const SETTLE_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A connection to a primary or a standby, to look at it or to change its policy.
 ///
@@ -43,7 +52,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects and authenticates.
+    /// Connects and authenticates. Of several hosts it takes the primary with the newest term, or
+    /// else any that answers.
     ///
     /// # Errors
     ///
@@ -70,7 +80,8 @@ impl Client {
         Ok(status)
     }
 
-    /// Changes a primary's policy. The primary has stored it when this returns.
+    /// Changes a primary's policy at once, as [`Primary::set_policy`](super::Primary::set_policy)
+    /// does. The primary has stored it when this returns.
     ///
     /// # Errors
     ///
@@ -79,6 +90,25 @@ impl Client {
     pub async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
         let policy = quote(&policy.to_string(), '\'');
         self.query::<()>(&format!("SET synchronous_standby_names = {policy}")).await.map(drop)
+    }
+
+    /// Changes a primary's policy so that every take-over will know of it, as
+    /// [`Primary::change_policy`](super::Primary::change_policy) does, and waits until the change
+    /// has settled.
+    ///
+    /// # Errors
+    ///
+    /// As for [`set_policy`](Client::set_policy), and as on the primary.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped, the change may stay pending, and settle later.
+    pub async fn change_policy(&mut self, policy: &Policy) -> Result<()> {
+        self.query::<()>(&format!("CHANGE_POLICY {}", quote(&policy.to_string(), '\''))).await?;
+        while !self.query_one::<Status>("SHOW status").await?.has_settled(policy)? {
+            tokio::time::sleep(SETTLE_INTERVAL).await;
+        }
+        Ok(())
     }
 
     /// Creates a replication slot, and returns the position from which it keeps the log. The
@@ -109,7 +139,9 @@ impl Client {
         upstream: &Arc<Upstream>,
         name: &str,
     ) -> Result<Client> {
-        Ok(Client { link: connect(transport, upstream, name).await?, awaits_answer: false })
+        let (transport, upstream) = (Arc::clone(transport), Arc::clone(upstream));
+        let dialer = Dialer { transport, upstream, name: name.to_owned() };
+        if dialer.hosts() == 1 { dialer.connect(0).await } else { Search::once(&dialer).await }
     }
 
     pub(super) async fn query_one<T: Table>(&mut self, command: &str) -> Result<T> {

@@ -1,0 +1,126 @@
+//! Changes of primary, in a cluster of three whose nodes all list each other.
+
+mod applying;
+mod policies;
+mod take_over;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use super::{Host, commit, listen, net, settle, soon, tiny};
+use crate::replication::io::transport::Transport;
+use crate::replication::{
+    Durability, Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder, TakeOver, Url,
+};
+use crate::sync::lock;
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+const MAJORITY: &str = "ANY 2 (a, b, c)";
+
+struct Cluster {
+    hosts: [Host; 3],
+    /// The nodes that can neither make nor take a connection.
+    cut_off: Arc<Mutex<BTreeSet<usize>>>,
+}
+
+fn index(name: &str) -> usize {
+    NAMES.iter().position(|&it| it == name).unwrap()
+}
+
+fn all() -> Url {
+    "postgres://a,b,c".parse().unwrap()
+}
+
+fn request() -> TakeOver {
+    TakeOver::new(all())
+}
+
+impl Cluster {
+    fn new() -> Cluster {
+        Cluster { hosts: [1, 2, 3].map(Host::new), cut_off: Arc::default() }
+    }
+
+    /// Starts `a` under `policy`, with two standbys that count, and commits "first".
+    async fn start(policy: &str) -> (Cluster, Primary, Standby, Standby) {
+        let cluster = Cluster::new();
+        let a = cluster.lead(cluster.primary("a").policy(policy.parse().unwrap())).await;
+        let (b, c) = (cluster.follow("b").await, cluster.follow("c").await);
+        commit(&a, "first", Durability::On).await;
+        settle().await;
+        (cluster, a, b, c)
+    }
+
+    fn host(&self, name: &str) -> &Host {
+        &self.hosts[index(name)]
+    }
+
+    fn transport(&self, name: &str) -> Arc<dyn Transport> {
+        let (own, cut_off) = (index(name), Arc::clone(&self.cut_off));
+        let ports = self.hosts.clone().map(|host| host.port);
+        net::transport(&self.host(name).port, move |host| {
+            match [own, index(host)].iter().any(|node| lock(&cut_off).contains(node)) {
+                true => Err(io::ErrorKind::HostUnreachable.into()),
+                false => ports[index(host)].connect(),
+            }
+        })
+    }
+
+    fn primary(&self, name: &str) -> PrimaryBuilder {
+        let mut builder = self.host(name).bare_primary().name(name).listen(listen());
+        builder.transport = self.transport(name);
+        builder
+    }
+
+    fn standby_of(&self, name: &str, hosts: Url) -> StandbyBuilder {
+        let mut builder = Standby::builder("", hosts, name).log_options(tiny()).peer_timeout(None);
+        (builder.settings.dir, builder.transport) =
+            (self.host(name).disk.dir(), self.transport(name));
+        builder.listen(listen())
+    }
+
+    fn standby(&self, name: &str) -> StandbyBuilder {
+        self.standby_of(name, all())
+    }
+
+    async fn lead(&self, builder: PrimaryBuilder) -> Primary {
+        self.host(builder.opening.name.as_ref().unwrap()).lead(builder).await
+    }
+
+    async fn follow(&self, name: &str) -> Standby {
+        self.host(name).follow(self.standby(name)).await
+    }
+
+    /// Breaks every connection, and keeps `name` from making or taking new ones.
+    fn cut_off(&self, name: &str) {
+        lock(&self.cut_off).insert(index(name));
+        self.hosts.iter().for_each(|host| host.port.reset());
+    }
+
+    fn heal(&self) {
+        lock(&self.cut_off).clear();
+    }
+
+    /// Cuts the power under `node`, and lets the runtime drop its tasks.
+    async fn crash<T>(&self, name: &str, node: T) {
+        self.host(name).crash(node);
+        settle().await;
+    }
+
+    fn files(&self) -> impl PartialEq + use<> {
+        self.hosts.clone().map(|host| host.disk.files())
+    }
+}
+
+async fn refused<T: std::fmt::Debug>(
+    attempt: impl Future<Output = Result<T, Error>>,
+    kind: ErrorKind,
+) -> String {
+    let error = soon(attempt).await.unwrap_err();
+    assert_eq!(error.kind(), kind, "{error}");
+    error.to_string()
+}
+
+fn counts(standby: &Standby) -> bool {
+    standby.status().unwrap().counts
+}
