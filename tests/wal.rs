@@ -193,6 +193,18 @@ async fn a_primary_of_format_2_has_its_policy_and_its_slot() {
     assert_eq!(primary.status().slots[0].name, "a");
 }
 
+/// `tests/data/wal-v2-term` is never rewritten: every release must open it.
+#[cfg(feature = "replication")]
+#[tokio::test]
+async fn a_primary_of_format_2_has_its_term_its_name_and_its_pending_change() {
+    let dir = copy_of_sample("wal-v2-term");
+    let primary = commitwait::replication::Primary::builder(dir.path()).open().await.unwrap();
+    let status = primary.status();
+    assert_eq!((status.term, status.name.as_deref(), status.counts), (2, Some("b"), true));
+    assert_eq!(status.policy.to_string(), "ANY 2 (a, b) AND ANY 1 (c)");
+    assert_eq!(read_all(primary.wal().read_records(Lsn::ZERO).unwrap()), [b"one", b"two"]);
+}
+
 /// `tests/data/wal-v1` is never rewritten: every release must open it.
 #[test]
 fn a_log_of_format_1_opens() {

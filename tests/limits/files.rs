@@ -31,7 +31,10 @@ pub(crate) fn add_epochs(dir: &Path, count: u64) {
     edit_control(dir, |words| {
         let (end, known) = (words[9], words[13]);
         words[13] += count;
+        // The epochs' terms come after them all.
+        words.truncate(14 + 4 * known as usize);
         words.extend((known + 1..=known + count).flat_map(|counter| [counter, counter, end, 0]));
+        words.extend((0..known + count).map(|_| 1));
     });
 }
 

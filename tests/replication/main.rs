@@ -6,6 +6,7 @@ mod certificates;
 mod clients;
 mod command;
 mod drivers;
+mod metrics;
 mod node;
 mod policies;
 mod release;
@@ -17,3 +18,4 @@ mod sockets;
 mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
+mod take_over;

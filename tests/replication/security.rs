@@ -126,7 +126,7 @@ fn a_bad_password_file_is_wrong_usage_and_a_pipe_is_read_once() {
 }
 
 #[test]
-fn several_hosts_are_tried_in_order() {
+fn of_several_hosts_one_that_answers_is_taken() {
     let dir = tempdir().unwrap();
     let start = |name: &str| {
         Node::start(&dir, &format!("primary --dir {name} --policy {name} --listen 127.0.0.1:0"))
@@ -136,7 +136,7 @@ fn several_hosts_are_tried_in_order() {
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let (closed, one, two) = (closed.local_addr().unwrap(), start("one"), start("two"));
     let line = format!("status postgres://{closed},127.0.0.1:{},127.0.0.1:{}", one.port, two.port);
-    assert!(stdout(&mut command(&dir, &line)).contains("(one)"));
+    assert!(stdout(&mut command(&dir, &line)).starts_with("primary of log"));
     let said = stderr(&mut command(&dir, &format!("status postgres://{closed},{closed}")), 1);
     assert_eq!(said.matches("cannot reach").count(), 2, "{said}");
 }

@@ -1,5 +1,6 @@
 //! Finds the primary with the newest term among the hosts of a URL.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -54,10 +55,17 @@ pub(crate) struct Search {
     wanted: Wanted,
     questions: Questions<Status>,
     hosts: Vec<Host>,
-    /// The best primary so far, with its term and the time at which it is chosen.
-    best: Option<(u64, Client, Instant)>,
+    best: Option<Best>,
     /// Any node that has answered, if that will do in the end. Each host is then asked only once.
     fallback: Option<Option<Client>>,
+}
+
+/// The best primary so far.
+struct Best {
+    /// Its term, and its place in the URL. Of two with one term, the earlier is the better.
+    rank: (u64, Reverse<usize>),
+    client: Client,
+    chosen_at: Instant,
 }
 
 #[derive(Clone)]
@@ -96,35 +104,32 @@ impl Search {
     pub(crate) async fn primary(&mut self) -> Result<Client> {
         let report_at = Instant::now() + BACK_OFF[1];
         loop {
-            let deadline = self.best.as_ref().map_or(report_at, |best| best.2);
+            let deadline = self.best.as_ref().map_or(report_at, |best| best.chosen_at);
             let Ok(Some((host, reply))) = timeout_at(deadline, self.questions.next()).await else {
                 break;
             };
             self.note(host, reply);
             let Wanted { promised, is_expected, .. } = self.wanted;
-            if let Some((term, ..)) = self.best
+            if let Some(Best { rank: (term, _), .. }) = self.best
                 && (self.have_all_answered() || (is_expected && term >= promised))
             {
                 break;
             }
         }
-        self.best.take().map(|best| best.1).ok_or_else(|| self.explain())
+        self.best.take().map(|best| best.client).ok_or_else(|| self.explain())
     }
 
     fn note(&mut self, index: usize, reply: Result<(Client, Status)>) {
-        let (client, outcome) =
-            match reply.map(|(client, it)| (self.wanted.check(&it), client, it.term)) {
-                Ok((Ok(()), client, term)) => {
-                    if self.best.as_ref().is_none_or(|best| best.0 < term) {
-                        let chosen_at =
-                            self.best.as_ref().map_or(Instant::now() + GRACE, |best| best.2);
-                        self.best = Some((term, client, chosen_at));
-                    }
+        let (client, outcome) = match reply {
+            Ok((client, status)) => match self.wanted.check(&status) {
+                Ok(()) => {
+                    self.consider((status.term, Reverse(index)), client);
                     (None, Ok(()))
                 }
-                Ok((unwanted, client, _)) => (Some(client), unwanted),
-                Err(error) => (None, Err(error)),
-            };
+                unwanted => (Some(client), unwanted),
+            },
+            Err(error) => (None, Err(error)),
+        };
         let host = &mut self.hosts[index];
         match &mut self.fallback {
             Some(fallback) => *fallback = fallback.take().or(client),
@@ -132,6 +137,13 @@ impl Search {
             None => {}
         }
         *host = Host { pause: BACK_OFF[1].min(2 * host.pause), outcome: Some(outcome) };
+    }
+
+    fn consider(&mut self, rank: (u64, Reverse<usize>), client: Client) {
+        let chosen_at = self.best.as_ref().map_or(Instant::now() + GRACE, |best| best.chosen_at);
+        if self.best.as_ref().is_none_or(|best| best.rank < rank) {
+            self.best = Some(Best { rank, client, chosen_at });
+        }
     }
 
     fn have_all_answered(&self) -> bool {

@@ -98,7 +98,7 @@ impl Opening {
     fn open_node(&self, resources: &Resources) -> Result<(Arc<Node>, Quorum)> {
         let Resources { settings, transport, .. } = resources;
         let (dir, before) = (&settings.dir, Summary::load(&settings.dir)?);
-        let mut log = settings.log.clone().promote(false);
+        let mut log = settings.log.clone().promote(self.promote);
         if let Some(term) = self.prepare(resources, before.as_ref())? {
             log = log.promote_to_term(term);
         }

@@ -138,7 +138,7 @@ impl StandbyLog {
 fn too_old(term: u64, promised: u64) -> Error {
     ErrorKind::Unavailable.error(format_args!(
         "the server is in term {term}, and this standby has promised to follow none before \
-         {promised}; give it the address of the new primary, or run the take-over again"
+         {promised}; give it the address of that term's primary, if it has opened"
     ))
 }
 
