@@ -30,7 +30,7 @@ fn main() {
     links.iter().for_each(|(_, link)| link.set_round_trip(ROUND_TRIP));
     let (tasks, millis) = if is_quick() { (32, 400) } else { (512, 1500) };
     let time = Duration::from_millis(millis);
-    let load = Load { tasks, connections: 8, warm_up: time, time };
+    let load = Load { tasks, connections: 8, explicit: false, warm_up: time, time };
     let title = format!("{version}, {tasks} tasks, 8 connections, standbys {ROUND_TRIP:?} away");
     compare("bridge-far", &title, &primary, load);
 
@@ -40,17 +40,27 @@ fn main() {
         "count(*) = 2 FROM pg_stat_replication \
          WHERE sync_state = 'quorum' AND backend_start > '{now}'"
     ));
-    let warm_up = Duration::from_millis(100);
-    let load = Load { tasks: 1, connections: 1, warm_up, time: Duration::from_millis(600) };
-    compare("bridge-near", &format!("{version}, one task, standbys on loopback"), &primary, load);
+    let (warm_up, time) = (Duration::from_millis(200), Duration::from_millis(600));
+    for (name, what, tasks, connections, explicit) in [
+        ("bridge-pool", "32 tasks, 8 connections", 32, 8, false),
+        ("bridge-wide", "32 tasks, 32 connections", 32, 32, false),
+        ("bridge-near", "one task", 1, 1, false),
+        ("bridge-explicit", "32 tasks, 8 connections, `BEGIN` and `COMMIT`", 32, 8, true),
+    ] {
+        let title = format!("{version}, {what}, standbys on loopback");
+        compare(name, &title, &primary, Load { tasks, connections, explicit, warm_up, time });
+    }
 }
 
 fn compare(name: &str, title: &str, primary: &Server, load: Load) {
     if !chosen(name) {
         return;
     }
-    let ways = [Commit::Synchronous, Commit::Future, Commit::Local];
-    let rows = interleave_figures(3, &ways, |&way| {
+    let mut ways = vec![Commit::Synchronous, Commit::Direct];
+    ways.extend(load.explicit.then_some(Commit::Pipelined));
+    ways.extend([Commit::Separate, Commit::Local]);
+    let rounds = if load.time < Duration::from_secs(1) { 9 } else { 3 };
+    let rows = interleave_figures(rounds, &ways, |&way| {
         // No sample pays for the one before it.
         primary
             .wait_for("bool_and(flush_lsn >= pg_current_wal_flush_lsn()) FROM pg_stat_replication");
@@ -58,7 +68,7 @@ fn compare(name: &str, title: &str, primary: &Server, load: Load) {
     });
     let mut table = Table::new(name, title, Base::FirstRow, FIGURES);
     for (way, mut cells) in ways.into_iter().zip(rows) {
-        if way != Commit::Future {
+        if !way.polls() {
             let [.., polls] = &mut cells;
             polls.0.clear();
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use commitwait::Mode;
-use commitwait::postgres::{Monitor, Requirement, Token};
+use commitwait::postgres::{Monitor, Origin, Requirement, Token};
 use deadpool_postgres::{Manager, Pool};
 use tokio_postgres::{Config, NoTls};
 
@@ -12,8 +12,13 @@ use crate::support::harness::Samples;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Commit {
     Synchronous,
-    Future,
-    /// The commit is not replicated, so its rate is the most that the other two could reach.
+    /// The wait needs no token.
+    Direct,
+    /// The token's query is sent with `COMMIT`, so this needs an explicit transaction.
+    Pipelined,
+    /// The token's query is sent after the commit has returned.
+    Separate,
+    /// The commit is not replicated, so its rate is the most that the others could reach.
     Local,
 }
 
@@ -21,9 +26,15 @@ impl Commit {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Commit::Synchronous => "`synchronous_commit = on`",
-            Commit::Future => "`local`, then a commit future",
+            Commit::Direct => "`wait_direct`",
+            Commit::Pipelined => "`Token::commit`, then `wait`",
+            Commit::Separate => "`Token::exact`, then `wait`",
             Commit::Local => "`local` alone, not replicated",
         }
+    }
+
+    pub(crate) fn polls(self) -> bool {
+        !matches!(self, Commit::Synchronous | Commit::Local)
     }
 }
 
@@ -31,6 +42,8 @@ impl Commit {
 pub(crate) struct Load {
     pub(crate) tasks: usize,
     pub(crate) connections: usize,
+    /// Whether `BEGIN` and `COMMIT` are sent, each with a round trip of its own.
+    pub(crate) explicit: bool,
     /// The time to warm up for, which must be long enough for the queue at the pool to turn over.
     pub(crate) warm_up: Duration,
     pub(crate) time: Duration,
@@ -53,12 +66,12 @@ pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> [f6
     let window = start..start + load.time;
     let spawn = |_| {
         let (pool, window) = (pool.clone(), window.clone());
-        let requirement = (way == Commit::Future).then(|| requirement.clone());
+        let requirement = requirement.clone();
         tokio::spawn(async move {
             let mut latencies_ms = Vec::new();
             while Instant::now() < window.end {
                 let began = Instant::now();
-                commit(&pool, requirement.as_ref()).await;
+                commit(&pool, &requirement, way, load.explicit).await;
                 if window.contains(&Instant::now()) {
                     latencies_ms.push(began.elapsed().as_secs_f64() * 1e3);
                 }
@@ -80,15 +93,34 @@ pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> [f6
     [latencies_ms.0.len() as f64 / seconds, p50, p99, polls as f64 / seconds]
 }
 
-async fn commit(pool: &Pool, requirement: Option<&Requirement>) {
-    let client = match pool.get().await {
+async fn commit(pool: &Pool, requirement: &Requirement, way: Commit, explicit: bool) {
+    let mut client = match pool.get().await {
         Err(_) if pool.is_closed() => return,
         client => client.unwrap(),
     };
     let insert = "INSERT INTO t (payload) VALUES (repeat('x', 100))";
-    client.execute(&client.prepare_cached(insert).await.unwrap(), &[]).await.unwrap();
-    if let Some(requirement) = requirement {
-        let token = Token::after_commit(&client).await.unwrap();
+    let insert = client.prepare_cached(insert).await.unwrap();
+    let mut token = None;
+    if explicit {
+        let transaction = client.transaction().await.unwrap();
+        transaction.execute(&insert, &[]).await.unwrap();
+        match way {
+            Commit::Pipelined => token = Some(Token::commit(transaction).await.unwrap()),
+            _ => transaction.commit().await.unwrap(),
+        }
+    } else {
+        client.execute(&insert, &[]).await.unwrap();
+    }
+
+    if way == Commit::Direct {
+        let origin = Origin::direct(&client).await.unwrap();
+        drop(client);
+        requirement.wait_direct(origin, Mode::Flush).await.unwrap();
+    } else if way.polls() {
+        let token = match token {
+            Some(token) => token,
+            None => Token::exact(&client).await.unwrap(),
+        };
         drop(client);
         requirement.wait(token, Mode::Flush).await.unwrap();
     }

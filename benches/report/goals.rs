@@ -42,6 +42,24 @@ const AGAINST_RELEASE: [(&str, Target, &str); 5] = [
     ("Local log, 750 clients: p99 against aeee7f4", AtMost(0.7), "local log, 750 clients: p99, µs"),
 ];
 
+/// Each goal's name, its target, its table, and the row that it is measured against.
+const BRIDGE: [(&str, f64, &str, &str); 4] = [
+    ("Bridge, 512 tasks, far standbys: rate against local commits", 0.9, "bridge-far", "`local`"),
+    (
+        "Bridge, 32 tasks on 8 connections: rate against synchronous commit",
+        1.1,
+        "bridge-pool",
+        "`sync",
+    ),
+    (
+        "Bridge, 32 tasks on 32 connections: rate against synchronous commit",
+        1.1,
+        "bridge-wide",
+        "`sync",
+    ),
+    ("Bridge, one task: rate against synchronous commit", 0.9, "bridge-near", "`sync"),
+];
+
 pub(crate) fn markdown(tables: &[Table]) -> String {
     let mut text = "| goal | target | measured | quartiles | |\n|---|---|--:|--:|---|\n".to_owned();
     // Of several rivals, the one against which the ratio is worst stands for them all.
@@ -123,6 +141,11 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
     goal(name, AtLeast(0.5), pair(), rate("commitwait, local log"));
     let name = "One standby, 750 clients: rate against PostgreSQL";
     goal(name, AtLeast(35.0), pair(), rate("PostgreSQL"));
+
+    for (name, target, table, rival) in BRIDGE {
+        let rate = |row| cell(table, row, "commits/s");
+        goal(name, AtLeast(target), rate("`wait_direct`"), rate(rival));
+    }
 
     for (name, target, row) in AGAINST_RELEASE {
         goal(name, target, cell("release", row, "this tree"), cell("release", row, "aeee7f4"));

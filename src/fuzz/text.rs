@@ -83,8 +83,12 @@ fn check_answers(policy: &Policy) {
 pub(super) fn token(input: &mut Input<'_>) {
     use crate::postgres::Token;
 
-    let examples =
-        ["", "7301234567890123456:0000000A:16/B374D848", "-9:ffffffff:0/0", "refused: standby"];
+    let examples = [
+        "",
+        "7301234567890123456:0000000A:16/B374D848",
+        "-9:ffffffff:0/0:1798243200123456",
+        "refused: standby",
+    ];
     if let Ok(token) = input.text(&examples).parse::<Token>() {
         reach("a token");
         assert_eq!(token.to_string().parse().ok(), Some(token));

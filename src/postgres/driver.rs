@@ -3,20 +3,23 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::mem;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::connector::Connector;
 use super::history::Timeline;
+use super::poller::Poller;
 use super::publisher::PollPublisher;
 use super::rounds::RoundRunner;
 use super::schedule::{Pause, PollSchedule};
-use super::session::{Connector, Session};
+use super::session::FLUSH_INTERVAL;
 use super::shared::Shared;
 use super::snapshot::Snapshot;
+use super::surveyor::Surveyor;
 use super::{Error, ErrorKind};
 use crate::sync::lock;
 
@@ -26,17 +29,23 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(250);
 pub(super) struct Driver {
     pub(super) shared: Arc<Shared>,
     pub(super) connector: Connector,
-    pub(super) session: Option<Session>,
+    pub(super) poller: Option<Poller>,
     pub(super) publisher: PollPublisher,
     pub(super) schedule: PollSchedule,
     pub(super) polls: RoundRunner,
+    pub(super) surveyor: Arc<Surveyor>,
+    /// When the primary was last made to flush its WAL.
+    pub(super) last_flush: Option<Instant>,
 }
 
 impl Driver {
     pub(super) async fn run(mut self, mut searches: RoundRunner) {
         let (shared, connector) = (Arc::clone(&self.shared), self.connector.clone());
+        let surveyor = Arc::clone(&self.surveyor);
+        let mut surveying = pin!(surveyor.run(&connector));
         loop {
-            self.session = Some(tokio::select! {
+            self.poller = Some(tokio::select! {
+                never = &mut surveying => match never {},
                 never = self.poll_on_demand() => match never {},
                 found = search_on_demand(&mut searches, &shared, &connector) => found,
             });
@@ -64,7 +73,18 @@ impl Driver {
             }
             if failure.is_some() {
                 sleep(self.schedule.failed()).await;
+            } else if self.publisher.needs_flush() {
+                self.flush_wal().await;
             }
+        }
+    }
+
+    async fn flush_wal(&mut self) {
+        if let Some(poller) = &self.poller
+            && self.last_flush.is_none_or(|last| last.elapsed() >= FLUSH_INTERVAL)
+        {
+            poller.session.flush_wal().await;
+            self.last_flush = Some(Instant::now());
         }
     }
 
@@ -98,21 +118,24 @@ impl Driver {
     async fn poll(&mut self) -> Result<Snapshot, Error> {
         let latest = self.shared.view.load_full().history.timeline;
         let check = |timeline: Timeline| timeline.check_not_before(latest);
-        if let Some(session) = &self.session {
-            match session.poll().await.and_then(|s| check(s.primary.timeline).map(|()| s)) {
+        if let Some(poller) = &mut self.poller {
+            match poller.poll().await.and_then(|s| check(s.primary.timeline).map(|()| s)) {
                 Ok(snapshot) => return Ok(snapshot),
                 Err(error) => tracing::info!(%error, "reconnecting to the primary"),
             }
         }
-        self.session = None;
-        let (session, snapshot) = self.connector.find_primary(check).await?;
-        self.session = Some(session);
+        self.poller = None;
+        let (poller, snapshot) = self.connector.find_primary(check).await?;
+        self.poller = Some(poller);
         Ok(snapshot)
     }
 
     fn publish(&mut self, polled: Result<Snapshot, Error>) {
         let new_policies = mem::take(&mut *lock(&self.shared.new_policies));
         self.publisher.add_policies(new_policies);
+        if let Some(survey) = self.surveyor.take() {
+            self.publisher.add_survey(survey);
+        }
 
         let last_error = self.shared.view.load_full().error.as_ref().map(Error::kind);
         match polled {
@@ -122,6 +145,9 @@ impl Driver {
                 }
                 let moved = self.publisher.update(snapshot);
                 self.schedule.polled(moved, Instant::now());
+                if self.publisher.wants_survey() {
+                    self.surveyor.request();
+                }
             }
             Err(error) => {
                 if last_error != Some(error.kind()) {
@@ -144,7 +170,7 @@ async fn search_on_demand(
     searches: &mut RoundRunner,
     shared: &Shared,
     connector: &Connector,
-) -> Session {
+) -> Poller {
     let is_later = |timeline: Timeline| {
         let later = timeline.is_after(shared.view.load_full().history.timeline);
         later.then_some(()).ok_or_else(|| Error::other_history(format!("it is on {timeline}")))
@@ -153,7 +179,7 @@ async fn search_on_demand(
         let _ = searches.demand().await;
         searches.start();
         match connector.find_primary(is_later).await {
-            Ok((session, _)) => return session,
+            Ok((poller, _)) => return poller,
             Err(error) => tracing::debug!(%error, "no primary on a later timeline"),
         }
         searches.finish();

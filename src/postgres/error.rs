@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::{error, fmt, io};
 
+use super::refusal::classify;
 use crate::watermark::CloseReason;
 use crate::{Lsn, WaitError, conninfo};
 
@@ -31,11 +32,13 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The connection string, a file that it names, or a policy cannot be used.
+    /// The connection string, a file that it names, or a policy cannot be used, or a connection
+    /// that was declared direct is not.
     Invalid,
     /// The server cannot be reached for now. A monitor that has connected once keeps trying.
     Unavailable,
-    /// The server turned down a login or a query, or its certificate was turned down.
+    /// The server turned down a login or a query, lacks a function or view that is needed, or had
+    /// its certificate turned down.
     Denied,
     /// The monitor's role does not have `pg_read_all_stats`.
     MissingPrivilege,
@@ -48,7 +51,7 @@ pub enum ErrorKind {
     /// The position is not known to be in the primary's WAL: there was a failover, WAL was lost,
     /// or the token is from another cluster.
     OtherHistory,
-    /// The runtime that ran the monitor has shut down.
+    /// The runtime that ran the monitor or the reader has shut down.
     Stopped,
 }
 
@@ -73,27 +76,28 @@ impl Error {
     pub(super) fn stopped() -> Error {
         Error::new(
             ErrorKind::Stopped,
-            "the monitor has stopped, along with its runtime; connect a new one",
+            "the monitor or reader has stopped, along with its runtime; connect a new one",
         )
     }
 
     pub(super) fn client(error: tokio_postgres::Error) -> Error {
         let cause = error::Error::source(&error);
-        let is_transient = match (error.code(), cause.and_then(|c| c.downcast_ref::<io::Error>())) {
-            // These classes mean a broken connection, a shortage of resources, or a start, shutdown
-            // or crash.
-            (Some(state), _) => matches!(state.code().get(..2), Some("08" | "53" | "57")),
+        let is_transient = match cause.and_then(|cause| cause.downcast_ref::<io::Error>()) {
             // TLS reports a bad certificate as invalid data.
-            (None, Some(io)) => io.kind() != io::ErrorKind::InvalidData,
-            (None, None) => error.is_closed(),
-        };
-        let message = match (error.as_db_error(), cause) {
-            (Some(refusal), _) => refusal.message().to_owned(),
-            (None, Some(cause)) => format!("{error}: {cause}"),
-            (None, None) => error.to_string(),
+            Some(io) => io.kind() != io::ErrorKind::InvalidData,
+            None => error.is_closed(),
         };
         let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Denied };
-        Error { kind, message: message.into(), source: Some(Arc::new(error)) }
+        let (kind, message) = match (error.as_db_error(), cause) {
+            (Some(refusal), _) => classify(refusal.code().code(), refusal.message()),
+            (None, Some(cause)) => (kind, format!("{error}: {cause}")),
+            (None, None) => (kind, error.to_string()),
+        };
+        Error::new(kind, message).caused_by(error)
+    }
+
+    pub(super) fn caused_by(self, source: impl error::Error + Send + Sync + 'static) -> Error {
+        Error { source: Some(Arc::new(source)), ..self }
     }
 
     /// Returns the same error, with `place` in its message.

@@ -3,11 +3,11 @@
 //! A token holds a flush position, so its WAL survives a crash, and a timeline, which a promotion
 //! changes. That leaves two ways for one timeline to name two histories: a server loses flushed WAL
 //! (`fsync = off`, a restored disk image), or two standbys that know nothing of each other are
-//! promoted and pick the same number. A token cannot show these, so the monitor looks for them.
+//! promoted and pick the same number. An exact token shows these by the server's start time.
+//! A three-part token cannot, so the monitor looks for them.
 
 use std::fmt;
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
 use super::{Error, ErrorKind, Token};
 use crate::Lsn;
@@ -53,7 +53,9 @@ impl fmt::Display for Timeline {
 /// One server, from a start or a crash recovery to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Run {
-    pub(super) started: SystemTime,
+    /// When the server started, in microseconds since 1970. A promotion keeps this, and so does the
+    /// recovery after a backend's crash.
+    pub(super) started: u64,
     /// Where recovery ended, if there was any. The WAL beyond is this run's own.
     pub(super) recovered: Option<Lsn>,
     /// Whether the run began as a streaming standby.
@@ -71,6 +73,33 @@ pub(super) struct Primary {
 }
 
 impl Primary {
+    /// Returns an exact token for all that the server has flushed.
+    pub(super) fn token(&self) -> Token {
+        Token { timeline: self.timeline, lsn: self.flushed, started: Some(self.run.started) }
+    }
+
+    /// Returns `true` if `token` is exact, and from this server since its last start.
+    pub(super) fn made(&self, token: Token) -> bool {
+        self.token().at(token.lsn) == token
+    }
+
+    /// Returns the error for an exact token that this server is not proven to hold.
+    pub(super) fn unproven(&self, token: Token) -> Error {
+        let (ours, theirs) = (self.timeline, token.timeline);
+        if ours.is_after(theirs) {
+            return Error::other_history(format!(
+                "the commit is from {theirs}, which has since failed over, and the new primary \
+                 was not seen to receive it; {ADVICE}"
+            ));
+        } else if ours != theirs {
+            return elsewhere(theirs, ours);
+        }
+        Error::other_history(format!(
+            "the primary has restarted or been replaced since the commit, and nothing proves \
+             that it has the same WAL; {ADVICE}"
+        ))
+    }
+
     /// Fails unless this server has all the WAL that `earlier` had flushed.
     pub(super) fn check_continues(&self, earlier: &Primary) -> Result<(), Error> {
         let restarted = self.run != earlier.run;
@@ -91,6 +120,13 @@ impl Primary {
     }
 }
 
+fn elsewhere(theirs: Timeline, ours: Timeline) -> Error {
+    Error::other_history(format!(
+        "the token is from {theirs}, but the monitor finds the primary on {ours}; check that its \
+         connection string leads to the server that committed"
+    ))
+}
+
 const ADVICE: &str = "look on the primary to see whether the commit is there";
 
 /// A stretch of polls over which the primary's WAL only grew.
@@ -98,27 +134,41 @@ const ADVICE: &str = "look on the primary to see whether the commit is there";
 pub(super) struct History {
     pub(super) timeline: Timeline,
     /// The timeline has had other WAL up to here, so a token this low could mean either.
-    pub(super) ambiguous: Option<Lsn>,
+    ambiguous: Option<Lsn>,
+    /// The same for the exact tokens of one start time, which a restored memory image keeps.
+    rewound: Option<(u64, Lsn)>,
     /// Why this history ended. The driver sets it before it publishes another history.
     pub(super) end_reason: OnceLock<Error>,
 }
 
 impl History {
-    pub(super) fn new(timeline: Timeline, ambiguous: Option<Lsn>) -> History {
-        History { timeline, ambiguous, end_reason: OnceLock::new() }
+    pub(super) fn new(timeline: Timeline) -> History {
+        History { timeline, ambiguous: None, rewound: None, end_reason: OnceLock::new() }
+    }
+
+    /// Returns the history that begins with `next`, which does not continue `last`.
+    pub(super) fn succeeded_by(&self, last: &Primary, next: &Primary) -> History {
+        let mut history = History::new(next.timeline);
+        if next.timeline == last.timeline {
+            history.ambiguous = self.ambiguous.max(Some(last.flushed));
+            let rewound = next.made(last.token()).then_some((last.run.started, last.flushed));
+            history.rewound = self.rewound.filter(|r| r.0 == next.run.started).max(rewound);
+        }
+        history
     }
 
     /// Fails unless `token` is from this history, of which the primary has flushed `flushed`.
     pub(super) fn check_holds(&self, token: Token, flushed: Lsn) -> Result<(), Error> {
         let (ours, theirs) = (self.timeline, token.timeline);
+        let ambiguous = match token.started {
+            Some(started) => self.rewound.filter(|r| r.0 == started).map(|(_, end)| end),
+            None => self.ambiguous,
+        };
         Err(Error::other_history(if ours.is_after(theirs) {
             format!("the token is from {theirs}, which has since failed over; {ADVICE}")
         } else if ours != theirs {
-            format!(
-                "the token is from {theirs}, but the monitor finds the primary on {ours}; check \
-                 that its connection string leads to the server that committed"
-            )
-        } else if let Some(end) = self.ambiguous.filter(|&end| token.lsn <= end) {
+            return Err(elsewhere(theirs, ours));
+        } else if let Some(end) = ambiguous.filter(|&end| token.lsn <= end) {
             format!("{ours} has had two different WALs up to {end}; {ADVICE}")
         } else if token.lsn > flushed {
             format!("the token is beyond the primary's WAL, which ends at {flushed}; {ADVICE}")

@@ -8,51 +8,67 @@
 //! use commitwait::Mode;
 //! use commitwait::postgres::{Monitor, Token};
 //!
-//! # async fn demo(pool: deadpool_postgres::Pool) -> Result<(), Box<dyn std::error::Error>> {
+//! # async fn demo(mut client: tokio_postgres::Client) -> Result<(), Box<dyn std::error::Error>> {
 //! let monitor = Monitor::connect("postgres://monitor@db1,db2,db3/shop").await?;
 //! let one_copy = monitor.require("ANY 1 (db1, db2, db3)".parse()?)?;
 //!
-//! let client = pool.get().await?;
-//! client.execute("INSERT INTO orders VALUES (1)", &[]).await?;
-//! let token = Token::after_commit(&client).await?;
-//! drop(client);
+//! let transaction = client.transaction().await?;
+//! transaction.execute("INSERT INTO orders VALUES (1)", &[]).await?;
+//! let token = Token::commit(transaction).await?;
 //!
 //! one_copy.wait(token, Mode::Flush).await?;
 //! # Ok(()) }
 //! ```
 //!
+//! [`Token::commit`] also takes a [`Transaction`] of sqlx or deadpool. On a direct connection, an
+//! [`Origin`] saves the token's query. A [`Reader`] finds a replica that has the token's commit.
+//!
 //! # How this differs from synchronous commit
 //!
-//! - **Others can see the data before it is replicated.** It is visible, and its locks are
-//!   released, at `COMMIT`. Only the one who waits is held back.
-//! - **An apply wait can lag until more WAL is flushed.** A token can point into the middle of
-//!   another transaction's record, which a standby cannot apply until the rest is sent.
+//! **Others can see the data before it is replicated.** It is visible, and its locks are released,
+//! at `COMMIT`. Only the one who waits is held back.
 //!
 //! As there, a failed wait is not a rollback: a [`WaitError`](crate::WaitError) means that the
 //! outcome is unknown. Its source is an [`Error`] that says why.
 
+mod client;
+mod connector;
 mod driver;
 mod endpoint;
 mod error;
 mod history;
+mod lineage;
 mod monitor;
+mod origin;
 mod policy_quorum;
+mod poller;
 mod positions;
 mod publisher;
+mod reader;
+mod receiver;
+mod refusal;
 mod replicas;
 mod requirement;
 mod rounds;
 mod schedule;
+mod senders;
+mod server;
 mod session;
 mod shared;
 mod snapshot;
 mod standby;
+mod successors;
+mod survey;
+mod surveyor;
 #[cfg(test)]
 mod tests;
 mod token;
 
+pub use client::{Connection, Transaction};
 pub use error::{Error, ErrorKind};
 pub use monitor::{Monitor, MonitorBuilder, Status};
+pub use origin::Origin;
+pub use reader::Reader;
 pub use replicas::Replicas;
 pub use requirement::Requirement;
 pub use standby::StandbyStatus;

@@ -7,21 +7,26 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
+use super::connector::Connector;
 use super::driver::Driver;
 use super::publisher::PollPublisher;
 use super::rounds::rounds;
 use super::schedule::PollSchedule;
-use super::session::Connector;
 use super::shared::Shared;
 use super::{Error, Replicas, Requirement, StandbyStatus, Token};
 use crate::sync::{ArcSwap, Mutex};
 use crate::{Lsn, Policy, WaitError};
+
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One connection to a cluster's primary, which reads the standbys' positions for all who wait.
 ///
 /// It polls only while someone is waiting. If it loses the primary it keeps looking, and waits go
 /// on meanwhile, so give them a [timeout](tokio::time::timeout). An error that will not clear by
 /// itself, such as a revoked privilege, ends them instead; the monitor recovers once it is fixed.
+///
+/// If several hosts are listed, it also connects briefly to each when a standby appears, to learn
+/// which server that is. This is what lets a wait go on across a promotion.
 ///
 /// Clones share the connection. It is closed when the last of them, and of the [`Requirement`]s
 /// and [`Replicas`] made from them, is dropped.
@@ -45,7 +50,7 @@ impl Monitor {
     pub fn builder() -> MonitorBuilder {
         MonitorBuilder {
             poll_interval: Duration::from_millis(1),
-            response_timeout: Duration::from_secs(5),
+            response_timeout: RESPONSE_TIMEOUT,
             count_duplicate_names: false,
         }
     }
@@ -75,20 +80,20 @@ impl Monitor {
         Ok(Replicas::new(self.clone(), names))
     }
 
-    /// Returns a token for all that the primary has flushed by now.
+    /// Returns a three-part token for all that the primary has flushed by now.
     ///
     /// It says nothing of a commit that a failover has already lost. To await a commit of your
-    /// own, use [`Token::after_commit`].
+    /// own, use [`Token::commit`].
     ///
     /// # Errors
     ///
     /// If the monitor is turned away by the server, or has stopped.
     pub async fn current_token(&self) -> Result<Token, Error> {
         let primary = self.shared.fresh_view().await?.snapshot.primary;
-        Ok(Token { timeline: primary.timeline, lsn: primary.flushed })
+        Ok(Token { started: None, ..primary.token() })
     }
 
-    /// Waits until the primary has flushed `lsn`, and returns a token for it.
+    /// Waits until the primary has flushed `lsn`, and returns a three-part token for it.
     ///
     /// This is for positions that come without a token. It takes `lsn` to be on the primary's
     /// present timeline, which it cannot check.
@@ -101,7 +106,7 @@ impl Monitor {
         let lsn = lsn.into();
         let view = self.shared.fresh_view().await.map_err(|error| error.ends_wait(lsn))?;
         view.flushed.wait(lsn).await?;
-        Ok(Token { timeline: view.history.timeline, lsn })
+        Ok(Token { timeline: view.history.timeline, lsn, started: None })
     }
 
     /// Returns what the last poll found. While nobody waits there are no polls, and this grows old.
@@ -153,8 +158,8 @@ pub struct MonitorBuilder {
 }
 
 impl MonitorBuilder {
-    /// Sets the pause between polls while waits are outstanding: 1 ms unless set. The first few
-    /// polls after an idle time have none, and it grows to 100 ms while no standby moves.
+    /// Sets the pause between polls while waits are outstanding: 1 ms unless set. The first 2 ms
+    /// after an idle time have none, and it grows to 100 ms while no standby moves.
     pub fn poll_interval(mut self, interval: Duration) -> MonitorBuilder {
         self.poll_interval = interval;
         self
@@ -191,19 +196,21 @@ impl MonitorBuilder {
     /// Outside a tokio runtime with I/O and time enabled.
     pub async fn connect(self, conninfo: &str) -> Result<Monitor, Error> {
         let connector = Connector::new(conninfo, self.response_timeout).await?;
-        let (session, first) = connector.find_primary(|_| Ok(())).await?;
+        let (poller, first) = connector.find_primary(|_| Ok(())).await?;
 
         let publisher = PollPublisher::new(first, self.count_duplicate_names);
-        let ((poller, polls), (searcher, searches)) = (rounds(), rounds());
+        let ((runner, polls), (searcher, searches)) = (rounds(), rounds());
         let view = ArcSwap::new(Arc::new(publisher.view()));
         let shared = Arc::new(Shared { view, polls, searches, new_policies: Mutex::default() });
         let driver = Driver {
             shared: Arc::clone(&shared),
             connector,
-            session: Some(session),
+            poller: Some(poller),
             publisher,
             schedule: PollSchedule::new(self.poll_interval, Instant::now()),
-            polls: poller,
+            polls: runner,
+            surveyor: Arc::default(),
+            last_flush: None,
         };
         let task = tokio::spawn(driver.run(searcher));
         Ok(Monitor { shared, _driver: Arc::new(AbortOnDrop(task.abort_handle())) })

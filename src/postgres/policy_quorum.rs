@@ -8,13 +8,13 @@
 use std::sync::{Arc, Weak};
 
 use super::StandbyStatus;
-use crate::{Ack, ConnectError, Policy, Quorum, StandbyHandle};
+use crate::{Ack, ConnectError, Mode, Policy, Quorum, StandbyHandle};
 
 pub(super) struct PolicyQuorum {
     /// The policy, which stays alive for as long as its [`Requirement`](super::Requirement) is.
     pub(super) owner: Weak<Policy>,
     pub(super) quorum: Quorum,
-    policy: Policy,
+    pub(super) policy: Policy,
     count_duplicate_names: bool,
     votes: Vec<Vote>,
 }
@@ -35,6 +35,12 @@ impl PolicyQuorum {
         PolicyQuorum { owner, quorum, policy, count_duplicate_names, votes: Vec::new() }
     }
 
+    /// Returns `true` if a wait cannot end until another standby connects.
+    pub(super) fn lacks_standbys(&self, standbys: &[StandbyStatus]) -> bool {
+        !self.policy.is_satisfied_by(standbys.iter().map(|standby| &standby.name))
+            && Mode::ALL.iter().any(|&mode| self.quorum.lowest_awaited(mode).is_some())
+    }
+
     /// Takes back every vote. It must be called whenever the standbys change.
     pub(super) fn clear(&mut self) {
         if !self.votes.is_empty() {
@@ -49,7 +55,8 @@ impl PolicyQuorum {
             self.connect_voters(standbys);
         }
         for Vote { handle, connections } in &mut self.votes {
-            let furthest = |mode| connections.iter().map(|&i| standbys[i].ack.get(mode)).max();
+            let furthest =
+                |mode| connections.iter().map(|&i| standbys[i].counted().get(mode)).max();
             // Only a closed quorum refuses, and nobody waits on that.
             let _ = handle.ack(Ack::from_fn(|mode| furthest(mode).unwrap_or_default()));
         }

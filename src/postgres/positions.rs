@@ -72,9 +72,13 @@ impl ReplicaPublisher {
 
     pub(super) fn advance(&self, standbys: &[StandbyStatus]) {
         for (publisher, same_name) in &self.replicas {
-            let slowest = same_name.iter().map(|&i| standbys[i].ack.apply).min();
+            let slowest = same_name.iter().map(|&i| standbys[i].counted().apply).min();
             publisher.advance(slowest.unwrap_or_default());
         }
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.positions.end.waiting() > 0
     }
 
     pub(super) fn demand(&self) -> Demand<'_> {

@@ -7,6 +7,8 @@ use crate::{Policy, WaitError};
 
 /// The replicas that a reader may use, made by [`Monitor::replicas`].
 ///
+/// Each wait polls the primary. A [`Reader`](super::Reader) asks the replicas instead.
+///
 /// ```no_run
 /// # use commitwait::postgres::{Monitor, Token};
 /// # async fn demo(monitor: Monitor, token: Token) -> Result<(), Box<dyn std::error::Error>> {

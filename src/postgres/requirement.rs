@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Error, Monitor, Token};
+use super::shared::View;
+use super::{Error, Monitor, Origin, Token};
 use crate::sync::lock;
 use crate::{Deadline, Lsn, Mode, Policy, Receipt, WaitError};
 
@@ -45,13 +46,15 @@ impl Requirement {
 
     /// Waits until the standbys that the policy asks for have the token's commit, in `mode`.
     ///
-    /// It takes at least one poll, which confirms that the token is from the primary's history. It
-    /// outlasts a lost connection, and a restart or crash of the primary.
+    /// It takes at least one poll, which confirms that the token is from the primary's history, and
+    /// it outlasts a lost connection. Whether it outlasts a promotion or a restart of the primary
+    /// [depends on the token](Token#three-parts-or-four).
     ///
     /// # Errors
     ///
-    /// If the token is not from the primary's history, as after a failover, or the monitor is
-    /// turned away by the server. The outcome is then unknown; the source is an [`Error`].
+    /// If the token is not known to be from the primary's history, the monitor is turned away by
+    /// the server, or the policy needs a cascading standby. The outcome is then unknown; the source
+    /// is an [`Error`].
     ///
     /// # Cancel safety
     ///
@@ -60,10 +63,61 @@ impl Requirement {
         loop {
             let located = self.monitor.shared.locate(token).await;
             let view = located.map_err(|error| error.ends_wait(token.lsn))?;
-            if let Some(quorum) = view.quorum(&self.policy) {
-                return quorum.wait(token.lsn, mode).await;
+            if let Some(outcome) = self.wait_in(&view, token, mode).await {
+                return outcome;
             }
         }
+    }
+
+    /// Waits for all that a direct connection has committed, with no query on that connection. Call
+    /// it after `COMMIT` has returned; the connection may be back in its pool by then.
+    ///
+    /// Returns an exact token that covers those commits, for the client to read its writes with.
+    ///
+    /// # Errors
+    ///
+    /// If the server has restarted or been replaced before the monitor's next poll, or as for
+    /// [`wait`](Requirement::wait).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for `wait`.
+    pub async fn wait_direct(&self, origin: Origin, mode: Mode) -> Result<Token, WaitError> {
+        let Origin(run) = origin;
+        let view = self.monitor.shared.fresh_view_of(run.timeline).await;
+        let view = view.map_err(|error| error.ends_wait(Lsn::ZERO))?;
+        let primary = &view.snapshot.primary;
+        if !primary.made(run) {
+            return Err(primary.unproven(run).ends_wait(Lsn::ZERO));
+        }
+        // The poll began after the commit was flushed.
+        let token = primary.token();
+        view.check_holds(token).map_err(|error| error.ends_wait(token.lsn))?;
+        match self.wait_in(&view, token, mode).await {
+            Some(outcome) => outcome,
+            None => self.wait(token, mode).await,
+        }?;
+        Ok(token)
+    }
+
+    /// Waits on the quorum of a view that holds `token`. Returns `None` if a newer view must decide.
+    async fn wait_in(
+        &self,
+        view: &View,
+        token: Token,
+        mode: Mode,
+    ) -> Option<Result<Receipt, WaitError>> {
+        let quorum = view.quorum(&self.policy)?;
+        if !token.is_exact() {
+            return Some(quorum.wait(token.lsn, mode).await);
+        }
+        // The quorum outlives a restart, and then counts the standbys of another run.
+        let outcome = tokio::select! {
+            biased;
+            outcome = quorum.wait(token.lsn.max(view.lowest_exact), mode) => outcome,
+            _ = view.flushed.wait(Lsn::MAX) => return None,
+        };
+        (!view.flushed.is_closed()).then_some(outcome)
     }
 
     /// Like [`wait`](Requirement::wait), but gives up after a duration or at an instant.

@@ -42,6 +42,11 @@ impl RoundRunner {
         self.finish.demand()
     }
 
+    /// Returns `true` if someone is waiting for a round.
+    pub(super) fn is_wanted(&self) -> bool {
+        self.finish.watermark().waiting() > 0
+    }
+
     pub(super) fn start(&mut self) {
         self.count += 1;
         self.start.advance(self.count);

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// A nearby standby answers within a few round trips, and well within one tick of the timer.
+/// After an idle time, polls have no pause until both this count and [`EAGER_TIME`] are used up.
 const EAGER_POLLS: u32 = 4;
+/// A pause lasts at least one tick of the timer, and usually two. A nearby standby flushes sooner.
+const EAGER_TIME: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const FIRST_RETRY: Duration = Duration::from_millis(25);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -14,6 +16,8 @@ pub(super) struct PollSchedule {
     interval: Duration,
     /// The number of polls since the monitor was last idle.
     polls: u32,
+    /// When the monitor was last idle.
+    woken: Instant,
     /// The number of consecutive failures.
     failures: u32,
     last_progress: Instant,
@@ -28,11 +32,11 @@ pub(super) struct Pause {
 
 impl PollSchedule {
     pub(super) fn new(interval: Duration, now: Instant) -> PollSchedule {
-        PollSchedule { interval, polls: 0, failures: 0, last_progress: now }
+        PollSchedule { interval, polls: 0, woken: now, failures: 0, last_progress: now }
     }
 
     pub(super) fn woke(&mut self, now: Instant) {
-        (self.polls, self.last_progress) = (0, now);
+        (self.polls, self.woken, self.last_progress) = (0, now, now);
     }
 
     pub(super) fn polled(&mut self, moved: bool, now: Instant) {
@@ -49,13 +53,18 @@ impl PollSchedule {
         delay.min(LONGEST_RETRY)
     }
 
-    /// Returns the pause before the next poll. Stuck standbys are polled ever less often, which
-    /// lengthens a wait by at most a sixteenth.
+    /// Returns the pause before the next poll. Stuck standbys are polled ever less often.
     pub(super) fn pause(&self, now: Instant) -> Option<Pause> {
-        let slack = (now.duration_since(self.last_progress) / 16).min(LONGEST_PAUSE);
+        let slack = slack(now.duration_since(self.last_progress));
         let pause = Pause { least: self.interval, most: slack.max(self.interval) };
-        (self.polls >= EAGER_POLLS).then_some(pause)
+        let is_eager = self.polls < EAGER_POLLS || now.duration_since(self.woken) < EAGER_TIME;
+        (!is_eager).then_some(pause)
     }
+}
+
+/// Returns a pause that lengthens a wait which has lasted `waited` by at most a sixteenth.
+pub(super) fn slack(waited: Duration) -> Duration {
+    (waited / 16).min(LONGEST_PAUSE)
 }
 
 #[cfg(test)]
@@ -72,7 +81,8 @@ mod tests {
             assert_eq!(schedule.pause(start), None);
             schedule.polled(false, start);
         }
-        for (after, most) in [(0, 1), (160, 10), (60_000, 100)] {
+        assert_eq!(schedule.pause(start + EAGER_TIME / 2), None);
+        for (after, most) in [(2, 1), (160, 10), (60_000, 100)] {
             assert_eq!(
                 schedule.pause(start + MS * after),
                 Some(Pause { least: MS, most: MS * most })

@@ -17,6 +17,9 @@ pub(super) fn check_names(policy: &Policy) -> Result<(), Error> {
     })
 }
 
+/// A process's start time and ID, a pair that no other connection of its server shares.
+pub(super) type ConnectionId = (SystemTime, i32);
+
 /// A physical replication connection, as the primary shows it in `pg_stat_replication`.
 ///
 /// It prints as one line for an operator.
@@ -24,13 +27,19 @@ pub(super) fn check_names(policy: &Policy) -> Result<(), Error> {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct StandbyStatus {
     pub(super) name: String,
-    /// The walsender's start time and process ID, a pair that no other connection shares.
     #[cfg_attr(feature = "serde", serde(skip))]
-    pub(super) id: (SystemTime, i32),
+    pub(super) id: ConnectionId,
     pub(super) state: String,
     pub(super) ack: Ack,
     /// Why the standby has no vote, if it has none.
     pub(super) excluded: Option<&'static str>,
+    /// Whether the standby has shown that this WAL continues its own. One that followed another
+    /// history on the same timeline reports positions too, until it tries to replay and hangs up.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) settled: bool,
+    /// Whether a survey has found which host this is. It is set only in a published view.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) identified: bool,
 }
 
 impl StandbyStatus {
@@ -49,6 +58,12 @@ impl StandbyStatus {
         self.ack
     }
 
+    /// Returns whether the monitor has found this standby among its hosts. Only then can a wait
+    /// go on across the standby's promotion.
+    pub fn is_identified(&self) -> bool {
+        self.identified
+    }
+
     /// Returns whether `policy` counts the standby now.
     pub fn counts_for(&self, policy: &Policy) -> bool {
         // A client that applies nothing only collects WAL, and is not what `*` is taken to mean.
@@ -58,6 +73,17 @@ impl StandbyStatus {
 
     pub(super) fn applies(&self) -> bool {
         self.ack.apply != Lsn::ZERO
+    }
+
+    /// Returns `true` if the standby is settled, given an `earlier` row of the same connection.
+    pub(super) fn has_settled_since(&self, earlier: &StandbyStatus) -> bool {
+        let has_replayed = earlier.applies() && self.ack.apply > earlier.ack.apply;
+        self.settled || earlier.settled || has_replayed
+    }
+
+    /// Returns the positions to count. An unsettled standby covers nothing, but keeps its priority.
+    pub(super) fn counted(&self) -> Ack {
+        if self.settled || !self.applies() { self.ack } else { Ack::applied(1) }
     }
 
     pub(super) fn has_same_name(&self, other: &StandbyStatus) -> bool {

@@ -1,35 +1,45 @@
 //! Tests of what a poll releases, with polls that a real server rarely gives.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use futures::FutureExt;
 
 use super::history::{Primary, Run, Timeline};
 use super::publisher::PollPublisher;
-use super::snapshot::{Snapshot, exclusion};
+use super::senders::exclusion;
+use super::server::ServerId;
+use super::snapshot::Snapshot;
+use super::survey::{Stream, Survey};
 use super::{Error, ErrorKind, StandbyStatus, Token};
 use crate::{Ack, Lsn, Mode, Policy};
 
 const TIMELINE: Timeline = Timeline { system: 7, id: 2 };
 
-fn primary(flushed: u64) -> Primary {
-    let run = Run { started: SystemTime::UNIX_EPOCH, recovered: None, promoted: false };
+pub(super) fn primary(flushed: u64) -> Primary {
+    let run = Run { started: 0, recovered: None, promoted: false };
     Primary { timeline: TIMELINE, host: 0, run, flushed: flushed.into() }
 }
 
 fn restarted(recovered: Option<u64>, flushed: u64, promoted: bool) -> Primary {
-    let started = SystemTime::UNIX_EPOCH + Duration::from_secs(1);
     Primary {
-        run: Run { started, recovered: recovered.map(Lsn::new), promoted },
+        run: Run { started: 1, recovered: recovered.map(Lsn::new), promoted },
         ..primary(flushed)
     }
 }
 
-fn standby(name: &str, pid: i32, lsn: u64) -> StandbyStatus {
+pub(super) fn standby(name: &str, pid: i32, lsn: u64) -> StandbyStatus {
     let (name, state) = (name.to_owned(), "streaming".to_owned());
     let id = (SystemTime::UNIX_EPOCH, pid);
-    StandbyStatus { name, id, state, ack: Ack::applied(lsn), excluded: None }
+    StandbyStatus {
+        name,
+        id,
+        state,
+        ack: Ack::applied(lsn),
+        excluded: None,
+        settled: true,
+        identified: false,
+    }
 }
 
 fn publisher_for(policy: &Arc<Policy>, count_duplicate_names: bool) -> PollPublisher {
@@ -131,15 +141,82 @@ fn a_wait_goes_on_only_if_the_primary_has_kept_its_wal() {
     ] {
         let policy = Arc::new("a".parse().unwrap());
         let mut publisher = publisher_for(&policy, false);
-        let (view, token) = (publisher.view(), Token { timeline: TIMELINE, lsn: Lsn::new(100) });
+        let (view, token) =
+            (publisher.view(), Token { timeline: TIMELINE, lsn: Lsn::new(100), started: None });
         let wait = view.quorum(&policy).unwrap().wait(token.lsn, Mode::Flush);
         publisher.update(Snapshot::new(next, vec![standby("a", 1, 200)]));
         assert_eq!(wait.now_or_never().unwrap().is_ok(), goes_on, "{what}");
 
         publisher.update(Snapshot::new(Primary { flushed: Lsn::new(300), ..next }, vec![]));
         assert_eq!(publisher.view().check_holds(token).is_ok(), goes_on, "{what}");
-        let later = Token { timeline: next.timeline, lsn: Lsn::new(101) };
+        let later = Token { timeline: next.timeline, lsn: Lsn::new(101), started: None };
         assert!(publisher.view().check_holds(later).is_ok(), "{what}");
+    }
+}
+
+#[test]
+fn an_exact_token_is_held_only_by_its_own_run() {
+    for (what, next, holds) in [
+        ("the same run", primary(200), true),
+        (
+            "a backend's crash",
+            Primary {
+                run: Run { started: 0, ..restarted(Some(100), 0, false).run },
+                ..primary(200)
+            },
+            true,
+        ),
+        ("a clean restart", restarted(None, 200, false), false),
+        ("an older memory image", primary(99), false),
+    ] {
+        let mut publisher = PollPublisher::new(Snapshot::new(primary(100), vec![]), false);
+        publisher.update(Snapshot::new(next, vec![]));
+        publisher.update(Snapshot::new(Primary { flushed: Lsn::new(300), ..next }, vec![]));
+        assert_eq!(publisher.view().check_holds(primary(100).token()).is_ok(), holds, "{what}");
+        assert!(publisher.view().check_holds(next.token().at(Lsn::new(101))).is_ok(), "{what}");
+    }
+}
+
+#[test]
+fn a_promoted_standby_inherits_what_it_was_seen_to_keep() {
+    // The standby started at 1. Walsender 1 has flushed 80 and applied 60, and walsender 2 has 40.
+    for (what, pids, started, timeline, recovered, kept) in [
+        ("a promotion", &[1][..], 1, 3, 90, 80),
+        ("an incomplete last record", &[1], 1, 3, 70, 70),
+        ("a timeline in between", &[1], 1, 4, 90, 60),
+        ("one of two with the same name", &[1, 2], 1, 3, 90, 40),
+        ("a standby that restarted", &[1], 2, 3, 90, 0),
+        ("a standby that was never identified", &[], 1, 3, 90, 0),
+    ] {
+        let ack = Ack { apply: Lsn::new(60), ..Ack::flushed(80) };
+        let standbys = vec![StandbyStatus { ack, ..standby("a", 1, 0) }, standby("a", 2, 40)];
+        let mut publisher = PollPublisher::new(Snapshot::new(primary(100), standbys), false);
+        let stream = Stream {
+            upstream: ServerId { host: 0, started: 0 },
+            senders: pids.iter().map(|&pid| (SystemTime::UNIX_EPOCH, pid)).collect(),
+            standby: ServerId { host: 1, started: 1 },
+            receiver: (SystemTime::UNIX_EPOCH, 9),
+            timeline: TIMELINE.id,
+        };
+        publisher.add_survey(Survey { streams: vec![stream], cascading: vec![] });
+
+        let run = Run { started, recovered: Some(Lsn::new(recovered)), promoted: true };
+        let timeline = Timeline { id: timeline, ..TIMELINE };
+        publisher.update(Snapshot::new(Primary { timeline, run, ..primary(200) }, vec![]));
+        let holds = |&lsn: &u64| publisher.view().check_holds(primary(lsn).token()).is_ok();
+        assert_eq!((1..=100).filter(holds).max().unwrap_or(0), kept, "{what}");
+    }
+}
+
+#[test]
+fn a_new_connection_covers_nothing_until_its_standby_has_replayed_from_it() {
+    let policy = Arc::new("FIRST 1 (a, b)".parse().unwrap());
+    let mut publisher = publisher_for(&policy, false);
+    for (apply, flush, released) in [(50, 60, 1), (50, 70, 1), (55, 70, 70), (55, 80, 80)] {
+        let ack = Ack { apply: Lsn::new(apply), ..Ack::flushed(flush) };
+        let a = StandbyStatus { ack, settled: false, ..standby("a", 1, 0) };
+        publisher.update(Snapshot::new(primary(100), vec![a, standby("b", 2, 100)]));
+        assert_eq!(publisher.view().quorum(&policy).unwrap().released(Mode::Flush).get(), released);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use commitwait::Mode::Flush;
-use commitwait::postgres::{ErrorKind, Monitor};
+use commitwait::postgres::{ErrorKind, Monitor, Reader};
 
 use crate::harness::*;
 use crate::support::Link;
@@ -39,6 +39,24 @@ fn real_postgres_a_wrong_role_or_server_is_an_error_that_says_what_to_do() {
         a.resume();
         monitor.current_token().await.unwrap();
         succeeds(wait(&monitor, "a", token, Flush)).await;
+
+        // A managed service may withhold a function or a view, or not have it.
+        for (change, hint) in [
+            (
+                "REVOKE ALL ON pg_stat_replication FROM public",
+                "view pg_stat_replication; commitwait needs",
+            ),
+            ("ALTER FUNCTION pg_control_system RENAME TO gone", "as a managed service does"),
+        ] {
+            let pending = wait(&monitor, "nobody", token, Flush);
+            primary.sql(change);
+            assert_eq!(fails(pending).await, ErrorKind::Denied);
+            let error = Monitor::connect(&url).await.unwrap_err();
+            assert!(error.to_string().contains(hint), "{error}");
+        }
+        a.wait_for("to_regproc('gone') IS NOT NULL");
+        let error = Reader::connect(&url).await.unwrap_err();
+        assert!(error.to_string().contains("pg_control_system() does not exist"), "{error}");
     });
 }
 

@@ -4,7 +4,7 @@ use std::error::Error as _;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use commitwait::postgres::{Error, ErrorKind, Monitor, Token};
+use commitwait::postgres::{Error, ErrorKind, Monitor, Reader, Token};
 use commitwait::{Mode, Receipt, WaitError};
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, NoTls};
@@ -66,6 +66,17 @@ pub(crate) async fn commit(server: &Server, id: i32) -> Token {
     Token::after_commit(&client).await.unwrap()
 }
 
+/// Commits a row, and returns a four-part token.
+pub(crate) async fn commit_exact(server: &Server, id: i32) -> Token {
+    commit_on(&mut connect(&server.url()).await, id).await
+}
+
+pub(crate) async fn commit_on(client: &mut Client, id: i32) -> Token {
+    let transaction = client.transaction().await.unwrap();
+    transaction.batch_execute(&format!("INSERT INTO t VALUES ({id})")).await.unwrap();
+    Token::commit(transaction).await.unwrap()
+}
+
 pub(crate) fn has_row(server: &Server, id: i32) -> bool {
     server.sql(&format!("SELECT count(*) FROM t WHERE id = {id}")) == "1"
 }
@@ -88,6 +99,11 @@ pub(crate) fn wait(
 ) -> JoinHandle<Result<Receipt, WaitError>> {
     let requirement = monitor.require(policy.parse().unwrap()).unwrap();
     tokio::spawn(async move { requirement.wait(token, mode).await })
+}
+
+pub(crate) fn read(reader: &Reader, token: Token) -> JoinHandle<Result<usize, WaitError>> {
+    let reader = reader.clone();
+    tokio::spawn(async move { reader.wait(token).await })
 }
 
 pub(crate) async fn succeeds<T>(wait: JoinHandle<Result<T, WaitError>>) -> T {

@@ -4,8 +4,13 @@
 
 mod command;
 mod connecting;
+#[cfg(all(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8"))]
+mod drivers;
+mod exact;
 mod failover;
 mod harness;
+mod pooler;
+mod reader;
 mod senders;
 mod settings;
 #[path = "../support/mod.rs"]

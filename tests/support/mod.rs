@@ -4,6 +4,7 @@
 
 mod certificates;
 mod link;
+mod pooler;
 mod programs;
 mod server;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use certificates::Certificates;
 pub(crate) use link::Link;
+pub(crate) use pooler::Pooler;
 pub(crate) use programs::{Process, Programs};
 pub(crate) use server::Server;
 

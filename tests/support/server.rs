@@ -175,7 +175,7 @@ impl Server {
     }
 
     /// The ports are below those of outgoing connections, which could take one during a restart.
-    fn start_on_a_free_port(&mut self) {
+    pub(crate) fn start_on_a_free_port(&mut self) {
         let ports = std::iter::repeat_with(|| fastrand::u16(10_000..32_768));
         let free = ports.filter(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok());
         assert!(free.take(3).any(|port| self.try_start(port)), "the server did not start");

@@ -112,6 +112,16 @@ fn timed_out(args: &Args, token: Option<Token>, monitor: &Monitor) -> Failure {
         let listed = if policy.priority(standby.name()) > 0 { "" } else { "; not in the policy" };
         let _ = write!(message, "\n  {standby}{listed}");
     }
+    let is_connected =
+        |name: &&str| status.standbys.iter().any(|s| s.name().eq_ignore_ascii_case(name));
+    let absent: Vec<_> =
+        policy.names().filter(|name| *name != "*" && !is_connected(name)).collect();
+    if status.error.is_none() && !absent.is_empty() {
+        let _ = write!(
+            message,
+            "\n  not connected to the primary: {absent:?}; a cascading standby does not count"
+        );
+    }
     Failure::OutcomeUnknown(message)
 }
 

@@ -1,0 +1,72 @@
+//! PgBouncer between a server and the application, the monitor and the reader.
+
+use commitwait::Mode::Apply;
+use commitwait::postgres::{ErrorKind, Monitor, Origin, Reader, Token};
+use futures::future::join_all;
+
+use crate::harness::*;
+use crate::support::Pooler;
+
+#[test]
+fn real_postgres_behind_pgbouncer_everything_but_a_direct_wait_works() {
+    each_version(async |programs| {
+        let mut primary = primary(programs);
+        let mut a = primary.standby("a", primary.port());
+        for (base, mode) in [(0, "session"), (100, "transaction")] {
+            let [front, replica] = [&primary, &a].map(|s| Pooler::start(programs, s.port(), mode));
+            let url = front.url();
+            let monitors =
+                [Monitor::connect(&url).await.unwrap(), Monitor::connect(&url).await.unwrap()];
+            let hosts =
+                format!("host=127.0.0.1,127.0.0.1 port={},{}", front.port(), replica.port());
+            let reader = Reader::connect(&format!("{hosts} user=postgres")).await.unwrap();
+
+            let write_and_read = async |task: i32| {
+                let mut client = connect(&url).await;
+                for id in (0..5).map(|step| base + 5 * task + step) {
+                    let token = commit_on(&mut client, id).await;
+                    succeeds(wait(&monitors[id as usize % 2], "a", token, Apply)).await;
+                    assert_eq!(succeeds(read(&reader, token)).await, 1);
+                }
+                assert!(Token::exact(&client).await.unwrap().is_exact());
+                assert_eq!(Origin::direct(&client).await.unwrap_err().kind(), ErrorKind::Invalid);
+            };
+            join_all((0..4).map(write_and_read)).await;
+            assert_eq!(
+                a.sql(&format!("SELECT count(*) FROM t WHERE id >= {base}")),
+                "20",
+                "{mode}"
+            );
+            #[cfg(all(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8"))]
+            crate::drivers::commit_through_a_pooler(&url, &monitors[0], &a, base + 50).await;
+
+            let error = Monitor::connect(&format!("{url}?dbname=other")).await.unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Denied);
+            assert!(error.to_string().contains("pooler's configuration"), "{error}");
+
+            // The pooler outlives its server, and must not hide that the server has restarted.
+            a.stop();
+            let before = commit_exact(&primary, base + 60).await;
+            let (exact, loose) =
+                (wait(&monitors[0], "a", before, Apply), commit(&primary, base + 61).await);
+            let loose = wait(&monitors[0], "a", loose, Apply);
+            stays_pending(&monitors[0], &loose).await;
+            primary.stop();
+            primary.start();
+            assert_eq!(fails(exact).await, ErrorKind::OtherHistory, "{mode}");
+            a.start();
+            succeeds(loose).await;
+            assert_eq!(succeeds(read(&reader, commit_exact(&primary, base + 62).await)).await, 1);
+        }
+
+        // This one sends an encoding as a driver does, so it shows only when a statement collides.
+        let hidden =
+            Pooler::start_with(programs, primary.port(), "transaction", "client_encoding=UTF8");
+        let commit_and_wait = async |id| {
+            let monitor = Monitor::connect(&hidden.url()).await.unwrap();
+            succeeds(wait(&monitor, "a", commit_exact(&primary, id).await, Apply)).await;
+        };
+        join_all((200..203).map(commit_and_wait)).await;
+        assert_eq!(a.sql("SELECT count(*) FROM t WHERE id >= 200"), "3");
+    });
+}
