@@ -23,6 +23,11 @@ pub(super) struct Applying {
 }
 
 impl Applying {
+    /// Returns a copy whose mark stays where it is now.
+    pub(super) fn as_of_now(&self) -> Applying {
+        Applying { mark: crate::watermark(self.mark.get()).1, ..*self }
+    }
+
     /// Fails unless what has been applied is part of `log`, which is to be a primary's.
     pub(super) fn check_is_in(&self, log: &Identity) -> Result<()> {
         let (applied, held) = (self.mark.get(), log.held());

@@ -78,7 +78,8 @@ impl<'a> Candidate<'a> {
             let own = self.standby.own().await?;
             let random = own.identity.instance.rotate_right(proposal.term as u32);
             sleep(Duration::from_millis(random % RETRY_PAUSE_MILLIS)).await;
-            self.survey = Survey::take(self.survey.dialer.clone(), self.request, &own).await;
+            let dialer = self.survey.dialer.clone();
+            self.survey = Survey::take(dialer, self.request, &own, Some(self.standby)).await;
         }
     }
 
@@ -170,7 +171,7 @@ impl<'a> Candidate<'a> {
         // The primary goes first, because its waiting commits need the standbys in order to finish.
         survey.ask(leader.as_slice(), &command, ANSWER_TIMES, |_| false).await;
         let node = self.standby.served().ok_or_else(log_closed)?;
-        let is_enough = |survey: &Survey| survey.decide(proposal, false, &own).is_ok();
+        let is_enough = |survey: &Survey| survey.is_enough(proposal, &own);
         let (promised, ()) = tokio::join!(biased; node.promise(log, proposal.clone()), survey.ask(&others, &command, ANSWER_TIMES, is_enough));
         promised?;
 

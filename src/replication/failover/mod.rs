@@ -90,6 +90,7 @@ impl TakeOver {
     async fn survey(
         &self,
         own: &Own,
+        running: Option<&Standby>,
         listen: Option<&Listen>,
         transport: &Arc<dyn Transport>,
     ) -> Result<Survey> {
@@ -97,7 +98,7 @@ impl TakeOver {
         let upstream = Upstream::new(self.url(listen));
         upstream.check(transport).await?;
         let dialer = Dialer { transport: Arc::clone(transport), upstream, name: own.name.clone() };
-        Ok(Survey::take(dialer, self, own).await)
+        Ok(Survey::take(dialer, self, own, running).await)
     }
 }
 
@@ -128,13 +129,14 @@ impl Standby {
     ///
     /// As there.
     pub async fn plan_take_over(&self, request: &TakeOver) -> Result<TakeOverPlan> {
-        let own = self.own().await?;
-        self.survey(request, &own).await?.plan(request, &own)
+        let survey = self.survey(request, &self.own().await?).await?;
+        survey.plan(request, &self.own().await?)
     }
 
     async fn survey(&self, request: &TakeOver, own: &Own) -> Result<Survey> {
         let Resources { server, transport, .. } = &self.resources().ok_or_else(log_closed)?;
-        request.survey(own, server.as_ref().map(|server| &server.listen), transport).await
+        let listen = server.as_ref().map(|server| &server.listen);
+        request.survey(own, Some(self), listen, transport).await
     }
 
     async fn own(&self) -> Result<Own> {
@@ -189,7 +191,8 @@ impl PrimaryBuilder {
         let request = TakeOver { policy, ..request.clone() };
         let (settings, name) = (self.settings.clone(), self.opening.name.clone());
         let own = self.transport.run_blocking(move || Own::of_stopped(name, &settings)).await?;
-        let survey = request.survey(&own, self.settings.listen.as_ref(), &self.transport).await?;
+        let survey =
+            request.survey(&own, None, self.settings.listen.as_ref(), &self.transport).await?;
         Ok((request, own, survey))
     }
 }

@@ -57,13 +57,15 @@ impl Own {
         resources: &Resources,
     ) -> Result<Own> {
         let keep = resources.may_rewind_to(node).await?;
+        // The mark is read first, so that it cannot have passed the end that it is compared with.
+        let applying = resources.applying.as_ref().map(Applying::as_of_now);
         let mut identity = node.identity();
         match identity.standing.name.take() {
             Some(stored) => check_same_name(&stored, name)?,
             None => identity.standing.stop_counting(),
         }
         identity.standing.name = Some(name.to_owned());
-        let (confirmed, applying) = (node.wal.confirmed(), resources.applying.clone());
+        let confirmed = node.wal.confirmed();
         Ok(Own {
             name: name.to_owned(),
             identity,
@@ -221,6 +223,14 @@ impl Survey {
             .iter()
             .try_for_each(|it| it.check_is_in(source.map_or(&own.identity, |peer| peer.1)))?;
         Ok(Verdict { source: source.map(|peer| peer.0), decision, at_risk })
+    }
+
+    /// Returns `true` if there is no need to wait for more answers.
+    ///
+    /// The candidate may have received more since `own` was read. So a source that has trimmed past
+    /// it is left to the decision, which reads `own` again.
+    pub(super) fn is_enough(&self, proposal: &PolicyInForce, own: &Own) -> bool {
+        self.decide(proposal, false, own).err().is_none_or(|it| it.kind() == ErrorKind::Trimmed)
     }
 
     pub(super) fn plan(&self, request: &TakeOver, own: &Own) -> Result<TakeOverPlan> {

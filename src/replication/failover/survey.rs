@@ -6,6 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::TakeOver;
 use super::plan::Own;
+use crate::replication::Standby;
 use crate::replication::client::{Client, Dialer, Questions};
 use crate::replication::error::{Error, ErrorKind};
 use crate::replication::proto::lineage::Identity;
@@ -45,13 +46,26 @@ impl Host {
 
 impl Survey {
     /// Asks until the answers allow the take-over, or there is no point in waiting longer.
-    pub(super) async fn take(dialer: Dialer, request: &TakeOver, own: &Own) -> Survey {
+    ///
+    /// A candidate that is `running` may change meanwhile, so `own` is read again from it.
+    pub(super) async fn take(
+        dialer: Dialer,
+        request: &TakeOver,
+        own: &Own,
+        running: Option<&Standby>,
+    ) -> Survey {
         let mut questions = Questions::to_all(&dialer, QUESTION);
         let hosts = (0..dialer.hosts()).map(|_| Host::default()).collect();
         let mut survey = Survey { dialer, log: own.identity.lineage.id, hosts };
         let (began, mut enough_since) = (Instant::now(), None);
         loop {
-            let is_enough = survey.plan(request, own).is_ok_and(|plan| plan.at_risk.is_none());
+            let latest = match running {
+                Some(standby) => standby.own().await.ok(),
+                None => None,
+            };
+            let own = latest.as_ref().unwrap_or(own);
+            let is_enough =
+                survey.proposal(request, own).is_ok_and(|it| survey.is_enough(&it, own));
             enough_since = is_enough.then(|| enough_since.unwrap_or_else(Instant::now));
             let is_final = |host: &Host| {
                 host.said.as_ref().is_some_and(|it| !it.as_ref().is_err_and(Error::is_transient))

@@ -94,7 +94,11 @@ impl StandbyLog {
                 let rewinds =
                     node.wal.summary().rewinds + u64::from(matches!(join, Join::RewindTo(_)));
                 node.update_standing(move |it| enrol(it).map(|()| it.rewinds = rewinds)).await?;
-                skips = node.wal.end() < server.start
+                let kept = match join {
+                    Join::KeepAll => node.wal.end(),
+                    Join::DiscardFrom(lsn) | Join::RewindTo(lsn) => lsn,
+                };
+                skips = kept < server.start
                     && self.unchecked().is_some_and(|start| start.lsn() >= server.start);
                 if join != Join::KeepAll || skips || node.is_held_back() {
                     // Positions never go back, so the log's readers start again on a new opening.

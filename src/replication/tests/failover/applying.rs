@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::super::{commit, fill, is_blocked, refusal, settle, soon, stream};
 use super::{Cluster, MAJORITY, all, counts, refused, request};
-use crate::replication::Durability::{Local, On};
+use crate::replication::Durability::{Local, On, RemoteApply};
 use crate::replication::ErrorKind::{Diverged, Invalid, Trimmed};
-use crate::replication::{Applier, ApplyFrom, Position, Standby, StandbyBuilder};
+use crate::replication::{Applier, ApplyFrom, Position, Standby, StandbyBuilder, TakeOver};
 use crate::wal::Wal;
 
 async fn next(applier: &mut Applier) -> String {
@@ -121,6 +121,79 @@ async fn a_log_that_is_too_old_starts_again_from_a_snapshot() {
     cluster.cut_off("b");
     commit(&a, "with the vote of c", On).await;
     assert!(counts(&c));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_switchover_is_not_delayed_by_what_is_applied_or_trimmed_while_it_waits_for_answers() {
+    for trims in [false, true] {
+        let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
+        cluster.crash("b", b).await;
+        cluster.crash("c", c).await;
+        // One of two addresses is silent. The other fails between the primary's answers.
+        let incoming = cluster.host("c").port.bind();
+        tokio::spawn(async move {
+            let _silent = incoming.next().await;
+            loop {
+                let _failing = incoming.next().await;
+                tokio::time::sleep(Duration::from_millis(30)).await;
+            }
+        });
+        let b = cluster.standby_of("b", "postgres://a".parse().unwrap());
+        let (b, mut applier) = cluster.apply("b", b, ApplyFrom::Beginning).await;
+        tokio::spawn(async move {
+            while let Some(end) = applier.next().await.unwrap().map(|record| record.end()) {
+                applier.mark_applied(end);
+            }
+        });
+        commit(&a, "with the vote of b", On).await;
+
+        let began = tokio::time::Instant::now();
+        let committing = async {
+            while let Ok(commit) = a.commit("load", RemoteApply).await {
+                if trims {
+                    a.trim(commit.lsn()).await.unwrap();
+                }
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let request = TakeOver::new("postgres://a,c:1,c:2".parse().unwrap());
+        soon(async { tokio::join!(committing, b.take_over(&request)) }).await.1.unwrap();
+        // The clock is simulated, so this measures the timers on the way, and nothing else.
+        assert!(began.elapsed() < Duration::from_secs(1), "{trims}: {:?}", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_switchover_is_not_delayed_by_a_candidate_that_rejoins_while_it_waits_for_answers() {
+    let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
+    cluster.crash("a", a).await;
+    let b = soon(b.take_over(&request())).await.unwrap();
+    commit(&b, "second", On).await;
+    cluster.crash("c", c).await;
+    let _frozen = cluster.host("c").port.bind();
+
+    let began = tokio::time::Instant::now();
+    let a = cluster.host("a").attend(cluster.standby("a").open().await.unwrap());
+    soon(a.take_over(&request())).await.unwrap();
+    assert!(began.elapsed() < Duration::from_secs(2), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_primary_sets_its_tail_aside_and_starts_from_a_snapshot_in_one_opening() {
+    let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
+    cluster.cut_off("a");
+    let tail_end = fill(&a, 6).await;
+    cluster.crash("a", a).await;
+    let b = soon(b.take_over(&request())).await.unwrap();
+    fill(&b, 4).await;
+    let snapshot = b.position(commit(&b, "in the snapshot", On).await.lsn());
+    assert!(b.trim(snapshot.lsn()).await.unwrap() == snapshot.lsn() && snapshot.lsn() < tail_end);
+    commit(&b, "after it", On).await;
+
+    cluster.heal();
+    let a = cluster.standby("a").auto_rewind(true);
+    let (_a, mut applier) = cluster.apply("a", a, ApplyFrom::Position(snapshot)).await;
+    assert_eq!(next(&mut applier).await, "after it");
 }
 
 #[tokio::test(start_paused = true)]
