@@ -1,0 +1,66 @@
+//! What a node is told when it starts.
+
+use std::env;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use commitwait::Policy;
+use commitwait::replication::Url;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+
+/// The environment variable that holds a node's [`Settings`], as JSON.
+pub(crate) const VARIABLE: &str = "KEY_VALUE_NODE";
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Settings {
+    pub(crate) name: String,
+    pub(crate) dir: PathBuf,
+    /// Every node, this one included.
+    pub(crate) members: Vec<Member>,
+    pub(crate) start: Start,
+    /// How far the log grows between two snapshots.
+    pub(crate) snapshot_bytes: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct Member {
+    pub(crate) name: String,
+    pub(crate) replication: SocketAddr,
+    pub(crate) http: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub(crate) enum Start {
+    /// The node creates the log, and is its first primary. This is for one node, once.
+    Create,
+    /// The node takes the role that it last had. With an empty directory it is a standby.
+    Resume,
+    /// The node's directory was emptied or restored, so it may have forgotten its promises.
+    Restored,
+}
+
+impl Settings {
+    /// Returns this process's settings, if it was started as a node.
+    pub(crate) fn from_environment() -> Result<Option<Settings>> {
+        Ok(env::var(VARIABLE).ok().map(|json| serde_json::from_str(&json)).transpose()?)
+    }
+
+    pub(crate) fn own(&self) -> Result<&Member> {
+        let own = self.members.iter().find(|member| member.name == self.name);
+        Ok(own.ok_or_else(|| format!("{} is not among the members", self.name))?)
+    }
+
+    /// Returns a URL that lists every member, so that it serves whichever of them leads.
+    pub(crate) fn hosts(&self) -> Result<Url> {
+        let hosts = Vec::from_iter(self.members.iter().map(|it| it.replication.to_string()));
+        Ok(format!("postgres://{}", hosts.join(",")).parse()?)
+    }
+
+    /// Returns a majority of the members, such as `ANY 2 (a, b, c)`. The primary is one of them.
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        let names = Vec::from_iter(self.members.iter().map(|member| member.name.as_str()));
+        Ok(format!("ANY {} ({})", names.len() / 2 + 1, names.join(", ")).parse()?)
+    }
+}
