@@ -164,7 +164,9 @@ impl PrimaryBuilder {
         survey.plan(&request, &own)?;
         let mut following = Following::new(request.url(self.settings.listen.as_ref()), own.name);
         // Following a primary that still leads keeps its pause short.
-        following.is_idle = survey.leader(own.identity.instance).is_none();
+        following.is_idle = survey
+            .leader(own.identity.instance)
+            .is_none_or(|(_, it)| it.lineage.term() < own.identity.standing.promised);
         let mut resources = Resources::new(self.settings, self.transport).await?;
         // Nobody applies the log here, so the old primary must not be told that anything is applied.
         let mark = crate::watermark(Lsn::ZERO).1;

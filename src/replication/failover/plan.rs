@@ -1,5 +1,6 @@
 //! What a take-over would do, given where the nodes stand.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -38,6 +39,7 @@ pub struct TakeOverPlan {
 
 /// The candidate itself.
 pub(super) struct Own {
+    /// The name that it is to lead under. The standing of a former primary may have none.
     pub(super) name: String,
     /// Its instance is [`STOPPED`] if this was read from the files.
     pub(super) identity: Identity,
@@ -59,13 +61,8 @@ impl Own {
         let keep = resources.may_rewind_to(node).await?;
         // The mark is read first, so that it cannot have passed the end that it is compared with.
         let applying = resources.applying.as_ref().map(Applying::as_of_now);
-        let mut identity = node.identity();
-        match identity.standing.name.take() {
-            Some(stored) => check_same_name(&stored, name)?,
-            None => identity.standing.stop_counting(),
-        }
-        identity.standing.name = Some(name.to_owned());
-        let confirmed = node.wal.confirmed();
+        let (identity, confirmed) = (node.identity(), node.wal.confirmed());
+        identity.standing.name.iter().try_for_each(|stored| check_same_name(stored, name))?;
         Ok(Own {
             name: name.to_owned(),
             identity,
@@ -89,7 +86,7 @@ impl Own {
         let nameless =
             || ErrorKind::Invalid.error("a take-over needs the node's name, and none is stored");
         let name = standing.name.clone().or(name).ok_or_else(nameless)?;
-        standing.name = Some(name.clone());
+        standing.take_name(&name);
         let released =
             if summary.role == Role::Primary { Released::load(dir)?.flushed } else { Lsn::ZERO };
         let (role, id, start) = (Role::Standby, summary.id, summary.start);
@@ -190,13 +187,11 @@ impl Survey {
     ) -> Result<Verdict> {
         let peers = self.peers(own);
         let all: Vec<_> = peers.iter().map(|peer| peer.1).chain([&own.identity]).collect();
-        for (index, name) in
-            all.iter().enumerate().filter_map(|(i, it)| Some((i, it.standing.name.as_ref()?)))
-        {
-            if all[..index].iter().any(|other| other.standing.is_called(name)) {
-                let error = ErrorKind::Invalid.error(format_args!("two nodes are called {name}"));
-                return Err(error.advising("stop the one that is not part of the cluster"));
-            }
+        let mut names = peers.iter().flat_map(|peer| &peer.1.standing.name).chain([&own.name]);
+        let mut seen = BTreeSet::new();
+        if let Some(name) = names.find(|name| !seen.insert(name.to_ascii_lowercase())) {
+            let error = ErrorKind::Invalid.error(format_args!("two nodes are called {name}"));
+            return Err(error.advising("stop the one that is not part of the cluster"));
         }
         let answers: Vec<_> = all.iter().map(|it| it.answer()).collect();
         let (decision, at_risk) = match decide(proposal, &answers, &CHECKS) {

@@ -85,6 +85,7 @@ pub(super) enum Role {
         applied: Option<Watermark>,
     },
     Standby {
+        name: String,
         applied: Watermark,
         connection: Arc<Mutex<Connection>>,
         /// The lock that is held from the choice of a server until its stream has ended.

@@ -65,6 +65,8 @@ pub(crate) struct Evidence {
     /// The serial of the latest bulletin that the peer has stored, or has no use for.
     pub(crate) serial: u64,
     /// Whether it has flushed all that was released or inherited by then.
+    pub(crate) has_caught_up: bool,
+    /// Whether its copy also begins early enough to hold all of that.
     pub(crate) holds_all: bool,
 }
 
@@ -73,7 +75,7 @@ pub(crate) struct Evidence {
 pub(super) struct Witness {
     pub(super) peer: Arc<Peer>,
     pub(super) membership: Option<Membership>,
-    pub(super) holds_all: bool,
+    pub(super) evidence: Evidence,
 }
 
 impl Witness {
@@ -211,7 +213,7 @@ impl Peers {
             let StreamState { membership, evidence, is_superseded, .. } =
                 *peer.state().stream.as_ref()?;
             let is_witness = evidence.serial == serial && !is_superseded;
-            is_witness.then_some(Witness { peer, membership, holds_all: evidence.holds_all })
+            is_witness.then_some(Witness { peer, membership, evidence })
         };
         self.all().into_iter().filter_map(witness).collect()
     }

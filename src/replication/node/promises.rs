@@ -113,7 +113,8 @@ impl Node {
         // The standing is read last, so that it accounts for all that has changed the log.
         let (end, origin) = (self.wal.flushed().get(), self.wal.summary().origin);
         let lineage = Lineage { role: self.role(), ..self.lineage(self.sends_early(true)) };
-        let (standing, instance) = (self.standing().clone(), self.promises.instance);
+        let (mut standing, instance) = (self.standing().clone(), self.promises.instance);
+        self.given_name().inspect(|name| standing.take_name(name));
         let leads = self.quorum().is_some() && self.check_leading().is_ok();
         Identity { instance, leads, origin, end, standing, lineage }
     }
@@ -127,15 +128,16 @@ impl Node {
     ) -> Result<Identity> {
         self.check_log(log)?;
         let (term, candidate) = (proposal.term, proposal.primary.clone());
-        let seen = self.wal.summary().term;
-        let promise =
-            move |standing: &mut Standing| match term > seen && standing.promise(&proposal) {
-                true => Ok(()),
-                false => Err(ErrorKind::Deposed.error(format_args!(
-                    "term {term} is too old: this node has reached term {}",
-                    standing.promised.max(seen)
-                ))),
-            };
+        let (seen, name) = (self.wal.summary().term, self.given_name());
+        let promise = move |standing: &mut Standing| {
+            name.inspect(|name| standing.take_name(name));
+            let too_old = format!(
+                "term {term} is too old: this node has reached term {}",
+                standing.promised.max(seen)
+            );
+            let has_promised = term > seen && standing.promise(&proposal);
+            has_promised.then_some(()).ok_or_else(|| ErrorKind::Deposed.error(too_old))
+        };
         self.update_standing(promise).await?;
         tracing::info!(term, candidate, "promised to follow no older term");
         match &self.role {
@@ -169,6 +171,14 @@ impl Node {
         }
         self.promises.announced.0.advance(term);
         Ok(())
+    }
+
+    /// The name that a standby was started with, which need not be stored yet.
+    fn given_name(&self) -> Option<String> {
+        match &self.role {
+            Role::Standby { name, .. } => Some(name.clone()),
+            Role::Primary { .. } => None,
+        }
     }
 
     fn check_log(&self, log: LogId) -> Result<()> {

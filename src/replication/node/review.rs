@@ -171,12 +171,13 @@ fn review(standing: &mut Standing, witnesses: &[Witness]) -> Verdict {
     let names = |picks: fn(&Witness) -> bool| -> Vec<&str> {
         witnesses.iter().filter(|it| picks(it)).map(|it| &*it.peer.name).collect()
     };
-    let settles = standing.policies.settle(&names(|_| true), &names(|it| it.holds_all));
+    let settles = standing.policies.settle(&names(|_| true), &names(|it| it.evidence.holds_all));
     let settled = standing.policies.asked().filter(|_| settles).map(|asked| asked.policy.clone());
 
     let is_current = standing.confirms(&names(Witness::counts), &names(|it| !it.counts()));
-    let is_ready =
-        |it: &&Witness| is_current && it.holds_all && it.membership.is_some() && !it.counts();
+    let is_ready = |it: &&Witness| {
+        is_current && it.evidence.has_caught_up && it.membership.is_some() && !it.counts()
+    };
     let confirmed: Vec<_> = witnesses.iter().filter(is_ready).cloned().collect();
     confirmed.iter().for_each(|witness| standing.admit(&witness.peer.name));
     Verdict { settled, confirmed }

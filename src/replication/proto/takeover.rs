@@ -73,7 +73,11 @@ pub(crate) fn decide(
         led: counted.iter().map(|it| it.led).collect(),
         candidate: proposal.primary.as_deref(),
     };
-    let is_short = |policy: &&PolicyInForce| !checks.iter().all(|check| check(policy, &promisers));
+    // A node that has won a term has stopped all earlier ones, and holds what they released.
+    let won = promisers.led.iter().copied().max().unwrap_or(0);
+    let is_short = |policy: &&PolicyInForce| {
+        policy.term >= won && !checks.iter().all(|check| check(policy, &promisers))
+    };
     match in_force.iter().find(is_short) {
         Some(short) => Err(Refusal::TooFew(short.clone())),
         None => Ok(Decision::after(in_force, proposal, answers)),

@@ -47,11 +47,13 @@ impl Bulletins {
         }
     }
 
-    pub(super) fn evidence(&self, progress: &Progress) -> Evidence {
-        match self.membership.is_none() || progress.bulletin == self.serial {
-            true => Evidence { serial: self.serial, holds_all: progress.ack.flush >= self.end },
-            false => Evidence::default(),
+    /// `starts_late` says whether the peer's copy lacks commits that are not released.
+    pub(super) fn evidence(&self, progress: &Progress, starts_late: bool) -> Evidence {
+        if self.membership.is_some() && progress.bulletin != self.serial {
+            return Evidence::default();
         }
+        let has_caught_up = progress.ack.flush >= self.end;
+        Evidence { serial: self.serial, has_caught_up, holds_all: has_caught_up && !starts_late }
     }
 }
 

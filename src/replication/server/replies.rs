@@ -83,9 +83,10 @@ impl ReplyHandler {
 
         // The status is updated before the batch releases, so that a woken commit finds it current.
         let progress = walsender.progress();
-        let mut evidence = self.bulletins.evidence(&progress);
-        evidence.holds_all &= self.first <= self.node.settled();
-        let evidence = if batch.is_some() { evidence } else { Evidence::default() };
+        let evidence = match batch {
+            Some(_) => self.bulletins.evidence(&progress, self.first > self.node.settled()),
+            None => Evidence::default(),
+        };
         if self.peer.set_progress(progress, self.lacks_required_commit, evidence) {
             self.node.announce_change();
         }

@@ -158,7 +158,7 @@ impl Following {
         let only_released = only_released || resources.settings.auto_rewind;
         let applied = Applied::new(resources.applying.as_ref(), only_released);
         let mark = applied.mark.clone();
-        let log = SharedLog::open(resources.clone(), applied, is_restored).await?;
+        let log = SharedLog::open(resources.clone(), applied, name.clone(), is_restored).await?;
 
         let mut serving = JoinSet::new();
         resources.serve(log.shared.served.clone(), &mut serving);

@@ -19,6 +19,7 @@ use crate::wal::{self, Wal};
 pub(in crate::replication) struct StandbyLog {
     pub(in crate::replication) resources: Resources,
     pub(super) applied: Applied,
+    name: String,
     /// Whether the user has said that the directory was restored or emptied, until that is stored.
     is_restored: bool,
     /// `None` until there is a log.
@@ -74,6 +75,7 @@ impl SharedLog {
     pub(super) async fn open(
         resources: Resources,
         applied: Applied,
+        name: String,
         is_restored: bool,
     ) -> Result<SharedLog> {
         let (needed, own) = (applied.needs_from(), resources.settings.clone());
@@ -97,6 +99,7 @@ impl SharedLog {
             follower: resources.transport.run_blocking(open).await?,
             resources,
             applied,
+            name,
             is_restored,
             served,
             shared: shared.clone(),
@@ -165,8 +168,13 @@ impl StandbyLog {
     async fn start_node(&mut self, wal: Wal) -> Result<Arc<Node>> {
         let (summary, Shared { connection, intake, .. }) = (wal.summary(), self.shared.clone());
         let is_held_back = summary.role != wal::Role::Standby || summary.epoch.is_none();
-        let role =
-            Role::Standby { applied: self.applied.mark.clone(), connection, intake, is_held_back };
+        let role = Role::Standby {
+            name: self.name.clone(),
+            applied: self.applied.mark.clone(),
+            connection,
+            intake,
+            is_held_back,
+        };
         let (limits, transport) =
             (self.resources.settings.limits, Arc::clone(&self.resources.transport));
         let open = move || Node::new(wal, limits, transport, role);

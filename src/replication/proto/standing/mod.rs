@@ -58,6 +58,14 @@ impl Standing {
         self.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
     }
 
+    /// Gives `name` to a former primary that had none, unless that is the name of one of its voters.
+    pub(crate) fn take_name(&mut self, name: &str) {
+        let is_listed = |it: &PolicyInForce| it.listed().contains(&name.to_ascii_lowercase());
+        if self.name.is_none() && self.led > 0 && !self.policies.in_force.iter().any(is_listed) {
+            self.name = Some(name.to_owned());
+        }
+    }
+
     /// Notes that the node may have lost what it had acknowledged.
     pub(crate) fn stop_counting(&mut self) {
         if self.counts() {

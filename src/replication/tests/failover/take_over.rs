@@ -8,6 +8,7 @@ use super::super::{commit, is_blocked, listen, records, refusal, settle, soon, s
 use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::{Local, On};
 use crate::replication::ErrorKind::{Denied, Deposed, Diverged, Invalid, TooFewNodes};
+use crate::replication::proto::lineage::Identity;
 use crate::replication::{AlertKind, NoVoteKind, TakeOver, Url};
 use crate::wal::CommitError;
 use crate::wal::storage::memory::Fault;
@@ -273,4 +274,24 @@ async fn promising_needs_the_admin_password() {
     // The candidate logs in with its own admin password.
     let _b = soon(b.take_over(&TakeOver::new(url()))).await.unwrap();
     assert!(!a.status().is_leading());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unnamed_primary_whose_successor_never_opened_takes_over_again() {
+    let cluster = Cluster::new();
+    let a = cluster.host("a").lead(cluster.host("a").primary("ANY 1 (*)")).await;
+    let _b = cluster.follow("b").await;
+    commit(&a, "first", On).await;
+    let promise = format!("PROMISE '{}' 2 'b' 'ANY 1 (*)'", a.wal().id());
+    let mut client = cluster.host("a").client().await.unwrap();
+    client.query_one::<Identity>(&promise).await.unwrap();
+    assert!(refused(client.query_one::<()>(&promise), Deposed).await.contains("term 2 is too old"));
+    soon(a.deposed()).await;
+    refused(a.step_down(all()), Invalid).await;
+    cluster.crash("a", a).await;
+
+    let a = cluster.follow("a").await;
+    let a = soon(a.take_over(&request())).await.unwrap();
+    commit(&a, "second", On).await;
+    assert_eq!(a.status().term, 3);
 }

@@ -171,6 +171,12 @@ impl Ledger {
         self.flushed.insert(epochs.last().unwrap().id, log.flushed().clone());
     }
 
+    /// A primary's log has been opened as a standby's, and has recovered what its last run wrote.
+    pub(super) fn recovered(&mut self, log: &Wal) {
+        let kept = self.kept.entry(epoch_at(log, Lsn::MAX)).or_default();
+        *kept = log.end().max(*kept);
+    }
+
     /// The latest term that has opened, and its primary.
     pub(super) fn leader(&self) -> (u64, Name) {
         self.terms.last_key_value().map_or((1, MEMBERS[0]), |(&term, &name)| (term, name))
@@ -197,7 +203,9 @@ impl Ledger {
     pub(super) fn restarted(&mut self, name: Name, primary: &Primary) {
         let status = primary.status();
         if status.term == self.leader().0 {
-            self.settle(&status.in_force.last().unwrap().policy);
+            if let [settled] = &status.in_force[..] {
+                self.settle(&settled.policy);
+            }
             self.audit(name, false);
         }
     }

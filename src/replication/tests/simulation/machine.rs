@@ -14,6 +14,7 @@ use crate::replication::config::Settings;
 use crate::replication::tests::{SEGMENT_BYTES, listen, tiny, url};
 use crate::replication::{Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder, Url};
 use crate::sync::lock;
+use crate::wal::Role;
 use crate::wal::replica::{Reason, cut};
 use crate::wal::storage::memory::{Fault, Memory};
 use crate::{Lsn, Policy};
@@ -99,6 +100,10 @@ impl Machine {
         }
     }
 
+    pub(super) fn promised(&self) -> u64 {
+        self.process.as_ref().and_then(Process::status).map_or(0, |status| status.promised)
+    }
+
     /// Opens its log as the primary's. A new log needs a `policy`, and may take a `name`.
     pub(super) async fn lead(
         &mut self,
@@ -143,6 +148,10 @@ impl Machine {
             None => builder.open().await.map(|standby| (standby, None)),
         };
         let Some((standby, applying)) = self.survive(opened) else { return };
+        if let Some(node) = standby.served().filter(|node| node.wal.summary().role == Role::Primary)
+        {
+            lock(&self.ledger).recovered(&node.wal);
+        }
         note(name, "follows", format_args!("{upstream} from {:?}", standby.wal()));
         let ledger = Arc::clone(&self.ledger);
         self.process = Some(Process::standby(name, standby, applying, self.disk_latency, ledger));

@@ -242,7 +242,7 @@ impl Cluster {
     /// Clears away the processes that have stopped, each of which must have had a good reason.
     pub(super) fn reap(&mut self) {
         self.notice_take_overs();
-        let leader = self.machines[self.leader].name;
+        let (leader, hosts) = (self.machines[self.leader].name, self.hosts());
         for machine in &mut self.machines {
             let Some(process) = &mut machine.process else { continue };
             process.check_watermarks(machine.name);
@@ -277,6 +277,13 @@ impl Cluster {
                 // The member that it followed may have led a term that has since been replaced.
                 (ErrorKind::Diverged, None) if machine.name == CASCADING && self.term > 1 => {
                     machine.end(true)
+                }
+                // It opened a later term, and died before anyone heard of that.
+                (ErrorKind::Diverged, None)
+                    if machine.hosts.is_none() && machine.promised() > self.term =>
+                {
+                    machine.end(true);
+                    machine.hosts = Some(hosts.clone());
                 }
                 (ErrorKind::Trimmed, _) => machine.wipe(),
                 _ => machine.blame_disk(&error),

@@ -191,3 +191,16 @@ fn who_is_enough_to_take_over_from_a() {
         assert_eq!(decide(&proposal, &answers, &CHECKS).err(), expected, "{policy}: {promisers}");
     }
 }
+
+#[test]
+fn a_node_that_has_won_a_term_answers_for_the_policies_that_it_inherited() {
+    let in_force = |term, policy: &str| PolicyInForce {
+        term,
+        primary: Some("b".into()),
+        policy: policy.parse().unwrap(),
+    };
+    let mut standing = Standing::default();
+    standing.lead(&Policies::opening(vec![in_force(1, "ANY 1 (*)")], in_force(2, "")));
+    let answers = [Answer { standing, reached: Reached::default() }];
+    assert!(decide(&in_force(3, ""), &answers, &CHECKS).is_ok());
+}

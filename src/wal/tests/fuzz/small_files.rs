@@ -43,6 +43,8 @@ pub(crate) fn control(input: &mut Input<'_>) {
     let epochs = if input.one_in(64) { 1022 + input.below(4) } else { input.below(4) } as u64;
     words.push(epochs);
     words.extend((0..epochs).flat_map(|n| [n + 1, 100 + n, FIRST_LSN + 8 * n, n % 2]));
+    let has_terms = !input.one_in(4);
+    words.extend((0..epochs).filter(|_| has_terms).map(|n| 1 + n));
     while input.one_in(2) {
         let word = input.below(words.len());
         words[word] = input.number(&[words[word], 0, 1, 2, 3, TINY, FIRST_LSN, NUMBER_MAX]);
@@ -54,7 +56,13 @@ pub(crate) fn control(input: &mut Input<'_>) {
     match (disk.dir().require_control(), unwrap(&file)) {
         (Ok(control), Some((..=VERSION, body))) => {
             reach("a control file");
-            assert!(control.encode() == body, "{control:?} is not what the file says");
+            // A file with no terms gets them when it is read.
+            let encoded = control.encode();
+            let without_terms = &encoded[..encoded.len() - 8 * control.epochs.len()];
+            assert!(
+                encoded == body || without_terms == body,
+                "{control:?} is not what the file says"
+            );
             assert_usable(&control);
         }
         (Err(Error::NewerFormat { found, .. }), Some((version, _))) if version > VERSION => {
@@ -82,6 +90,7 @@ fn assert_usable(control: &Control) {
         control.rewinds <= control.cuts && control.cuts <= 1 << 62,
         control.epochs.len() <= 1024,
         control.epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start),
+        control.epochs.is_sorted_by_key(|epoch| epoch.term),
     ];
     assert!(!rules.contains(&false), "{control:?} breaks a rule: {rules:?}");
 }
