@@ -161,6 +161,11 @@ pub(super) fn log_closed() -> Error {
     ErrorKind::Unavailable.error("the log has been closed; connect again once the node is back")
 }
 
+pub(super) fn no_log() -> Error {
+    ErrorKind::Invalid
+        .error("there is no log to take over with; let this node follow a primary first")
+}
+
 pub(super) fn broken(error: io::Error) -> Error {
     ErrorKind::Network.error("the connection broke").caused_by(error).advising(CHECK_PEER)
 }

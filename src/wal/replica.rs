@@ -82,6 +82,19 @@ impl Stored {
     }
 }
 
+impl Dir {
+    /// Stores a side file while no log is open here, and creates the directory if need be.
+    pub(crate) fn store_side_alone(
+        &self,
+        options: &super::Options,
+        name: &'static str,
+        body: &[u8],
+    ) -> Result<()> {
+        let _lock = options.lock(self, true)?;
+        self.store_side(name, body)
+    }
+}
+
 impl StoppedLog {
     pub(crate) fn summary(&self) -> Summary {
         Summary::of(self.control())

@@ -109,12 +109,17 @@ fn after_a_kill_one_command_takes_over_and_the_old_primary_rejoins() {
 fn a_switchover_ends_the_old_primary_or_makes_it_a_standby() {
     let (cluster, [mut a, b, _c]) = Cluster::start("");
     b.stop();
-    let _b = cluster.take_over();
+    let mut b = cluster.take_over();
     assert_eq!(a.exit_code(), Some(0));
     assert!(
         stderr(&mut cluster.node("primary", "a", "--timeout 1s"), 1)
             .contains("start it as a standby")
     );
+
+    b.commit("second");
+    let a = cluster.run("primary", "a", "--take-over HOSTS");
+    a.commit("back on a");
+    assert_eq!(b.exit_code(), Some(0));
 
     let (cluster, [a, b, c]) = Cluster::start(" --then-follow HOSTS");
     b.stop();

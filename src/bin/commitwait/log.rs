@@ -117,8 +117,11 @@ pub fn open_failure(error: Error) -> Failure {
         (ErrorKind::Invalid, _) | (_, Some(wal::Error::Invalid(_))) => {
             Failure::Usage(in_flags(&error))
         }
-        (_, Some(wal::Error::Standby { .. })) => {
-            Failure::Failed(format!("{error} (pass --take-over, or --promote)"))
+        (_, Some(wal::Error::Standby { .. })) => Failure::Failed(format!(
+            "{error} (run `commitwait standby` on it, or make it the primary with --take-over or --promote)"
+        )),
+        (ErrorKind::Diverged, _) => {
+            Failure::Failed(error.to_string().replace("auto_rewind", "--auto-rewind"))
         }
         _ => error.into(),
     }

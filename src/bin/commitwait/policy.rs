@@ -79,7 +79,8 @@ fn change_and_wait(
     let pending = |_| {
         Failure::OutcomeUnknown(format!(
             "outcome unknown: the change has not settled within {}; once the primary has it, it \
-             stays pending, and commits wait for both policies; see `commitwait status`",
+             stays pending, and commits wait for both policies; to undo it, set the old policy \
+             without --wait",
             humantime::format_duration(limit)
         ))
     };

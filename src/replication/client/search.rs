@@ -18,13 +18,15 @@ const GRACE: Duration = Duration::from_millis(100);
 const BACK_OFF: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
 
 /// Which primaries a standby may follow.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Wanted {
     pub(crate) log: Option<LogId>,
     /// The oldest term that will do.
     pub(crate) promised: u64,
     /// Whether that term has only been promised, so that no newer one is to be expected yet.
     pub(crate) is_expected: bool,
+    /// The primary that the standby last followed. After a forced take-over two may have one term.
+    pub(crate) known: Option<String>,
 }
 
 impl Wanted {
@@ -62,8 +64,8 @@ pub(crate) struct Search {
 
 /// The best primary so far.
 struct Best {
-    /// Its term, and its place in the URL. Of two with one term, the earlier is the better.
-    rank: (u64, Reverse<usize>),
+    /// Its term, whether it is the one that is known, and its place in the URL.
+    rank: (u64, bool, Reverse<usize>),
     client: Client,
     chosen_at: Instant,
 }
@@ -110,7 +112,7 @@ impl Search {
             };
             self.note(host, reply);
             let Wanted { promised, is_expected, .. } = self.wanted;
-            if let Some(Best { rank: (term, _), .. }) = self.best
+            if let Some(Best { rank: (term, ..), .. }) = self.best
                 && (self.have_all_answered() || (is_expected && term >= promised))
             {
                 break;
@@ -123,7 +125,8 @@ impl Search {
         let (client, outcome) = match reply {
             Ok((client, status)) => match self.wanted.check(&status) {
                 Ok(()) => {
-                    self.consider((status.term, Reverse(index)), client);
+                    let is_known = status.name.is_some() && status.name == self.wanted.known;
+                    self.consider((status.term, is_known, Reverse(index)), client);
                     (None, Ok(()))
                 }
                 unwanted => (Some(client), unwanted),
@@ -139,7 +142,7 @@ impl Search {
         *host = Host { pause: BACK_OFF[1].min(2 * host.pause), outcome: Some(outcome) };
     }
 
-    fn consider(&mut self, rank: (u64, Reverse<usize>), client: Client) {
+    fn consider(&mut self, rank: (u64, bool, Reverse<usize>), client: Client) {
         let chosen_at = self.best.as_ref().map_or(Instant::now() + GRACE, |best| best.chosen_at);
         if self.best.as_ref().is_none_or(|best| best.rank < rank) {
             self.best = Some(Best { rank, client, chosen_at });

@@ -57,11 +57,10 @@ impl<'a> Candidate<'a> {
     async fn attempts(&mut self) -> Result<Primary> {
         let mut first = None;
         loop {
-            let own = self.standby.own().await?;
-            self.check_no_rival(&own)?;
-            let proposal = self.survey.proposal(self.request, &own)?;
-            self.survey.decide(&proposal, self.request.force, &own)?;
-            self.catch_up(&own).await?;
+            self.propose().await?;
+            self.catch_up().await?;
+            // The standby may have stopped meanwhile, and must then depose nobody.
+            let (proposal, own) = self.propose().await?;
 
             let began = *first.get_or_insert_with(Instant::now);
             self.bid = Some(proposal.term);
@@ -83,6 +82,15 @@ impl<'a> Candidate<'a> {
         }
     }
 
+    /// Returns what to have the nodes promise, unless their answers so far rule that out.
+    async fn propose(&self) -> Result<(PolicyInForce, Own)> {
+        let own = self.standby.own().await?;
+        self.check_no_rival(&own)?;
+        let proposal = self.survey.proposal(self.request, &own)?;
+        self.survey.decide(&proposal, self.request.force, &own)?;
+        Ok((proposal, own))
+    }
+
     /// Fails if another candidate has opened since this one's last attempt began.
     fn check_no_rival(&self, own: &Own) -> Result<()> {
         match self.survey.leader(own.identity.instance).zip(self.bid) {
@@ -97,20 +105,19 @@ impl<'a> Candidate<'a> {
     }
 
     /// Lets the standby get near a primary that still leads, so that commits pause only briefly.
-    async fn catch_up(&self, own: &Own) -> Result<()> {
-        let Some((_, leader)) = self.survey.leader(own.identity.instance) else { return Ok(()) };
+    async fn catch_up(&self) -> Result<()> {
+        let own = self.standby.served_when_open().await?.identity();
+        let Some((_, leader)) = self.survey.leader(own.instance) else { return Ok(()) };
+        // An old primary's log is opened again once it has joined, which would cut a promise short.
+        let _ = timeout(CATCH_UP_STALL, self.standby.joined()).await;
         let mut before = None;
         loop {
-            let node = self.standby.served();
-            let flushed = node.as_ref().map_or(Lsn::ZERO, |node| node.wal.flushed().get());
-            if flushed >= leader.end || before.replace(flushed) == Some(flushed) {
+            let node = self.standby.served_when_open().await?;
+            let flushed = node.wal.flushed();
+            if flushed.get() >= leader.end || before.replace(flushed.get()) == Some(flushed.get()) {
                 return Ok(());
             }
-            let _ = timeout(
-                CATCH_UP_STALL,
-                node.ok_or_else(log_closed)?.wal.flushed().wait(leader.end),
-            )
-            .await;
+            let _ = timeout(CATCH_UP_STALL, flushed.wait(leader.end)).await;
         }
     }
 
@@ -121,8 +128,12 @@ impl<'a> Candidate<'a> {
         if let Some(reason) = at_risk {
             tracing::warn!(term = proposal.term, reason, "forcing a take-over");
         }
+        if !self.survey.can_commit(proposal, &own) {
+            let reason = "the nodes that have promised are too few for the new policy";
+            tracing::warn!(policy = proposal.policy.to_string(), reason, "no commit can pass");
+        }
 
-        let node = self.standby.served().ok_or_else(log_closed)?;
+        let node = self.standby.served_when_open().await?;
         let mut log = tokio::select! {
             biased;
             () = node.promises_beyond(proposal.term) => return Err(outbid()),
@@ -170,7 +181,7 @@ impl<'a> Candidate<'a> {
 
         // The primary goes first, because its waiting commits need the standbys in order to finish.
         survey.ask(leader.as_slice(), &command, ANSWER_TIMES, |_| false).await;
-        let node = self.standby.served().ok_or_else(log_closed)?;
+        let node = self.standby.served_when_open().await?;
         let is_enough = |survey: &Survey| survey.is_enough(proposal, &own);
         let (promised, ()) = tokio::join!(biased; node.promise(log, proposal.clone()), survey.ask(&others, &command, ANSWER_TIMES, is_enough));
         promised?;

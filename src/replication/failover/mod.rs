@@ -140,8 +140,10 @@ impl Standby {
     }
 
     async fn own(&self) -> Result<Own> {
-        let resources = self.resources().ok_or_else(log_closed)?;
-        Own::of_running(self.name(), &self.served().ok_or_else(plan::no_log)?, &resources).await
+        let Some(resources) = self.resources() else {
+            return self.stopped().await.and(Err(log_closed()));
+        };
+        Own::of_running(self.name(), &self.served_when_open().await?, &resources).await
     }
 }
 
@@ -173,8 +175,8 @@ impl PrimaryBuilder {
         resources.applying = Some(Applying { mark, only_released: true, unchecked: None });
         let standby = following.start(resources).await?;
         let primary = Candidate::new(&standby, &request, survey).run().await;
-        // What stopped the standby explains more than the failure that followed from it.
-        standby.shutdown().await.and(primary)
+        let stopped = standby.shutdown().await;
+        primary.and_then(|primary| stopped.map(|()| primary))
     }
 
     /// Returns what [`take_over`](Self::take_over) would do now, and changes nothing. The directory

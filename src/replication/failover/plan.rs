@@ -8,7 +8,7 @@ use super::TakeOver;
 use super::survey::Survey;
 use crate::replication::applier::Applying;
 use crate::replication::config::Settings;
-use crate::replication::error::{Error, ErrorKind, Result};
+use crate::replication::error::{Error, ErrorKind, Result, no_log};
 use crate::replication::node::Node;
 use crate::replication::node::side_files::{self, Released};
 use crate::replication::proto::lineage::{Identity, Lineage};
@@ -30,6 +30,8 @@ pub struct TakeOverPlan {
     /// What may be lost, if the take-over is only possible because it is [forced](TakeOver::force).
     pub at_risk: Option<String>,
     name: String,
+    /// Whether the nodes that have answered could commit under the policy.
+    can_commit: bool,
     /// The other nodes that would promise, in words.
     promisers: Vec<String>,
     /// The node to fetch from, in words, and how far its log reaches.
@@ -109,8 +111,15 @@ impl Own {
         let cannot = |error: Error| {
             let problem =
                 error.kind().error(format_args!("this log cannot be brought up to that of {who}"));
-            let problem = error.fork().into_iter().fold(problem, Error::with_fork);
-            problem.caused_by(error).advising("or else take over on that node")
+            let problem = match error.fork().filter(|_| self.keep.is_none()) {
+                // A rewind by hand would keep this node from counting, and it may be needed.
+                Some(fork) => problem.advising(&format!(
+                    "a later term has left its records from {fork} on behind; let it set them aside \
+                     with auto_rewind"
+                )),
+                None => problem.caused_by(error),
+            };
+            problem.advising("or else start it as a standby, and take over on that node")
         };
         self.identity
             .held()
@@ -122,11 +131,6 @@ impl Own {
         }
         Ok(())
     }
-}
-
-pub(super) fn no_log() -> Error {
-    ErrorKind::Invalid
-        .error("there is no log to take over with; let this node follow a primary first")
 }
 
 fn check_same_name(stored: &str, given: &str) -> Result<()> {
@@ -175,7 +179,28 @@ impl Survey {
                 .error(error)
                 .advising("give it an address to listen on"));
         }
+        let is_known = |name: &str| {
+            name == "*"
+                || name.eq_ignore_ascii_case(&own.name)
+                || all().any(|it| it.standing.is_called(name))
+        };
+        if request.policy.is_some()
+            && !request.force
+            && !policy.is_none()
+            && !policy.names().any(is_known)
+        {
+            let error = format!("the policy {policy} lists none of the nodes that have answered");
+            return Err(ErrorKind::TooFewNodes.error(error).advising("check the names"));
+        }
         Ok(PolicyInForce { term, primary: Some(own.name.clone()), policy })
+    }
+
+    /// Returns whether the candidate and the nodes that have answered satisfy the proposed policy.
+    pub(super) fn can_commit(&self, proposal: &PolicyInForce, own: &Own) -> bool {
+        let peers = self.peers(own);
+        proposal.is_met_with(&Vec::from_iter(
+            peers.iter().filter_map(|it| it.1.standing.name.as_deref()),
+        ))
     }
 
     /// Decides as if each node that has answered had promised `proposal`.
@@ -235,6 +260,7 @@ impl Survey {
         let source = peers.iter().find(|peer| Some(peer.0) == source);
         Ok(TakeOverPlan {
             term: proposal.term,
+            can_commit: self.can_commit(&proposal, own),
             policy: proposal.policy,
             at_risk,
             name: own.name.clone(),
@@ -299,6 +325,9 @@ impl fmt::Display for TakeOverPlan {
         self.source
             .iter()
             .try_for_each(|(node, end)| write!(f, "\nfetch up to {end} from {node}"))?;
+        if !self.can_commit {
+            write!(f, "\nnothing would commit until more of the policy's nodes have come")?;
+        }
         self.at_risk.iter().try_for_each(|risk| write!(f, "\nat risk: {risk}"))
     }
 }

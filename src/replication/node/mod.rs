@@ -18,7 +18,7 @@ mod slots;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use event_listener::Event;
 use futures_lite::future::or;
@@ -86,6 +86,8 @@ pub(super) enum Role {
     },
     Standby {
         name: String,
+        /// The same number for each opening of the log by one standby.
+        instance: Arc<OnceLock<u64>>,
         applied: Watermark,
         connection: Arc<Mutex<Connection>>,
         /// The lock that is held from the choice of a server until its stream has ended.
@@ -128,7 +130,7 @@ impl Node {
             alerts: alerts::Alerts::default(),
             ages: ages::Ages::default(),
             changes: Event::new(),
-            promises: promises::Promises::load(&wal)?,
+            promises: promises::Promises::load(&wal, &role)?,
             bulletins: review::Bulletins::new(),
             released: crate::watermark(wal.start()),
             stored_release: Mutex::new(released),

@@ -40,17 +40,21 @@ pub(super) struct Promises {
 
 impl Promises {
     /// Loads the standing, and stores it again if the log has changed behind its back. This blocks.
-    pub(super) fn load(wal: &Wal) -> Result<Promises> {
+    pub(super) fn load(wal: &Wal, role: &Role) -> Result<Promises> {
         let (summary, stored) = (wal.summary(), side_files::load_standing(wal.dir(), wal.id())?);
         let standing = side_files::current_standing(stored.clone(), &summary);
         if stored.is_some_and(|stored| stored != standing) {
             side_files::store_standing(wal, &standing)?;
         }
+        let random = wal.dir().random()?;
         Ok(Promises {
             promised: crate::watermark(Lsn::new(standing.promised)),
             announced: crate::watermark(Lsn::new(summary.term)),
             standing: Mutex::new(standing),
-            instance: wal.dir().random()?,
+            instance: match role {
+                Role::Standby { instance, .. } => *instance.get_or_init(|| random),
+                Role::Primary { .. } => random,
+            },
             stands_still: CancellationToken::new(),
             handed_over: CancellationToken::new(),
         })
@@ -207,6 +211,11 @@ impl Node {
     /// Waits until this primary is deposed, and no candidate is likely to need it any more.
     pub(in crate::replication) async fn handed_over(&self) {
         self.promises.handed_over.cancelled().await;
+    }
+
+    /// The latest term that this node knows to have opened.
+    pub(in crate::replication) fn announced(&self) -> u64 {
+        self.promises.announced.1.get().get()
     }
 
     /// Has a primary give way once it has promised a later term.

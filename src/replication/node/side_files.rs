@@ -2,8 +2,8 @@
 //! were released.
 
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::proto::standing::Standing;
 use crate::replication::proto::standing::text::{BYTES_MAX, Text};
+use crate::replication::proto::standing::{Membership, Standing};
 use crate::wal::replica::{Dir, FIRST_LSN, Summary};
 use crate::wal::{self, LogId, Wal};
 use crate::{Lsn, Policy};
@@ -28,11 +28,30 @@ pub(crate) fn load_standing(dir: &Dir, log: LogId) -> Result<Option<Standing>> {
 /// Returns the standing of a node that has `stored` this one, and whose log is as in `summary`.
 pub(crate) fn current_standing(stored: Option<Standing>, summary: &Summary) -> Standing {
     // A log that has no history yet was made in place of the one that the file was written for.
-    let mut standing = stored.filter(|_| summary.epoch.is_some()).unwrap_or_default();
+    let mut standing = stored.unwrap_or_default();
+    if summary.epoch.is_none() {
+        standing = Standing { membership: standing.membership, ..Standing::default() };
+        standing.stop_counting();
+    }
     if summary.rewinds > standing.rewinds {
         standing.stop_counting();
     }
     Standing { rewinds: summary.rewinds, ..standing }
+}
+
+/// Returns whether a directory with no log is known to have been emptied. If the user `says_so`,
+/// that is stored, so that it holds through a restart. This blocks.
+pub(crate) fn note_emptied(dir: &Dir, options: &wal::Options, says_so: bool) -> Result<bool> {
+    let no_log = LogId(0);
+    if says_so {
+        let standing = Standing { membership: Membership::Abstains, ..Standing::default() };
+        dir.store_side_alone(
+            options,
+            STANDING,
+            format!("{no_log} {}", standing.to_text()).as_bytes(),
+        )?;
+    }
+    Ok(load_standing(dir, no_log)?.is_some())
 }
 
 pub(crate) fn store_standing(wal: &Wal, standing: &Standing) -> Result<()> {

@@ -29,7 +29,7 @@ impl PrimaryBuilder {
 
     /// The primary's name. It votes for itself where a policy lists that name, and never through
     /// `*`. So one policy, such as `ANY 2 (a, b, c)`, serves whichever node leads. The name is
-    /// stored with the log.
+    /// stored with the log, and cannot be changed.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.opening.name = Some(name.into());
         self

@@ -301,6 +301,12 @@ impl Primary {
         self.0.node.handed_over().await;
     }
 
+    /// Returns `true` if it has heard that a later term has opened. If it is
+    /// [`deposed`](Primary::deposed) and has not, the take-over may have to be run again.
+    pub fn has_successor(&self) -> bool {
+        self.0.node.announced() > self.wal().summary().term
+    }
+
     /// Forgets the log below `lsn`, as far as that is safe, and returns its new start.
     ///
     /// Under a policy it keeps all that is not released, and likewise for each [`Requirement`] that

@@ -11,7 +11,7 @@ use crate::replication::error::{ErrorKind, Result};
 use crate::replication::io::credentials::Upstream;
 use crate::replication::node::side_files::{self, Released};
 use crate::replication::node::{Node, Role};
-use crate::replication::proto::standing::{Change, Policies};
+use crate::replication::proto::standing::{Change, Policies, Standing};
 use crate::replication::resources::Resources;
 use crate::replication::status::PolicyInForce;
 use crate::wal::replica::{Follower, Summary};
@@ -127,8 +127,12 @@ impl Opening {
             Err(ErrorKind::Invalid.error(format_args!("{what} needs a policy: {advice}")))
         };
         let is_standby = log.is_some_and(|log| log.role == wal::Role::Standby);
-        let promised = log.map(|log| side_files::load_standing(dir, log.id)).transpose()?;
-        let promised = promised.flatten().map_or(0, |standing| standing.promised);
+        let standing = log.map(|log| side_files::load_standing(dir, log.id)).transpose()?;
+        let standing = standing.flatten().unwrap_or_default();
+        if !is_standby {
+            self.name.iter().try_for_each(|name| check_may_be_called(&standing, name))?;
+        }
+        let promised = standing.promised;
         let term = log.map_or(0, |log| log.term);
         match (self.term, self.policy.as_ref().or(self.initial_policy.as_ref())) {
             (Some(won), _) => check_promise(promised, won).map(|()| Some(won)),
@@ -216,6 +220,17 @@ impl Opening {
         }
         Ok(policy)
     }
+}
+
+/// Fails if the primary with `standing` would vote under a name that another node may have.
+fn check_may_be_called(standing: &Standing, name: &str) -> Result<()> {
+    let is_admitted = standing.admitted.iter().flatten().any(|it| it.eq_ignore_ascii_case(name));
+    let problem = match &standing.name {
+        Some(stored) if !standing.is_called(name) => format!("this primary is called {stored}"),
+        None if is_admitted => "one of its standbys has that name".to_owned(),
+        _ => return Ok(()),
+    };
+    Err(ErrorKind::Invalid.error(format_args!("this directory cannot lead as {name}: {problem}")))
 }
 
 /// Fails if a node that has `promised` that term must not lead `term`.

@@ -23,7 +23,7 @@ pub(crate) struct Lineage {
 /// What a node tells a candidate for a take-over.
 #[derive(Clone, Debug)]
 pub(crate) struct Identity {
-    /// A random number for this opening of the log, which shows when two addresses lead to one node.
+    /// A random number for this run of the node, which shows when two addresses lead to one node.
     pub(crate) instance: u64,
     /// Whether the node is taking records as a primary.
     pub(crate) leads: bool,

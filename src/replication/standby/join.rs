@@ -9,7 +9,7 @@ use crate::replication::node::Node;
 use crate::replication::node::side_files;
 use crate::replication::position::Position;
 use crate::replication::proto::lineage::{Join, Lineage};
-use crate::replication::proto::standing::Standing;
+use crate::replication::proto::standing::{Membership, Standing};
 use crate::sync::lock;
 use crate::wal::replica::{Cut, Dir, Follower, Reason, cut, infer_terms, skip_to};
 
@@ -86,7 +86,10 @@ impl StandbyLog {
         join: Join,
         enrol: impl FnOnce(&mut Standing) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let (mut first_standing, mut skips) = (Standing::default(), false);
+        let membership =
+            if self.is_restored { Membership::Abstains } else { Membership::Unconfirmed };
+        let (mut first_standing, mut skips) =
+            (Standing { membership, ..Standing::default() }, false);
         match self.node() {
             None => enrol(&mut first_standing)?,
             Some(node) => {
@@ -163,8 +166,8 @@ fn set_aside(dir: &Dir, join: Join) -> Result<()> {
         Join::RewindTo(lsn) => {
             let Cut { bytes, saved } = cut(dir, lsn, Reason::Rewind)?;
             let path = saved.unwrap_or_default();
-            let advice = "these records are saved; no standby's vote had released them, unless the \
-                          change of primary was forced";
+            let advice = "these records are saved; none was released, unless the change of primary \
+                          was forced or a promotion, or did not know of a plain change of policy";
             tracing::warn!(%lsn, bytes, path = %path.display(), advice, "setting aside what a later term left behind");
         }
     }

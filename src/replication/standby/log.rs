@@ -1,14 +1,14 @@
 //! A standby's log: opening it, lending it to one server at a time, and closing it.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
 use super::applied::Applied;
 use crate::replication::error::{Error, Result, log_closed, log_stopped};
-use crate::replication::node::{Connection, Current, CurrentSender, Node, Role};
+use crate::replication::node::{Connection, Current, CurrentSender, Node, Role, side_files};
 use crate::replication::proto::standing::{Membership, Standing};
 use crate::replication::resources::Resources;
 use crate::replication::status::StandbyState;
@@ -20,8 +20,9 @@ pub(in crate::replication) struct StandbyLog {
     pub(in crate::replication) resources: Resources,
     pub(super) applied: Applied,
     name: String,
+    instance: Arc<OnceLock<u64>>,
     /// Whether the user has said that the directory was restored or emptied, until that is stored.
-    is_restored: bool,
+    pub(super) is_restored: bool,
     /// `None` until there is a log.
     pub(super) follower: Option<Follower>,
     /// The node that peers are served, even while it is held back from readers.
@@ -80,11 +81,18 @@ impl SharedLog {
     ) -> Result<SharedLog> {
         let (needed, own) = (applied.needs_from(), resources.settings.clone());
         let open = move || {
-            own.open_or_trim(needed, || match Follower::open(&own.dir, &own.log) {
-                Err(wal::Error::NotFound { .. }) => Ok(None),
-                opened => Ok(Some(opened?)),
-            })
+            let follower =
+                own.open_or_trim(needed, || match Follower::open(&own.dir, &own.log) {
+                    Err(wal::Error::NotFound { .. }) => Ok(None),
+                    opened => Ok(Some(opened?)),
+                })?;
+            let is_restored = match follower {
+                Some(_) => is_restored,
+                None => side_files::note_emptied(&own.dir, &own.log, is_restored)?,
+            };
+            Ok((follower, is_restored))
         };
+        let (follower, is_restored) = resources.transport.run_blocking(open).await?;
         let served = CurrentSender::new();
         let (connection, opened, intake) = Default::default();
         let shared = Shared {
@@ -96,10 +104,11 @@ impl SharedLog {
         };
         resources.readable.set(None);
         let mut log = StandbyLog {
-            follower: resources.transport.run_blocking(open).await?,
+            follower,
             resources,
             applied,
             name,
+            instance: Arc::default(),
             is_restored,
             served,
             shared: shared.clone(),
@@ -170,6 +179,7 @@ impl StandbyLog {
         let is_held_back = summary.role != wal::Role::Standby || summary.epoch.is_none();
         let role = Role::Standby {
             name: self.name.clone(),
+            instance: Arc::clone(&self.instance),
             applied: self.applied.mark.clone(),
             connection,
             intake,

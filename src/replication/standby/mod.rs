@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::log::SharedLog;
-use super::error::{Error, ErrorKind, Result};
+use super::error::{Error, ErrorKind, Result, log_closed, no_log};
 use super::io::credentials::Credentials;
 use super::node::{Current, Node};
 use super::resources::Resources;
@@ -199,6 +199,25 @@ impl Standby {
     /// Its node, even if that is held back from readers.
     pub(super) fn served(&self) -> Option<Arc<Node>> {
         self.0.log.shared.served.get()
+    }
+
+    /// Like [`Standby::served`], but it waits while the log is being opened again.
+    pub(super) async fn served_when_open(&self) -> Result<Arc<Node>> {
+        let shared = &self.0.log.shared;
+        loop {
+            let changed = shared.served.changed();
+            match self.served() {
+                Some(node) => return Ok(node),
+                None if lock(&shared.opened).is_none() => return Err(no_log()),
+                None if changed.await => {}
+                None => return Err(log_closed()),
+            }
+        }
+    }
+
+    /// Waits until it is no longer held back from readers, or has stopped.
+    pub(super) async fn joined(&self) {
+        self.current().open().await;
     }
 
     /// Waits until its stream has ended, and keeps it from starting another.

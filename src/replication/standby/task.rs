@@ -121,7 +121,8 @@ impl Task {
             let term_changes = term_changes(node.as_deref());
             let wanted = node.as_ref().map_or_else(Wanted::default, |node| {
                 let (promised, log) = (node.promised(), node.wal.summary());
-                Wanted { log: Some(log.id), promised, is_expected: promised > log.term }
+                let known = node.standing().policies.asked().and_then(|it| it.primary.clone());
+                Wanted { log: Some(log.id), promised, is_expected: promised > log.term, known }
             });
             let mut search = Search::new(&self.dialer, wanted);
             let found = async {

@@ -124,3 +124,11 @@ impl Input {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+/// Closes this end of stdin, so that whoever writes to it finds out that no more is read.
+pub fn release_stdin() {
+    #[cfg(unix)]
+    if let Ok(nothing) = std::fs::File::open("/dev/null") {
+        let _ = rustix::stdio::dup2_stdin(nothing);
+    }
+}

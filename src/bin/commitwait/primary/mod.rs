@@ -227,7 +227,17 @@ async fn serve(
             if let Err(Failure::OutcomeUnknown(reason) | Failure::Failed(reason)) = &committed {
                 tracing::warn!(reason, "not every line was reported before this node stepped down");
             }
+            input::release_stdin();
             committed.and(store(&standby, args, signals).await)
+        }
+        Ok(None)
+            if !primary.status().is_leading()
+                && !primary.has_successor()
+                && !signals.is_stopping() =>
+        {
+            let orphaned = "this primary has given way, and has not heard that another has opened; \
+                            start it as a standby, and if there is no primary, take over again";
+            committed.and(Err(Failure::Failed(orphaned.into())))
         }
         closed => committed.and(closed.map(drop).map_err(Failure::from)),
     }

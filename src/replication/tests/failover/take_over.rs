@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::super::{commit, is_blocked, listen, records, refusal, settle, soon, stream};
+use super::super::{commit, is_blocked, listen, records, refusal, settle, soon, stream, tiny};
 use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::{Local, On};
 use crate::replication::ErrorKind::{Denied, Deposed, Diverged, Invalid, TooFewNodes};
@@ -181,6 +181,60 @@ async fn a_node_that_says_it_was_restored_does_not_vote_until_it_is_confirmed() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_emptied_node_remembers_that_before_it_has_a_log() {
+    let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
+    cluster.cut_off("a");
+    let b = soon(b.take_over(&request())).await.unwrap();
+    commit(&b, "second", On).await;
+    cluster.crash("b", b).await;
+    cluster.crash("c", c).await;
+    cluster.host("c").disk.restore(Default::default());
+    let c = cluster.host("c").follow(cluster.standby("c").restored(true)).await;
+    cluster.crash("c", c).await;
+    cluster.heal();
+    let _c = cluster.follow("c").await;
+    assert!(is_blocked(a.commit("two primaries", On)).await);
+    assert_eq!(stream(&a, "c").unwrap().no_vote_kind, Some(NoVoteKind::Unconfirmed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_that_is_bound_to_fail_deposes_nobody() {
+    let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
+    let mistyped = request().policy("ANY 2 (x, y, z)".parse().unwrap());
+    assert!(refused(b.take_over(&mistyped), TooFewNodes).await.contains("check the names"));
+    cluster.crash("b", b).await;
+    commit(&a, [0; 1000], On).await;
+    let b = cluster.standby("b").log_options(tiny().max_record_bytes(64));
+    let b = cluster.host("b").follow(b).await;
+    assert!(refused(b.take_over(&request()), Invalid).await.contains("limit of 64 bytes"));
+    assert!(a.status().is_leading());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_cannot_come_back_under_another_name() {
+    let (cluster, a, _b, _c) = Cluster::start("ANY 1 (b, c)").await;
+    cluster.crash("a", a).await;
+    assert!(refused(cluster.primary("a").name("b").open(), Invalid).await.contains("is called a"));
+    cluster.primary("a").name("A").open().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_stays_with_its_own_primary_if_a_forced_one_has_the_same_term() {
+    let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
+    cluster.cut_off("b");
+    let _b = soon(b.take_over(&request().force(true))).await.unwrap();
+    let c = soon(c.take_over(&request())).await.unwrap();
+    soon(a.deposed()).await;
+    assert!(a.has_successor());
+    let a = cluster.host("a").attend(soon(a.step_down(all())).await.unwrap());
+    commit(&c, "second", On).await;
+    cluster.crash("a", a).await;
+    cluster.heal();
+    let _a = cluster.follow("a").await;
+    commit(&c, "third", On).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn of_two_candidates_at_once_one_ends_as_the_primary() {
     let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
     cluster.crash("a", a).await;
@@ -287,6 +341,7 @@ async fn an_unnamed_primary_whose_successor_never_opened_takes_over_again() {
     client.query_one::<Identity>(&promise).await.unwrap();
     assert!(refused(client.query_one::<()>(&promise), Deposed).await.contains("term 2 is too old"));
     soon(a.deposed()).await;
+    assert!(!a.has_successor());
     refused(a.step_down(all()), Invalid).await;
     cluster.crash("a", a).await;
 
