@@ -54,6 +54,8 @@ pub struct TakeOver {
     hosts: Url,
     policy: Option<Policy>,
     force: bool,
+    /// Whether a survey may end without slow hosts once a primary has answered, as another follows.
+    is_preliminary: bool,
 }
 
 impl TakeOver {
@@ -62,7 +64,7 @@ impl TakeOver {
     /// That takes the admin's rights. If the URL names no user and the candidate
     /// [has an admin password](Listen::admin_password), it logs in with that.
     pub fn new(hosts: Url) -> TakeOver {
-        TakeOver { hosts, policy: None, force: false }
+        TakeOver { hosts, policy: None, force: false, is_preliminary: false }
     }
 
     /// The new primary's policy. By default it keeps the one that was last asked for.
@@ -162,7 +164,11 @@ impl PrimaryBuilder {
     ///
     /// Dropping this loses no commit. The take-over may have to be run again.
     pub async fn take_over(self, request: &TakeOver) -> Result<Primary> {
-        let (request, own, survey) = self.survey(request).await?;
+        // The primary's commits may be waiting for this node, so it follows first, and only then
+        // waits for slow hosts.
+        let preliminary = TakeOver { is_preliminary: true, ..request.clone() };
+        let (request, own, survey) = self.survey(&preliminary).await?;
+        let request = TakeOver { is_preliminary: false, ..request };
         survey.plan(&request, &own)?;
         let mut following = Following::new(request.url(self.settings.listen.as_ref()), own.name);
         // Following a primary that still leads keeps its pause short.
@@ -174,7 +180,12 @@ impl PrimaryBuilder {
         let mark = crate::watermark(Lsn::ZERO).1;
         resources.applying = Some(Applying { mark, only_released: true, unchecked: None });
         let standby = following.start(resources).await?;
-        let primary = Candidate::new(&standby, &request, survey).run().await;
+        let was_cut_short =
+            survey.has_silent_host() && survey.leader(own.identity.instance).is_some();
+        let primary = match was_cut_short {
+            true => standby.take_over(&request).await,
+            false => Candidate::new(&standby, &request, survey).run().await,
+        };
         let stopped = standby.shutdown().await;
         primary.and_then(|primary| stopped.map(|()| primary))
     }

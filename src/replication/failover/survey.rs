@@ -70,8 +70,10 @@ impl Survey {
             let is_final = |host: &Host| {
                 host.said.as_ref().is_some_and(|it| !it.as_ref().is_err_and(Error::is_transient))
             };
+            let skips_slow_hosts =
+                request.is_preliminary && survey.leader(own.identity.instance).is_some();
             let deadline = match enough_since {
-                Some(_) if survey.hosts.iter().all(|host| host.said.is_some()) => return survey,
+                Some(_) if skips_slow_hosts || !survey.has_silent_host() => return survey,
                 Some(since) => since + MOMENT,
                 None if survey.hosts.iter().all(is_final) => began + PATIENCE[2],
                 None => began + PATIENCE[usize::from(request.force)],
@@ -84,6 +86,10 @@ impl Survey {
             // connection that has answered is kept for the promise.
             questions.ask(host, None, QUESTION, PAUSE);
         }
+    }
+
+    pub(super) fn has_silent_host(&self) -> bool {
+        self.hosts.iter().any(|host| host.said.is_none())
     }
 
     /// Sends `command` to each of `hosts`, and notes the replies. A host that does not reply within

@@ -350,3 +350,21 @@ async fn an_unnamed_primary_whose_successor_never_opened_takes_over_again() {
     commit(&a, "second", On).await;
     assert_eq!(a.status().term, 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_candidate_follows_the_primary_while_it_waits_for_a_frozen_standby() {
+    let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
+    cluster.crash("c", c).await;
+    let _frozen = cluster.host("c").port.bind();
+    cluster.crash("b", b).await;
+    let request = request();
+    let meanwhile = async {
+        // The clock is simulated, and the frozen standby has half a second to answer.
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        a.status()
+    };
+    let (status, b) =
+        soon(async { tokio::join!(meanwhile, cluster.primary("b").take_over(&request)) }).await;
+    assert!(status.is_leading() && status.streams.iter().any(|it| it.name == "b"), "{status:?}");
+    assert_eq!(records(b.unwrap().wal()), ["first"]);
+}
