@@ -1,5 +1,6 @@
 //! Ctrl-C.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader, Lines};
 use std::process::{Child, ChildStderr, Stdio};
@@ -28,7 +29,7 @@ impl Running {
         Running { child: Some(child), stderr, dir }
     }
 
-    fn wait_for(&mut self, is_wanted: impl Fn(&str) -> bool) {
+    fn wait_for(&mut self, mut is_wanted: impl FnMut(&str) -> bool) {
         assert!(self.stderr.any(|line| is_wanted(&line.unwrap())), "it ended too soon");
     }
 
@@ -69,6 +70,37 @@ fn the_figures_so_far_are_shown_and_the_logs_removed() {
         assert!(summary.contains("then interrupted") && summary.contains('█'), "{summary}");
         assert_eq!(left, ["so-far.svg"]);
     }
+}
+
+#[test]
+fn clients_go_on_at_the_new_primary_and_the_pause_is_shown() {
+    for (flag, told) in [
+        ("--switchover", "a switchover to s1 at 20ms"),
+        ("--take-over", "the primary is killed at 20ms, and s1 takes over"),
+    ] {
+        let mut running = Running::start(&format!("-c 1 -d 1h {flag} s1@20ms"));
+        running.wait_for(|line| line.contains("the clients have a new primary"));
+        // The only client may still report one commit of the old primary, so the count must rise twice.
+        let mut counts = BTreeSet::new();
+        running.wait_for(|line| {
+            counts.extend(line.split_once("commits=").map(|(_, count)| count.to_owned()));
+            counts.len() == 3
+        });
+        running.interrupt();
+        let (summary, left) = running.finish();
+        for words in [told, "take-over    commits paused for ", "none lost"] {
+            assert!(summary.contains(words), "{summary}");
+        }
+        assert!(left.is_empty(), "{left:?}");
+    }
+}
+
+#[test]
+fn a_take_over_whose_time_has_not_come_is_null() {
+    let mut running = Running::start("-c 2 -d 2h --take-over s1@1h --json");
+    running.interrupt_after_commits("measuring");
+    let report: Value = serde_json::from_str(&running.finish().0).unwrap();
+    assert_eq!(report.get("take_over"), Some(&Value::Null));
 }
 
 #[test]

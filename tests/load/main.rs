@@ -7,6 +7,7 @@ mod faults;
 mod figures;
 #[cfg(unix)]
 mod interrupts;
+mod take_over;
 mod usage;
 
 use std::process::Command;

@@ -31,6 +31,22 @@ fn flags_that_cannot_work_are_refused_with_the_reason() {
         ("--kill-standby s1@5s", "too late for --duration 5s"),
         ("--kill-standby s1@1s --kill-standby s1@2s", "s1@2s finds it dead"),
         ("--kill-standby s1@2s --restart-standby s1@1s", "s1@1s finds it running"),
+        ("--switchover s1", "such as s1@2s"),
+        ("--switchover a@1s", "use one of s1, s2, s3"),
+        ("--switchover s1@5s", "too late for --duration 5s"),
+        ("--switchover s1@1s --take-over s2@2s", "cannot be used with"),
+        ("--switchover s1@1s --switchover s2@2s", "cannot be used multiple times"),
+        ("--switchover s1@1s --in-memory", "cannot be used with"),
+        ("--take-over s1@1s --in-memory", "cannot be used with"),
+        ("--take-over s1@1s --standbys 0", "--standbys 0 runs none"),
+        ("--take-over s1@1s --durability local", "--durability local does not promise"),
+        ("--take-over s1@1s --policy=", "the empty policy does not promise"),
+        ("--take-over s1@1s --kill-standby s1@2s", "needs s1 to stay up"),
+        ("--take-over s1@1s --kill-standby s2@2s --restart-standby s2@3s", "cannot go with"),
+        ("--take-over s1@1s --kill-standby s2@2s --kill-standby s3@3s", "too few standbys"),
+        ("--switchover s1@1s --policy 'ANY 3 (*)'", "counts only by name"),
+        ("--take-over s1@1s --policy 'ANY 2 (*)'", "which standbys * stood for"),
+        ("--take-over a@1s --policy 'ANY 1 (a, b)' --kill-standby b@0s", "held by b alone"),
     ] {
         let (code, stdout, stderr) = load(flags);
         assert_eq!((code, stdout.as_str()), (2, ""), "{flags}: {stderr}");

@@ -13,6 +13,7 @@ const EXAMPLES: &str = "\
 Examples:
   commitwait load --clients 1,32,128,750 --warmup 1s --chart sweep.svg
   commitwait load --rate 20k --kill-standby s1@2s --restart-standby s1@3s
+  commitwait load --switchover s1@2s
   commitwait load --in-memory --policy 'FIRST 1 (a, b)' --slow-standby a=5ms
 
 Ctrl-C prints the figures so far, and a second one ends at once.
@@ -103,6 +104,16 @@ pub struct Args {
     /// Bring a killed standby back, such as s1@3s; may be repeated
     #[arg(long, value_name = "NAME@TIME", value_parser = values::moment, help_heading = "Faults")]
     pub restart_standby: Vec<Timed>,
+
+    /// Have a standby take over from the live primary, such as s1@2s
+    #[arg(long, value_name = "NAME@TIME", value_parser = values::moment, help_heading = "Faults")]
+    #[arg(conflicts_with_all = ["in_memory", "take_over"])]
+    pub switchover: Option<Timed>,
+
+    /// Kill the primary, and have a standby take over, such as s1@2s
+    #[arg(long, value_name = "NAME@TIME", value_parser = values::moment, help_heading = "Faults")]
+    #[arg(conflicts_with = "in_memory")]
+    pub take_over: Option<Timed>,
 
     /// Print one JSON object
     #[arg(long, help_heading = "Output")]

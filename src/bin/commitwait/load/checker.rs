@@ -39,11 +39,21 @@ struct Voter {
 
 impl CommitChecker {
     pub fn new(cluster: &Cluster) -> CommitChecker {
-        CommitChecker::of(&cluster.policy, cluster)
+        CommitChecker::of(&cluster.policy, cluster, None)
     }
 
-    fn of(policy: &Policy, cluster: &Cluster) -> CommitChecker {
-        let is_ordered = policy.method() == Some(Method::First);
+    /// Returns the checker for when the standby `primary` has taken over. That node then counts only
+    /// where it is named. The others connect to it in any order, so any of them may be skipped.
+    pub fn after_take_over(cluster: &Cluster, primary: usize) -> CommitChecker {
+        CommitChecker::of(&cluster.policy, cluster, Some(primary))
+    }
+
+    fn of(policy: &Policy, cluster: &Cluster, primary: Option<usize>) -> CommitChecker {
+        let is_ordered = policy.method() == Some(Method::First) && primary.is_none();
+        let votes = |&node: &usize| {
+            Some(node) != primary
+                || policy.names().any(|name| name.eq_ignore_ascii_case(&cluster.names[node]))
+        };
         let voter = |standby: usize| Voter {
             standby,
             priority: policy.priority(&cluster.names[standby]),
@@ -51,10 +61,11 @@ impl CommitChecker {
         };
         let mut voters = Vec::new();
         if policy.operands().is_empty() {
-            voters.extend(cluster.listed_in(policy).map(voter));
+            voters.extend(cluster.listed_in(policy).filter(votes).map(voter));
             voters.sort_by_key(|voter| voter.priority);
         }
-        let operands = policy.operands().iter().map(|operand| CommitChecker::of(operand, cluster));
+        let operands =
+            policy.operands().iter().map(|operand| CommitChecker::of(operand, cluster, primary));
         CommitChecker { policy: policy.clone(), voters, operands: operands.collect() }
     }
 
@@ -165,6 +176,14 @@ mod tests {
         either.reconnected(0, Lsn::new(9));
         assert!(passes(&either, [10, 0, 0]) && passes(&either, [0, 10, 10]));
         assert!(!passes(&either, [0, 10, 0]));
+    }
+
+    #[test]
+    fn a_new_primary_counts_only_by_name() {
+        let cluster = Cluster::plan(Some(3), Some("FIRST 2 (a, *)".parse().unwrap())).unwrap();
+        let [named, unnamed] = [0, 1].map(|node| CommitChecker::after_take_over(&cluster, node));
+        assert!(passes(&named, [10, 0, 10]) && !passes(&named, [10, 0, 0]));
+        assert!(passes(&unnamed, [10, 0, 10]) && !passes(&unnamed, [10, 10, 0]));
     }
 
     #[test]

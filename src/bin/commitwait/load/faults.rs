@@ -1,22 +1,26 @@
-//! Which standbys are slow, and when each one is away.
+//! Which standbys are slow, when each one is away, and when the primary changes.
 
 use std::time::Duration;
 
 use super::Args;
 use super::cluster::Cluster;
+use super::take_over::PlannedTakeOver;
 use super::units::spelled;
 use super::values::Timed;
 
 /// A real standby must get through its handshake in time, in spite of the delay.
 const REAL_DELAY_MAX: Duration = Duration::from_secs(2);
+/// A take-over that cannot be made says why within this time, which is better than a stall.
+const TAKE_OVER_TIME_MAX: Duration = Duration::from_secs(20);
 
 pub struct Faults {
     /// The faults of each standby.
     pub fault_plans: Vec<FaultPlan>,
+    pub take_over: Option<PlannedTakeOver>,
     /// The message to show if the standbys that commits need are lost for good. No outage starts or
     /// ends after that loss.
     pub loss: Option<String>,
-    /// How long in all commits wait for standbys that do come back.
+    /// How long in all commits wait for standbys that do come back, or for a new primary.
     blocked: Duration,
 }
 
@@ -54,7 +58,7 @@ impl FaultPlan {
         self.outages.iter().any(|outage| outage.until.is_some())
     }
 
-    fn is_away(&self, time: Duration) -> bool {
+    pub fn is_away(&self, time: Duration) -> bool {
         self.outages.iter().any(|o| o.from <= time && o.until.is_none_or(|until| time < until))
     }
 }
@@ -63,9 +67,11 @@ impl Faults {
     /// Plans the faults that the flags ask for. The error says which flag is wrong.
     pub fn plan(args: &Args, cluster: &Cluster) -> Result<Faults, String> {
         let fault_plans = delays(args, cluster)?.into_iter().zip(outages(args, cluster)?);
-        let fault_plans =
+        let fault_plans: Vec<_> =
             fault_plans.map(|(delay, outages)| FaultPlan { delay, outages }).collect();
-        let mut faults = Faults { fault_plans, loss: None, blocked: Duration::ZERO };
+        let take_over = PlannedTakeOver::plan(args, cluster, &fault_plans)?;
+        let blocked = take_over.map_or(Duration::ZERO, |_| TAKE_OVER_TIME_MAX);
+        let mut faults = Faults { fault_plans, take_over, loss: None, blocked };
         if args.durability.mode().is_some() {
             faults.find_quorum_loss(cluster);
         }
@@ -163,7 +169,8 @@ fn outages(args: &Args, cluster: &Cluster) -> Result<Vec<Vec<Outage>>, String> {
     Ok(outages)
 }
 
-fn find(flag: &str, name: &str, cluster: &Cluster) -> Result<usize, String> {
+/// Returns the standby that a flag names.
+pub fn find(flag: &str, name: &str, cluster: &Cluster) -> Result<usize, String> {
     cluster.names.iter().position(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
         if cluster.names.is_empty() {
             format!("{flag} needs a standby, and --standbys 0 runs none")

@@ -13,6 +13,7 @@ mod plan;
 mod report;
 mod step;
 mod system;
+mod take_over;
 mod units;
 mod values;
 

@@ -1,7 +1,7 @@
 //! The figures of one step.
 
 use super::measure::Measured;
-use super::system::Counts;
+use super::system::{Counts, TakeOverFigures};
 
 /// The share of its time by which a run may overrun, and still have kept its rate.
 const OVERRUN: f64 = 0.02;
@@ -12,6 +12,8 @@ pub struct Report {
     pub rate: Option<u64>,
     pub measured: Measured,
     pub counts: Counts,
+    /// This is `None` unless the primary changed.
+    pub take_over: Option<TakeOverFigures>,
 }
 
 impl Report {

@@ -68,7 +68,8 @@ impl Step<'_> {
         let counts = system.counts().since(&before);
         let commits = warm_up.commits + measured.commits;
         system.finish(commits..=commits + warm_up.unfinished + measured.unfinished).await?;
-        Ok(Report { clients: self.clients, rate: self.plan.args.rate, measured, counts })
+        let (rate, take_over) = (self.plan.args.rate, system.take_over_figures());
+        Ok(Report { clients: self.clients, rate, measured, counts, take_over })
     }
 
     async fn warm_up(&self, system: &Arc<impl System>) -> Result<Measured, Failure> {

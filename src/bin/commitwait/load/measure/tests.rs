@@ -69,7 +69,8 @@ fn assert_ms(histogram: &hdrhistogram::Histogram<u64>, quantile: f64, expected: 
 }
 
 fn is_kept(measured: Measured, rate: u64) -> bool {
-    Report { clients: 1, rate: Some(rate), measured, counts: Counts::default() }.is_rate_kept()
+    Report { clients: 1, rate: Some(rate), measured, counts: Counts::default(), take_over: None }
+        .is_rate_kept()
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,6 +8,7 @@ use crate::failure::Failure;
 use crate::load::measure::EarlyEnd;
 use crate::load::plan::Plan;
 use crate::load::report::Report;
+use crate::load::system::TakeOverFigures;
 
 /// Builds the JSON of a run. A sweep also has the fields of its `last` step, so that a program
 /// which reads one run can read it too.
@@ -55,6 +56,19 @@ fn step(plan: &Plan, report: &Report) -> Value {
         object["queued"] = measured.queued.into();
         object["schedule_lag_us"] = microseconds(&measured.lag_ns);
         object["service_time_us"] = microseconds(&measured.service_ns);
+    }
+    if let Some(planned) = plan.faults.take_over {
+        let describe = |figures: TakeOverFigures| {
+            json!({
+                "new_primary": plan.cluster.names[planned.standby],
+                "primary_killed": planned.kills_primary,
+                "pause_us": figures.pause.map(|pause| pause.as_nanos() as f64 / 1e3),
+                "commits_before": figures.commits_before,
+                "commits_after": figures.commits_after,
+                "unknown": figures.unknown,
+            })
+        };
+        object["take_over"] = report.take_over.map(describe).into();
     }
     if let Some(quorum) = &counts.quorum {
         object["wakeups_per_commit"] = report.per_commit(quorum.wakeups).into();

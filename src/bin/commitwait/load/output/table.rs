@@ -7,6 +7,7 @@ use super::PERCENTILES;
 use crate::load::measure::{EarlyEnd, Measured};
 use crate::load::plan::Plan;
 use crate::load::report::Report;
+use crate::load::system::TakeOverFigures;
 use crate::load::units::{grouped, time};
 
 pub fn head(plan: &Plan) -> String {
@@ -25,6 +26,7 @@ pub fn row(report: &Report) -> String {
     for (&count, outcome) in [(unstarted, "never started"), (unfinished, "never finished")] {
         notes.extend((count > 0).then(|| format!("{} {outcome}", grouped(count))));
     }
+    notes.extend(report.take_over.as_ref().map(pause));
     notes.extend(cut.as_ref().map(|cut| match cut {
         EarlyEnd::Interrupted => format!("interrupted at {:.2} s", report.seconds()),
         EarlyEnd::Blocked(_) => format!("blocked at {:.2} s", report.seconds()),
@@ -40,6 +42,14 @@ pub fn verdict(report: &Report) -> &'static str {
         (false, _) => "NOT KEPT",
         (true, 0) => "kept",
         (true, _) => "kept on average",
+    }
+}
+
+/// Says how long a take-over held up commits.
+pub fn pause(take_over: &TakeOverFigures) -> String {
+    match take_over.pause {
+        Some(pause) => format!("commits paused for {}", time(pause.as_nanos() as f64)),
+        None => "no commit followed the take-over".into(),
     }
 }
 

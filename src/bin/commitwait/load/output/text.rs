@@ -57,6 +57,13 @@ pub fn faults(Plan { args, cluster, faults }: &Plan) -> Option<String> {
             told.push(format!("{name} is dead from {} {until}", spelled(from)));
         }
     }
+    if let Some(take_over) = faults.take_over {
+        let (name, at) = (&cluster.names[take_over.standby], spelled(take_over.at));
+        told.push(match take_over.kills_primary {
+            true => format!("the primary is killed at {at}, and {name} takes over"),
+            false => format!("a switchover to {name} at {at}"),
+        });
+    }
     (!told.is_empty()).then(|| told.join("; "))
 }
 
@@ -77,6 +84,12 @@ fn figures(plan: &Plan, report: &Report) -> String {
         lines.push(("rate", verdict(report)));
     }
     lines.extend(left_over(measured).map(|left| ("left over", left)));
+    if let Some(take_over) = &report.take_over {
+        lines.push(("take-over", table::pause(take_over)));
+        let kept = counted(take_over.commits_before, "commit");
+        let unknown = grouped(take_over.unknown);
+        lines.push(("", format!("{kept} before it, none lost; {unknown} with an unknown outcome")));
+    }
     if let Some(quorum) = counts.quorum.filter(|_| measured.commits > 0) {
         let [wakeups, releases, hits] = [quorum.wakeups, quorum.releases, quorum.fast_path_hits]
             .map(|count| report.per_commit(count).unwrap_or_default());

@@ -1,4 +1,4 @@
-//! The counters of a system, in a form that can be subtracted.
+//! The counters of a system, in a form that can be added and subtracted.
 
 use commitwait::Counters;
 use commitwait::wal;
@@ -42,16 +42,24 @@ impl Counts {
     }
 
     pub fn since(&self, earlier: &Counts) -> Counts {
+        self.combine(earlier, |now, then| now - then)
+    }
+
+    pub fn plus(&self, other: &Counts) -> Counts {
+        self.combine(other, |ours, theirs| ours + theirs)
+    }
+
+    fn combine(&self, other: &Counts, operation: fn(u64, u64) -> u64) -> Counts {
         Counts {
-            quorum: self.quorum.zip(earlier.quorum).map(|(now, then)| QuorumCounts {
-                wakeups: now.wakeups - then.wakeups,
-                releases: now.releases - then.releases,
-                fast_path_hits: now.fast_path_hits - then.fast_path_hits,
+            quorum: self.quorum.zip(other.quorum).map(|(a, b)| QuorumCounts {
+                wakeups: operation(a.wakeups, b.wakeups),
+                releases: operation(a.releases, b.releases),
+                fast_path_hits: operation(a.fast_path_hits, b.fast_path_hits),
             }),
-            log: self.log.zip(earlier.log).map(|(now, then)| LogCounts {
-                flushes: now.flushes - then.flushes,
-                buffer_bytes: now.buffer_bytes - then.buffer_bytes,
-                file_bytes: now.file_bytes - then.file_bytes,
+            log: self.log.zip(other.log).map(|(a, b)| LogCounts {
+                flushes: operation(a.flushes, b.flushes),
+                buffer_bytes: operation(a.buffer_bytes, b.buffer_bytes),
+                file_bytes: operation(a.file_bytes, b.file_bytes),
             }),
         }
     }

@@ -2,12 +2,15 @@
 
 mod background;
 mod counts;
+mod killable;
 mod local;
 mod memory;
 mod outages;
+mod pause;
 mod pipeline;
 mod relay;
 mod replica;
+mod succession;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -23,9 +26,11 @@ pub use counts::Counts;
 pub use local::Local;
 pub use memory::Memory;
 pub use pipeline::Pipeline;
+pub use succession::TakeOverFigures;
 
 pub trait System: Target {
-    /// Starts the tasks that kill and restart its standbys, with times counted from now.
+    /// Starts the tasks that kill and restart its standbys and change its primary, with times
+    /// counted from now.
     fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>>;
 
     /// Waits until all that was committed has reached every reader and live standby.
@@ -33,6 +38,11 @@ pub trait System: Target {
 
     /// Returns the system's counters since it started.
     fn counts(&self) -> Counts;
+
+    /// Returns the figures of its take-over, if there has been one.
+    fn take_over_figures(&self) -> Option<TakeOverFigures> {
+        None
+    }
 
     /// Shuts the system down, and makes any last check. `records` bounds how many records the
     /// clients have written.

@@ -1,5 +1,6 @@
 //! The whole pipeline: a primary and its standbys, each with a real log, over loopback.
 
+use std::net::TcpListener;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use std::time::Duration;
 use commitwait::replication::{Durability, Listen, Primary, Standby};
 use commitwait::{Lsn, Quorum, SyncState};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::outages::{self, Standbys};
-use super::replica::Replica;
-use super::{Background, Counts, System, relay};
+use super::replica::{POLL, Replica, url_of};
+use super::succession::Succession;
+use super::{Background, Counts, System, TakeOverFigures, relay};
 use crate::failure::Failure;
 use crate::load::checker::{CommitChecker, check_flushed};
 use crate::load::faults::Faults;
@@ -23,33 +25,43 @@ use crate::load::plan::Plan;
 const RETAIN_BYTES: u64 = 64 << 20;
 /// How much more the primary keeps for a standby that is slow, or is to come back.
 const HELD_BYTES: u64 = 16 << 30;
-/// How often the primary's status is read, while a standby leaves or comes back.
-const POLL: Duration = Duration::from_millis(2);
+const LOOPBACK: &str = "127.0.0.1:0";
 
 pub struct Pipeline {
+    /// The first primary.
     primary: Primary,
     replicas: Vec<Replica>,
+    /// The checker of the first primary's commits.
     checker: CommitChecker,
+    succession: Option<Succession>,
     durability: Durability,
     record: Vec<u8>,
     stall_timeout: Duration,
+    background: Background,
 }
 
 impl Pipeline {
     pub async fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Self, Failure> {
         let Plan { args, cluster, faults } = plan;
         let options = args.log_options();
-        let primary = Primary::builder(dir.join("primary"))
+        let mut succession = faults.take_over.map(|planned| Succession::new(planned, cluster));
+        let builder = Primary::builder(dir.join("primary"))
             .log_options(options.clone())
             .retain_bytes(RETAIN_BYTES)
             .max_held_bytes(HELD_BYTES)
             .policy(cluster.policy.clone())
             .send_early(!args.no_send_early)
-            .listen(Listen::on("127.0.0.1:0").max_connections(Quorum::MAX_STANDBYS))
-            .open()
-            .await?;
+            .listen(Listen::on(LOOPBACK).max_connections(Quorum::MAX_STANDBYS));
+        let primary = match &succession {
+            Some(it) if it.plan.kills_primary => it.killable.open(builder).await?,
+            _ => builder.open().await?,
+        };
         let direct = primary.local_addr();
         let direct = direct.ok_or_else(|| Failure::Failed("the primary has no address".into()))?;
+        // The next primary's address is bound now, since every standby's URL lists it.
+        let mut next = faults.take_over.map(|_| TcpListener::bind(LOOPBACK)).transpose()?;
+        let mut primaries = vec![direct];
+        primaries.extend(next.as_ref().map(TcpListener::local_addr).transpose()?);
 
         // The standbys start one at a time, since the order in which they connect breaks ties under
         // FIRST.
@@ -57,46 +69,85 @@ impl Pipeline {
         for (number, (name, fault_plan)) in
             cluster.names.iter().zip(&faults.fault_plans).enumerate()
         {
-            let address = if fault_plan.delay.longest().is_zero() {
-                direct
-            } else {
-                relay::start(direct, fault_plan.delay, &background).await?
-            };
+            let is_delayed = !fault_plan.delay.longest().is_zero();
+            let mut hosts = primaries.clone();
+            for host in hosts.iter_mut().filter(|_| is_delayed) {
+                *host = relay::start(*host, fault_plan.delay, &background).await?;
+            }
             let id = format!("standby_{number}");
-            let builder = Standby::builder(dir.join(&id), address.into(), name)
+            let mut builder = Standby::builder(dir.join(&id), url_of(&hosts)?, name)
                 .log_options(options.clone())
                 .retain_bytes(RETAIN_BYTES);
+            if let Some(Succession { plan, slots, .. }) = &mut succession {
+                let socket = next.take_if(|_| number == plan.standby);
+                if is_delayed && socket.is_none() {
+                    slots.push(id.clone());
+                    builder = builder.slot(&id);
+                }
+                let listen = socket.map_or_else(|| Listen::on(LOOPBACK), Listen::on_socket);
+                // A standby that promises too late may hold records that the new primary lacks.
+                builder = builder
+                    .auto_rewind(plan.kills_primary)
+                    .max_held_bytes(HELD_BYTES)
+                    .listen(listen.max_connections(Quorum::MAX_STANDBYS));
+            }
             let builder = if fault_plan.comes_back() { builder.slot(id) } else { builder };
             let first = primary.wal().append([]).await?.end;
             let stall_timeout = plan.stall_timeout() + fault_plan.delay.longest();
             replicas.push(Replica::start(name, builder, first, stall_timeout, &background).await?);
         }
+        for replica in replicas.iter().filter(|_| succession.is_some()) {
+            replica.wait_until_counted(plan.stall_timeout()).await?;
+        }
         Ok(Pipeline {
             primary,
             replicas,
             checker: CommitChecker::new(cluster),
+            succession,
             durability: args.durability,
             record: plan.record(),
             stall_timeout: plan.stall_timeout(),
+            background,
         })
     }
 
-    /// Waits until the primary's view of a standby, if it has one, is as `wanted`.
-    async fn wait_for(&self, standby: usize, wanted: impl Fn(Option<SyncState>) -> bool) {
-        let name = &self.replicas[standby].name;
-        let state = || {
-            let streams = self.primary.status().streams;
-            streams.iter().find(|stream| stream.name == *name).map(|stream| stream.state)
-        };
-        while !wanted(state()) {
-            sleep(POLL).await;
-        }
+    /// Returns the new primary, once there has been a take-over.
+    fn successor(&self) -> Option<&Primary> {
+        self.succession.as_ref()?.successor()
     }
-}
 
-impl Target for Pipeline {
-    async fn commit(&self) -> Result<(), Failure> {
-        let lsn = self.primary.commit(&self.record, self.durability).await?.lsn();
+    fn leader(&self) -> &Primary {
+        self.successor().unwrap_or(&self.primary)
+    }
+
+    /// Commits at whichever primary leads. A commit that the take-over fails is made again.
+    async fn commit_through(&self, succession: &Succession) -> Result<(), Failure> {
+        if succession.successor().is_none() {
+            match self.primary.commit(&self.record, self.durability).await {
+                Ok(commit) => {
+                    succession.note_commit(commit.lsn(), false);
+                    return self.check(commit.lsn()).await;
+                }
+                Err(error) => succession.redirect(error).await?,
+            }
+        }
+        let primary = self.leader();
+        let lsn = primary.commit(&self.record, self.durability).await?.lsn();
+        succession.note_commit(lsn, true);
+        check_flushed(primary.wal(), lsn)?;
+        let Some(mode) = self.durability.mode() else { return Ok(()) };
+        let position = |node: usize| match node == succession.plan.standby {
+            true => primary.wal().flushed().get(),
+            false => self.replicas[node].position(mode),
+        };
+        succession.checker.check(lsn, position).or_else(|_| {
+            self.replicas.iter().for_each(Replica::refresh_log);
+            succession.checker.check(lsn, position)
+        })
+    }
+
+    /// Checks a commit that the first primary has acknowledged.
+    async fn check(&self, lsn: Lsn) -> Result<(), Failure> {
         if self.durability != Durability::Off {
             check_flushed(self.primary.wal(), lsn)?;
         }
@@ -110,18 +161,64 @@ impl Target for Pipeline {
         }
         if has_restarted { check() } else { Err(early) }
     }
+
+    /// Has the planned standby take over when its time comes, counted from `start`.
+    async fn take_over_on_time(self: Arc<Self>, start: Instant) -> Result<(), Failure> {
+        let Some(succession) = &self.succession else { return Ok(()) };
+        sleep_until(start + succession.plan.at).await;
+        succession.note_start();
+        // The take-over has a task of its own, so that an interrupt does not leave it half done.
+        let pipeline = Arc::clone(&self);
+        let take_over = self.background.spawn(async move {
+            let Some(succession) = &pipeline.succession else { return Ok(()) };
+            succession.run(&pipeline.primary, &pipeline.replicas).await
+        });
+        Ok(take_over.await?)
+    }
+
+    /// Waits until the primary's view of a standby, if it has one, is as `wanted`.
+    async fn wait_for(&self, standby: usize, wanted: impl Fn(Option<SyncState>) -> bool) {
+        let name = &self.replicas[standby].name;
+        let state = || {
+            let streams = self.leader().status().streams;
+            streams.iter().find(|stream| stream.name == *name).map(|stream| stream.state)
+        };
+        while !wanted(state()) {
+            sleep(POLL).await;
+        }
+    }
+}
+
+impl Target for Pipeline {
+    async fn commit(&self) -> Result<(), Failure> {
+        if let Some(succession) = &self.succession {
+            // The box keeps this future small in runs that have no take-over.
+            return Box::pin(self.commit_through(succession)).await;
+        }
+        let lsn = self.primary.commit(&self.record, self.durability).await?.lsn();
+        self.check(lsn).await
+    }
 }
 
 impl System for Pipeline {
     fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>> {
-        outages::start(self, faults)
+        let mut tasks = outages::start(self, faults);
+        if let Some(succession) = &self.succession {
+            succession.note_load_start();
+            tasks.spawn(Arc::clone(self).take_over_on_time(Instant::now()));
+        }
+        tasks
     }
 
     /// Waits until every live standby has every record. A standby checks each record as it stores
-    /// it.
+    /// it. After a take-over, this first checks that no commit was lost.
     async fn wait_for_catch_up(&self) -> Result<(), Failure> {
-        let end = self.primary.wal().end();
-        self.primary.wal().wait(end).await?;
+        if let Some(succession) = &self.succession {
+            succession.wait_if_started().await;
+            succession.check_nothing_lost(&self.primary)?;
+        }
+        let end = self.leader().wal().end();
+        self.leader().wal().wait(end).await?;
         for replica in &self.replicas {
             replica.catch_up(end, self.stall_timeout).await?;
         }
@@ -129,15 +226,27 @@ impl System for Pipeline {
     }
 
     fn counts(&self) -> Counts {
-        let quorum = self.durability.mode().map(|_| self.primary.quorum_counters());
-        Counts::new(quorum, Some(self.primary.wal().counters()))
+        let counts = |primary: &Primary| {
+            let quorum = self.durability.mode().map(|_| primary.quorum_counters());
+            Counts::new(quorum, Some(primary.wal().counters()))
+        };
+        let first = counts(&self.primary);
+        self.successor().map_or(first, |successor| first.plus(&counts(successor)))
+    }
+
+    fn take_over_figures(&self) -> Option<TakeOverFigures> {
+        self.succession.as_ref()?.figures()
     }
 
     async fn finish(&self, _: RangeInclusive<u64>) -> Result<(), Failure> {
         for replica in &self.replicas {
             replica.stop().await?;
         }
-        Ok(self.primary.shutdown().await?)
+        self.primary.shutdown().await?;
+        if let Some(successor) = self.successor() {
+            successor.shutdown().await?;
+        }
+        Ok(())
     }
 }
 
@@ -160,7 +269,7 @@ impl Standbys for Pipeline {
 
     async fn voting(&self, standby: usize) -> Lsn {
         self.wait_for(standby, |state| state.is_some_and(|state| state != SyncState::Async)).await;
-        self.primary.wal().end()
+        self.leader().wal().end()
     }
 }
 

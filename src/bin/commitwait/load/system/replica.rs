@@ -1,17 +1,21 @@
 //! A real standby that can be killed and restarted.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use commitwait::replication::{Standby, StandbyBuilder};
+use commitwait::replication::{Standby, StandbyBuilder, Url};
 use commitwait::wal::Wal;
 use commitwait::{Lsn, Mode};
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Background;
 use crate::failure::Failure;
+
+/// How often a status is read, while a standby starts, leaves or comes back.
+pub const POLL: Duration = Duration::from_millis(2);
 
 pub struct Replica {
     pub name: String,
@@ -41,7 +45,8 @@ impl Replica {
         background: &Background,
     ) -> Result<Replica, Failure> {
         let standby = builder.clone().open().await?;
-        wait_until_applied(name, &standby, first, stall_timeout).await?;
+        let has_first = || standby.wal().is_some_and(|wal| wal.flushed().get() >= first);
+        poll(name, &standby, "has not stored its first record", stall_timeout, has_first).await?;
         Ok(Replica {
             name: name.to_owned(),
             builder,
@@ -49,6 +54,34 @@ impl Replica {
             instance: ArcSwap::from_pointee(Instance::new(standby, None, background)?),
             is_running: Mutex::new(true),
         })
+    }
+
+    /// Waits until the standby would count in a take-over.
+    pub async fn wait_until_counted(&self, stall_timeout: Duration) -> Result<(), Failure> {
+        let standby = &self.instance.load_full().standby;
+        let counts = || standby.status().is_some_and(|status| status.counts);
+        poll(&self.name, standby, "would not count in a take-over", stall_timeout, counts).await
+    }
+
+    pub async fn address_if_running(&self) -> Option<SocketAddr> {
+        let is_running = *self.is_running.lock().await;
+        self.instance.load().standby.local_addr().filter(|_| is_running)
+    }
+
+    /// Returns the standby in order that it can take over. Nothing waits for it as a standby again.
+    pub async fn retire(&self) -> Standby {
+        *self.is_running.lock().await = false;
+        self.instance.load().standby.clone()
+    }
+
+    /// Has [`position`](Self::position) read the standby's present log. A standby replaces its log when
+    /// it discards records that a new primary lacks.
+    pub fn refresh_log(&self) {
+        let Instance { standby, applied_before, .. } = &*self.instance.load_full();
+        if let Some(wal) = standby.wal() {
+            let (standby, applied_before) = (standby.clone(), *applied_before);
+            self.instance.store(Arc::new(Instance { standby, wal, applied_before }));
+        }
     }
 
     /// Returns the position of the standby's own log, whatever it has reported.
@@ -103,6 +136,33 @@ impl Instance {
         let watched = standby.clone();
         background.spawn(async move { Ok(watched.stopped().await?) });
         Ok(Instance { standby, wal, applied_before })
+    }
+}
+
+/// Returns a URL that lists `hosts`.
+pub fn url_of(hosts: &[SocketAddr]) -> Result<Url, Failure> {
+    let hosts: Vec<_> = hosts.iter().map(SocketAddr::to_string).collect();
+    Ok(format!("postgres://{}", hosts.join(",")).parse()?)
+}
+
+/// Waits until `is_done`. If the time runs out, the error says that the standby has this `problem`.
+async fn poll(
+    name: &str,
+    standby: &Standby,
+    problem: &str,
+    stall_timeout: Duration,
+    is_done: impl Fn() -> bool,
+) -> Result<(), Failure> {
+    let done = async {
+        while !is_done() {
+            sleep(POLL).await;
+        }
+    };
+    tokio::select! {
+        Err(error) = standby.stopped() => Err(error.into()),
+        done = timeout(stall_timeout, done) => {
+            done.map_err(|_| Failure::Failed(format!("stall: the standby {name} {problem}")))
+        }
     }
 }
 
