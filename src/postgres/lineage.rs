@@ -18,6 +18,13 @@ impl Lineage {
         })
     }
 
+    /// Returns `true` if the token is exact, and a run on its timeline started after its own.
+    pub(super) fn has_run_after(&self, token: Token) -> bool {
+        let is_later =
+            |held: &Token| held.timeline == token.timeline && held.started > token.started;
+        token.is_exact() && self.0.iter().any(is_later)
+    }
+
     pub(super) fn add(&mut self, token: Token) {
         match self.0.iter_mut().find_map(|held| Some((held.merge(token)?, held))) {
             Some((merged, held)) => *held = merged,

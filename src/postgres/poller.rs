@@ -4,16 +4,18 @@
 //! answer seldom changes. So while polls follow each other closely on one backend, and find the same
 //! walsenders in the same states, that rest is reused.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_postgres::Row;
 
 use super::history::Primary;
-use super::senders::{self, Sender};
+use super::senders::{self, HANG_UP_TIME, Sender};
 use super::server::{Server, check_privilege, get, lsn};
 use super::session::Session;
 use super::snapshot::Snapshot;
+use super::standby::ConnectionId;
 use super::{Error, ErrorKind};
 
 const POSITIONS: &str = "\
@@ -27,6 +29,8 @@ const REUSE: Duration = Duration::from_millis(50);
 pub(super) struct Poller {
     pub(super) session: Session,
     last: Option<FullAnswer>,
+    /// Since when each standby has been seen to hold WAL that it has not applied.
+    holding: HashMap<ConnectionId, Instant>,
 }
 
 struct FullAnswer {
@@ -41,10 +45,23 @@ type Process = (i32, Option<i32>, Option<String>);
 
 impl Poller {
     pub(super) fn new(session: Session) -> Poller {
-        Poller { session, last: None }
+        Poller { session, last: None, holding: HashMap::new() }
     }
 
     pub(super) async fn poll(&mut self) -> Result<Snapshot, Error> {
+        let asked = Instant::now();
+        let mut snapshot = self.read().await?;
+        let senders = self.last.iter().flat_map(|last| &last.senders);
+        let since = |id| (id, self.holding.get(&id).copied().unwrap_or_else(Instant::now));
+        self.holding = senders.filter(|s| s.only_holds()).map(|s| since(s.standby.id)).collect();
+        for standby in &mut snapshot.standbys {
+            let since = self.holding.get(&standby.id);
+            standby.settled &= since.is_none_or(|&since| asked >= since + HANG_UP_TIME);
+        }
+        Ok(snapshot)
+    }
+
+    async fn read(&mut self) -> Result<Snapshot, Error> {
         let reusable = |last: &&mut FullAnswer| last.asked.elapsed() < REUSE;
         if let Some(last) = self.last.as_mut().filter(reusable)
             && !self.session.is_pooled()

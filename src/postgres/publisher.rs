@@ -7,6 +7,7 @@ use super::policy_quorum::PolicyQuorum;
 use super::positions::ReplicaPublisher;
 use super::shared::View;
 use super::snapshot::Snapshot;
+use super::standby::ConnectionId;
 use super::successors::Successors;
 use super::survey::Survey;
 use super::{Error, ErrorKind, StandbyStatus};
@@ -26,6 +27,8 @@ pub(super) struct PollPublisher {
     quorums: Vec<PolicyQuorum>,
     /// See [`View::lowest_exact`].
     lowest_exact: Lsn,
+    /// The positions that may be [presumed](StandbyStatus::presumed), of standbys yet to settle.
+    presumed: Vec<(ConnectionId, Lsn)>,
     positions: ReplicaPublisher,
     successors: Successors,
     /// The number of surveys since the standbys last changed.
@@ -34,6 +37,8 @@ pub(super) struct PollPublisher {
 
 impl PollPublisher {
     pub(super) fn new(first: Snapshot, count_duplicate_names: bool) -> PollPublisher {
+        let presumed =
+            first.standbys.iter().filter(|s| s.is_unproven()).map(|s| (s.id, s.ack.flush));
         let publisher = PollPublisher {
             count_duplicate_names,
             history: Arc::new(History::new(first.primary.timeline)),
@@ -41,6 +46,7 @@ impl PollPublisher {
             flushed: watermark(first.primary.flushed).0,
             quorums: Vec::new(),
             lowest_exact: Lsn::ZERO,
+            presumed: presumed.collect(),
             positions: ReplicaPublisher::new(&first.standbys),
             successors: Successors::default(),
             surveys: 0,
@@ -65,6 +71,8 @@ impl PollPublisher {
             if let Some(earlier) = self.last.standbys.iter().find(|s| s.id == standby.id) {
                 standby.settled = standby.has_settled_since(earlier);
             }
+            self.presumed.retain(|&(id, _)| id != standby.id || !standby.settled);
+            standby.presumed &= self.presumed.contains(&(standby.id, standby.ack.flush));
         }
         self.successors.advance(&next);
 
@@ -140,6 +148,9 @@ impl PollPublisher {
     pub(super) fn view(&self) -> View {
         let mut snapshot = self.last.clone();
         snapshot.standbys.iter_mut().for_each(|s| s.identified = self.successors.knows(s));
+        let presumed = self.presumed.iter().map(|&(_, lsn)| lsn).max();
+        let past_presumed =
+            presumed.map_or(Lsn::ZERO, |lsn| lsn.checked_add(1).unwrap_or(Lsn::MAX));
         View {
             history: Arc::clone(&self.history),
             inherited: self.successors.inherited.clone(),
@@ -147,7 +158,8 @@ impl PollPublisher {
             error: self.error.clone(),
             flushed: self.flushed.watermark(),
             quorums: self.quorums.iter().map(|b| (b.owner.clone(), b.quorum.clone())).collect(),
-            lowest_exact: self.lowest_exact,
+            lowest_exact: self.lowest_exact.max(past_presumed),
+            past_presumed,
             positions: Arc::clone(&self.positions.positions),
         }
     }
@@ -197,6 +209,7 @@ impl PollPublisher {
         let owners = owners.collect();
         self.add_policies(owners);
         self.lowest_exact = Lsn::ZERO;
+        self.presumed.clear();
         self.positions = ReplicaPublisher::new(&self.last.standbys);
     }
 

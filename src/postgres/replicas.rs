@@ -48,7 +48,8 @@ impl Replicas {
         loop {
             let located = self.monitor.shared.locate(token).await;
             let view = located.map_err(|error| error.ends_wait(token.lsn))?;
-            if let Some(name) = view.positions.first_to_apply(&self.names, token.lsn).await {
+            let lsn = if token.is_exact() { token.lsn.max(view.past_presumed) } else { token.lsn };
+            if let Some(name) = view.positions.first_to_apply(&self.names, lsn).await {
                 return Ok(name.to_owned());
             }
         }

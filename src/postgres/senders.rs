@@ -1,5 +1,7 @@
 //! The query for a server's walsenders, and what its answer means.
 
+use std::time::Duration;
+
 use tokio_postgres::Row;
 
 use super::server::{get, lsn, server_query};
@@ -21,6 +23,10 @@ FROM server LEFT JOIN (
 
 /// The seconds within which a standby drops a connection whose WAL does not continue its own.
 const SETTLING_TIME: f64 = 1.0;
+
+/// How long a standby that only [holds](Sender::only_holds) WAL must be seen to stay. One that was
+/// ahead on a lost history can have an old connection, and hangs up only when it is passed.
+pub(super) const HANG_UP_TIME: Duration = Duration::from_millis(250);
 
 /// A physical walsender.
 #[derive(Clone, Debug)]
@@ -53,6 +59,7 @@ impl Sender {
             ack: Ack::default(),
             excluded: None,
             settled: false,
+            presumed: false,
             identified: false,
         };
         let mut sender = Sender { standby, sent: Lsn::ZERO, age };
@@ -70,8 +77,18 @@ impl Sender {
         self.sent = position("sent_lsn")?;
         self.standby.ack = ack;
         self.standby.excluded = exclusion(&self.standby.state, ack, self.sent);
-        self.standby.settled = self.age >= SETTLING_TIME || ack.apply == self.sent;
+        // A standby's first report is of its own WAL, so age proves nothing until it has got more.
+        let has_stayed = self.age >= SETTLING_TIME && self.only_holds();
+        self.standby.settled =
+            has_stayed || self.standby.excluded.is_none() && ack.apply == self.sent;
+        self.standby.presumed = self.age >= SETTLING_TIME && self.standby.is_unproven();
         Ok(())
+    }
+
+    /// Returns `true` if the standby has flushed WAL that it has not applied.
+    pub(super) fn only_holds(&self) -> bool {
+        let StandbyStatus { ack, excluded, .. } = self.standby;
+        excluded.is_none() && self.standby.applies() && ack.apply < ack.flush
     }
 }
 
@@ -84,6 +101,10 @@ pub(super) fn exclusion(state: &str, ack: Ack, sent: Lsn) -> Option<&'static str
     } else if Mode::ALL.iter().any(|&mode| ack.get(mode) > sent) {
         // A standby that followed the old primary past a promotion does this, each time it retries.
         Some("it reports WAL that this primary has not sent")
+    } else if ack.apply != Lsn::ZERO && ack.write < ack.flush {
+        // Streaming begins at the start of a segment. Until it passes the standby's own WAL, the
+        // flush and apply positions are of that WAL, which may be from a lost history.
+        Some("it reports WAL that it has not received on this connection")
     } else {
         None
     }

@@ -43,6 +43,9 @@ pub(super) struct View {
     /// The lowest position for which an exact token may wait on a quorum. The quorums outlive a
     /// restart, and what they released before it may be other WAL than this run has there.
     pub(super) lowest_exact: Lsn,
+    /// The lowest position that no [presumed](super::StandbyStatus::presumed) report covers. A wait
+    /// for an exact token asks for at least this.
+    pub(super) past_presumed: Lsn,
     pub(super) positions: Arc<ReplicaPositions>,
 }
 

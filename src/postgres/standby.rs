@@ -37,6 +37,11 @@ pub struct StandbyStatus {
     /// history on the same timeline reports positions too, until it tries to replay and hangs up.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) settled: bool,
+    /// Whether the standby is unsettled, but has stood still on an old connection since the
+    /// monitor's first poll. It then counts for three-part tokens. Nothing tells its report from
+    /// the first one of a standby that followed a lost history, so it covers no exact token.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) presumed: bool,
     /// Whether a survey has found which host this is. It is set only in a published view.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) identified: bool,
@@ -81,9 +86,14 @@ impl StandbyStatus {
         self.settled || earlier.settled || has_replayed
     }
 
+    /// Returns `true` if the standby is unsettled, and this could be its first report.
+    pub(super) fn is_unproven(&self) -> bool {
+        !self.settled && self.excluded.is_none() && self.ack == Ack::applied(self.ack.apply)
+    }
+
     /// Returns the positions to count. An unsettled standby covers nothing, but keeps its priority.
     pub(super) fn counted(&self) -> Ack {
-        if self.settled || !self.applies() { self.ack } else { Ack::applied(1) }
+        if self.settled || self.presumed || !self.applies() { self.ack } else { Ack::applied(1) }
     }
 
     pub(super) fn has_same_name(&self, other: &StandbyStatus) -> bool {
@@ -104,6 +114,8 @@ impl fmt::Display for StandbyStatus {
         match self.excluded {
             Some(why) => write!(f, "; not counted: {why}"),
             None if !self.applies() => f.write_str("; counted only by name: it applies nothing"),
+            None if self.presumed => f.write_str("; not counted for an exact token until it moves"),
+            None if !self.settled => f.write_str("; not counted until it is seen to follow"),
             None => Ok(()),
         }
     }

@@ -8,10 +8,11 @@
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use super::Error;
 use super::receiver::{Receiver, Recovery};
-use super::senders::{self, Sender};
+use super::senders::{self, HANG_UP_TIME, Sender};
 use super::server::{Server, ServerId};
 use super::session::Session;
 use super::standby::ConnectionId;
@@ -54,7 +55,24 @@ impl Survey {
         let answered = |s: &&Arc<Session>| before.iter().any(|up| up.server.id.host == s.host);
         let sessions: Vec<_> = sessions.iter().filter(answered).cloned().collect();
         let standbys = ask_each(&sessions, |s| async move { Recovery::read(&s).await }).await;
-        let after = ask_each(&sessions, Upstream::read).await;
+        let mut after = ask_each(&sessions, Upstream::read).await;
+
+        // A standby that has replayed nothing meanwhile may be about to hang up.
+        let is_in_doubt = |upstream: &Upstream| {
+            upstream.senders.iter().filter(|last| last.only_holds()).any(|last| {
+                let first = upstream.find_in(&before, last);
+                first.is_some_and(|first| first.standby.ack.apply == last.standby.ack.apply)
+            })
+        };
+        if after.iter().any(is_in_doubt) {
+            sleep(HANG_UP_TIME).await;
+            let later = ask_each(&sessions, Upstream::read).await;
+            for upstream in &mut after {
+                let stayed =
+                    upstream.senders.iter().filter(|s| upstream.find_in(&later, s).is_some());
+                upstream.senders = stayed.cloned().collect();
+            }
+        }
 
         let mut streams: Vec<_> =
             standbys.iter().filter_map(|s| pair(s, &before, &after)).collect();
@@ -74,6 +92,12 @@ impl Upstream {
         let (server, senders) =
             (Server::from_rows(&rows, session.host)?, Sender::from_rows(&rows)?);
         Ok(Upstream { address: session.address.clone(), server, senders })
+    }
+
+    /// Returns the row that another round of answers has for this server's `sender`.
+    fn find_in<'a>(&self, round: &'a [Upstream], sender: &Sender) -> Option<&'a Sender> {
+        let same = round.iter().find(|other| other.server.id == self.server.id)?;
+        same.senders.iter().find(|other| other.standby.id == sender.standby.id)
     }
 
     /// Returns the walsenders that may be the other end of `receiver`, each with how far its age is

@@ -38,6 +38,7 @@ pub(super) fn standby(name: &str, pid: i32, lsn: u64) -> StandbyStatus {
         ack: Ack::applied(lsn),
         excluded: None,
         settled: true,
+        presumed: false,
         identified: false,
     }
 }
@@ -251,6 +252,8 @@ fn a_standby_that_claims_more_than_was_sent_has_no_vote() {
     let sent = Lsn::new(100);
     assert_eq!(exclusion("streaming", Ack::applied(100), sent), None);
     assert!(exclusion("streaming", Ack::applied(101), sent).is_some());
+    let resent = Ack { write: Lsn::new(50), ..Ack::applied(90) };
+    assert!(exclusion("streaming", resent, sent).is_some());
 }
 
 #[test]

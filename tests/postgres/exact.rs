@@ -7,7 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::command::pg_wait;
 use crate::harness::*;
-use crate::support::Server;
+use crate::support::{Link, Server};
 
 /// Writes past `lost` on `primary`, and checks that newcomers, who have seen nothing of the token's
 /// server, confirm a new commit on the standby `c` and refuse the lost one.
@@ -81,6 +81,50 @@ fn real_postgres_an_exact_token_tells_a_restored_copy_from_the_original() {
         assert!(has_row(&c, 2));
         drop(c);
         newcomers_refuse(lost, origin, &restored).await;
+    });
+}
+
+#[test]
+fn real_postgres_a_standby_that_is_ahead_on_a_lost_history_covers_nothing() {
+    each_version(async |programs| {
+        let mut primary = primary(programs);
+        let old = primary.standby("old", primary.port());
+        let mut restored = primary.backup();
+        write_wal(&primary, 200);
+        let end = commit_exact(&primary, 1).await.lsn();
+        old.wait_for(&format!("pg_last_wal_replay_lsn() >= '{end}'"));
+        primary.crash();
+        restored.start_on_a_free_port();
+        let token = commit_exact(&restored, 2).await;
+        assert!(token.lsn() < end);
+
+        // The standby is ahead within one segment, so it stays connected and has nothing to replay.
+        let link = Link::to(restored.port());
+        old.follow("old", link.port());
+        let sender = |condition: &str| format!("bool_or({condition}) FROM pg_stat_replication");
+        restored.wait_for(&sender("write_lsn = sent_lsn AND now() - backend_start > '1s'"));
+        let url = url_of(&[&restored, &old]);
+        let monitor = Monitor::connect(&url).await.unwrap();
+        let early = wait(&monitor, "old", token, Apply);
+        stays_pending(&monitor, &early).await;
+
+        // The primary passes the standby's position, which the standby has yet to find out.
+        link.stall_after(0);
+        write_wal(&restored, 250);
+        restored.wait_for(&sender("sent_lsn > flush_lsn"));
+        let reader = Reader::connect(&url).await.unwrap();
+        assert_eq!(fails(read(&reader, token)).await, OtherHistory);
+        let newcomer = Monitor::connect(&url).await.unwrap();
+        let late = wait(&newcomer, "old", token, Flush);
+        stays_pending(&monitor, &early).await;
+        stays_pending(&newcomer, &late).await;
+
+        let pid = restored.sql("SELECT pid FROM pg_stat_replication");
+        link.resume();
+        restored.wait_for(&format!("count(*) = 0 FROM pg_stat_replication WHERE pid = {pid}"));
+        stays_pending(&monitor, &early).await;
+        stays_pending(&newcomer, &late).await;
+        assert!(!has_row(&old, 2));
     });
 }
 

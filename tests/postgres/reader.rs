@@ -72,6 +72,9 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
         let ahead = format!("{system}:00000001:FF/0:{}", started.rsplit(':').next().unwrap());
         let late = reader.wait_timeout(ahead.parse().unwrap(), Duration::from_millis(50)).await;
         assert_eq!(late.unwrap_err().kind(), TimedOut);
+        // No replica will ever get more from a run that has been replaced.
+        let lost = format!("{system}:00000001:FF/0:1").parse().unwrap();
+        assert_eq!(fails(read(&reader, lost)).await, ErrorKind::OtherHistory);
         drop((reader, blind, monitor));
         b.wait_for("count(*) = 0 FROM pg_stat_activity WHERE application_name = 'commitwait'");
     });

@@ -1,7 +1,7 @@
 //! Which rows of `pg_stat_replication` count.
 
 use commitwait::Mode::{Apply, Flush};
-use commitwait::postgres::{Monitor, Token};
+use commitwait::postgres::{Monitor, Reader, Token};
 
 use crate::harness::*;
 use crate::support::{Link, Process, Programs, Server};
@@ -67,6 +67,50 @@ fn real_postgres_a_standby_counts_only_once_it_has_caught_up() {
         assert_eq!(monitor.status().standbys[0].state(), "catchup");
         link.resume();
         succeeds(pending).await;
+    });
+}
+
+#[test]
+fn real_postgres_newcomers_count_a_standby_whose_replay_is_paused() {
+    each_version(async |programs| {
+        let primary = primary(programs);
+        let a = primary.standby("a", primary.port());
+        let applied = commit_exact(&primary, 1).await;
+        a.wait_for(&format!("pg_last_wal_replay_lsn() >= '{}'", applied.lsn()));
+        a.sql("SELECT pg_wal_replay_pause()");
+        a.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
+        let flushed = commit_exact(&primary, 2).await;
+
+        let url = url_of(&[&primary, &a]);
+        succeeds(wait(&Monitor::connect(&url).await.unwrap(), "a", flushed, Flush)).await;
+        assert_eq!(succeeds(read(&Reader::connect(&url).await.unwrap(), applied)).await, 1);
+    });
+}
+
+#[test]
+fn real_postgres_a_standby_that_was_never_seen_to_move_covers_no_exact_token() {
+    each_version(async |programs| {
+        let primary = primary(programs);
+        let mut a = primary.standby("a", primary.port());
+        let (exact, loose) = (commit_exact(&primary, 1).await, commit(&primary, 2).await);
+        let sender = |condition: &str| format!("bool_or({condition}) FROM pg_stat_replication");
+        primary.wait_for(&sender(&format!("replay_lsn >= '{}'", loose.lsn())));
+        primary.wait_for(&sender("now() - backend_start > '1s' AND replay_lsn = sent_lsn"));
+        a.pause();
+        write_wal(&primary, 1);
+        primary.wait_for(&sender("sent_lsn > write_lsn"));
+
+        // A standby from a lost history looks the same if its link stalls just after it connects.
+        let monitor = Monitor::connect(&primary.url()).await.unwrap();
+        succeeds(wait(&monitor, "a", loose, Apply)).await;
+        let pending = wait(&monitor, "a", exact, Apply);
+        let replicas = monitor.replicas(["a"]).unwrap();
+        let reading = tokio::spawn(async move { replicas.wait(exact).await });
+        stays_pending(&monitor, &pending).await;
+        stays_pending(&monitor, &reading).await;
+        a.resume();
+        succeeds(pending).await;
+        succeeds(reading).await;
     });
 }
 

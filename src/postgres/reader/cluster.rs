@@ -179,8 +179,10 @@ impl Host {
     /// Returns `true` if this replica has the token's commit, or may yet get it.
     fn may_apply(&self, token: Token) -> bool {
         let Some(Answer { server, .. }) = self.standby() else { return false };
-        let has_moved_on =
-            |feed: &Feed| feed.timeline > token.timeline.id && !feed.source.covers(token);
+        let has_moved_on = |feed: &Feed| {
+            (feed.timeline > token.timeline.id || feed.source.has_run_after(token))
+                && !feed.source.covers(token)
+        };
         let is_behind = server.system == token.timeline.system && server.replayed < token.lsn;
         self.applied.covers(token) || is_behind && !self.feed.as_ref().is_some_and(has_moved_on)
     }
