@@ -161,7 +161,7 @@ impl Task {
             ErrorKind::Trimmed => ErrorKind::Trimmed
                 .error("this standby is too far behind")
                 .caused_by(error)
-                .advising("give it an empty directory, and a slot"),
+                .advising("give it an empty directory, and a slot; or apply from a newer snapshot's position"),
             _ => error,
         })?;
         tracing::info!(upstream = %self.dialer.upstream.url, %lsn, "streaming");
