@@ -72,10 +72,14 @@ impl<T: Table + Send + 'static> Questions<T> {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
-            let mut client = match client {
-                Some(client) => client,
-                None => dialer.connect(host).await?,
-            };
+            // The server may have ended a connection that was idle, so a new one is tried as well.
+            if let Some(mut client) = client {
+                match client.query_one(&command).await {
+                    Err(error) if error.is_transient() => {}
+                    reply => return reply.map(|answer| (client, answer)),
+                }
+            }
+            let mut client = dialer.connect(host).await?;
             client.query_one(&command).await.map(|answer| (client, answer))
         };
         self.asked.spawn(async move { (host, ask.await) });

@@ -108,7 +108,7 @@ impl<'a> Candidate<'a> {
     async fn catch_up(&self) -> Result<()> {
         let own = self.standby.served_when_open().await?.identity();
         let Some((_, leader)) = self.survey.leader(own.instance) else { return Ok(()) };
-        // An old primary's log is opened again once it has joined, which would cut a promise short.
+        // An old primary's log is opened again if it must be rewound, which would cut a promise short.
         let _ = timeout(CATCH_UP_STALL, self.standby.joined()).await;
         let mut before = None;
         loop {

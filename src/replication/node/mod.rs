@@ -92,9 +92,6 @@ pub(super) enum Role {
         connection: Arc<Mutex<Connection>>,
         /// The lock that is held from the choice of a server until its stream has ended.
         intake: Arc<tokio::sync::Mutex<()>>,
-        /// Whether the log may end in records that no other node has, as an old primary's may. Only
-        /// a candidate for a take-over may read it.
-        is_held_back: bool,
     },
 }
 
@@ -157,8 +154,11 @@ impl Node {
         Ok(node)
     }
 
+    /// Returns `true` on a standby whose log may end in records that no other node has, as an old
+    /// primary's may, or has no history yet. Only a candidate for a take-over may read it.
     pub(super) fn is_held_back(&self) -> bool {
-        matches!(self.role, Role::Standby { is_held_back: true, .. })
+        let log = self.wal.summary();
+        self.quorum().is_none() && (log.role != wal::Role::Standby || log.epoch.is_none())
     }
 
     /// A peer that has not flushed this far may still be part of an earlier term, so it has no vote.

@@ -103,7 +103,7 @@ impl StandbyLog {
                 };
                 skips = kept < server.start
                     && self.unchecked().is_some_and(|start| start.lsn() >= server.start);
-                if join != Join::KeepAll || skips || node.is_held_back() {
+                if join != Join::KeepAll || skips {
                     // Positions never go back, so the log's readers start again on a new opening.
                     self.resources.readable.set(None);
                     self.served.set(None);

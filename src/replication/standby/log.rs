@@ -164,6 +164,9 @@ impl StandbyLog {
             Some(node) => node,
             None => self.start_node(wal).await?,
         };
+        if self.background.is_empty() && !node.is_held_back() {
+            self.background.spawn(Arc::clone(&node).run_background());
+        }
         let unchecked = self.resources.applying.as_ref().and_then(|it| it.unchecked);
         if !node.is_held_back()
             && unchecked.is_none_or(|it| matches!(it.is_in_log(&node.wal), Ok(true)))
@@ -175,15 +178,13 @@ impl StandbyLog {
     }
 
     async fn start_node(&mut self, wal: Wal) -> Result<Arc<Node>> {
-        let (summary, Shared { connection, intake, .. }) = (wal.summary(), self.shared.clone());
-        let is_held_back = summary.role != wal::Role::Standby || summary.epoch.is_none();
+        let Shared { connection, intake, .. } = self.shared.clone();
         let role = Role::Standby {
             name: self.name.clone(),
             instance: Arc::clone(&self.instance),
             applied: self.applied.mark.clone(),
             connection,
             intake,
-            is_held_back,
         };
         let (limits, transport) =
             (self.resources.settings.limits, Arc::clone(&self.resources.transport));
@@ -197,9 +198,6 @@ impl StandbyLog {
             node.update_standing(abstain).await?;
         }
         self.background = JoinSet::new();
-        if !is_held_back {
-            self.background.spawn(Arc::clone(&node).run_background());
-        }
         self.served.set(Some(Arc::clone(&node)));
         Ok(node)
     }

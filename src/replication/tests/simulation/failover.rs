@@ -80,7 +80,9 @@ impl Cluster {
         }
         // A refusal may ask for the old primary by a name that it gets only as a standby.
         let leader = &mut self.machines[self.leader];
-        if self.failed_take_overs > FAILURES_MAX / 2 && leader.primary().is_some_and(|it| it.status().name.is_none()) {
+        if self.failed_take_overs > FAILURES_MAX / 2
+            && leader.primary().is_some_and(|it| it.status().name.is_none())
+        {
             leader.end(true);
             self.is_leaderless = true;
             return false;
