@@ -1,5 +1,9 @@
 //! Take-overs. The operator only says when and where, and the product must find out what is safe.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use super::machine::Machine;
 use super::operator::Cluster;
 use super::process::Process;
@@ -23,7 +27,7 @@ impl Cluster {
 
     /// Starts one take-over or two, perhaps after the primary has been lost or cut off. The storm
     /// goes on around them.
-    pub(super) fn fail_over(&mut self) {
+    pub(super) async fn fail_over(&mut self) {
         let leader = self.machines[self.leader].name;
         match pick(&["crash", "cut off", "leave"]) {
             "crash" => self.machines[self.leader].crash(),
@@ -34,6 +38,10 @@ impl Cluster {
         }
         for _ in 0..pick(&[1, 1, 2]) {
             self.stand(pick(&self.standbys_of(self.leader)), false);
+        }
+        // Now and then nothing is mended until a candidate would have given up.
+        if one_in(10) {
+            sleep(Duration::from_secs(11)).await;
         }
     }
 

@@ -215,7 +215,7 @@ impl Cluster {
                     process.trim(machine.name, number(log.start().get()..=log.end().get()).into());
                 }
             }
-            Trouble::Failover => self.fail_over(),
+            Trouble::Failover => self.fail_over().await,
         }
     }
 
