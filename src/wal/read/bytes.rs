@@ -105,7 +105,6 @@ impl ByteReader {
     }
 
     /// Reads as far as `limit`, which must never be beyond what is flushed.
-    #[cfg(feature = "replication")]
     pub(in crate::wal) fn up_to(self, limit: &Watermark) -> Self {
         Self { up_to: Some(limit.clone()), ..self }
     }
