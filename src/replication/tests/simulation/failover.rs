@@ -86,11 +86,10 @@ impl Cluster {
         if !self.is_leaderless && statuses.iter().all(|status| status.promised <= self.term) {
             return true;
         }
-        // A refusal may ask for the old primary by a name that it gets only as a standby.
+        // A refusal may ask for the old primary to be a standby: it then has a name, and it can take
+        // over itself if it has trimmed what the others lack.
         let leader = &mut self.machines[self.leader];
-        if self.failed_take_overs > FAILURES_MAX / 2
-            && leader.primary().is_some_and(|it| it.status().name.is_none())
-        {
+        if self.failed_take_overs > FAILURES_MAX / 2 && leader.primary().is_some() {
             leader.end(true);
             self.is_leaderless = true;
             return false;

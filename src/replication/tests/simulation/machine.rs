@@ -150,6 +150,8 @@ impl Machine {
         let Some((standby, applying)) = self.survive(opened) else { return };
         if let Some(node) = standby.served().filter(|node| node.wal.summary().role == Role::Primary)
         {
+            // It may be joined, trimmed and closed before any reader sees it.
+            lock(&self.ledger).opened(name, &node.wal);
             lock(&self.ledger).recovered(&node.wal);
         }
         note(name, "follows", format_args!("{upstream} from {:?}", standby.wal()));
