@@ -77,6 +77,7 @@ impl Task {
             }
             State::CheckingHistory(mut client) => {
                 self.log.shared.show(StandbyState::CheckingHistory, None);
+                self.check_reaches_start(&mut client).await?;
                 let lineage = identify_log(&mut client).await?;
                 let (epoch, server) = (lineage.latest(), lineage.role);
                 let mut log = self.log.intake().await?;
@@ -139,6 +140,21 @@ impl Task {
                 () = term_changes => {}
             }
         }
+    }
+
+    /// A crash can leave a new log with a start but no history. Only a server that has reached that
+    /// start knows which epoch it lies in.
+    async fn check_reaches_start(&self, client: &mut Client) -> Result<()> {
+        let Some(node) = self.node().filter(|node| node.wal.summary().epoch.is_none()) else {
+            return Ok(());
+        };
+        let (start, server) = (node.wal.start(), client.status().await?);
+        if server.log_id != node.wal.id() || server.flushed >= start {
+            return Ok(());
+        }
+        Err(ErrorKind::Unavailable
+            .error(format_args!("the server has not reached {start}, where this new log starts"))
+            .advising("wait for it, or give this standby an empty directory"))
     }
 
     async fn start_replication(

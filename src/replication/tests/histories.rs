@@ -3,7 +3,7 @@
 use super::scripted::Scripted;
 use super::*;
 use crate::wal::View;
-use crate::wal::replica::{Reason, cut};
+use crate::wal::replica::{Follower, Reason, cut};
 use Durability::{Local, Off, On, RemoteApply};
 
 /// Leaves `a` with the record "early", which `p` has sent but not flushed.
@@ -262,4 +262,27 @@ async fn a_standby_that_claims_to_have_applied_more_than_there_is_stops() {
     let beyond = commit(&primary, "x", On).await.lsn().checked_add(8).unwrap();
     let (standby, _applier) = a.apply(a.standby(&p, "a"), beyond).await;
     assert!(refusal(&standby, ErrorKind::Invalid).await.contains("build the state again"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_log_takes_its_history_only_from_a_server_that_has_reached_its_start() {
+    let [p, behind, new, nobody] = [1, 2, 3, 4].map(Host::new);
+    let primary = p.lead(p.primary("")).await;
+    let standby = behind.follow(behind.standby(&p, "behind")).await;
+    soon(standby.applied().wait(commit(&primary, "one", Local).await.lsn())).await.unwrap();
+    standby.shutdown().await.unwrap();
+    primary.shutdown().await.unwrap();
+    let primary = p.lead(p.primary("")).await;
+    let start = commit(&primary, "in the second epoch", Local).await.lsn();
+
+    // This is what a crash leaves between the log's creation and the store of its epochs.
+    drop(Follower::create(&new.disk.dir(), &tiny(), primary.wal().id(), start).unwrap());
+    let stale = behind.follow(behind.standby(&nobody, "behind")).await;
+    let standby = new.follow(new.standby(&behind, "new")).await;
+    settle().await;
+
+    stale.shutdown().await.unwrap();
+    let _behind = behind.follow(behind.standby(&p, "behind")).await;
+    soon(standby.applied().wait(commit(&primary, "two", Local).await.lsn())).await.unwrap();
+    assert_eq!(records(&standby.wal().unwrap()), ["two"]);
 }
