@@ -125,6 +125,11 @@ impl Node {
         policy.is_satisfied_with(own.as_deref(), &standbys)
     }
 
+    /// Returns whether each stream that has voted began before the commit at `lsn`.
+    pub(in crate::replication) fn all_voters_hold(&self, lsn: Lsn) -> bool {
+        lsn.get() <= FIRST_LSN || lsn.get() > self.requirements.latest_start.load(Relaxed)
+    }
+
     /// Fails unless the standbys that `policy` asks for hold the commit at `lsn`, which they have
     /// acknowledged in `mode`.
     pub(in crate::replication) fn check_held(
@@ -133,8 +138,7 @@ impl Node {
         lsn: Lsn,
         mode: Mode,
     ) -> Result<(), WaitError> {
-        let all_hold =
-            lsn.get() <= FIRST_LSN || lsn.get() > self.requirements.latest_start.load(Relaxed);
+        let all_hold = self.all_voters_hold(lsn);
         if all_hold || self.is_met(policy, self.peers.holding(lsn, mode).iter().map(String::as_str))
         {
             return Ok(());

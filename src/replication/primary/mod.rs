@@ -111,7 +111,8 @@ impl Primary {
     ///
     /// # Errors
     ///
-    /// The primary stopped first, so the outcome is unknown.
+    /// The outcome is unknown: the primary stopped first, or at [`Durability::RemoteApply`] the
+    /// standbys that answered may have begun their copies after the record.
     ///
     /// # Cancel safety
     ///
@@ -125,7 +126,7 @@ impl Primary {
         // Standbys mostly answer after the local flush, so waiting for them first means that a commit
         // sleeps only once. The walsenders' own waits are what starts that flush.
         let got = match durability.mode() {
-            Some(mode) => self.level(lsn, durability, self.0.quorum.wait(lsn, mode).await?),
+            Some(mode) => self.level(lsn, durability, self.0.quorum.wait(lsn, mode).await?)?,
             None => durability,
         };
         if durability != Durability::Off {
@@ -148,7 +149,7 @@ impl Primary {
         let (lsn, deadline) = (lsn.into(), deadline.into());
         let got = match durability.mode() {
             Some(mode) => {
-                self.level(lsn, durability, self.0.quorum.wait_timeout(lsn, mode, deadline).await?)
+                self.level(lsn, durability, self.0.quorum.wait_timeout(lsn, mode, deadline).await?)?
             }
             None => durability,
         };
@@ -169,10 +170,7 @@ impl Primary {
             self.wal().wait_blocking(lsn)?;
         }
         durability.mode().map_or(Ok(durability), |mode| {
-            self.0
-                .quorum
-                .wait_blocking(lsn, mode)
-                .map(|receipt| self.level(lsn, durability, receipt))
+            self.level(lsn, durability, self.0.quorum.wait_blocking(lsn, mode)?)
         })
     }
 
@@ -189,7 +187,7 @@ impl Primary {
         }
         let Some(mode) = durability.mode() else { return Ok(durability) };
         let left = timeout.saturating_sub(start.elapsed());
-        Ok(self.level(lsn, durability, self.0.quorum.wait_blocking_timeout(lsn, mode, left)?))
+        self.level(lsn, durability, self.0.quorum.wait_blocking_timeout(lsn, mode, left)?)
     }
 
     /// Counts the same standbys under a further policy, for the commits that choose to wait for it.
@@ -221,9 +219,21 @@ impl Primary {
     }
 
     /// The level that a commit at `lsn` got, once its wait for the standbys has given `receipt`.
-    fn level(&self, lsn: Lsn, asked: Durability, receipt: Receipt) -> Durability {
-        let is_replicated = receipt.is_replicated() && !self.0.node.was_trimmed_unreplicated(lsn);
-        if is_replicated { asked } else { Durability::Local }
+    fn level(
+        &self,
+        lsn: Lsn,
+        asked: Durability,
+        receipt: Receipt,
+    ) -> Result<Durability, WaitError> {
+        let node = &self.0.node;
+        if !receipt.is_replicated() || node.was_trimmed_unreplicated(lsn) {
+            return Ok(Durability::Local);
+        }
+        // A standby's copy may begin after a commit that the others have flushed but not applied.
+        if asked == Durability::RemoteApply && !node.all_voters_hold(lsn) {
+            node.check_held(&self.policy(), lsn, Mode::Apply)?;
+        }
+        Ok(asked)
     }
 
     /// The log, to append without waiting and to read.
