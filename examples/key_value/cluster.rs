@@ -129,10 +129,15 @@ impl Cluster {
         let mut target = None;
         let is_healthy = |all: &[Status]| {
             let Some(primary) = all.iter().find(|it| it.leads) else { return false };
+            // An old primary that was restarted leads until it hears of the later term.
+            if !all.iter().all(|it| it.term == primary.term && (it.leads || it.streams)) {
+                target = None;
+                return false;
+            }
             // The primary's log may keep growing, so the others need only reach where it once was.
             let target = *target.get_or_insert(primary.applied);
             let has_caught_up = |it: &Status| it.applied.min(it.flushed) >= target;
-            all.iter().all(|it| it.counts && it.term == primary.term && has_caught_up(it))
+            all.iter().all(|it| it.counts && has_caught_up(it))
         };
         let statuses = self.wait_for(&[0, 1, 2], is_healthy).await?;
         Ok(statuses.iter().position(|it| it.leads).ok_or("no node leads")?)

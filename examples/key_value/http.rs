@@ -7,6 +7,7 @@ use axum::extract::{DefaultBodyLimit, Path, RawQuery, State};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use commitwait::replication::StandbyState;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
@@ -27,6 +28,8 @@ pub(crate) const NAME_BYTES_MAX: usize = 256;
 #[derive(Debug, Deserialize, Serialize)]
 pub(crate) struct Status {
     pub(crate) leads: bool,
+    /// Whether the node is receiving a primary's log, which keeps that from being trimmed past it.
+    pub(crate) streams: bool,
     pub(crate) term: u64,
     /// The latest term that the node has promised to a candidate, or has heard of.
     pub(crate) promised: u64,
@@ -115,6 +118,7 @@ async fn status(State(Service { store, .. }): State<Service>) -> Answer {
     let log = log.ok_or_else(|| unavailable("this node has no open log"))?;
     let status = Status {
         leads: log.is_leading(),
+        streams: log.state == Some(StandbyState::Streaming),
         term: log.term,
         promised: log.promised,
         counts: log.counts,

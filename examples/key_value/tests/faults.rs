@@ -122,7 +122,7 @@ impl Operator<'_> {
         let mut outcome = Ok(());
         for &node in candidates {
             outcome = self.cluster.http().take_over(&self.cluster.members()[node]).await;
-            if !outcome.as_ref().is_err_and(|error| error.to_string().contains("is trimmed to")) {
+            if !outcome.as_ref().is_err_and(|error| error.to_string().contains("trimmed")) {
                 break;
             }
         }
