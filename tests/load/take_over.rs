@@ -38,6 +38,8 @@ fn nothing_is_lost_under_any_policy_or_level() {
         // The candidate lags, so it has to fetch acknowledged commits from another node.
         ("--policy 'ANY 1 (a, b)' --slow-standby a=20ms --take-over a@100ms", "a"),
         ("--policy 'FIRST 2 (a, b, c)' --durability apply --take-over b@100ms", "b"),
+        // If the kill drops the slow standby first, the spare releases the commits that it lacks.
+        ("--policy 'FIRST 2 (a, b, c)' --slow-standby a=30ms --take-over b@100ms", "b"),
         ("--policy 'ANY 1 (a, b) AND ANY 1 (c)' --durability write --take-over c@100ms", "c"),
         ("--policy 'ANY 2 (*)' --slow-standby s2=5ms --switchover s1@100ms", "s1"),
         ("--kill-standby s3@20ms --take-over s1@100ms", "s1"),

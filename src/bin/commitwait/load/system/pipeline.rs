@@ -167,6 +167,9 @@ impl Pipeline {
         let Some(succession) = &self.succession else { return Ok(()) };
         sleep_until(start + succession.plan.at).await;
         succession.note_start();
+        // The standbys leave the old primary in any order, so under FIRST a spare may now release a
+        // commit in place of any of them.
+        (0..self.replicas.len()).for_each(|standby| self.checker.disconnecting(standby));
         // The take-over has a task of its own, so that an interrupt does not leave it half done.
         let pipeline = Arc::clone(&self);
         let take_over = self.background.spawn(async move {
@@ -279,6 +282,24 @@ mod tests {
 
     fn is_failure(result: &Result<(), Failure>, start: &str) -> bool {
         matches!(result, Err(Failure::Failed(message)) if message.starts_with(start))
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_spare_counts_at_the_old_primary_once_the_change_has_begun() {
+        for flag in ["--take-over", "--switchover"] {
+            let dir = tempfile::tempdir().unwrap();
+            let plan = Plan::of(&["--policy", "FIRST 2 (a, b, c)", flag, "b@0s"]);
+            let pipeline = Pipeline::start(&plan, dir.path(), Background::new().0).await.unwrap();
+            let pipeline = Arc::new(pipeline);
+            let passes = |positions: [u64; 3]| {
+                pipeline.checker.check(Lsn::new(10), |standby| positions[standby].into()).is_ok()
+            };
+            assert!(!passes([0, 10, 10]) && !passes([10, 0, 10]), "{flag}");
+            Arc::clone(&pipeline).take_over_on_time(Instant::now()).await.unwrap();
+            assert!(pipeline.successor().is_some(), "{flag}");
+            assert!(passes([0, 10, 10]) && passes([10, 0, 10]), "{flag}");
+            assert!(!passes([0, 10, 0]), "{flag}");
+        }
     }
 
     #[tokio::test]
