@@ -46,7 +46,9 @@ fn flags_that_cannot_work_are_refused_with_the_reason() {
         ("--take-over s1@1s --kill-standby s2@2s --kill-standby s3@3s", "too few standbys"),
         ("--switchover s1@1s --policy 'ANY 3 (*)'", "counts only by name"),
         ("--take-over s1@1s --policy 'ANY 2 (*)'", "which standbys * stood for"),
-        ("--take-over a@1s --policy 'ANY 1 (a, b)' --kill-standby b@0s", "held by b alone"),
+        ("--take-over a@1s --policy 'ANY 1 (a, b, c)' --kill-standby b@0s", "held by b alone"),
+        ("--take-over a@1s --policy 'ANY 1 (a, b)' --kill-standby b@0s", "most of the standbys"),
+        ("--switchover a@1s --policy 'FIRST 1 (a, b)' --kill-standby b@0s", "most of the standbys"),
     ] {
         let (code, stdout, stderr) = load(flags);
         assert_eq!((code, stdout.as_str()), (2, ""), "{flags}: {stderr}");

@@ -40,6 +40,12 @@ impl PlannedTakeOver {
         let dead = (cluster.names.iter().zip(fault_plans)).filter(|(_, plan)| plan.is_away(at));
         let dead: Vec<_> = dead.map(|(name, _)| name.as_str()).collect();
 
+        // A policy that `*` can satisfy asks for its primary, in place of a majority of its names.
+        let is_named = |node: &str| policy.names().any(|name| name.eq_ignore_ascii_case(node));
+        let named = cluster.names.iter().filter(|node| is_named(node)).count();
+        let has_majority = policy.is_satisfiable_without(policy.names())
+            || 2 * dead.iter().filter(|node| is_named(node)).count() < named;
+
         let why = if at >= args.duration {
             format!("comes too late for --duration {}; run for longer", spelled(args.duration))
         } else if args.durability.mode().is_none() {
@@ -60,6 +66,11 @@ impl PlannedTakeOver {
             format!(
                 "leaves too few standbys for {policy}, in which a primary counts only by name; \
                  raise --standbys, kill fewer, or change --policy"
+            )
+        } else if !has_majority {
+            format!(
+                "would be refused: it needs most of the standbys that {policy} names; kill fewer \
+                 of them before it"
             )
         } else if kills_primary && policy.names().any(|name| name == "*") {
             "cannot tell which standbys * stood for once the primary is dead; name them in \
