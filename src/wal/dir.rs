@@ -165,6 +165,11 @@ impl Dir {
         is_consistent.then_some(Some(control)).ok_or_else(|| self.damaged(CONTROL, IMPOSSIBLE))
     }
 
+    pub(super) fn require_no_log(&self) -> Result<()> {
+        let exists = || Error::Invalid(format!("{} already holds a log", self.path().display()));
+        self.load_control()?.map_or(Ok(()), |_| Err(exists()))
+    }
+
     /// Reads the control file of a log that must exist.
     pub(crate) fn require_control(&self) -> Result<Control> {
         self.load_control()?.ok_or_else(|| Error::NotFound { dir: self.path() })

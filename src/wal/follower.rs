@@ -54,12 +54,18 @@ pub(crate) enum ReceiveError {
 
 impl Follower {
     /// Creates an empty standby of the log `id`, whose first record will be the one at `start`.
-    pub(crate) fn create(dir: &Dir, options: &Options, id: LogId, start: Lsn) -> Result<Self> {
+    /// That position is stored together with `epochs`, the history that it belongs to.
+    pub(crate) fn create(
+        dir: &Dir,
+        options: &Options,
+        id: LogId,
+        start: Lsn,
+        epochs: &[Epoch],
+    ) -> Result<Self> {
         let (settings, lock) = options.lock(dir, true)?;
-        if dir.load_control()?.is_some() {
-            return Err(Error::Invalid(format!("{} already holds a log", dir.path().display())));
-        }
-        let control = options.new_control(dir, id, Role::Standby, start.get())?;
+        dir.require_no_log()?;
+        let mut control = options.new_control(dir, id, Role::Standby, start.get())?;
+        control.epochs = latest(epochs).to_vec();
         Self::run(Writer::open(dir, lock, control, settings, true)?)
     }
 
@@ -107,7 +113,7 @@ impl Follower {
             Some(confirmed) if confirmed < end => Some(confirmed),
             _ => sends_early.then_some(end),
         });
-        let epochs = &epochs[epochs.len().saturating_sub(EPOCHS_MAX)..];
+        let epochs = latest(epochs);
         let is_stored = writer.control(|stored| {
             stored.role == Role::Standby
                 && stored.epochs == epochs
@@ -196,6 +202,11 @@ impl Follower {
         self.runs.clear();
         (self.pending_start, self.primary_flushed) = (self.wal.end().get(), 0);
     }
+}
+
+/// Returns as many of the latest `epochs` as a log stores.
+fn latest(epochs: &[Epoch]) -> &[Epoch] {
+    &epochs[epochs.len().saturating_sub(EPOCHS_MAX)..]
 }
 
 fn verifier_at_end(wal: &Wal) -> Verifier {

@@ -83,7 +83,7 @@ impl Stored {
 }
 
 impl Dir {
-    /// Stores a side file while no log is open here, and creates the directory if need be.
+    /// Stores a side file before there is a log here, and creates the directory if need be.
     pub(crate) fn store_side_alone(
         &self,
         options: &super::Options,
@@ -91,6 +91,7 @@ impl Dir {
         body: &[u8],
     ) -> Result<()> {
         let _lock = options.lock(self, true)?;
+        self.require_no_log()?;
         self.store_side(name, body)
     }
 }

@@ -49,11 +49,21 @@ pub enum WaitErrorKind {
     Dropped,
     /// The time ran out. The watermark may yet cover the position.
     TimedOut,
+    /// Standbys have acknowledged the position, but may have begun after its record. Nothing is
+    /// closed, and waits for later positions can succeed.
+    Unverified,
 }
 
 impl WaitError {
     pub(crate) fn timed_out(target: Lsn, reached: Lsn) -> WaitError {
         WaitError(Arc::new(Details { kind: WaitErrorKind::TimedOut, target, reached, cause: None }))
+    }
+
+    #[cfg(feature = "replication")]
+    pub(crate) fn unverified(target: Lsn, cause: String) -> WaitError {
+        let (kind, reached) = (WaitErrorKind::Unverified, Lsn::ZERO);
+        let cause = Some(Arc::from(Box::<dyn Error + Send + Sync>::from(cause)));
+        WaitError(Arc::new(Details { kind, target, reached, cause }))
     }
 
     /// Returns why the wait ended.
@@ -79,6 +89,7 @@ impl fmt::Display for WaitError {
             WaitErrorKind::Closed => "the wait was ended",
             WaitErrorKind::Dropped => "the publisher was dropped",
             WaitErrorKind::TimedOut => "time ran out",
+            WaitErrorKind::Unverified => "its acknowledgements do not prove it",
         };
         write!(f, "outcome unknown: waited for {target}, but {what}")?;
         if *reached > Lsn::ZERO {

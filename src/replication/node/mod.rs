@@ -5,6 +5,7 @@ mod alerts;
 mod background;
 mod changes;
 mod current;
+mod late_starts;
 mod peers;
 mod promises;
 mod release;
@@ -48,6 +49,7 @@ pub(super) struct Node {
     pub(super) slots: Slots,
     pub(super) peers: Peers,
     pub(super) requirements: requirements::Requirements,
+    late_starts: late_starts::LateStarts,
     alerts: alerts::Alerts,
     ages: ages::Ages,
     /// Signals that the status may have changed in more than its positions.
@@ -124,6 +126,7 @@ impl Node {
         };
         let node = Arc::new(Node {
             requirements: requirements::Requirements::default(),
+            late_starts: late_starts::LateStarts::default(),
             alerts: alerts::Alerts::default(),
             ages: ages::Ages::default(),
             changes: Event::new(),

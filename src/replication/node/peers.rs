@@ -1,6 +1,7 @@
 //! The connections to a node. Its status shows them, and its trims keep what they need.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -20,8 +21,13 @@ pub(crate) struct Peers {
     list: Mutex<Vec<Weak<Peer>>>,
     /// ORDERING: Relaxed, since this counter only hands out ids.
     admitted: AtomicU64,
-    /// The flush position at which each of our standbys last left, by its name in lower case.
-    last_flushed: Mutex<BTreeMap<String, Lsn>>,
+    /// How far each of our standbys had got when it last left, by its name in lower case.
+    departed: Mutex<BTreeMap<String, Departed>>,
+}
+
+struct Departed {
+    flushed: Lsn,
+    applied: Range<Lsn>,
 }
 
 /// One connection. It is listed until it is dropped.
@@ -49,6 +55,8 @@ pub(crate) struct StreamState {
     pub(crate) first: Lsn,
     /// The peer holds all of each unit of records that ends after this, which is `first` or more.
     pub(crate) first_unit: Lsn,
+    /// The part of the log that the peer is known to have applied, up to where its applier began.
+    pub(crate) applied_before: Range<Lsn>,
     /// Whether the stream is kept from voting because it lacks a commit that a requirement awaits.
     pub(crate) lacks_required_commit: bool,
     /// Whether a newer physical stream has the same name.
@@ -57,6 +65,21 @@ pub(crate) struct StreamState {
     pub(crate) membership: Option<Membership>,
     pub(crate) evidence: Evidence,
     pub(crate) progress: Progress,
+}
+
+impl StreamState {
+    /// The peer's acknowledgements in `mode` are true of each unit of records that ends after this.
+    pub(super) fn start(&self, mode: Mode) -> Lsn {
+        match mode {
+            Mode::Write | Mode::Flush => self.first_unit,
+            Mode::Apply => self.first_unit.max(self.applied_before.start),
+        }
+    }
+
+    /// The part of the log that the peer is known to have applied.
+    fn applied(&self) -> Range<Lsn> {
+        self.applied_before.start..self.applied_before.end.max(self.progress.ack.apply)
+    }
 }
 
 /// What a stream that is in the quorum has shown since a bulletin was issued.
@@ -155,19 +178,29 @@ impl Peers {
     }
 
     /// Lists the new stream of `peer`. A physical one supersedes all others with its name.
-    pub(crate) fn begin_stream(&self, peer: &Peer, stream: StreamState) {
+    pub(crate) fn begin_stream(&self, peer: &Peer, mut stream: StreamState) {
         let StreamState { kind, is_ours, progress: Progress { sent: lsn, .. }, .. } = stream;
+        let mut applied_earlier = Vec::new();
         if kind == StreamKind::Physical {
             for other in self.all().iter().filter(|other| other.has_same_name(peer)) {
-                other.state().stream.iter_mut().for_each(|stream| stream.is_superseded = true);
+                if let Some(other) = &mut other.state().stream {
+                    other.is_superseded = true;
+                    applied_earlier.extend(other.is_ours.then(|| other.applied()));
+                }
             }
+        }
+        let last = is_ours.then(|| lock(&self.departed).remove(&peer.name.to_ascii_lowercase()));
+        let last = last.flatten();
+        applied_earlier.extend(last.as_ref().map(|last| last.applied.clone()));
+        // A standby's applier may begin late because it has trimmed what it applied in an earlier run.
+        let before = &mut stream.applied_before;
+        for earlier in applied_earlier.iter().filter(|earlier| earlier.end >= before.end) {
+            before.start = before.start.min(earlier.start);
         }
         *peer.state() = PeerState { needs: Some(lsn), stream: Some(stream) };
 
         // Our standbys resume from their durable end, which falls only if they have lost their log.
-        let last =
-            is_ours.then(|| lock(&self.last_flushed).remove(&peer.name.to_ascii_lowercase()));
-        if let Some(flushed) = last.flatten().filter(|&flushed| flushed > lsn) {
+        if let Some(flushed) = last.map(|last| last.flushed).filter(|&flushed| flushed > lsn) {
             let (standby, bytes) = (&peer.name, flushed.get() - lsn.get());
             let advice = "it was emptied or restored; until it has caught up, earlier commits have \
                           one copy fewer, and it does not count in a take-over";
@@ -182,10 +215,14 @@ impl Peers {
 
     /// Takes the stream of `peer` off the list, and remembers how much it had acknowledged.
     pub(crate) fn end_stream(&self, peer: &Peer) {
+        // This lock is held throughout, so that a new stream finds this one in one place or the other.
+        let (mut departed, name) = (lock(&self.departed), peer.name.to_ascii_lowercase());
         let ended = std::mem::take(&mut *peer.state()).stream.filter(|stream| stream.is_ours);
-        let (mut last, name) = (lock(&self.last_flushed), peer.name.to_ascii_lowercase());
-        if last.len() < Quorum::MAX_STANDBYS || last.contains_key(&name) {
-            last.extend(ended.map(|stream| (name, stream.progress.ack.flush)));
+        if let Some(stream) = ended
+            && (departed.len() < Quorum::MAX_STANDBYS || departed.contains_key(&name))
+        {
+            let (flushed, applied) = (stream.progress.ack.flush, stream.applied());
+            departed.insert(name, Departed { flushed, applied });
         }
     }
 
@@ -194,12 +231,12 @@ impl Peers {
         self.all().iter().filter_map(|peer| peer.state().needs).min().unwrap_or(Lsn::MAX)
     }
 
-    /// Returns the names of the peers that have stored the commit at `lsn`, and acknowledged it in
-    /// `mode`.
+    /// Returns the names of the peers that began before the commit at `lsn`, and have acknowledged it
+    /// in `mode`.
     pub(super) fn holding(&self, lsn: Lsn, mode: Mode) -> Vec<String> {
         let holds = |stream: &StreamState| {
             stream.kind == StreamKind::Physical
-                && stream.first_unit < lsn
+                && stream.start(mode) < lsn
                 && stream.progress.ack.get(mode) >= lsn
         };
         let holders =

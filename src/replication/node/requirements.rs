@@ -4,10 +4,8 @@
 //! the primary's own policy has released. A requirement can be further behind than that. So while
 //! one has waiters, the log that it has not released is kept, new clients are started within it, and
 //! a standby that lacks an awaited commit does not begin to vote, unless the primary's own policy
-//! needs it. Each wait is also checked when it ends, since it may have begun after that vote.
+//! needs it. A wait may begin after that vote, so `late_starts` checks each one as it ends.
 
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
@@ -15,18 +13,12 @@ use tokio::sync::Notify;
 use super::Node;
 use crate::sync::lock;
 use crate::wal::replica::FIRST_LSN;
-use crate::watermark::CloseReason;
-use crate::{Lsn, Mode, Policy, Requirement, SyncState, WaitError, Watermark};
+use crate::{Lsn, Mode, Policy, Requirement, SyncState, Watermark};
 
 #[derive(Default)]
 pub(crate) struct Requirements {
     list: Mutex<List>,
     added: Notify,
-    /// The latest `first_unit` of any stream that has voted. Each has all the commits after this.
-    ///
-    /// ORDERING: Relaxed. It rises before that stream's first acknowledgement, which a wait acquires
-    /// through the watermark that it moves.
-    latest_start: AtomicU64,
 }
 
 #[derive(Default)]
@@ -97,11 +89,6 @@ impl Requirements {
         })
     }
 
-    /// Notes that a stream whose whole units begin at `first_unit` is about to vote.
-    pub(crate) fn admit(&self, first_unit: Lsn) {
-        self.latest_start.fetch_max(first_unit.get(), Relaxed);
-    }
-
     fn open(&self) -> Vec<Arc<Required>> {
         let mut list = lock(&self.list);
         list.entries.retain(|required| required.is_open());
@@ -119,35 +106,14 @@ impl Node {
     }
 
     /// Returns whether `voters` satisfy `policy`, together with this primary's own vote.
-    fn is_met<'a>(&self, policy: &Policy, voters: impl Iterator<Item = &'a str>) -> bool {
+    pub(super) fn is_met<'a>(
+        &self,
+        policy: &Policy,
+        voters: impl Iterator<Item = &'a str>,
+    ) -> bool {
         let own = self.own_vote();
         let standbys: Vec<_> = voters.filter(|&name| own.as_deref() != Some(name)).collect();
         policy.is_satisfied_with(own.as_deref(), &standbys)
-    }
-
-    /// Returns whether each stream that has voted began before the commit at `lsn`.
-    pub(in crate::replication) fn all_voters_hold(&self, lsn: Lsn) -> bool {
-        lsn.get() <= FIRST_LSN || lsn.get() > self.requirements.latest_start.load(Relaxed)
-    }
-
-    /// Fails unless the standbys that `policy` asks for hold the commit at `lsn`, which they have
-    /// acknowledged in `mode`.
-    pub(in crate::replication) fn check_held(
-        &self,
-        policy: &Policy,
-        lsn: Lsn,
-        mode: Mode,
-    ) -> Result<(), WaitError> {
-        let all_hold = self.all_voters_hold(lsn);
-        if all_hold || self.is_met(policy, self.peers.holding(lsn, mode).iter().map(String::as_str))
-        {
-            return Ok(());
-        }
-        let cause = format!(
-            "a standby's copy of the log begins after this position, and those that are known to \
-             hold it do not satisfy {policy}"
-        );
-        Err(CloseReason::because(cause).error(lsn, Lsn::ZERO))
     }
 
     /// Returns the start of the first unit of records that lies wholly at or after `first`, or a

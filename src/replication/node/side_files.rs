@@ -14,6 +14,12 @@ const STANDING: &str = "standing";
 
 /// The stored standing, or `None` if there is none for the log `log`.
 pub(crate) fn load_standing(dir: &Dir, log: LogId) -> Result<Option<Standing>> {
+    Ok(load_any_standing(dir)?
+        .and_then(|(id, standing)| (id == log.to_string()).then_some(standing)))
+}
+
+/// The stored standing, with the id of the log that it is for.
+fn load_any_standing(dir: &Dir) -> Result<Option<(String, Standing)>> {
     let Some(body) = dir.load_side(STANDING)? else { return Ok(None) };
     let body = String::from_utf8_lossy(&body);
     let parsed = body.split_once(' ').and_then(|(id, text)| Some((id, Standing::from_text(text)?)));
@@ -22,12 +28,12 @@ pub(crate) fn load_standing(dir: &Dir, log: LogId) -> Result<Option<Standing>> {
             .error(format_args!("standing.meta in {} makes no sense", dir.path().display()))
             .advising("remove it, and start the node as a standby that was restored")
     })?;
-    Ok((id == log.to_string()).then_some(standing))
+    Ok(Some((id.to_owned(), standing)))
 }
 
 /// Returns the standing of a node that has `stored` this one, and whose log is as in `summary`.
 pub(crate) fn current_standing(stored: Option<Standing>, summary: &Summary) -> Standing {
-    // A log that has no history yet was made in place of the one that the file was written for.
+    // A log that has no history yet was made by the first release, which leaves an old file as it is.
     let mut standing = stored.unwrap_or_default();
     if summary.epoch.is_none() {
         standing = Standing { membership: standing.membership, ..Standing::default() };
@@ -42,26 +48,36 @@ pub(crate) fn current_standing(stored: Option<Standing>, summary: &Summary) -> S
 /// Returns whether a directory with no log is known to have been emptied. If the user `says_so`,
 /// that is stored, so that it holds through a restart. This blocks.
 pub(crate) fn note_emptied(dir: &Dir, options: &wal::Options, says_so: bool) -> Result<bool> {
-    let no_log = LogId(0);
     if says_so {
         let standing = Standing { membership: Membership::Abstains, ..Standing::default() };
-        dir.store_side_alone(
-            options,
-            STANDING,
-            format!("{no_log} {}", standing.to_text()).as_bytes(),
-        )?;
+        store_first_standing(dir, options, LogId(0), &standing)?;
     }
-    Ok(load_standing(dir, no_log)?.is_some())
+    // A crash while the log was being created leaves a standing that has that log's id.
+    Ok(load_any_standing(dir)?.is_some_and(|(_, it)| it.membership == Membership::Abstains))
+}
+
+/// Stores the standing for the log `log`, which is yet to be created. This blocks.
+pub(crate) fn store_first_standing(
+    dir: &Dir,
+    options: &wal::Options,
+    log: LogId,
+    standing: &Standing,
+) -> Result<()> {
+    Ok(dir.store_side_alone(options, STANDING, standing_text(log, standing)?.as_bytes())?)
 }
 
 pub(crate) fn store_standing(wal: &Wal, standing: &Standing) -> Result<()> {
+    Ok(wal.store_side(STANDING, standing_text(wal.id(), standing)?.as_bytes())?)
+}
+
+fn standing_text(log: LogId, standing: &Standing) -> Result<String> {
     let text = standing.to_text();
     if text.len() > BYTES_MAX {
         let advice = "let the node follow a primary, so that its promises and policies settle";
         let error = format!("the policies that may be in force take over {BYTES_MAX} bytes");
         return Err(ErrorKind::Invalid.error(error).advising(advice));
     }
-    Ok(wal.store_side(STANDING, format!("{} {text}", wal.id()).as_bytes())?)
+    Ok(format!("{log} {text}"))
 }
 
 /// The stored policy, or `None` if the log has never had one.

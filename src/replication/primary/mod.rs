@@ -111,8 +111,9 @@ impl Primary {
     ///
     /// # Errors
     ///
-    /// The outcome is unknown: the primary stopped first, or at [`Durability::RemoteApply`] the
-    /// standbys that answered may have begun their copies after the record.
+    /// The outcome is unknown. The primary stopped first. Or, at [`Durability::RemoteApply`], the
+    /// standbys that answered may have begun to apply after the record: the error's kind is then
+    /// [`Unverified`](crate::WaitErrorKind::Unverified), and later commits can still pass.
     ///
     /// # Cancel safety
     ///
@@ -230,8 +231,8 @@ impl Primary {
             return Ok(Durability::Local);
         }
         // A standby's copy may begin after a commit that the others have flushed but not applied.
-        if asked == Durability::RemoteApply && !node.all_voters_hold(lsn) {
-            node.check_held(&self.policy(), lsn, Mode::Apply)?;
+        if asked == Durability::RemoteApply {
+            node.check_applied(lsn)?;
         }
         Ok(asked)
     }

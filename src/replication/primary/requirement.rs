@@ -52,8 +52,9 @@ impl Requirement {
     /// # Errors
     ///
     /// The primary stopped first. Or the standbys that acknowledged the position may lack the record,
-    /// because their copies begin after it. Either way the outcome is unknown, and the error's kind
-    /// is [`Closed`](crate::WaitErrorKind::Closed). In the second case later commits can still pass.
+    /// because their copies begin after it. Either way the outcome is unknown. In the second case the
+    /// error's kind is [`Unverified`](crate::WaitErrorKind::Unverified), and later commits can still
+    /// pass.
     ///
     /// # Cancel safety
     ///

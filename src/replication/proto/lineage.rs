@@ -182,7 +182,7 @@ impl Lineage {
 
     /// Returns the epochs that we, and then the server, have after the last one that both have.
     fn since_common_epoch<'a>(&'a self, server: &'a Lineage) -> Option<(&'a [Epoch], &'a [Epoch])> {
-        // A standby that was created a moment before a crash has no bytes and no history yet.
+        // A log that the first release created a moment before a crash has no bytes and no history.
         if self.epochs.is_empty() {
             return Some((&[], &[]));
         }

@@ -76,7 +76,8 @@ impl ReplyHandler {
         };
         // A peer that has just gained its vote may not repeat its last reply.
         if counts && !std::mem::replace(&mut self.is_counted, true) {
-            self.node.requirements.admit(self.first_unit);
+            let stream = self.peer.state().stream.clone();
+            stream.inspect(|stream| self.node.admit(stream));
             cast(walsender.progress().ack)?;
         }
         let end = walsender.handle_input(input, cast);

@@ -88,12 +88,14 @@ impl Stream {
         // Our standbys begin with a whole unit.
         let first_unit =
             if standby.is_some() || vote.is_none() { first } else { node.first_unit_from(first) };
+        let applies_from = standby.and_then(|standby| standby.applies_from).unwrap_or_default();
         let listed = StreamState {
             kind,
             slot: start.slot.clone(),
             is_ours: standby.is_some(),
             first,
             first_unit,
+            applied_before: applies_from..applies_from,
             lacks_required_commit: false,
             is_superseded: false,
             membership: standby.and_then(|standby| standby.membership),

@@ -29,6 +29,7 @@ impl StandbyLog {
             let options = StandbyOptions {
                 epoch,
                 first,
+                applies_from: None,
                 membership: None,
                 awaits_releases: false,
                 fetches: true,

@@ -127,9 +127,9 @@ impl StandbyLog {
                     Follower::open(&dir, &log)?
                 }
                 None => {
-                    let follower = Follower::create(&dir, &log, server.id, server.start)?;
-                    side_files::store_standing(follower.wal(), &first_standing)?;
-                    follower
+                    // The standing comes first, so that no crash leaves a log which lacks it.
+                    side_files::store_first_standing(&dir, &log, server.id, &first_standing)?;
+                    Follower::create(&dir, &log, server.id, server.start, &server.epochs)?
                 }
             };
             follower.adopt(&server.epochs, server.sends_early)?;

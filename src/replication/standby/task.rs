@@ -142,8 +142,8 @@ impl Task {
         }
     }
 
-    /// A crash can leave a new log with a start but no history. Only a server that has reached that
-    /// start knows which epoch it lies in.
+    /// A crash of the first release can leave a new log with a start but no history. Only a server
+    /// that has reached that start knows which epoch it lies in.
     async fn check_reaches_start(&self, client: &mut Client) -> Result<()> {
         let Some(node) = self.node().filter(|node| node.wal.summary().epoch.is_none()) else {
             return Ok(());
@@ -164,9 +164,12 @@ impl Task {
         client: Client,
         epoch: u64,
     ) -> Result<Link> {
+        let first = node.wal.summary().origin;
+        let skipped = log.resources.applying.as_ref().map(|it| it.skipped_to(&node.wal));
         let options = StandbyOptions {
             epoch,
-            first: node.wal.summary().origin,
+            first,
+            applies_from: skipped.filter(|&skipped| skipped > first),
             membership: Some(node.standing().membership),
             awaits_releases: log.applied.only_released,
             fetches: false,

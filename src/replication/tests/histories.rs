@@ -275,8 +275,8 @@ async fn a_new_log_takes_its_history_only_from_a_server_that_has_reached_its_sta
     let primary = p.lead(p.primary("")).await;
     let start = commit(&primary, "in the second epoch", Local).await.lsn();
 
-    // This is what a crash leaves between the log's creation and the store of its epochs.
-    drop(Follower::create(&new.disk.dir(), &tiny(), primary.wal().id(), start).unwrap());
+    // This is what the first release leaves if it crashes while it creates the log.
+    drop(Follower::create(&new.disk.dir(), &tiny(), primary.wal().id(), start, &[]).unwrap());
     let stale = behind.follow(behind.standby(&nobody, "behind")).await;
     let standby = new.follow(new.standby(&behind, "new")).await;
     settle().await;

@@ -20,6 +20,8 @@ mod full_disk;
 pub(crate) mod fuzz;
 #[cfg(test)]
 mod histories;
+#[cfg(test)]
+mod late_starts;
 mod net;
 #[cfg(test)]
 mod parsing;

@@ -48,6 +48,7 @@ fn commands_parse_as_postgresqls_clients_send_them() {
     let standby = Some(StandbyOptions {
         epoch: u64::MAX,
         first: Lsn::new(8),
+        applies_from: Some(Lsn::new(16)),
         membership: Some(Membership::Abstains),
         awaits_releases: true,
         fetches: true,

@@ -237,27 +237,3 @@ async fn a_standby_says_why_it_is_not_streaming_until_it_is() {
     commit(&primary, "x", On).await;
     assert!(standby.connection_error().is_none());
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_standby_that_begins_after_a_commit_is_not_taken_to_have_applied_it() {
-    let [p, slow, new] = [1, 2, 3].map(Host::new);
-    let primary = p.lead(p.primary("ANY 1 (slow, new)")).await;
-    let (_slow, mut applier) = slow.apply(slow.standby(&p, "slow"), Lsn::ZERO).await;
-    let end = commit(&primary, "trimmed", Durability::On).await.lsn();
-    let mut applied = std::pin::pin!(primary.wait(end, Durability::RemoteApply));
-    assert!(is_blocked(&mut applied).await);
-    assert_eq!(primary.trim(end).await.unwrap(), end);
-
-    let _new = new.follow(new.standby(&p, "new")).await;
-    commit(&primary, "later", Durability::RemoteApply).await;
-    let error = soon(applied).await.unwrap_err();
-    assert!(error.to_string().contains("begins after this position"), "{error}");
-
-    soon(applier.next()).await.unwrap();
-    applier.mark_applied(end);
-    settle().await;
-    assert_eq!(
-        soon(primary.wait(end, Durability::RemoteApply)).await.unwrap(),
-        Durability::RemoteApply
-    );
-}

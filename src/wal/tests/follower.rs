@@ -19,7 +19,7 @@ fn pair(first: u64, sends_early: bool, seed: u64) -> (Wal, Vec<Entry>, Memory, F
     let ((_, primary), disk) = (fresh(), Memory::new(seed));
     let entries = commit_many(&primary, 40);
     let mut follower =
-        Follower::create(&disk.dir(), &tiny(), primary.id(), at(first * 256)).unwrap();
+        Follower::create(&disk.dir(), &tiny(), primary.id(), at(first * 256), &[]).unwrap();
     follower.adopt(&epochs(&primary), sends_early).unwrap();
     (primary, entries, disk, follower)
 }
@@ -95,7 +95,7 @@ fn a_unit_over_the_limit_is_refused_before_it_fills_memory() {
     let primary = tiny().buffer_bytes(1 << 20).open_in(&Memory::new(0).dir()).unwrap();
     primary.commit_blocking(payload(0, 100_000)).unwrap();
     let mut follower =
-        Follower::create(&Memory::new(1).dir(), &tiny(), primary.id(), at(0)).unwrap();
+        Follower::create(&Memory::new(1).dir(), &tiny(), primary.id(), at(0), &[]).unwrap();
     let bytes = stream(&primary, at(0)..at(3000));
     assert!(matches!(receive(&mut follower, at(0), &bytes), Err(ReceiveError::NotAdopted)));
     follower.adopt(&epochs(&primary), false).unwrap();
@@ -107,7 +107,8 @@ fn impossible_starts_and_epochs_from_a_peer_are_errors() {
     let (primary, _, _, mut follower) = pair(0, false, 0);
     for start in [0, FIRST_LSN + 1, u64::MAX - 7] {
         assert!(
-            Follower::create(&Memory::new(0).dir(), &tiny(), primary.id(), start.into()).is_err()
+            Follower::create(&Memory::new(0).dir(), &tiny(), primary.id(), start.into(), &[])
+                .is_err()
         );
     }
     assert!(follower.adopt(&[], false).is_err());

@@ -82,7 +82,8 @@ fn the_next_segment_is_prepared_in_the_background() {
 fn a_confirmed_position_is_stored_in_the_background() {
     let ((_, primary), disk) = (fresh(), Memory::new(1));
     commit_many(&primary, 2);
-    let mut follower = Follower::create(&disk.dir(), &threaded(), primary.id(), at(0)).unwrap();
+    let mut follower =
+        Follower::create(&disk.dir(), &threaded(), primary.id(), at(0), &[]).unwrap();
     follower.adopt(&primary.writer().control(|control| control.epochs.clone()), true).unwrap();
     block_on(follower.append(at(0), &stream(&primary, at(0)..at(512)))).unwrap();
     let stores = watch(&disk, Op::SyncDir, "");

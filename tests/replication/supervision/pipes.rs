@@ -158,6 +158,25 @@ fn a_stuck_stdout_holds_up_no_shutdown() {
 }
 
 #[test]
+fn a_commit_that_no_standby_has_applied_ends_the_primary_and_is_not_printed() {
+    let (dir, (_unread, full)) = (tempdir().unwrap(), full_pipe());
+    let flags = "--policy a --durability remote_apply --no-send-early";
+    let line = format!("primary --dir p {flags} {LISTEN}");
+    let mut primary = Process::start(&mut command(&dir, &line));
+    let line = format!("standby --dir a --name a --primary {}", primary.url());
+    let stuck = Process::start_with(&mut command(&dir, &line), |c| c.stdout(full));
+    stuck.wait_to_say("streaming");
+    primary.send("never applied");
+    wait_until("the standby has stored it", || !stored_ends(&dir, "a").is_empty());
+    drop(stuck);
+    stdout(&mut command(&dir, &format!("trim a --to {}", stored_ends(&dir, "a").trim())));
+
+    let _standby = Process::start(&mut command(&dir, &line));
+    primary.assert_exits(3, "begins after this position");
+    assert_eq!(primary.printed(), "");
+}
+
+#[test]
 fn closed_streams_end_no_command_badly_and_nothing_is_written_into_the_log() {
     let dir = tempdir().unwrap();
     for script in [r#""$@" <&-"#, r#"echo one | "$@" >&- 2>&-"#, r#""$@" <&- >&- 2>&-"#] {

@@ -7,8 +7,8 @@ use std::sync::mpsc::Receiver;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use commitwait::Lsn;
 use commitwait::replication::{Durability, Primary};
+use commitwait::{Lsn, WaitErrorKind};
 use tokio::runtime::Handle;
 
 use super::Progress;
@@ -24,8 +24,8 @@ pub struct Output {
     pub primary: Primary,
     pub durability: Durability,
     pub timeout: Option<Duration>,
-    /// Whether all records were committed when the primary stopped. Waits that start after that
-    /// may fail even for a record that was committed, and the printing can be that far behind.
+    /// Whether all records were committed when the primary stopped. Under the empty policy, a wait
+    /// that starts after that fails even for a committed record, and the printing can be that far behind.
     pub all_committed: OnceLock<bool>,
 }
 
@@ -59,7 +59,10 @@ impl Output {
                 }
             };
             match waited {
-                Err(error) if !self.all_committed.wait() => {
+                // Only a closed wait shows that the primary is stopping, and can be a commit after all.
+                Err(error)
+                    if error.kind() != WaitErrorKind::Closed || !self.all_committed.wait() =>
+                {
                     return out.flush().and(Err(error.into()));
                 }
                 _ => out.push(end)?,

@@ -64,6 +64,8 @@ pub(crate) struct StandbyOptions {
     pub(crate) epoch: u64,
     /// The first position that it ever stored.
     pub(crate) first: Lsn,
+    /// Where its applier began, if that skipped records which it had stored and trimmed.
+    pub(crate) applies_from: Option<Lsn>,
     /// This is `None` for a standby of the first release, which takes no bulletins and is not told
     /// what is released.
     pub(crate) membership: Option<Membership>,
@@ -76,6 +78,7 @@ pub(crate) struct StandbyOptions {
 impl fmt::Display for StandbyOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "(epoch '{}', first '{}'", self.epoch, self.first)?;
+        self.applies_from.iter().try_for_each(|lsn| write!(f, ", applies_from '{lsn}'"))?;
         self.membership.iter().try_for_each(|it| write!(f, ", membership '{it}'"))?;
         let flags = [(self.awaits_releases, "awaits_releases"), (self.fetches, "fetch")];
         flags.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, name)| write!(f, ", {name}"))?;
@@ -277,6 +280,7 @@ fn standby_options(options: &BTreeMap<String, String>) -> Option<StandbyOptions>
     Some(StandbyOptions {
         epoch: options.get("epoch")?.parse().ok()?,
         first: options.get("first")?.parse().ok()?,
+        applies_from: options.get("applies_from").map(|lsn| lsn.parse()).transpose().ok()?,
         membership: options.get("membership").map(|word| word.parse().unwrap_or_default()),
         awaits_releases: options.contains_key("awaits_releases"),
         fetches: options.contains_key("fetch"),

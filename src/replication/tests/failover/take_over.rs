@@ -1,5 +1,6 @@
 //! Who may take over, and what becomes of the other nodes.
 
+use crate::wal::replica::Summary;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -195,6 +196,36 @@ async fn an_emptied_node_remembers_that_before_it_has_a_log() {
     let _c = cluster.follow("c").await;
     assert!(is_blocked(a.commit("two primaries", On)).await);
     assert_eq!(stream(&a, "c").unwrap().no_vote_kind, Some(NoVoteKind::Unconfirmed));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_emptied_node_remembers_that_through_a_crash_while_it_creates_its_log() {
+    for operations in 0.. {
+        let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
+        cluster.cut_off("a");
+        let b = soon(b.take_over(&request())).await.unwrap();
+        commit(&b, "second", On).await;
+        cluster.crash("b", b).await;
+        cluster.crash("c", c).await;
+        let disk = &cluster.host("c").disk;
+        disk.restore(Default::default());
+        let c = cluster.host("c").follow(cluster.standby("c").restored(true)).await;
+        disk.inject(operations, Fault::Halt);
+        cluster.heal();
+        settle().await;
+        let has_joined = stream(&a, "c").is_some();
+        cluster.crash("c", c).await;
+
+        // No log may be left without the history that its start belongs to.
+        let log = Summary::load(&disk.dir()).unwrap();
+        assert!(log.is_none_or(|log| log.epoch.is_some()), "{operations}");
+        let _c = cluster.follow("c").await;
+        assert!(is_blocked(a.commit("two primaries", On)).await, "{operations}");
+        assert_eq!(stream(&a, "c").unwrap().no_vote_kind, Some(NoVoteKind::Unconfirmed));
+        if has_joined {
+            return assert!(operations > 10, "{operations}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
