@@ -1,7 +1,7 @@
 //! Hands a node's records to the user's code.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::error::{Error, ErrorKind, Result};
 use super::io::transport::Transport;
@@ -9,7 +9,7 @@ use super::node::{Current, Node};
 use super::position::Position;
 use super::proto::lineage::Identity;
 use crate::wal::replica::FIRST_LSN;
-use crate::wal::{self, Record, RecordReader, TryRead, Wal};
+use crate::wal::{self, Record, RecordReader, TryRead};
 use crate::{Lsn, Publisher, Watermark};
 
 /// What a node knows of its [`Applier`].
@@ -20,29 +20,14 @@ pub(super) struct Applying {
     pub(super) only_released: bool,
     /// Where the applier starts, until a server's history has been found to hold that.
     pub(super) unchecked: Option<Position>,
-    skipped_to: SkippedTo,
+    /// Whether the applier starts with whatever record is the oldest, and so may skip some.
+    pub(super) may_skip: bool,
 }
 
-/// The position below which an applier's records may never have been applied. With
-/// [`ApplyFrom::Oldest`] that is where the log starts when it is first seen, and otherwise zero.
-type SkippedTo = Arc<OnceLock<Lsn>>;
-
 impl Applying {
-    /// Stands for an applier that never applies a record.
-    pub(super) fn nothing() -> Applying {
-        let (mark, skipped_to) = (crate::watermark(Lsn::ZERO).1, Arc::new(Lsn::ZERO.into()));
-        Applying { mark, only_released: true, unchecked: None, skipped_to }
-    }
-
-    /// Returns the position below which records may never have been applied. The log cannot be
-    /// trimmed before the applier has begun to read it.
-    pub(super) fn skipped_to(&self, wal: &Wal) -> Lsn {
-        *self.skipped_to.get_or_init(|| wal.start())
-    }
-
     /// Returns a copy whose mark stays where it is now.
     pub(super) fn as_of_now(&self) -> Applying {
-        Applying { mark: crate::watermark(self.mark.get()).1, ..self.clone() }
+        Applying { mark: crate::watermark(self.mark.get()).1, ..*self }
     }
 
     /// Fails unless what has been applied is part of `log`, which is to be a primary's.
@@ -110,7 +95,6 @@ pub struct Applier {
     /// The end of the last record handed out.
     position: Lsn,
     start: Option<Position>,
-    skipped_to: SkippedTo,
     only_released: bool,
     /// Whether to warn if it starts with the oldest record, and that is not the first.
     pub(super) warns: bool,
@@ -127,10 +111,6 @@ impl Applier {
         let (position, (applied, mark)) = (from.lsn(), crate::watermark(from.lsn()));
         let start = if let ApplyFrom::Position(start) = from { Some(start) } else { None };
         let (node, reading, warns) = (None, None, false);
-        let skipped_to = match from {
-            ApplyFrom::Oldest => SkippedTo::default(),
-            _ => Arc::new(Lsn::ZERO.into()),
-        };
         let applier = Applier {
             current,
             transport,
@@ -138,12 +118,12 @@ impl Applier {
             reading,
             position,
             start,
-            skipped_to: Arc::clone(&skipped_to),
             only_released,
             warns,
             applied,
         };
-        (applier, Applying { mark, only_released, unchecked: start, skipped_to })
+        let may_skip = from == ApplyFrom::Oldest;
+        (applier, Applying { mark, only_released, unchecked: start, may_skip })
     }
 
     /// Fails if the node has a log, and that lacks the records to start with.
@@ -253,7 +233,6 @@ impl Applier {
             tracing::warn!(%lsn, advice, "applying from the oldest record of a trimmed log");
         }
         // What lies before the first record is not waiting to be applied.
-        self.skipped_to.get_or_init(|| lsn);
         self.position = self.position.max(lsn);
         self.applied.advance(lsn);
         (self.node, self.reading) = (Some(node), Some(reader));

@@ -13,7 +13,8 @@ use crate::wal::{self, Role};
 /// A trim of a log that is not open. It needs no free space, so it mends a full disk.
 ///
 /// Like a running node's, it keeps what slots need, and on a primary with a policy all that is not
-/// known to be released. It cannot know what a standby's user has applied.
+/// known to be released. It cannot know what a standby's user has applied, so the standby then tells
+/// its primary that it may have skipped those records.
 ///
 /// ```
 /// use commitwait::replication::Trim;
@@ -30,6 +31,8 @@ pub struct Trim {
     force: bool,
     /// How much more than the target a slot may keep.
     max_held_bytes: u64,
+    /// Whether the target is known to keep all that a standby has not applied.
+    keeps_unapplied: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,17 +57,26 @@ impl Trim {
     /// Forgets the units of records that end at or below `lsn`. [`Lsn::MAX`] means the log's end,
     /// and any other position beyond that is refused.
     pub fn to(lsn: impl Into<Lsn>) -> Trim {
-        Trim { target: Target::Position(lsn.into()), force: false, max_held_bytes: u64::MAX }
+        Trim::new(Target::Position(lsn.into()))
     }
 
     /// Forgets the units of records that lie wholly before the log's last `bytes`.
     pub fn retaining(bytes: u64) -> Trim {
-        Trim::for_retention(bytes, Lsn::MAX, u64::MAX)
+        Trim::new(Target::Retain { bytes, at_most: Lsn::MAX })
+    }
+
+    fn new(target: Target) -> Trim {
+        Trim { target, force: false, max_held_bytes: u64::MAX, keeps_unapplied: false }
     }
 
     /// Returns the trim that a running node would make. It never passes `at_most`.
     fn for_retention(bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
-        Trim { target: Target::Retain { bytes, at_most }, force: false, max_held_bytes }
+        Trim {
+            target: Target::Retain { bytes, at_most },
+            force: false,
+            max_held_bytes,
+            keeps_unapplied: true,
+        }
     }
 
     /// Also forgets what slots need, which loses them, and what no standby is known to have.
@@ -85,6 +97,7 @@ impl Trim {
     pub(super) fn run_in(self, dir: &Dir) -> Result<Trimmed> {
         let mut log = StoppedLog::lock(dir)?;
         let (summary, end) = (log.summary(), log.end());
+        log.may_lose_unapplied = summary.role == Role::Standby && !self.keeps_unapplied;
         let wanted = match self.target {
             Target::Position(lsn) if lsn > end && lsn != Lsn::MAX => {
                 let beyond = format!("cannot trim to {lsn}: the log ends at {end}");

@@ -86,6 +86,7 @@ impl Dir {
     pub(super) fn remove_leftovers(&self) -> Result<()> {
         self.remove_spares()?;
         self.remove_all(Positioned::Created, |_| true)?;
+        self.remove_all(Positioned::Unapplied, |_| true)?;
         self.remove_all(Positioned::Start, |_| true)
     }
 

@@ -15,6 +15,7 @@ pub(crate) use super::write::Pin;
 
 use super::error::{Damage, Error, Result};
 use super::format::control::Control;
+use super::format::names::Positioned;
 use super::history::{self, Epoch, EpochKind, LogId, Role};
 use super::log::Wal;
 use super::read::{ByteReader, RecordReader};
@@ -205,6 +206,14 @@ impl Wal {
     /// Refuses new records, and returns the log's final end.
     pub(crate) fn refuse_appends(&self) -> Lsn {
         self.writer().refuse_appends().into()
+    }
+
+    /// The position below which a [`StoppedLog`] may have lost records that were not applied. This
+    /// blocks.
+    pub(crate) fn unapplied(&self) -> Result<Option<Lsn>> {
+        let marked = self.dir().positions(Positioned::Unapplied)?.into_iter().max();
+        // A crash may have come between the marker and its trim.
+        Ok(marked.map(|lsn| self.start().min(lsn.into())))
     }
 
     /// The names of the tail files that the log has made by itself. This blocks.

@@ -19,7 +19,7 @@ use super::primary::check_name;
 use super::resources::Resources;
 use super::standby::Following;
 use super::{Primary, PrimaryBuilder, Standby};
-use crate::Policy;
+use crate::{Lsn, Policy};
 
 pub use plan::TakeOverPlan;
 
@@ -177,7 +177,9 @@ impl PrimaryBuilder {
             .is_none_or(|(_, it)| it.lineage.term() < own.identity.standing.promised);
         let mut resources = Resources::new(self.settings, self.transport).await?;
         // Nobody applies the log here, so the old primary must not be told that anything is applied.
-        resources.applying = Some(Applying::nothing());
+        let mark = crate::watermark(Lsn::ZERO).1;
+        resources.applying =
+            Some(Applying { mark, only_released: true, unchecked: None, may_skip: false });
         let standby = following.start(resources).await?;
         let was_cut_short =
             survey.has_silent_host() && survey.leader(own.identity.instance).is_some();

@@ -42,24 +42,22 @@ impl Node {
     pub(in crate::replication) fn admit(&self, stream: &StreamState) {
         let Some(quorum) = self.quorum() else { return };
         for mode in Mode::ALL {
-            self.late_starts.latest[mode as usize].fetch_max(stream.start(mode).get(), Relaxed);
+            let start = stream.covered(mode).start;
+            self.late_starts.latest[mode as usize].fetch_max(start.get(), Relaxed);
         }
         // The released position is read under the lock, so that the parts are in order.
         let mut skipped = lock(&self.late_starts.skipped);
-        let part = quorum.released(Mode::Apply)..stream.start(Mode::Apply);
+        let part = quorum.released(Mode::Apply)..stream.covered(Mode::Apply).start;
         match skipped.last_mut() {
             Some(last) if last.end >= part.start => last.end = last.end.max(part.end),
             _ => skipped.extend((!part.is_empty()).then_some(part)),
         }
     }
 
-    /// Fails unless the standbys that the primary's own policy asks for have applied the commit at
-    /// `lsn`, which it has released in [`Mode::Apply`].
-    pub(in crate::replication) fn check_applied(&self, lsn: Lsn) -> Result<(), WaitError> {
-        if self.late_starts.may_lack(lsn, Mode::Apply) && self.late_starts.is_skipped(lsn) {
-            return self.check_held(&self.policy(), lsn, Mode::Apply);
-        }
-        Ok(())
+    /// Returns whether a standby that skipped the commit at `lsn` may have helped to release it in
+    /// [`Mode::Apply`], under the primary's own policy.
+    pub(in crate::replication) fn may_be_unapplied(&self, lsn: Lsn) -> bool {
+        self.late_starts.may_lack(lsn, Mode::Apply) && self.late_starts.is_skipped(lsn)
     }
 
     /// Fails unless the standbys that `policy` asks for hold the commit at `lsn`, which they have
@@ -75,11 +73,13 @@ impl Node {
         {
             return Ok(());
         }
-        let (what, done) =
-            if mode == Mode::Apply { ("applying", "applied") } else { ("copy", "stored") };
+        let (what, done) = match mode {
+            Mode::Write | Mode::Flush => ("a standby's copy of the log", "stored"),
+            Mode::Apply => ("what a standby has applied", "applied"),
+        };
         let cause = format!(
-            "a standby's {what} of the log begins after this position, and those that are known to \
-             have {done} it do not satisfy {policy}"
+            "{what} begins after this position, and those that are known to have {done} it do not \
+             satisfy {policy}"
         );
         Err(WaitError::unverified(lsn, cause))
     }

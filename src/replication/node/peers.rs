@@ -21,13 +21,11 @@ pub(crate) struct Peers {
     list: Mutex<Vec<Weak<Peer>>>,
     /// ORDERING: Relaxed, since this counter only hands out ids.
     admitted: AtomicU64,
-    /// How far each of our standbys had got when it last left, by its name in lower case.
-    departed: Mutex<BTreeMap<String, Departed>>,
-}
-
-struct Departed {
-    flushed: Lsn,
-    applied: Range<Lsn>,
+    /// The flush position at which each of our standbys last left, by its name in lower case.
+    last_flushed: Mutex<BTreeMap<String, Lsn>>,
+    /// The latest part of the log that the ended streams of each name had applied without a gap.
+    /// The names are in lower case.
+    applied: Mutex<BTreeMap<String, Range<Lsn>>>,
 }
 
 /// One connection. It is listed until it is dropped.
@@ -55,8 +53,8 @@ pub(crate) struct StreamState {
     pub(crate) first: Lsn,
     /// The peer holds all of each unit of records that ends after this, which is `first` or more.
     pub(crate) first_unit: Lsn,
-    /// The part of the log that the peer is known to have applied, up to where its applier began.
-    pub(crate) applied_before: Range<Lsn>,
+    /// The peer may have skipped the records up to here, though its apply position passes them.
+    pub(crate) applies_from: Lsn,
     /// Whether the stream is kept from voting because it lacks a commit that a requirement awaits.
     pub(crate) lacks_required_commit: bool,
     /// Whether a newer physical stream has the same name.
@@ -68,17 +66,11 @@ pub(crate) struct StreamState {
 }
 
 impl StreamState {
-    /// The peer's acknowledgements in `mode` are true of each unit of records that ends after this.
-    pub(super) fn start(&self, mode: Mode) -> Lsn {
-        match mode {
-            Mode::Write | Mode::Flush => self.first_unit,
-            Mode::Apply => self.first_unit.max(self.applied_before.start),
-        }
-    }
-
-    /// The part of the log that the peer is known to have applied.
-    fn applied(&self) -> Range<Lsn> {
-        self.applied_before.start..self.applied_before.end.max(self.progress.ack.apply)
+    /// The part of the log that the peer's acknowledgement in `mode` is true of. A commit is in it
+    /// if it ends after the start, and not after the end.
+    pub(super) fn covered(&self, mode: Mode) -> Range<Lsn> {
+        let skipped = if mode == Mode::Apply { self.applies_from } else { Lsn::ZERO };
+        self.first_unit.max(skipped)..self.progress.ack.get(mode)
     }
 }
 
@@ -178,29 +170,19 @@ impl Peers {
     }
 
     /// Lists the new stream of `peer`. A physical one supersedes all others with its name.
-    pub(crate) fn begin_stream(&self, peer: &Peer, mut stream: StreamState) {
+    pub(crate) fn begin_stream(&self, peer: &Peer, stream: StreamState) {
         let StreamState { kind, is_ours, progress: Progress { sent: lsn, .. }, .. } = stream;
-        let mut applied_earlier = Vec::new();
         if kind == StreamKind::Physical {
             for other in self.all().iter().filter(|other| other.has_same_name(peer)) {
-                if let Some(other) = &mut other.state().stream {
-                    other.is_superseded = true;
-                    applied_earlier.extend(other.is_ours.then(|| other.applied()));
-                }
+                other.state().stream.iter_mut().for_each(|stream| stream.is_superseded = true);
             }
-        }
-        let last = is_ours.then(|| lock(&self.departed).remove(&peer.name.to_ascii_lowercase()));
-        let last = last.flatten();
-        applied_earlier.extend(last.as_ref().map(|last| last.applied.clone()));
-        // A standby's applier may begin late because it has trimmed what it applied in an earlier run.
-        let before = &mut stream.applied_before;
-        for earlier in applied_earlier.iter().filter(|earlier| earlier.end >= before.end) {
-            before.start = before.start.min(earlier.start);
         }
         *peer.state() = PeerState { needs: Some(lsn), stream: Some(stream) };
 
         // Our standbys resume from their durable end, which falls only if they have lost their log.
-        if let Some(flushed) = last.map(|last| last.flushed).filter(|&flushed| flushed > lsn) {
+        let last =
+            is_ours.then(|| lock(&self.last_flushed).remove(&peer.name.to_ascii_lowercase()));
+        if let Some(flushed) = last.flatten().filter(|&flushed| flushed > lsn) {
             let (standby, bytes) = (&peer.name, flushed.get() - lsn.get());
             let advice = "it was emptied or restored; until it has caught up, earlier commits have \
                           one copy fewer, and it does not count in a take-over";
@@ -215,14 +197,27 @@ impl Peers {
 
     /// Takes the stream of `peer` off the list, and remembers how much it had acknowledged.
     pub(crate) fn end_stream(&self, peer: &Peer) {
-        // This lock is held throughout, so that a new stream finds this one in one place or the other.
-        let (mut departed, name) = (lock(&self.departed), peer.name.to_ascii_lowercase());
+        // This comes first, so that `holding` finds the stream in one place or the other.
+        self.remember_applied(peer);
         let ended = std::mem::take(&mut *peer.state()).stream.filter(|stream| stream.is_ours);
-        if let Some(stream) = ended
-            && (departed.len() < Quorum::MAX_STANDBYS || departed.contains_key(&name))
-        {
-            let (flushed, applied) = (stream.progress.ack.flush, stream.applied());
-            departed.insert(name, Departed { flushed, applied });
+        let (mut last, name) = (lock(&self.last_flushed), peer.name.to_ascii_lowercase());
+        if last.len() < Quorum::MAX_STANDBYS || last.contains_key(&name) {
+            last.extend(ended.map(|stream| (name, stream.progress.ack.flush)));
+        }
+    }
+
+    fn remember_applied(&self, peer: &Peer) {
+        let stream = peer.state().stream.clone().filter(|it| it.kind == StreamKind::Physical);
+        let part = stream.map(|stream| stream.covered(Mode::Apply));
+        let Some(part) = part.filter(|part| !part.is_empty()) else { return };
+        let (mut applied, name) = (lock(&self.applied), peer.name.to_ascii_lowercase());
+        let has_room = applied.len() < Quorum::MAX_STANDBYS;
+        match applied.get_mut(&name) {
+            Some(known) if known.start <= part.end && part.start <= known.end => {
+                *known = known.start.min(part.start)..known.end.max(part.end);
+            }
+            Some(known) => *known = part,
+            None => applied.extend(has_room.then_some((name, part))),
         }
     }
 
@@ -232,16 +227,21 @@ impl Peers {
     }
 
     /// Returns the names of the peers that began before the commit at `lsn`, and have acknowledged it
-    /// in `mode`.
+    /// in `mode`. A peer that has applied it is among them even if it has left.
     pub(super) fn holding(&self, lsn: Lsn, mode: Mode) -> Vec<String> {
+        let has_commit = |part: &Range<Lsn>| part.start < lsn && lsn <= part.end;
         let holds = |stream: &StreamState| {
-            stream.kind == StreamKind::Physical
-                && stream.start(mode) < lsn
-                && stream.progress.ack.get(mode) >= lsn
+            stream.kind == StreamKind::Physical && has_commit(&stream.covered(mode))
         };
         let holders =
             self.all().into_iter().filter(|peer| peer.state().stream.as_ref().is_some_and(holds));
-        holders.map(|peer| peer.name.clone()).collect()
+        let mut names: Vec<_> = holders.map(|peer| peer.name.clone()).collect();
+        if mode == Mode::Apply {
+            let applied = lock(&self.applied);
+            names
+                .extend(applied.iter().filter(|(_, part)| has_commit(part)).map(|it| it.0.clone()));
+        }
+        names
     }
 
     /// Returns the peers that have taken the bulletin numbered `serial`.

@@ -231,8 +231,12 @@ impl Primary {
             return Ok(Durability::Local);
         }
         // A standby's copy may begin after a commit that the others have flushed but not applied.
-        if asked == Durability::RemoteApply {
-            node.check_applied(lsn)?;
+        if asked == Durability::RemoteApply && node.may_be_unapplied(lsn) {
+            let policy = self.policy();
+            if policy.is_none() {
+                return Ok(Durability::Local);
+            }
+            node.check_held(&policy, lsn, Mode::Apply)?;
         }
         Ok(asked)
     }

@@ -95,7 +95,7 @@ impl Stream {
             is_ours: standby.is_some(),
             first,
             first_unit,
-            applied_before: applies_from..applies_from,
+            applies_from,
             lacks_required_commit: false,
             is_superseded: false,
             membership: standby.and_then(|standby| standby.membership),

@@ -7,6 +7,7 @@ use tokio::sync::{OwnedMappedMutexGuard, OwnedMutexGuard};
 use tokio::task::JoinSet;
 
 use super::applied::Applied;
+use crate::Lsn;
 use crate::replication::error::{Error, Result, log_closed, log_stopped};
 use crate::replication::node::{Connection, Current, CurrentSender, Node, Role, side_files};
 use crate::replication::proto::standing::{Membership, Standing};
@@ -19,6 +20,8 @@ use crate::wal::{self, Wal};
 pub(in crate::replication) struct StandbyLog {
     pub(in crate::replication) resources: Resources,
     pub(super) applied: Applied,
+    /// The position below which a trim of the stopped log may have removed unapplied records.
+    pub(super) unapplied: Option<Lsn>,
     name: String,
     instance: Arc<OnceLock<u64>>,
     /// Whether the user has said that the directory was restored or emptied, until that is stored.
@@ -90,9 +93,10 @@ impl SharedLog {
                 Some(_) => is_restored,
                 None => side_files::note_emptied(&own.dir, &own.log, is_restored)?,
             };
-            Ok((follower, is_restored))
+            let unapplied = follower.as_ref().map(|it| it.wal().unapplied()).transpose()?;
+            Ok((follower, is_restored, unapplied.flatten()))
         };
-        let (follower, is_restored) = resources.transport.run_blocking(open).await?;
+        let (follower, is_restored, unapplied) = resources.transport.run_blocking(open).await?;
         let served = CurrentSender::new();
         let (connection, opened, intake) = Default::default();
         let shared = Shared {
@@ -107,6 +111,7 @@ impl SharedLog {
             follower,
             resources,
             applied,
+            unapplied,
             name,
             instance: Arc::default(),
             is_restored,

@@ -164,12 +164,11 @@ impl Task {
         client: Client,
         epoch: u64,
     ) -> Result<Link> {
-        let first = node.wal.summary().origin;
-        let skipped = log.resources.applying.as_ref().map(|it| it.skipped_to(&node.wal));
+        let may_skip = log.resources.applying.as_ref().is_some_and(|applying| applying.may_skip);
         let options = StandbyOptions {
             epoch,
-            first,
-            applies_from: skipped.filter(|&skipped| skipped > first),
+            first: node.wal.summary().origin,
+            applies_from: log.unapplied.filter(|_| may_skip),
             membership: Some(node.standing().membership),
             awaits_releases: log.applied.only_released,
             fetches: false,

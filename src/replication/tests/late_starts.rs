@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::replication::Trim;
-use crate::{Mode, WaitError, WaitErrorKind};
-use Durability::{On, RemoteApply};
+use crate::{Mode, Policy, WaitError, WaitErrorKind};
+use Durability::{Local, On, RemoteApply};
 
 async fn wait_applied(primary: &Primary, lsn: Lsn) -> Result<Durability, WaitErrorKind> {
     soon(primary.wait(lsn, RemoteApply)).await.map_err(|error: WaitError| error.kind())
@@ -51,6 +51,45 @@ async fn a_late_standby_puts_in_doubt_only_what_had_not_been_applied() {
     commit(&primary, "later", RemoteApply).await;
     assert_eq!(wait_applied(&primary, applied).await, Ok(RemoteApply));
     assert_eq!(wait_applied(&primary, skipped).await, Err(WaitErrorKind::Unverified));
+    primary.set_policy(Policy::none()).await.unwrap();
+    assert_eq!(wait_applied(&primary, skipped).await, Ok(Local));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_has_left_still_counts_for_what_it_applied() {
+    let [p, a, new] = [1, 2, 3].map(Host::new);
+    let primary = p.lead(p.primary("a")).await;
+    let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    let end = commit(&primary, "trimmed", On).await.lsn();
+    assert_eq!(primary.trim(end).await.unwrap(), end);
+    let _new = new.follow(new.standby(&p, "unlisted")).await;
+    settle().await;
+
+    apply_to(&mut applier, end).await;
+    a.crash((standby, applier));
+    settle().await;
+    assert_eq!(wait_applied(&primary, end).await, Ok(RemoteApply));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_copies_under_one_name_do_not_cover_the_gap_between_them() {
+    let [p, old, new] = [1, 2, 3].map(Host::new);
+    let primary = p.lead(p.primary("a")).await;
+    let (standby, mut applier) = old.apply(old.standby(&p, "a"), Lsn::ZERO).await;
+    let applied = commit(&primary, "applied", On).await.lsn();
+    apply_to(&mut applier, applied).await;
+    let skipped = commit(&primary, "skipped", On).await.lsn();
+    assert_eq!(primary.trim(skipped).await.unwrap(), skipped);
+    old.crash((standby, applier));
+
+    let standby = new.follow(new.standby(&p, "a")).await;
+    let later = commit(&primary, "later", RemoteApply).await.lsn();
+    new.crash(standby);
+    settle().await;
+    assert_eq!(wait_applied(&primary, skipped).await, Err(WaitErrorKind::Unverified));
+    for lsn in [applied, later] {
+        assert_eq!(wait_applied(&primary, lsn).await, Ok(RemoteApply));
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -80,23 +119,32 @@ async fn records_that_a_stopped_standby_lost_to_a_trim_are_not_taken_to_be_appli
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_standby_that_trimmed_what_it_had_applied_still_counts_for_it_after_a_restart() {
-    let [p, fast, slow] = [1, 2, 3].map(Host::new);
-    let primary = p.lead(p.primary("ANY 2 (fast, slow)")).await;
-    let (_slow, mut slow_applier) = slow.apply(slow.standby(&p, "slow"), Lsn::ZERO).await;
-    let (mut standby, mut applier) = fast.apply(fast.standby(&p, "fast"), Lsn::ZERO).await;
+async fn a_running_standby_trims_only_what_it_applied_even_if_the_primary_has_not_heard_of_that() {
+    let [p, a, nobody] = [1, 2, 3].map(Host::new);
+    let primary = p.lead(p.primary("a")).await;
+    let (standby, _applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
     let end = commit(&primary, "trimmed", On).await.lsn();
+    soon(standby.shutdown()).await.unwrap();
+    let (standby, mut applier) = a.apply(a.standby(&nobody, "a"), Lsn::ZERO).await;
     apply_to(&mut applier, end).await;
     assert_eq!(standby.trim(end).await.unwrap(), end);
-    // In its second run it applies nothing, and so reports nothing that the third could build on.
-    for _ in 0..2 {
-        soon(standby.shutdown()).await.unwrap();
-        (standby, applier) = fast.apply(fast.standby(&p, "fast"), Lsn::ZERO).await;
-        settle().await;
-    }
+    soon(standby.shutdown()).await.unwrap();
+    assert!(primary.released(Mode::Apply) < end);
 
-    let later = commit(&primary, "later", On).await.lsn();
-    apply_to(&mut applier, later).await;
-    apply_to(&mut slow_applier, later).await;
+    let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
+    assert_eq!(wait_applied(&primary, end).await, Ok(RemoteApply));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_applier_that_resumes_from_a_position_has_applied_what_was_trimmed_before_it() {
+    let [p, a] = [1, 2].map(Host::new);
+    let primary = p.lead(p.primary("a")).await;
+    let (standby, _applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    let end = commit(&primary, "in a snapshot", On).await.lsn();
+    soon(standby.shutdown()).await.unwrap();
+    assert_eq!(Trim::to(end).run_in(&a.disk.dir()).unwrap().start, end);
+
+    let _resumed = a.apply(a.standby(&p, "a"), end).await;
     assert_eq!(wait_applied(&primary, end).await, Ok(RemoteApply));
 }

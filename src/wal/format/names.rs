@@ -18,6 +18,9 @@ pub(crate) enum Positioned {
     Start,
     /// A segment that was trimmed, and whose file is kept for reuse. It is no part of the log.
     Spare,
+    /// An empty file which says that records below the position were trimmed from a stopped standby,
+    /// whether or not it had applied them.
+    Unapplied,
 }
 
 impl Positioned {
@@ -37,6 +40,7 @@ impl Positioned {
             Self::Created => ".created",
             Self::Start => ".start",
             Self::Spare => ".spare",
+            Self::Unapplied => ".unapplied",
         }
     }
 }

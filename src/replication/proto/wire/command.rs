@@ -64,7 +64,7 @@ pub(crate) struct StandbyOptions {
     pub(crate) epoch: u64,
     /// The first position that it ever stored.
     pub(crate) first: Lsn,
-    /// Where its applier began, if that skipped records which it had stored and trimmed.
+    /// The position below which it may have lost records to a trim before it had applied them.
     pub(crate) applies_from: Option<Lsn>,
     /// This is `None` for a standby of the first release, which takes no bulletins and is not told
     /// what is released.
