@@ -46,6 +46,10 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
     let save = || tail::save(&mut scanner, end..ends.tail, reason, control.cuts);
     let saved = (ends.tail > end).then(save).transpose()?;
 
+    // A primary trims with no regard for what it would have to apply as a standby.
+    if control.role == Role::Primary && control.start > control.origin {
+        dir.mark_unapplied(Some(control.start))?;
+    }
     control.role = Role::Standby;
     control.confirmed = control.confirmed.map(|confirmed| confirmed.min(end));
     control.cuts += 1;

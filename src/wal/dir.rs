@@ -76,6 +76,16 @@ impl Dir {
         if positions.is_empty() { Ok(()) } else { self.sync() }
     }
 
+    /// Durably notes that a standby may not have applied the trimmed records below `lsn`, in place of
+    /// any other such note. With `None`, it only removes those.
+    pub(super) fn mark_unapplied(&self, lsn: Option<u64>) -> Result<()> {
+        if let Some(lsn) = lsn {
+            self.create(&Positioned::Unapplied.name(lsn), false)?;
+            self.sync()?;
+        }
+        self.remove_all(Positioned::Unapplied, |other| Some(other) != lsn)
+    }
+
     /// Removes the files that were kept for reuse. It does no harm if a power cut brings one back.
     pub(super) fn remove_spares(&self) -> Result<()> {
         let bases = self.positions(Positioned::Spare)?;
@@ -86,7 +96,7 @@ impl Dir {
     pub(super) fn remove_leftovers(&self) -> Result<()> {
         self.remove_spares()?;
         self.remove_all(Positioned::Created, |_| true)?;
-        self.remove_all(Positioned::Unapplied, |_| true)?;
+        self.mark_unapplied(None)?;
         self.remove_all(Positioned::Start, |_| true)
     }
 

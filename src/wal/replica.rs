@@ -208,12 +208,19 @@ impl Wal {
         self.writer().refuse_appends().into()
     }
 
-    /// The position below which a [`StoppedLog`] may have lost records that were not applied. This
-    /// blocks.
-    pub(crate) fn unapplied(&self) -> Result<Option<Lsn>> {
-        let marked = self.dir().positions(Positioned::Unapplied)?.into_iter().max();
-        // A crash may have come between the marker and its trim.
-        Ok(marked.map(|lsn| self.start().min(lsn.into())))
+    /// Returns the position below which this standby may not have applied the trimmed records, and
+    /// keeps it stored. If someone else has trimmed the log, `is_inherited` makes that its start.
+    /// This blocks.
+    pub(crate) fn settle_unapplied(&self, is_inherited: bool) -> Result<Option<Lsn>> {
+        let Summary { origin, start, .. } = self.summary();
+        let marked = self.dir().positions(Positioned::Unapplied)?.last().copied().map(Lsn::new);
+        // A crash may have come between a marker and its trim.
+        let below = if is_inherited { Some(start) } else { marked.map(|lsn| lsn.min(start)) };
+        let below = below.filter(|&lsn| lsn > origin);
+        if below != marked {
+            self.dir().mark_unapplied(below.map(Lsn::get))?;
+        }
+        Ok(below)
     }
 
     /// The names of the tail files that the log has made by itself. This blocks.

@@ -3,7 +3,6 @@
 use super::dir::Dir;
 use super::error::{Error, Result};
 use super::format::control::Control;
-use super::format::names::Positioned::Unapplied;
 use super::scan::Scanner;
 use super::storage::Lock;
 use crate::Lsn;
@@ -55,9 +54,7 @@ impl StoppedLog {
             // The space of a deleted file is not freed while the scanner has it open.
             drop(scanner);
             if self.may_lose_unapplied {
-                self.dir.create(&Unapplied.name(start), false)?;
-                self.dir.sync()?;
-                self.dir.remove_all(Unapplied, |lsn| lsn < start)?;
+                self.dir.mark_unapplied(Some(start))?;
             }
             let old_start = self.control.start;
             self.control.trim_to(start);

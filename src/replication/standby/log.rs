@@ -20,7 +20,7 @@ use crate::wal::{self, Wal};
 pub(in crate::replication) struct StandbyLog {
     pub(in crate::replication) resources: Resources,
     pub(super) applied: Applied,
-    /// The position below which a trim of the stopped log may have removed unapplied records.
+    /// The position below which this standby may not have applied the trimmed records.
     pub(super) unapplied: Option<Lsn>,
     name: String,
     instance: Arc<OnceLock<u64>>,
@@ -83,6 +83,7 @@ impl SharedLog {
         is_restored: bool,
     ) -> Result<SharedLog> {
         let (needed, own) = (applied.needs_from(), resources.settings.clone());
+        let own_name = name.clone();
         let open = move || {
             let follower =
                 own.open_or_trim(needed, || match Follower::open(&own.dir, &own.log) {
@@ -93,7 +94,10 @@ impl SharedLog {
                 Some(_) => is_restored,
                 None => side_files::note_emptied(&own.dir, &own.log, is_restored)?,
             };
-            let unapplied = follower.as_ref().map(|it| it.wal().unapplied()).transpose()?;
+            let unapplied = follower
+                .as_ref()
+                .map(|it| find_unapplied(it.wal(), &own_name, is_restored))
+                .transpose()?;
             Ok((follower, is_restored, unapplied.flatten()))
         };
         let (follower, is_restored, unapplied) = resources.transport.run_blocking(open).await?;
@@ -215,6 +219,17 @@ impl StandbyLog {
         self.applied.catch_up(&node);
         Ok(())
     }
+}
+
+/// Returns the position below which the standby `name` may not have applied the trimmed records. A
+/// running standby trims only what it has applied, but that says nothing of a log which was a
+/// primary's, another standby's, or a copy. This blocks.
+fn find_unapplied(wal: &Wal, name: &str, is_restored: bool) -> Result<Option<Lsn>> {
+    let stored = side_files::load_standing(wal.dir(), wal.id())?.and_then(|standing| standing.name);
+    let is_own = !is_restored
+        && wal.summary().role == wal::Role::Standby
+        && stored.is_some_and(|stored| stored.eq_ignore_ascii_case(name));
+    Ok(wal.settle_unapplied(!is_own)?)
 }
 
 impl Deref for Intake {

@@ -2,6 +2,8 @@
 
 use super::*;
 use crate::replication::Trim;
+use crate::wal::replica::{Reason, cut};
+use crate::wal::storage::memory::Fault;
 use crate::{Mode, Policy, WaitError, WaitErrorKind};
 use Durability::{Local, On, RemoteApply};
 
@@ -134,6 +136,72 @@ async fn a_running_standby_trims_only_what_it_applied_even_if_the_primary_has_no
     let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
     apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
     assert_eq!(wait_applied(&primary, end).await, Ok(RemoteApply));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_has_not_applied_what_was_trimmed_from_the_log_that_it_was_given() {
+    for source in ["another standby", "itself, restored", "the primary", "the primary, rewound"] {
+        let [p, a, other, copy, nobody] = [1, 2, 3, 4, 5].map(Host::new);
+        let primary = p.lead(p.primary("a")).await;
+        let running = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+        let name = if source == "itself, restored" { "a" } else { "other" };
+        let skipped = commit(&primary, "skipped", On).await.lsn();
+        a.crash(running);
+        if source.starts_with("the primary") {
+            assert_eq!(primary.trim(skipped).await.unwrap(), skipped);
+            copy.disk.restore(p.disk.files());
+        } else {
+            // The primary never hears that this standby has applied the record.
+            let (standby, _applier) = other.apply(other.standby(&p, name), Lsn::ZERO).await;
+            settle().await;
+            soon(standby.shutdown()).await.unwrap();
+            let standby = other.follow(other.standby(&nobody, name)).await;
+            assert_eq!(standby.trim(skipped).await.unwrap(), skipped, "{source}");
+            soon(standby.shutdown()).await.unwrap();
+            copy.disk.restore(other.disk.files());
+        }
+        if source.ends_with("rewound") {
+            cut(&copy.disk.dir(), skipped, Reason::Rewind).unwrap();
+        }
+
+        // The second run no longer finds the earlier role, name or flag.
+        let first = copy.standby(&p, "a").restored(name == "a");
+        let (standby, _applier) = copy.apply(first, Lsn::ZERO).await;
+        settle().await;
+        soon(standby.shutdown()).await.unwrap();
+        let (_standby, mut applier) = copy.apply(copy.standby(&p, "a"), Lsn::ZERO).await;
+        apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
+        let outcome = wait_applied(&primary, skipped).await;
+        assert_eq!(outcome, Err(WaitErrorKind::Unverified), "{source}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trim_that_is_cut_short_puts_in_doubt_only_what_it_removed() {
+    for operations in 0.. {
+        let [p, a, nobody] = [1, 2, 3].map(Host::new);
+        let primary = p.lead(p.primary("a")).await;
+        let (standby, _applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+        let end = commit(&primary, "one", On).await.lsn();
+        soon(standby.shutdown()).await.unwrap();
+        a.disk.inject(operations, Fault::Halt);
+        let is_whole = Trim::to(end).run_in(&a.disk.dir()).is_ok();
+        a.crash(());
+
+        let (standby, mut applier) = a.apply(a.standby(&nobody, "a"), Lsn::ZERO).await;
+        let is_kept = standby.wal().unwrap().start() < end;
+        if is_kept {
+            apply_to(&mut applier, end).await;
+            assert_eq!(standby.trim(end).await.unwrap(), end);
+        }
+        soon(standby.shutdown()).await.unwrap();
+        let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+        apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
+        assert_eq!(wait_applied(&primary, end).await.is_ok(), is_kept, "{operations}");
+        if is_whole {
+            return assert!(!is_kept && operations > 5, "{operations}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -18,8 +18,8 @@ pub(crate) enum Positioned {
     Start,
     /// A segment that was trimmed, and whose file is kept for reuse. It is no part of the log.
     Spare,
-    /// An empty file which says that records below the position were trimmed from a stopped standby,
-    /// whether or not it had applied them.
+    /// An empty file which says that the standby may not have applied the trimmed records below the
+    /// position.
     Unapplied,
 }
 

@@ -64,7 +64,7 @@ pub(crate) struct StandbyOptions {
     pub(crate) epoch: u64,
     /// The first position that it ever stored.
     pub(crate) first: Lsn,
-    /// The position below which it may have lost records to a trim before it had applied them.
+    /// The position below which it may not have applied the records that are trimmed.
     pub(crate) applies_from: Option<Lsn>,
     /// This is `None` for a standby of the first release, which takes no bulletins and is not told
     /// what is released.
