@@ -66,9 +66,11 @@ impl Cluster {
         b
     }
 
-    fn stored(&self, name: &str) -> [Vec<u8>; 2] {
-        ["control", "standing.meta"]
-            .map(|file| fs::read(self.dir.path().join(name).join(file)).unwrap())
+    /// Returns what a take-over by the stopped node `b` would change on it and on the running `c`.
+    /// That leaves out the control file of `c`, which it rewrites by itself to note its progress.
+    fn stored(&self) -> [Vec<u8>; 3] {
+        ["b/control", "b/standing.meta", "c/standing.meta"]
+            .map(|file| fs::read(self.dir.path().join(file)).unwrap())
     }
 }
 
@@ -85,10 +87,10 @@ fn after_a_kill_one_command_takes_over_and_the_old_primary_rejoins() {
     a.kill();
 
     let c = cluster.follow("c", "");
-    let before = ["b", "c"].map(|name| cluster.stored(name));
+    let before = cluster.stored();
     let plan = stdout(&mut cluster.node("primary", "b", "--take-over HOSTS --dry-run"));
     assert!(plan.starts_with("b would open term 2") && plan.contains("from c at"), "{plan}");
-    assert!(before == ["b", "c"].map(|name| cluster.stored(name)));
+    assert!(before == cluster.stored());
 
     let b = cluster.take_over();
     b.commit("second");
@@ -139,10 +141,10 @@ fn a_take_over_that_is_not_safe_names_who_is_needed_and_can_be_forced() {
     b.stop();
     drop(a);
     // With only hosts that answer, the refusal need not wait for any.
-    let before = ["b", "c"].map(|name| cluster.stored(name));
+    let before = cluster.stored();
     let said = stderr(&mut cluster.node("primary", "b", &format!("--take-over {}", c.url())), 1);
     assert!(said.contains("needs more of a"), "{said}");
-    assert!(before == ["b", "c"].map(|name| cluster.stored(name)));
+    assert!(before == cluster.stored());
 
     let b = cluster.run("primary", "b", &format!("--take-over {} --force", c.url()));
     assert!(b.says("forcing a take-over").contains("needs more of a"));
