@@ -69,13 +69,13 @@ impl Trim {
         Trim { target, force: false, max_held_bytes: u64::MAX, keeps_unapplied: false }
     }
 
-    /// Returns the trim that a running node would make. It never passes `at_most`.
-    fn for_retention(bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
+    /// Returns the trim that a running node in `role` would make. It never passes `at_most`.
+    fn for_retention(role: Role, bytes: u64, at_most: Lsn, max_held_bytes: u64) -> Trim {
         Trim {
             target: Target::Retain { bytes, at_most },
             force: false,
             max_held_bytes,
-            keeps_unapplied: true,
+            keeps_unapplied: role == Role::Standby,
         }
     }
 
@@ -144,14 +144,21 @@ impl Trim {
 }
 
 impl Settings {
-    /// Runs `open`. If the disk is too full for that and the log is to be trimmed anyway, it trims
-    /// first, keeping all from `needed` on, and runs `open` again. This blocks.
-    pub(super) fn open_or_trim<T>(&self, needed: Lsn, open: impl Fn() -> Result<T>) -> Result<T> {
+    /// Runs `open`, which opens the log in `role`. If the disk is too full for that and the log is to
+    /// be trimmed anyway, it trims first, keeping all from `needed` on, and runs `open` again. This
+    /// blocks.
+    pub(super) fn open_or_trim<T>(
+        &self,
+        role: Role,
+        needed: Lsn,
+        open: impl Fn() -> Result<T>,
+    ) -> Result<T> {
         match (open(), self.limits.retain_bytes) {
             (Err(error), Some(bytes))
                 if error.log_error().is_some_and(wal::Error::is_disk_full) =>
             {
-                Trim::for_retention(bytes, needed, self.limits.max_held_bytes).run_in(&self.dir)?;
+                Trim::for_retention(role, bytes, needed, self.limits.max_held_bytes)
+                    .run_in(&self.dir)?;
                 open()
             }
             (opened, _) => opened,

@@ -96,7 +96,7 @@ impl Own {
         let identity = Identity {
             instance: STOPPED,
             leads: false,
-            origin: summary.origin,
+            origin: standing.origin(&summary),
             end,
             standing,
             lineage,

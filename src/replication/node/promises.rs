@@ -113,9 +113,15 @@ impl Node {
         Lineage { policies, ..Lineage::of(&self.wal, sends_early) }
     }
 
+    /// Returns the first position that this node ever stored.
+    pub(in crate::replication) fn origin(&self) -> Lsn {
+        let log = self.wal.summary();
+        self.standing().origin(&log)
+    }
+
     pub(in crate::replication) fn identity(&self) -> Identity {
         // The standing is read last, so that it accounts for all that has changed the log.
-        let (end, origin) = (self.wal.flushed().get(), self.wal.summary().origin);
+        let (end, origin) = (self.wal.flushed().get(), self.origin());
         let lineage = Lineage { role: self.role(), ..self.lineage(self.sends_early(true)) };
         let (mut standing, instance) = (self.standing().clone(), self.promises.instance);
         self.given_name().inspect(|name| standing.take_name(name));

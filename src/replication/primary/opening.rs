@@ -50,8 +50,9 @@ impl Opening {
         if let Some(peers) = &peers {
             peers.check(transport).await?;
         }
-        let own = resources.clone();
-        let open = move || own.settings.open_or_trim(self.needed(&own), || self.open_node(&own));
+        let (own, role) = (resources.clone(), wal::Role::Primary);
+        let open =
+            move || own.settings.open_or_trim(role, self.needed(&own), || self.open_node(&own));
         let (node, quorum) = transport.run_blocking(open).await?;
         node.make_room(false).await?;
         node.warn_if_alone(&quorum.policy());

@@ -25,7 +25,7 @@ impl StandbyLog {
         let (node, follower) = self.node().zip(self.follower.as_mut()).ok_or_else(log_closed)?;
         if follower.received() < source.end {
             // The source refuses this request if its history has changed since it answered.
-            let (epoch, first) = (source.lineage.latest(), node.wal.summary().origin);
+            let (epoch, first) = (source.lineage.latest(), node.origin());
             let options = StandbyOptions {
                 epoch,
                 first,

@@ -38,14 +38,15 @@ impl StandbyLog {
         self.check_start(&server)?;
 
         let (name, role, policies) = (name.to_owned(), server.role, server.policies.clone());
-        let enrol = move |standing: &mut Standing| match standing.join(
-            &name,
-            role,
-            term,
-            policies.as_ref(),
-        ) {
-            true => Ok(()),
-            false => Err(too_old(term, standing.promised)),
+        let log = node.map(|node| node.wal.summary());
+        let enrol = move |standing: &mut Standing| {
+            if let Some(log) = log.filter(|log| standing.is_of_copy(log, &name, term)) {
+                standing.copied = log.start;
+            }
+            match standing.join(&name, role, term, policies.as_ref()) {
+                true => Ok(()),
+                false => Err(too_old(term, standing.promised)),
+            }
         };
         self.adopt(server, join, enrol).await.map(|()| term)
     }

@@ -85,11 +85,11 @@ impl SharedLog {
         let (needed, own) = (applied.needs_from(), resources.settings.clone());
         let own_name = name.clone();
         let open = move || {
-            let follower =
-                own.open_or_trim(needed, || match Follower::open(&own.dir, &own.log) {
-                    Err(wal::Error::NotFound { .. }) => Ok(None),
-                    opened => Ok(Some(opened?)),
-                })?;
+            let open = || match Follower::open(&own.dir, &own.log) {
+                Err(wal::Error::NotFound { .. }) => Ok(None),
+                opened => Ok(Some(opened?)),
+            };
+            let follower = own.open_or_trim(wal::Role::Standby, needed, open)?;
             let is_restored = match follower {
                 Some(_) => is_restored,
                 None => side_files::note_emptied(&own.dir, &own.log, is_restored)?,

@@ -164,10 +164,10 @@ impl Task {
         client: Client,
         epoch: u64,
     ) -> Result<Link> {
-        let may_skip = log.resources.applying.as_ref().is_some_and(|applying| applying.may_skip);
+        let may_skip = log.resources.applying.as_ref().is_none_or(|applying| applying.may_skip);
         let options = StandbyOptions {
             epoch,
-            first: node.wal.summary().origin,
+            first: node.origin(),
             applies_from: log.unapplied.filter(|_| may_skip),
             membership: Some(node.standing().membership),
             awaits_releases: log.applied.only_released,

@@ -71,6 +71,21 @@ async fn a_standby_that_filled_its_disk_applies_and_trims_before_it_takes_more()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_promotion_that_trims_a_full_disk_notes_what_the_standby_may_not_have_applied() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a")).await;
+    let running = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    fill(&primary, 8).await;
+    commit(&primary, "last", On).await;
+    a.crash(running);
+
+    // A promotion that failed after this trim would leave the directory a standby's.
+    a.disk.set_capacity(Some(a.disk.used_bytes() - SEGMENT_BYTES));
+    let _promoted = a.lead(a.primary("").promote(true).retain_bytes(SEGMENT_BYTES)).await;
+    assert!(a.disk.files().keys().any(|name| name.ends_with(".unapplied")));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("a")).await;

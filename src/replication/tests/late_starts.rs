@@ -1,4 +1,4 @@
-//! Waits at `remote_apply`, when a standby's apply position passes records that it never applied.
+//! Waits for records that a standby's positions pass, but that it never stored or never applied.
 
 use super::*;
 use crate::replication::Trim;
@@ -96,6 +96,21 @@ async fn two_copies_under_one_name_do_not_cover_the_gap_between_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_standby_with_no_applier_has_not_applied_what_it_did_not_trim_itself() {
+    let [p, a] = [1, 2].map(Host::new);
+    let primary = p.lead(p.primary("a")).await;
+    let (standby, applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    let skipped = commit(&primary, "skipped", On).await.lsn();
+    soon(standby.shutdown()).await.unwrap();
+    drop(applier);
+    assert_eq!(Trim::to(skipped).run_in(&a.disk.dir()).unwrap().start, skipped);
+
+    let _standby = a.follow(a.standby(&p, "a")).await;
+    commit(&primary, "later", RemoteApply).await;
+    assert_eq!(wait_applied(&primary, skipped).await, Err(WaitErrorKind::Unverified));
+}
+
+#[tokio::test(start_paused = true)]
 async fn records_that_a_stopped_standby_lost_to_a_trim_are_not_taken_to_be_applied() {
     let [p, a] = [1, 2].map(Host::new);
     let primary = p.lead(p.primary("a")).await;
@@ -175,6 +190,71 @@ async fn a_standby_has_not_applied_what_was_trimmed_from_the_log_that_it_was_giv
         let outcome = wait_applied(&primary, skipped).await;
         assert_eq!(outcome, Err(WaitErrorKind::Unverified), "{source}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_of_another_standby_does_not_vote_for_what_was_trimmed_from_it() {
+    for has_name in [true, false] {
+        let [p, b, copy, empty] = [1, 2, 3, 4].map(Host::new);
+        let primary = p.lead(p.primary("ANY 2 (a, b)")).await;
+        let standby = b.follow(b.standby(&p, "b")).await;
+        let end = commit(&primary, "only on b", Local).await.lsn();
+        soon(standby.applied().wait(end)).await.unwrap();
+        assert_eq!(standby.trim(end).await.unwrap(), end);
+        soon(standby.shutdown()).await.unwrap();
+        copy.disk.restore(b.disk.files());
+        if !has_name {
+            copy.disk.delete("standing.meta");
+        }
+
+        let _b = b.follow(b.standby(&p, "b")).await;
+        // The second run no longer finds the earlier name or flag.
+        for is_restored in [!has_name, false] {
+            let standby = copy.follow(copy.standby(&p, "a").restored(is_restored)).await;
+            assert!(is_blocked(primary.wait(end, On)).await, "{has_name}");
+            let explained = primary.status().explain_wait(end, Mode::Flush);
+            assert!(explained.contains(&format!("holds the log only from {end}")), "{explained}");
+            copy.crash(standby);
+        }
+        let _a = empty.follow(empty.standby(&p, "a")).await;
+        assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_of_the_primary_votes_but_has_not_stored_what_was_trimmed_from_it() {
+    for has_name in [true, false] {
+        let [p, b, copy] = [1, 2, 3].map(Host::new);
+        let builder = p.primary("ANY 1 (a, b)");
+        let primary = p.lead(if has_name { builder.name("p") } else { builder }).await;
+        let required = primary.require("a".parse().unwrap()).unwrap();
+        let standby = b.follow(b.standby(&p, "b")).await;
+        let trimmed = commit(&primary, "trimmed", On).await.lsn();
+        assert_eq!(primary.trim(trimmed).await.unwrap(), trimmed);
+        b.crash(standby);
+        copy.disk.restore(p.disk.files());
+
+        let _a = copy.follow(copy.standby(&p, "a")).await;
+        let later = commit(&primary, "later", On).await.lsn();
+        soon(required.wait(later, Mode::Flush)).await.unwrap();
+        let error = soon(required.wait(trimmed, Mode::Flush)).await.unwrap_err();
+        assert_eq!(error.kind(), WaitErrorKind::Unverified, "{has_name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_primary_votes_for_what_it_trimmed_though_it_had_no_name() {
+    let [a, b] = [1, 2].map(Host::new);
+    let primary = a.lead(a.primary("b")).await;
+    let standby = b.follow(b.standby(&a, "b")).await;
+    let end = commit(&primary, "trimmed", On).await.lsn();
+    assert_eq!(primary.trim(end).await.unwrap(), end);
+    primary.shutdown().await.unwrap();
+    soon(standby.shutdown()).await.unwrap();
+
+    let primary = b.lead(b.primary("a").promote(true)).await;
+    let _a = a.follow(a.standby(&b, "a")).await;
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
 }
 
 #[tokio::test(start_paused = true)]

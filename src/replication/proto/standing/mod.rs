@@ -9,8 +9,10 @@ pub(crate) mod text;
 
 use std::collections::BTreeSet;
 
+use crate::Lsn;
 use crate::replication::status::PolicyInForce;
 use crate::wal::Role;
+use crate::wal::replica::Summary;
 
 pub(crate) use policies::{Change, Policies};
 
@@ -35,6 +37,9 @@ pub(crate) struct Standing {
     pub(crate) admitted: Option<BTreeSet<String>>,
     /// How often the log has been rewound, as far as this standing accounts for.
     pub(crate) rewinds: u64,
+    /// If the log is a copy of another node's, where it started then. This node never stored the
+    /// records before that.
+    pub(crate) copied: Lsn,
 }
 
 /// Whether a node remembers all that it has acknowledged and promised.
@@ -56,6 +61,21 @@ impl Standing {
 
     pub(crate) fn is_called(&self, name: &str) -> bool {
         self.name.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Returns the first position that this node ever stored in `log`.
+    pub(crate) fn origin(&self, log: &Summary) -> Lsn {
+        log.origin.max(self.copied)
+    }
+
+    /// Returns whether `log` may be a copy of another node's, when the standby `name` is about to
+    /// join a server of `term` with it.
+    pub(crate) fn is_of_copy(&self, log: &Summary, name: &str, term: u64) -> bool {
+        if self.name.is_some() {
+            return !self.is_called(name);
+        }
+        // An old primary joins a later term than its own, and a copy of the present one does not.
+        self.membership == Membership::Abstains || (log.role == Role::Primary && log.term == term)
     }
 
     /// Gives `name` to a former primary that had none, unless that is the name of one of its voters.

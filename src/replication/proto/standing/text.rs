@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use std::str::FromStr;
 
 use super::{Membership, Policies, Standing};
+use crate::Lsn;
 use crate::quoting::{quote, unquote};
 use crate::replication::status::PolicyInForce;
 use crate::wal::replica::NUMBER_MAX;
@@ -25,7 +26,7 @@ pub(crate) trait Text: Sized {
 
     fn from_text(text: &str) -> Option<Self> {
         let mut words = Words(text);
-        Self::take(&mut words).filter(|_| words.0.trim().is_empty())
+        Self::take(&mut words).filter(|_| words.is_empty())
     }
 }
 
@@ -33,6 +34,10 @@ pub(crate) trait Text: Sized {
 pub(crate) struct Words<'a>(&'a str);
 
 impl<'a> Words<'a> {
+    fn is_empty(&self) -> bool {
+        self.0.trim().is_empty()
+    }
+
     fn bare(&mut self) -> &'a str {
         let rest = self.0.trim_start();
         let word;
@@ -148,6 +153,9 @@ impl Text for Standing {
         put_field(out, "membership", &self.membership);
         put_field(out, "admitted", &self.admitted.clone().map(Vec::from_iter));
         put_field(out, "rewinds", &self.rewinds);
+        if self.copied != Lsn::ZERO {
+            put_field(out, "copied", &self.copied.get());
+        }
     }
 
     fn take(words: &mut Words<'_>) -> Option<Standing> {
@@ -160,6 +168,7 @@ impl Text for Standing {
             membership: words.field("membership")?,
             admitted: words.field::<Option<Vec<String>>>("admitted")?.map(BTreeSet::from_iter),
             rewinds: words.field("rewinds")?,
+            copied: Lsn::new(if words.is_empty() { 0 } else { words.field("copied")? }),
         })
     }
 }
