@@ -55,7 +55,8 @@ impl Scene {
             let name =
                 format!("received/00000001{:08X}{:08X}", base >> 32, base / SEGMENT_BYTES % 4096);
             let read = |name: String| fs::read(self.dir.path().join(name));
-            let theirs = read(name.clone()).or_else(|_| read(name + ".partial")).unwrap();
+            // A file may be renamed between the two reads, so its earlier name is tried first.
+            let theirs = read(format!("{name}.partial")).or_else(|_| read(name)).unwrap();
             let ours = read(format!("p/{base:016X}.wal")).unwrap();
             let length = (end.get() - base).min(SEGMENT_BYTES) as usize;
             assert!(theirs[..length] == ours[..length], "the segments at {base:X} differ");

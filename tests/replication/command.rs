@@ -109,7 +109,7 @@ fn a_signal_lets_waiting_commits_finish() {
     let mut primary = Node::start(&dir, &format!("{PRIMARY} --policy a"));
     let a = standby(&dir, &primary, "a", "");
     let first = primary.commit("one").to_string();
-    a.signal(Signal::STOP);
+    a.freeze();
     primary.send("two");
     wait_until("the record is flushed", || primary.status()["flushed"] != *first);
     primary.signal(Signal::TERM);

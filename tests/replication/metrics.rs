@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -23,7 +22,7 @@ fn real_driver_prometheus_reads_every_metric_whatever_a_standby_is_called() {
     );
     primary.commit("first");
     wait_until("the slot to move", || primary.status()["slots"][0]["held_bytes"] == 0);
-    standby.signal(Signal::STOP);
+    standby.freeze();
     primary.send("12345678");
     wait_until("a commit to wait", || {
         let status = primary.status();

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
 use commitwait::Lsn;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 
 use crate::support::PATIENCE;
@@ -133,6 +133,14 @@ impl Node {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Sends SIGSTOP, and waits until it has taken effect. Threads run on for a while after it is sent.
+    pub(crate) fn freeze(&self) {
+        self.signal(Signal::STOP);
+        let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), changes).unwrap();
+        assert!(status.is_some_and(|status| status.stopped()), "it has exited");
     }
 
     pub(crate) fn pid(&self) -> u32 {

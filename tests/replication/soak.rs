@@ -129,7 +129,7 @@ impl Cluster<'_> {
     }
 
     fn pause(&mut self, node: impl for<'c> Fn(&'c Self) -> &'c Node) {
-        node(self).signal(Signal::STOP);
+        node(self).freeze();
         self.run_for(Duration::from_millis(fastrand::u64(..1000)));
         node(self).signal(Signal::CONT);
     }

@@ -125,7 +125,7 @@ fn a_switchover_ends_the_old_primary_or_makes_it_a_standby() {
 
     let (cluster, [a, b, c]) = Cluster::start(" --then-follow HOSTS");
     b.stop();
-    c.signal(Signal::STOP);
+    c.freeze();
     cluster.take_over().commit("with the vote of a");
     assert_eq!(a.status()["role"], "standby");
     a.stop();
