@@ -225,10 +225,10 @@ impl StandbyLog {
 /// running standby trims only what it has applied, but that says nothing of a log which was a
 /// primary's, another standby's, or a copy. This blocks.
 fn find_unapplied(wal: &Wal, name: &str, is_restored: bool) -> Result<Option<Lsn>> {
-    let stored = side_files::load_standing(wal.dir(), wal.id())?.and_then(|standing| standing.name);
+    let stored = side_files::load_standing(wal.dir(), wal.id())?;
     let is_own = !is_restored
         && wal.summary().role == wal::Role::Standby
-        && stored.is_some_and(|stored| stored.eq_ignore_ascii_case(name));
+        && stored.is_some_and(|stored| stored.is_called(name));
     Ok(wal.settle_unapplied(!is_own)?)
 }
 
