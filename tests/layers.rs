@@ -22,7 +22,7 @@ const LAYERS: [(&str, &str); 4] = [
     ("openraft_0_10", "record, state, log, reader, store, proposal, commits"),
     (
         "replication",
-        "error, durability position status, config, proto, io, client node, \
+        "error, durability position status, config, proto, net, node, \
          applier rewind server trim, resources, primary standby, failover",
     ),
 ];

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind, Result};
-use super::io::transport::Transport;
+use super::net::transport::Transport;
 use super::node::{Current, Node};
 use super::position::Position;
 use super::proto::lineage::Identity;

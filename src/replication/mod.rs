@@ -43,9 +43,8 @@ mod config;
 
 mod proto;
 
-mod io;
+mod net;
 
-mod client;
 mod node;
 
 mod applier;
@@ -65,11 +64,11 @@ mod failover;
 pub(crate) mod tests;
 
 pub use applier::{Applier, ApplyFrom};
-pub use client::Client;
 pub use config::{Listen, Url};
 pub use durability::Durability;
 pub use error::{Error, ErrorKind};
 pub use failover::{TakeOver, TakeOverPlan};
+pub use net::client::Client;
 pub use position::Position;
 pub use primary::{Commit, Primary, PrimaryBuilder, Requirement};
 pub use rewind::{Rewound, rewind};

@@ -7,7 +7,8 @@ use std::process::ExitCode;
 use commitwait::wal::CommitError;
 use commitwait::{WaitError, replication};
 
-use crate::{stderr, time};
+use crate::output::stderr;
+use crate::time;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Failure {

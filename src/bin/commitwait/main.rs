@@ -2,28 +2,13 @@
 
 #![allow(unreachable_pub, reason = "nothing in a binary is reachable")]
 
-mod access;
-mod cat;
-mod events;
-mod explain;
+mod commands;
 mod failure;
-mod inspect;
+mod flags;
 mod load;
-mod log;
-mod metrics;
-mod pg_wait;
-mod policy;
-mod primary;
-mod rewind;
-mod shutdown;
-mod signal;
-mod size;
-mod slot;
-mod standby;
-mod status;
-mod stderr;
+mod output;
+mod process;
 mod time;
-mod trim;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -31,7 +16,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use tracing::Level;
 
+use commands::{cat, inspect, pg_wait, policy, primary, rewind, slot, standby, status, trim};
 use failure::Failure;
+use output::{events, stderr};
+use process::signal;
 
 /// Quorum commit on futures.
 #[derive(Parser)]

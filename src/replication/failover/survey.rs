@@ -7,8 +7,8 @@ use tokio::time::{Instant, timeout_at};
 use super::TakeOver;
 use super::plan::Own;
 use crate::replication::Standby;
-use crate::replication::client::{Client, Dialer, Questions};
 use crate::replication::error::{Error, ErrorKind};
+use crate::replication::net::client::{Client, Dialer, Questions};
 use crate::replication::proto::lineage::Identity;
 use crate::wal::LogId;
 

@@ -29,7 +29,7 @@ use tokio_util::task::TaskTracker;
 use self::side_files::Released;
 use super::config::Limits;
 use super::error::{Error, OBJECT_IN_USE, Result};
-use super::io::transport::Transport;
+use super::net::transport::Transport;
 use super::status::{StandbyState, Status, StreamKind};
 use crate::sync::lock;
 use crate::wal::replica::Pin;

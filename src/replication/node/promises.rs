@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Node, Role, side_files};
 use crate::replication::error::{Error, ErrorKind, Result, log_closed, log_stopped};
-use crate::replication::io::time::{success, within};
+use crate::replication::net::time::{success, within};
 use crate::replication::proto::lineage::{Identity, Lineage};
 use crate::replication::proto::standing::Standing;
 use crate::replication::status::PolicyInForce;

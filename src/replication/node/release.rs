@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_lite::future::or;
 
 use super::{Node, Role};
-use crate::replication::io::time::success;
+use crate::replication::net::time::success;
 use crate::{Ack, Demand, Lsn, Mode, StandbyHandle, WaitError, Watermark};
 
 impl Node {

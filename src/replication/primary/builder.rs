@@ -8,7 +8,7 @@ use crate::Policy;
 use crate::replication::applier::{Applier, ApplyFrom};
 use crate::replication::config::{Settings, Url, setters};
 use crate::replication::error::Result;
-use crate::replication::io::transport::{Tcp, Transport};
+use crate::replication::net::transport::{Tcp, Transport};
 use crate::replication::resources::Resources;
 
 /// Configures a [`Primary`].

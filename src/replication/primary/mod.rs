@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
 use super::error::Result;
-use super::io::credentials::Credentials;
+use super::net::credentials::Credentials;
 use super::node::Node;
 use super::proto::standing::Change;
 use super::resources::Resources;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::{Primary, Running};
-use crate::replication::client::{Dialer, later_term};
 use crate::replication::config::Url;
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::io::credentials::Upstream;
+use crate::replication::net::client::{Dialer, later_term};
+use crate::replication::net::credentials::Upstream;
 use crate::replication::node::side_files::{self, Released};
 use crate::replication::node::{Node, Role};
 use crate::replication::proto::standing::{Change, Policies, Standing};

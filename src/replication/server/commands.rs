@@ -6,7 +6,7 @@ use super::stream::Stream;
 use crate::replication::error::{
     Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
 };
-use crate::replication::io::handshake::{AuthenticatedPeer, SERVER_VERSION};
+use crate::replication::net::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use crate::replication::node::{Node, Peer};
 use crate::replication::proto::rows::{CreatedSlot, Table, row};
 use crate::replication::proto::wire::backend::Row;

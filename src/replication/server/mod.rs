@@ -16,9 +16,9 @@ use tracing::Instrument;
 
 use super::config::Listen;
 use super::error::{Error, ErrorKind, Result, TOO_MANY_CONNECTIONS};
-use super::io::handshake::Handshake;
-use super::io::link::Link;
-use super::io::transport::{Accepted, Listener, Transport, adopt};
+use super::net::handshake::Handshake;
+use super::net::link::Link;
+use super::net::transport::{Accepted, Listener, Transport, adopt};
 use super::node::Current;
 use super::proto::wire::backend;
 use crate::Quorum;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 
 use crate::Lsn;
-use crate::replication::io::time::{Timer, success};
+use crate::replication::net::time::{Timer, success};
 use crate::replication::node::{Evidence, Issued, Node, Peer};
 use crate::replication::proto::standing::Membership;
 use crate::replication::proto::walsender::Progress;

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::commands::{self, Answer};
 use crate::replication::error::{ErrorKind, Result, log_closed};
-use crate::replication::io::handshake::Handshake;
-use crate::replication::io::link::Link;
-use crate::replication::io::time::within;
+use crate::replication::net::handshake::Handshake;
+use crate::replication::net::link::Link;
+use crate::replication::net::time::within;
 use crate::replication::node::Current;
 use crate::replication::proto::walsender::End;
 use crate::replication::proto::wire::command::Command;

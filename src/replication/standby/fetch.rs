@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::log::StandbyLog;
 use super::stream;
-use crate::replication::client::Client;
 use crate::replication::error::{Result, log_closed, log_stopped};
+use crate::replication::net::client::Client;
 use crate::replication::proto::lineage::Identity;
 use crate::replication::proto::wire::command::{StandbyOptions, Start};
 use crate::replication::status::StreamKind;

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::log::SharedLog;
 use super::error::{Error, ErrorKind, Result, log_closed, no_log};
-use super::io::credentials::Credentials;
+use super::net::credentials::Credentials;
 use super::node::{Current, Node};
 use super::resources::Resources;
 use super::{Position, Status, StreamKind, Url};

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::applied::Applied;
 use crate::replication::error::{Error, ErrorKind, Result, log_stopped};
-use crate::replication::io::link::Link;
-use crate::replication::io::time::{Timer, now, success};
+use crate::replication::net::link::Link;
+use crate::replication::net::time::{Timer, now, success};
 use crate::replication::node::Node;
 use crate::replication::proto::standing::{Membership, Standing};
 use crate::replication::proto::walreceiver::{Received, WalReceiver};

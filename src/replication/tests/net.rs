@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, watch};
 
 use super::world;
 use crate::conninfo::Host;
-use crate::replication::io::credentials::Upstream;
-use crate::replication::io::transport::{Accepted, BoxFuture, Listener, Stream, Transport};
+use crate::replication::net::credentials::Upstream;
+use crate::replication::net::transport::{Accepted, BoxFuture, Listener, Stream, Transport};
 use crate::replication::{Client, Error, Listen, Url};
 
 /// Small, so that writes block often.

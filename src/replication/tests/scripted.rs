@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use super::{Host, soon};
 use crate::replication::error::Result;
-use crate::replication::io::link::Link;
+use crate::replication::net::link::Link;
 use crate::replication::proto::wire::backend::{Message, Row};
 use crate::replication::proto::wire::{Timestamp, frontend};
 use crate::replication::{Error, ErrorKind};

@@ -25,8 +25,9 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::failure::Failure;
-use crate::shutdown::{self, Kind, Signals};
-use crate::{stderr, time};
+use crate::output::stderr;
+use crate::process::shutdown::{self, Kind, Signals};
+use crate::time;
 use output::Output;
 use plan::Plan;
 

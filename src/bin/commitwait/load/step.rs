@@ -11,7 +11,7 @@ use super::plan::Plan;
 use super::report::Report;
 use super::system::{Background, Local, Memory, Pipeline, System};
 use crate::failure::Failure;
-use crate::shutdown::Signals;
+use crate::process::shutdown::Signals;
 
 /// Runs a step on a runtime of its own, with new logs under `dir`, or in memory if there is none.
 pub fn run(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 
-use crate::size;
+use crate::flags::size;
 
 const TIME_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
 const RATE_MAX: f64 = 1e9;

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use super::{Host, commit, listen, net, settle, soon, tiny};
-use crate::replication::io::transport::Transport;
+use crate::replication::net::transport::Transport;
 use crate::replication::{
     Durability, Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder, TakeOver, Url,
 };

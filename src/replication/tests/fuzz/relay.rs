@@ -12,7 +12,7 @@ use super::super::net::{Incoming, Port, url};
 use super::{PASSWORD, PEER_TIMEOUT, put_edited};
 use crate::Lsn;
 use crate::fuzz::Input;
-use crate::replication::io::link::Link;
+use crate::replication::net::link::Link;
 use crate::replication::proto::wire::backend::{self, MESSAGE_BYTES_MAX, Message};
 use crate::replication::proto::wire::{self, Frame, Timestamp};
 use crate::replication::{Error, Url};

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::operator::MEMBERS;
 use super::world::{dawdle, digest, millis, note, number, one_in, pick};
-use crate::replication::io::transport::{Stream, Transport};
+use crate::replication::net::transport::{Stream, Transport};
 use crate::replication::tests::net::{self, Port};
 use crate::sync::lock;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Load;
 use crate::load::units::{counted, grouped};
-use crate::stderr;
+use crate::output::stderr;
 
 pub struct Progress<'a>(pub &'a Load);
 

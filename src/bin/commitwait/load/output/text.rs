@@ -137,7 +137,7 @@ fn left_over(&Measured { unfinished, unstarted, .. }: &Measured) -> Option<Strin
 pub fn warn_if_behind(report: &Report) {
     if report.rate.is_some() && !report.is_rate_kept() {
         let (clients, verdict) = (counted(report.clients as u64, "client"), verdict(report));
-        crate::stderr::say(format_args!("warning: with {clients}, the rate was {verdict}"));
+        crate::output::stderr::say(format_args!("warning: with {clients}, the rate was {verdict}"));
     }
 }
 

@@ -8,7 +8,7 @@ use commitwait::replication::{Error, ErrorKind};
 use commitwait::wal::{self, Options};
 
 use crate::failure::Failure;
-use crate::size;
+use crate::flags::size;
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -1,5 +1,6 @@
 //! Connections: the transport, TLS, authentication and timers.
 
+pub(crate) mod client;
 pub(crate) mod connect;
 pub(crate) mod credentials;
 pub(crate) mod handshake;

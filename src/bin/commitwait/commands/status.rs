@@ -7,9 +7,9 @@ use commitwait::wal::Role;
 use commitwait::{Ack, Mode, Policy};
 use serde_json::{Value, json};
 
-use crate::access::ConnectArgs;
 use crate::failure::{Failure, print};
-use crate::metrics::Metrics;
+use crate::flags::access::ConnectArgs;
+use crate::output::metrics::Metrics;
 
 #[derive(clap::Args)]
 pub struct Args {

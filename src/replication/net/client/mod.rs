@@ -7,23 +7,23 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::config::Url;
-use super::error::{ErrorKind, OBJECT_IN_USE, Result};
-use super::io::connect::{TIMEOUT, next_message};
-use super::io::credentials::Upstream;
-use super::io::link::Link;
-use super::io::time::within;
-use super::io::transport::{Tcp, Transport};
-use super::proto::rows::{CreatedSlot, Table};
-use super::proto::wire::backend::Message;
-use super::proto::wire::command::Start;
-use super::proto::wire::{frontend, malformed};
-use super::status::{Status, StreamKind};
+use super::connect::{TIMEOUT, next_message};
+use super::credentials::Upstream;
+use super::link::Link;
+use super::time::within;
+use super::transport::{Tcp, Transport};
 use crate::quoting::quote;
+use crate::replication::config::Url;
+use crate::replication::error::{ErrorKind, OBJECT_IN_USE, Result};
+use crate::replication::proto::rows::{CreatedSlot, Table};
+use crate::replication::proto::wire::backend::Message;
+use crate::replication::proto::wire::command::Start;
+use crate::replication::proto::wire::{frontend, malformed};
+use crate::replication::status::{Status, StreamKind};
 use crate::{Lsn, Policy};
 
-pub(super) use hosts::{Dialer, Questions};
-pub(super) use search::{Search, Wanted, later_term};
+pub(crate) use hosts::{Dialer, Questions};
+pub(crate) use search::{Search, Wanted, later_term};
 
 /// The limits on an answer. No server has as many streams or slots, or rows as long.
 const ROWS_MAX: usize = 4096;
@@ -80,12 +80,12 @@ impl Client {
         Ok(status)
     }
 
-    /// Changes a primary's policy at once, as [`Primary::set_policy`](super::Primary::set_policy)
+    /// Changes a primary's policy at once, as [`Primary::set_policy`](crate::replication::Primary::set_policy)
     /// does. The primary has stored it when this returns.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Denied`] without the [admin password](super::Listen::admin_password). If the
+    /// [`ErrorKind::Denied`] without the [admin password](crate::replication::Listen::admin_password). If the
     /// connection fails, the policy may have been changed all the same.
     pub async fn set_policy(&mut self, policy: &Policy) -> Result<()> {
         let policy = quote(&policy.to_string(), '\'');
@@ -93,7 +93,7 @@ impl Client {
     }
 
     /// Changes a primary's policy so that every take-over will know of it, as
-    /// [`Primary::change_policy`](super::Primary::change_policy) does, and waits until the change
+    /// [`Primary::change_policy`](crate::replication::Primary::change_policy) does, and waits until the change
     /// has settled.
     ///
     /// # Errors
@@ -134,7 +134,7 @@ impl Client {
     }
 
     /// Connects to `upstream` under the application name `name`.
-    pub(super) async fn connect_over(
+    pub(crate) async fn connect_over(
         transport: &Arc<dyn Transport>,
         upstream: &Arc<Upstream>,
         name: &str,
@@ -144,7 +144,7 @@ impl Client {
         if dialer.hosts() == 1 { dialer.connect(0).await } else { Search::once(&dialer).await }
     }
 
-    pub(super) async fn query_one<T: Table>(&mut self, command: &str) -> Result<T> {
+    pub(crate) async fn query_one<T: Table>(&mut self, command: &str) -> Result<T> {
         self.query(command).await?.pop().ok_or_else(|| malformed("no row"))
     }
 
@@ -154,7 +154,7 @@ impl Client {
     }
 
     /// Turns the connection into a stream.
-    pub(super) async fn start(mut self, start: &Start) -> Result<Link> {
+    pub(crate) async fn start(mut self, start: &Start) -> Result<Link> {
         self.send(&start.to_string())?;
         match within(TIMEOUT, "starting the stream", next_message(&mut self.link)).await? {
             Message::StreamStarts => Ok(self.link),

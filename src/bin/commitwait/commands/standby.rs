@@ -11,9 +11,10 @@ use commitwait::replication::{Applier, ApplyFrom, Error, ErrorKind, Position, St
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
+use crate::commands::cat;
 use crate::failure::Failure;
-use crate::shutdown::{self, Kind, Signals};
-use crate::{access, cat, log};
+use crate::flags::{access, log};
+use crate::process::shutdown::{self, Kind, Signals};
 
 /// The most records that are printed before they are reported as applied.
 const BATCH: usize = 4096;

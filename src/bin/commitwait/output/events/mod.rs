@@ -9,7 +9,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
-use crate::stderr;
+use crate::output::stderr;
 
 /// Shows the events from `level` up, or those that `RUST_LOG` asks for.
 pub fn show(level: Level) {

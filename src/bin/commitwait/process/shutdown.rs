@@ -12,7 +12,8 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::sleep;
 
 use crate::failure::Failure;
-use crate::{signal, stderr};
+use crate::output::stderr;
+use crate::process::signal;
 
 /// How long the work may go on after a signal. A node gives its commits and peers five seconds, and
 /// the rest is for closing the log.

@@ -6,9 +6,9 @@ use commitwait::Policy;
 use commitwait::replication::{AlertKind, Client};
 use commitwait::wal::Role;
 
-use crate::access::ConnectArgs;
-use crate::explain::Explanation;
 use crate::failure::{Failure, change_outcome, print};
+use crate::flags::access::ConnectArgs;
+use crate::output::explain::Explanation;
 use crate::time;
 
 #[derive(clap::Args)]

@@ -8,9 +8,9 @@ use tokio::task::JoinSet;
 use super::Client;
 use crate::replication::config::authority;
 use crate::replication::error::Result;
-use crate::replication::io::connect::connect;
-use crate::replication::io::credentials::Upstream;
-use crate::replication::io::transport::Transport;
+use crate::replication::net::connect::connect;
+use crate::replication::net::credentials::Upstream;
+use crate::replication::net::transport::Transport;
 use crate::replication::proto::rows::Table;
 
 /// All that it takes to log in at the hosts of a URL. A host is known by its index there.

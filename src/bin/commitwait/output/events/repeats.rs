@@ -32,7 +32,7 @@ impl<S: Subscriber> Layer<S> for Limit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let (level, target) = (*event.metadata().level(), event.metadata().target());
         // Whoever asks for debug events wants each of them.
-        if level > Level::INFO || [TARGET, crate::stderr::TARGET].contains(&target) {
+        if level > Level::INFO || [TARGET, crate::output::stderr::TARGET].contains(&target) {
             return true;
         }
         let (message, details) = identify(event);

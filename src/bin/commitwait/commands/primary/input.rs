@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Progress;
 use crate::failure::Failure;
-use crate::shutdown::Signals;
+use crate::process::shutdown::Signals;
 
 /// The most records that are appended and not yet reported.
 const IN_FLIGHT_MAX: usize = 1 << 16;

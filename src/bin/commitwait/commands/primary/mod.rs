@@ -14,9 +14,11 @@ use commitwait::replication::{Durability, Primary, PrimaryBuilder, Standby, Take
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
+use crate::commands::{standby, status};
 use crate::failure::{Failure, print};
-use crate::shutdown::{self, Kind, Signals};
-use crate::{access, log, size, standby, status, time};
+use crate::flags::{access, log, size};
+use crate::process::shutdown::{self, Kind, Signals};
+use crate::time;
 use input::Input;
 use output::Output;
 use progress::Progress;

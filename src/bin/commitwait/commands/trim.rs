@@ -6,7 +6,7 @@ use commitwait::Lsn;
 use commitwait::replication::Trim;
 
 use crate::failure::{Failure, print};
-use crate::size;
+use crate::flags::size;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]

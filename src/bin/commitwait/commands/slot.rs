@@ -3,9 +3,9 @@
 use commitwait::replication::StreamKind;
 use serde_json::Value;
 
-use crate::access::ConnectArgs;
+use crate::commands::status::{describe_slot, slot_to_json};
 use crate::failure::{Failure, change_outcome, print};
-use crate::status::{describe_slot, slot_to_json};
+use crate::flags::access::ConnectArgs;
 
 #[derive(clap::Args)]
 pub struct Args {

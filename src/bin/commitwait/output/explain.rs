@@ -5,7 +5,7 @@ use std::fmt;
 
 use commitwait::{Method, Policy};
 
-use crate::status::tame;
+use crate::commands::status::tame;
 
 /// Says in words what a policy needs, and what it can lose.
 pub struct Explanation<'a>(pub &'a Policy);

@@ -1,0 +1,12 @@
+//! One module for each subcommand, apart from `load`.
+
+pub mod cat;
+pub mod inspect;
+pub mod pg_wait;
+pub mod policy;
+pub mod primary;
+pub mod rewind;
+pub mod slot;
+pub mod standby;
+pub mod status;
+pub mod trim;

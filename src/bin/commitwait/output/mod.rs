@@ -1,0 +1,6 @@
+//! Events on stderr, and the text that several subcommands print.
+
+pub mod events;
+pub mod explain;
+pub mod metrics;
+pub mod stderr;

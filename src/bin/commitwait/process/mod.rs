@@ -1,0 +1,4 @@
+//! Signals, and the orderly end of the process.
+
+pub mod shutdown;
+pub mod signal;
