@@ -10,6 +10,7 @@ mod metrics;
 mod node;
 mod policies;
 mod release;
+mod samples;
 mod security;
 #[cfg(target_os = "linux")]
 mod soak;

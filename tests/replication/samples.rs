@@ -1,0 +1,284 @@
+//! Stored data always opens: today's command runs on copies of the nodes in `tests/data`.
+
+use std::fs;
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::{TempDir, tempdir};
+use tokio::net::TcpSocket;
+
+use crate::node::{Node, command, stderr, stdout};
+use crate::support::wait_until;
+
+fn record(number: u32) -> String {
+    format!("{number:.<500}")
+}
+
+/// What `cat` prints for these records.
+fn records(numbers: RangeInclusive<u32>) -> String {
+    numbers.map(|number| record(number) + "\n").collect()
+}
+
+/// The name, kind and position of each slot, in the order of their names.
+fn slots(status: &Value) -> Vec<String> {
+    let describe = |slot: &Value| {
+        ["name", "kind", "restart"].map(|field| slot[field].as_str().unwrap()).join(" ")
+    };
+    let mut slots: Vec<_> = status["slots"].as_array().unwrap().iter().map(describe).collect();
+    slots.sort();
+    slots
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let target = to.join(entry.file_name());
+        if entry.path().is_dir() {
+            copy_tree(&entry.path(), &target);
+        } else {
+            fs::copy(entry.path(), target).unwrap();
+        }
+    }
+}
+
+/// A copy of some samples, with an address for each of the nodes `a`, `b` and `c`.
+struct Samples {
+    dir: TempDir,
+    /// A bound socket keeps its port from other tests, and lets a node listen there all the same.
+    ports: [TcpSocket; 3],
+}
+
+impl Samples {
+    fn copy(name: &str) -> Samples {
+        let dir = tempdir().unwrap();
+        copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name), dir.path());
+        let ports = [(); 3].map(|()| {
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.set_reuseaddr(true).unwrap();
+            socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+            socket
+        });
+        Samples { dir, ports }
+    }
+
+    /// The command for `line`, in which `HOSTS` stands for the URL of all three nodes.
+    fn command(&self, line: &str) -> Command {
+        let hosts = self.ports.each_ref().map(|port| port.local_addr().unwrap().to_string());
+        command(&self.dir, &line.replace("HOSTS", &format!("postgres://{}", hosts.join(","))))
+    }
+
+    fn start(&self, line: &str) -> Node {
+        Node::spawn(&mut self.command(line))
+    }
+
+    /// The command for the node whose name is the first letter of `dir`, at its own address.
+    fn member(&self, dir: &str, line: &str) -> Command {
+        let name = &dir[..1];
+        let address = self.ports["abc".find(name).unwrap()].local_addr().unwrap();
+        self.command(&format!("{line} --dir {dir} --name {name} --listen {address}"))
+    }
+
+    fn lead(&self, dir: &str) -> Node {
+        Node::spawn(&mut self.member(dir, "primary"))
+    }
+
+    fn follow(&self, dir: &str) -> Node {
+        Node::spawn(&mut self.member(dir, "standby --primary HOSTS"))
+    }
+
+    fn take_over(&self, dir: &str) -> Node {
+        Node::spawn(&mut self.member(dir, "primary --take-over HOSTS"))
+    }
+
+    fn cat(&self, dir: &str) -> String {
+        stdout(&mut self.command(&format!("cat {dir}")))
+    }
+
+    fn inspect(&self, dir: &str) -> Value {
+        serde_json::from_str(&stdout(&mut self.command(&format!("inspect {dir} --json")))).unwrap()
+    }
+
+    #[track_caller]
+    fn wait_until_holds(&self, dir: &str, numbers: RangeInclusive<u32>) {
+        let expected = records(numbers);
+        wait_until(&format!("{dir} holds every record"), || self.cat(dir) == expected);
+    }
+}
+
+#[test]
+fn every_record_of_every_sample_reads_back() {
+    let (first, second) = (Samples::copy("aeee7f4"), Samples::copy("69df590"));
+    for (samples, dir, role, term, expected) in [
+        (&first, "primary", "primary", 1, records(1..=10)),
+        (&first, "standby", "standby", 1, records(1..=10)),
+        (&first, "promoted", "primary", 2, records(1..=12)),
+        (&second, "cluster/a", "standby", 2, records(1..=18)),
+        (&second, "cluster/b", "primary", 2, records(1..=18)),
+        (&second, "cluster/c", "standby", 2, records(1..=18)),
+        (&second, "cluster/a-deposed", "primary", 1, records(1..=9) + "never released\n"),
+        (&second, "cluster/c-restored", "standby", 2, records(1..=11)),
+        (&second, "pending/a", "primary", 1, records(1..=3)),
+        (&second, "pending/b", "standby", 1, records(1..=3)),
+        (&second, "nameless/primary", "primary", 1, records(24..=34)),
+        (&second, "nameless/standby", "standby", 1, records(1..=34)),
+        (&second, "nameless/trimmed", "standby", 1, records(29..=32)),
+        (&second, "nameless/copied", "standby", 1, records(29..=32)),
+        (&second, "nameless/full-disk", "standby", 1, records(29..=32)),
+    ] {
+        assert!(samples.cat(dir) == expected, "{dir}");
+        let report = samples.inspect(dir);
+        let epoch = report["epochs"].as_array().unwrap().last().unwrap();
+        assert_eq!(json!([report["role"], epoch["term"]]), json!([role, term]), "{dir}");
+    }
+}
+
+#[test]
+fn a_nameless_primary_keeps_its_policy_and_slots_and_commits_with_its_old_standby() {
+    for (name, first, last, end, slots_start) in [
+        ("aeee7f4", 1, 10, "0/40001450", "0/40001040"),
+        ("69df590/nameless", 24, 34, "0/40004510", "0/40004100"),
+    ] {
+        let samples = Samples::copy(name);
+        let primary = samples.start("primary --dir primary --listen 127.0.0.1:0");
+        let status = primary.status();
+        let kept = json!([status["policy"], status["name"], status["term"]]);
+        assert_eq!(kept, json!(["FIRST 1 (a)", null, 1]), "{name}");
+        let expected = [
+            format!("a physical {end}"),
+            format!("archive physical {slots_start}"),
+            format!("feed logical {slots_start}"),
+        ];
+        assert_eq!(slots(&status), expected);
+        assert!(status["slots"].as_array().unwrap().iter().all(|slot| slot["lost"].is_null()));
+
+        let line = format!("standby --dir standby --name a --slot a --primary {}", primary.url());
+        let standby = samples.start(&line);
+        primary.commit(&record(last + 1));
+        (1..=last + 1).for_each(|number| assert_eq!(standby.line(), record(number)));
+        [primary, standby].into_iter().for_each(Node::stop);
+        assert!(samples.cat("primary") == records(first..=last + 1), "{name}");
+    }
+}
+
+#[test]
+fn a_promoted_node_keeps_its_term_and_its_empty_policy() {
+    let samples = Samples::copy("aeee7f4");
+    let primary = samples.start("primary --dir promoted --listen 127.0.0.1:0");
+    let status = primary.status();
+    assert_eq!(json!([status["policy"], status["term"]]), json!(["", 2]));
+    primary.commit(&record(13));
+    samples.wait_until_holds("promoted", 1..=13);
+}
+
+#[test]
+fn a_trim_goes_as_far_as_the_stored_released_position_and_no_further() {
+    for (name, dir, start) in [
+        ("69df590/nameless", "primary", "0/40004100"),
+        // These have stored no released position, although their slots are far ahead.
+        ("69df590/cluster", "a-deposed", "0/40000000"),
+        ("aeee7f4", "primary", "0/40000000"),
+    ] {
+        let samples = Samples::copy(name);
+        let end = samples.inspect(dir)["flushed"].as_str().unwrap().to_owned();
+        stdout(&mut samples.command(&format!("trim {dir} --to {end}")));
+        assert_eq!(samples.inspect(dir)["start"], start, "{name}");
+    }
+}
+
+#[test]
+fn standbys_that_were_trimmed_or_copied_catch_up_and_vote() {
+    for (dir, name) in [("trimmed", "b"), ("copied", "c"), ("full-disk", "d")] {
+        let samples = Samples::copy("69df590/nameless");
+        let primary = samples.start("primary --dir primary --listen 127.0.0.1:0");
+        let url = primary.url();
+        let old = samples.start(&format!("standby --dir standby --name a --primary {url}"));
+        primary.commit(&record(35));
+        let _new = samples.start(&format!("standby --dir {dir} --name {name} --primary {url}"));
+        samples.wait_until_holds(dir, 29..=35);
+
+        stdout(&mut samples.command(&format!("policy {url} {name} --wait --timeout 60s")));
+        old.stop();
+        primary.commit(&record(36));
+        samples.wait_until_holds(dir, 29..=36);
+    }
+}
+
+#[test]
+fn a_cluster_starts_again_and_a_standby_takes_over_when_its_primary_dies() {
+    let samples = Samples::copy("69df590/cluster");
+    let [a, b, c] = [samples.follow("a"), samples.lead("b"), samples.follow("c")];
+    b.commit(&record(19));
+    for (node, name) in [(&a, "a"), (&b, "b"), (&c, "c")] {
+        samples.wait_until_holds(name, 1..=19);
+        let status = node.status();
+        assert_eq!(json!([status["name"], status["term"]]), json!([name, 2]));
+    }
+    let status = b.status();
+    assert_eq!(status["policy"], "ANY 2 (a, b, c)");
+    for slot in ["a physical ", "c physical "] {
+        assert!(slots(&status).iter().any(|kept| kept.starts_with(slot)), "{status}");
+    }
+
+    drop(b);
+    c.stop();
+    let c = samples.take_over("c");
+    c.commit(&record(20));
+    assert_eq!(c.status()["policy"], "ANY 2 (a, b, c)");
+    samples.wait_until_holds("a", 1..=20);
+}
+
+#[test]
+fn a_standby_takes_over_from_a_primary_that_never_starts_again() {
+    for (candidate, other) in [("a", "c"), ("c", "a")] {
+        let samples = Samples::copy("69df590/cluster");
+        let _standby = samples.follow(other);
+        let primary = samples.take_over(candidate);
+        primary.commit(&record(19));
+        let status = primary.status();
+        assert_eq!(json!([status["policy"], status["term"]]), json!(["ANY 2 (a, b, c)", 3]));
+        samples.wait_until_holds(other, 1..=19);
+    }
+}
+
+#[test]
+fn a_deposed_primary_follows_once_its_unreleased_record_is_rewound() {
+    let samples = Samples::copy("69df590/cluster");
+    stdout(&mut samples.command("rewind a-deposed --to 0/40001248"));
+    let [_a, b, _c] = [samples.follow("a-deposed"), samples.lead("b"), samples.follow("c")];
+    b.commit(&record(19));
+    samples.wait_until_holds("a-deposed", 1..=19);
+}
+
+#[test]
+fn a_restored_standby_helps_no_take_over_until_it_has_caught_up() {
+    let samples = Samples::copy("69df590/cluster");
+    let c = samples.follow("c-restored");
+    let plan = |hosts: &str| samples.member("a", &format!("primary --take-over {hosts} --dry-run"));
+    stderr(&mut plan(&c.url()), 1);
+
+    let [a, b] = [samples.follow("a"), samples.lead("b")];
+    b.commit(&record(19));
+    samples.wait_until_holds("c-restored", 1..=19);
+    wait_until("c is enough for a take-over", || plan(&c.url()).output().unwrap().status.success());
+    drop(b);
+    a.stop();
+    samples.take_over("a").commit(&record(20));
+    samples.wait_until_holds("c-restored", 1..=20);
+}
+
+#[test]
+fn a_pending_change_of_policy_still_waits_for_its_new_node() {
+    let samples = Samples::copy("69df590/pending");
+    let [a, b] = [samples.lead("a"), samples.follow("b")];
+    a.send(&record(4));
+    wait_until("b has flushed the record", || b.status()["flushed"] == "0/40000820");
+    wait_until("a knows that", || a.status()["standbys"][0]["flush"] == "0/40000820");
+    assert_ne!(a.status()["released"]["flush"], "0/40000820");
+
+    let _c = samples.follow("c");
+    assert_eq!(a.line(), "0/40000820");
+    wait_until("the change has settled", || a.status()["policy"] == "ANY 3 (a, b, c)");
+    samples.wait_until_holds("c", 1..=4);
+}
