@@ -105,7 +105,7 @@ fn a_running_primary_can_be_followed_and_inspected_but_not_joined() {
 
     let report = json(&succeed("inspect DIR --json", &dir, b""));
     assert_eq!(
-        (&report["durable_end"], &report["records"], &report["epoch"]),
+        (&report["flushed"], &report["records"], &report["epoch"]),
         (&end.into(), &2.into(), &1.into())
     );
     fail(PRIMARY, &dir, b"", 1, "open in another writer");
@@ -258,7 +258,7 @@ fn two_hundred_kills_lose_no_acknowledged_record_and_invent_none() {
         checked = reader.position();
     }
     assert!(run(PRIMARY, &dir, b"").status.success());
-    assert_eq!(json(&succeed("inspect DIR --json", &dir, b""))["durable_end"], checked.to_string());
+    assert_eq!(json(&succeed("inspect DIR --json", &dir, b""))["flushed"], checked.to_string());
 }
 
 /// A set-user-id program is in this position, and so is a backup agent that has a capability.

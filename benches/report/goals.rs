@@ -17,31 +17,6 @@ const BASELINES: [&str; 3] = ["list", "BTreeMap", "watch"];
 const CRATES: [&str; 2] = ["SegQueue, AtomicWaker", "Event"];
 const PEERS: [&str; 3] = ["raft-log", "okaywal", "raft-engine"];
 
-/// Each goal's name, its target, and its row in the table `release`.
-const AGAINST_RELEASE: [(&str, Target, &str); 5] = [
-    (
-        "One standby, 750 clients: rate against aeee7f4",
-        AtLeast(1.7),
-        "one standby, 750 clients: commits/s",
-    ),
-    (
-        "One standby, one task: rate against aeee7f4",
-        AtLeast(1.4),
-        "one standby, 1 client: commits/s",
-    ),
-    (
-        "One standby, one task, with options: rate against aeee7f4",
-        AtLeast(1.9),
-        "one standby, 1 client, with options: commits/s",
-    ),
-    (
-        "Local log, 750 clients: rate against aeee7f4",
-        AtLeast(1.4),
-        "local log, 750 clients: commits/s",
-    ),
-    ("Local log, 750 clients: p99 against aeee7f4", AtMost(0.7), "local log, 750 clients: p99, µs"),
-];
-
 /// Each goal's name, its target, its table, and the row that it is measured against.
 const BRIDGE: [(&str, f64, &str, &str); 4] = [
     ("Bridge, 512 tasks, far standbys: rate against local commits", 0.9, "bridge-far", "`local`"),
@@ -146,13 +121,6 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
         let rate = |row| cell(table, row, "commits/s");
         goal(name, AtLeast(target), rate("`wait_direct`"), rate(rival));
     }
-
-    for (name, target, row) in AGAINST_RELEASE {
-        goal(name, target, cell("release", row, "this tree"), cell("release", row, "aeee7f4"));
-    }
-    let written = cell("release", "local log, 750 clients: disk bytes", "this tree");
-    let name = "Local log, 750 clients: bytes sent to the disk, against the stream's";
-    text += &line(name, AtMost(1.1), written.first().copied().cloned());
     text
 }
 

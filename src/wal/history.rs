@@ -102,7 +102,7 @@ pub(crate) fn is_ordered(epochs: &[Epoch]) -> bool {
     epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start && a.term <= b.term)
 }
 
-/// Gives terms to `epochs` from the first release, which had none. Those that are `known` take
+/// Gives terms to `epochs` from format 1, which stored none. Those that are `known` take
 /// their terms from there, and each other promotion raises the term by one.
 pub(crate) fn infer_terms(epochs: &mut [Epoch], known: &[Epoch]) {
     let term_of = |epoch: &Epoch| known.iter().find(|it| it.id == epoch.id).map(|it| it.term);

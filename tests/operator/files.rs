@@ -21,7 +21,7 @@ fn a_second_writer_is_refused_after_the_lock_file_is_deleted() {
     let dir = tempdir().unwrap();
     let primary = Node::start(&dir, "primary --dir p --segment-bytes 64kB");
     primary.commit("first");
-    // The first release knows only this lock.
+    // Where a directory cannot be locked, this is the only lock.
     assert!(fs::File::open(dir.path().join("p/lock")).unwrap().try_lock().is_err());
     fs::remove_file(dir.path().join("p/lock")).unwrap();
     for second in ["primary --dir p", "rewind p --to 0/40000000", "trim p --retain 0"] {
@@ -92,7 +92,7 @@ fn commits_that_a_restored_primary_lacks_stay_on_the_standby() {
     let dir = tempdir().unwrap();
     let (p, copy, a) = (dir.path().join("p"), dir.path().join("copy"), dir.path().join("a"));
     let lead = |name: &str| {
-        let flags = "--listen 127.0.0.1:0 --policy a --send-early --segment-bytes 64kB";
+        let flags = "--listen 127.0.0.1:0 --policy a --segment-bytes 64kB";
         Node::start(&dir, &format!("primary --dir {name} {flags}"))
     };
     let follow = |primary: &Node| {

@@ -66,7 +66,7 @@ impl Scene {
 
 #[test]
 fn real_postgres_pg_receivewal_is_a_synchronous_standby_with_the_same_bytes() {
-    for_each_version("--policy pg_receivewal --send-early", |scene| {
+    for_each_version("--policy pg_receivewal", |scene| {
         let receiver = scene.receive_wal("");
         let commit = |number: usize| scene.primary.commit(&number.to_string().repeat(100_000));
         scene.assert_same_bytes((0..20).map(commit).max().unwrap());

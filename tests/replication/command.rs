@@ -84,13 +84,10 @@ fn inspect_and_status_use_the_same_names_for_the_same_things() {
     let _standby = standby(&dir, &primary, "a", "");
     let end = primary.commit("one").to_string();
     let (status, report) = (primary.status(), inspect(&dir, "p"));
-    for name in ["log_id", "identity", "system_id", "role", "epoch", "start"] {
+    for name in ["log_id", "system_id", "role", "epoch", "start"] {
         assert!(!status[name].is_null() && status[name] == report[name], "{name}");
     }
-    for json in [status, report] {
-        assert_eq!(json["log_id"], json["identity"]);
-        assert_eq!([&json["flushed"], &json["durable_end"]], [end.as_str(); 2]);
-    }
+    assert_eq!([&status["flushed"], &report["flushed"]], [end.as_str(); 2]);
 }
 
 #[test]
@@ -114,7 +111,7 @@ fn a_signal_lets_waiting_commits_finish() {
     wait_until("the record is flushed", || primary.status()["flushed"] != *first);
     primary.signal(Signal::TERM);
     a.signal(Signal::CONT);
-    assert_eq!(primary.line(), inspect(&dir, "a")["durable_end"]);
+    assert_eq!(primary.line(), inspect(&dir, "a")["flushed"]);
     assert_eq!(primary.exit_code(), Some(0));
 }
 
@@ -122,7 +119,7 @@ fn a_signal_lets_waiting_commits_finish() {
 #[test]
 fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
     let dir = tempdir().unwrap();
-    let old = Node::start(&dir, &format!("{PRIMARY} --policy ANY_1_(a,b) --send-early"));
+    let old = Node::start(&dir, &format!("{PRIMARY} --policy ANY_1_(a,b)"));
     let (a, b) = (standby(&dir, &old, "a", ""), standby(&dir, &old, "b", ""));
     old.commit("on both");
     assert_eq!((a.line(), b.line()), ("on both".into(), "on both".into()));
@@ -137,7 +134,7 @@ fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
         let report = inspect(&dir, node);
         (
             report["epoch"].as_u64(),
-            report["durable_end"].as_str().unwrap().parse::<commitwait::Lsn>().unwrap(),
+            report["flushed"].as_str().unwrap().parse::<commitwait::Lsn>().unwrap(),
         )
     };
     assert_eq!(["a", "b"].into_iter().max_by_key(rank), Some("b"));
@@ -198,7 +195,7 @@ fn load_runs_the_whole_pipeline_and_cleans_up() {
     let dir = tempdir().unwrap();
     for flags in [
         "--clients 50",
-        "--policy b,a --durability apply --send-early",
+        "--policy b,a --durability apply",
         "--standbys 1 --durability off --clients 1",
     ] {
         let line = format!("load --dir . --duration 200ms --json {flags}");
@@ -214,7 +211,7 @@ fn load_runs_the_whole_pipeline_and_cleans_up() {
 #[test]
 fn idle_nodes_come_to_rest() {
     let dir = tempdir().unwrap();
-    let primary = Node::start(&dir, &format!("{PRIMARY} --policy a --retain 1MB --send-early"));
+    let primary = Node::start(&dir, &format!("{PRIMARY} --policy a --retain 1MB"));
     let a = standby(&dir, &primary, "a", "--slot a --retain 1MB");
     primary.commit("one");
     // How often each thread has run. One that polled, or kept a timer, would never stand still.

@@ -9,7 +9,6 @@ mod drivers;
 mod metrics;
 mod node;
 mod policies;
-mod release;
 mod samples;
 mod security;
 #[cfg(target_os = "linux")]

@@ -14,7 +14,7 @@ fn a_busy_primary_stops_reading_and_prints_exactly_what_it_stored() {
         ("--durability off".to_owned(), Signal::INT),
         (format!("--policy= {LISTEN}"), Signal::TERM),
         (format!("--policy a {LISTEN}"), Signal::TERM),
-        (format!("--policy a --durability apply --send-early {LISTEN}"), Signal::INT),
+        (format!("--policy a --durability apply {LISTEN}"), Signal::INT),
     ] {
         let dir = tempdir().unwrap();
         let mut primary = Process::start(&mut command(&dir, &format!("primary --dir p {flags}")));

@@ -27,8 +27,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
-/// Random 64-bit numbers are strings, as not every JSON reader keeps them exact. `identity` and
-/// `durable_end` repeat `log_id` and `flushed`, as they do in `status --json`.
+/// Random 64-bit numbers are strings, as not every JSON reader keeps them exact.
 fn to_json(report: &Report) -> Value {
     let epochs = report.epochs.iter().map(|epoch| {
         json!({
@@ -57,7 +56,6 @@ fn to_json(report: &Report) -> Value {
     let torn_tail = report.torn_tail.as_ref();
     json!({
         "log_id": report.id.to_string(),
-        "identity": report.id.to_string(),
         "system_id": report.id.system_identifier().to_string(),
         "format_version": report.format_version,
         "role": report.role.to_string(),
@@ -67,7 +65,6 @@ fn to_json(report: &Report) -> Value {
         "start": report.start.to_string(),
         "synced": report.synced.to_string(),
         "flushed": report.end.to_string(),
-        "durable_end": report.end.to_string(),
         "confirmed": report.confirmed.map(|lsn| lsn.to_string()),
         "records": report.records,
         "segment_bytes": report.segment_bytes,

@@ -63,12 +63,8 @@ pub struct Args {
     #[arg(long, help_heading = "System")]
     pub in_memory: bool,
 
-    /// Send records to the standbys while the local flush is under way, as is the default
-    #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
-    pub send_early: bool,
-
     /// Send records to the standbys only after the local flush
-    #[arg(long, conflicts_with_all = ["in_memory", "send_early"], help_heading = "System")]
+    #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
     pub no_send_early: bool,
 
     /// Bypass the page cache

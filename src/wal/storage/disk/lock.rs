@@ -17,7 +17,7 @@ const RESERVED_DESCRIPTORS: usize = 4;
 #[derive(Debug)]
 pub(super) struct Locked {
     pub(super) permissions: Permissions,
-    /// The first release locks only this file, so it is locked too.
+    /// Windows and some network file systems cannot lock a directory, so this file is locked too.
     file: fs::File,
     /// Someone may delete the lock file, but not the directory without the log.
     directory: Option<fs::File>,
