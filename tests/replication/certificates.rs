@@ -12,7 +12,7 @@ fn serve(dir: &Path, name: &str) -> Node {
 }
 
 fn psql(programs: &Programs, dir: &Path, url: &str) -> Command {
-    let mut psql = programs.command("psql");
+    let mut psql = programs.client("psql");
     psql.args([url, "-Xwc", "IDENTIFY_SYSTEM"]).current_dir(dir);
     psql
 }

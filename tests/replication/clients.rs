@@ -34,7 +34,7 @@ fn start_primary(dir: &Path, flags: &str) -> Node {
 
 impl Scene {
     fn client(&self, program: &str, flags: &str) -> Command {
-        let mut command = self.programs.command(program);
+        let mut command = self.programs.client(program);
         command.args(["-h", "127.0.0.1", "-U", "u", "-p", &self.primary.port.to_string()]);
         command.args(flags.split_whitespace()).current_dir(&self.dir);
         command
@@ -43,7 +43,6 @@ impl Scene {
     fn receive_wal(&self, flags: &str) -> Node {
         let received = self.dir.path().join("received");
         fs::create_dir_all(&received).unwrap();
-        Programs::hand_over(&received);
         Node::spawn(
             &mut self.client("pg_receivewal", &format!("-D received -n --synchronous {flags}")),
         )

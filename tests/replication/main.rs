@@ -19,3 +19,5 @@ mod supervision;
 #[path = "../support/mod.rs"]
 mod support;
 mod take_over;
+#[cfg(target_os = "linux")]
+mod users;

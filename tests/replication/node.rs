@@ -17,7 +17,7 @@ pub(crate) fn command(dir: impl AsRef<Path>, line: &str) -> Command {
     command_of(env!("CARGO_BIN_EXE_commitwait"), dir, line)
 }
 
-/// As [`command`], for another build of it.
+/// As [`command`], for a copy of the program.
 pub(crate) fn command_of(program: &str, dir: impl AsRef<Path>, line: &str) -> Command {
     let mut command = Command::new(program);
     let args = line

@@ -88,15 +88,20 @@ fn a_wrong_password_or_certificate_stops_a_standby_and_no_password_is_shown() {
 }
 
 #[test]
-fn only_a_listener_with_no_password_warns() {
+fn only_a_listener_that_makes_every_local_user_an_admin_warns() {
     let dir = tempdir().unwrap();
-    let line = "primary --dir p --policy a --listen 127.0.0.1:0";
-    assert!(Node::start(&dir, line).says("every local user").contains("--admin-password-file"));
+    let closed = "primary --dir p --policy a --listen 127.0.0.1:0";
+    let open = format!("{closed} --allow-no-password");
+    assert!(Node::start(&dir, &open).says("every local user").contains("--admin-password-file"));
 
-    let guarded = Node::spawn(command(&dir, line).env("COMMITWAIT_ADMIN_PASSWORD", "hunter3"));
-    let _standby =
-        Node::start(&dir, &format!("standby --dir a --name a --primary {}", guarded.url()));
-    assert!(guarded.says("").contains("a stream has started"));
+    for (line, password) in
+        [(closed, None), (&open, Some(("COMMITWAIT_ADMIN_PASSWORD", "hunter3")))]
+    {
+        let guarded = Node::spawn(command(&dir, line).envs(password));
+        let _standby =
+            Node::start(&dir, &format!("standby --dir a --name a --primary {}", guarded.url()));
+        assert!(guarded.says("").contains("a stream has started"));
+    }
 }
 
 #[test]

@@ -43,10 +43,17 @@ impl Programs {
         version.split(|c: char| !c.is_ascii_digit()).find_map(|part| part.parse().ok()).unwrap()
     }
 
-    /// A command with none of the caller's `PG*` settings, run as `nobody` if the caller is root.
-    pub(crate) fn command(&self, program: &str) -> Command {
+    /// A command with none of the caller's `PG*` settings, run as the caller. A node with no
+    /// password lets it in.
+    pub(crate) fn client(&self, program: &str) -> Command {
         let mut command = Command::new(self.0.join(program));
         command.env_clear().env("LC_ALL", "C").current_dir("/").stdin(Stdio::null());
+        command
+    }
+
+    /// As [`Programs::client`], but run as `nobody` if the caller is root.
+    pub(crate) fn command(&self, program: &str) -> Command {
+        let mut command = self.client(program);
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }

@@ -20,8 +20,11 @@ use super::password::Password;
 ///     .tls("server.crt", "server.key");
 /// ```
 ///
-/// A node on loopback with no password of either kind lets every local process do everything, and
-/// warns of that when it starts. Files are read then, and again by
+/// With no [password](Listen::password), a node must listen on loopback, and lets in only its own
+/// user, root, and whoever has the admin password. Only Linux can tell who connects, so elsewhere it
+/// needs a password or [`allow_no_password`](Listen::allow_no_password).
+///
+/// Files are read when the node starts, and again by
 /// [`reload_credentials`](crate::replication::Primary::reload_credentials).
 #[derive(Clone)]
 #[must_use]
@@ -97,8 +100,9 @@ impl Listen {
         self
     }
 
-    /// Allows listening beyond loopback with no [password](Listen::password). Whoever can connect
-    /// can then read the log, and acknowledge commits under any standby's name.
+    /// Lets anyone in if there is no [password](Listen::password), on any address. Whoever can
+    /// connect can then read the log, and acknowledge commits under any standby's name. On loopback
+    /// with no admin password, they have the admin's rights too.
     pub fn allow_no_password(mut self, allow: bool) -> Listen {
         self.allow_no_password = allow;
         self

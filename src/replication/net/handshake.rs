@@ -1,12 +1,14 @@
-//! The server's side of the start of a connection: TLS, the startup message and the password.
+//! The server's side of the start of a connection: TLS, the startup message, and who gets in.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::{Arc, Mutex};
 
 use bytes::BufMut;
 use tokio_rustls::TlsAcceptor;
 
 use super::link::{self, Link};
+use super::transport::Listener;
 use crate::Policy;
 use crate::conninfo::tls;
 use crate::replication::config::{Listen, Password};
@@ -31,8 +33,8 @@ const TLS_HANDSHAKE: u8 = 0x16;
 pub(crate) struct Handshake {
     listen: Listen,
     secrets: Mutex<Arc<Secrets>>,
-    /// Whether every client is an admin: nobody needs a password, and only this machine can connect.
-    pub(crate) trusts_everyone: bool,
+    /// Whether all who get in are admins: there is no password, and only this machine can connect.
+    admits_as_admin: bool,
 }
 
 /// A listener's certificate and passwords, as they were when its files were read.
@@ -87,7 +89,31 @@ impl Handshake {
         Ok(Handshake {
             listen: listen.clone(),
             secrets: Mutex::new(Arc::new(Secrets::read(listen)?)),
-            trusts_everyone: is_loopback && password.is_none() && admin_password.is_none(),
+            admits_as_admin: is_loopback && password.is_none() && admin_password.is_none(),
+        })
+    }
+
+    /// Returns whether a client that gives no password must be this process's user, or root.
+    pub(crate) fn checks_owners(&self) -> bool {
+        self.listen.password.is_none() && !self.listen.allow_no_password
+    }
+
+    /// Returns whether every user of this machine has the admin's rights.
+    pub(crate) fn trusts_everyone(&self) -> bool {
+        self.admits_as_admin && !self.checks_owners()
+    }
+
+    /// Fails if clients must be told apart by their user, and `listener` cannot do that.
+    pub(crate) fn check_listener(&self, listener: &dyn Listener) -> Result<()> {
+        if !self.checks_owners() {
+            return Ok(());
+        }
+        listener.check_finds_owners().map_err(|error| {
+            ErrorKind::Invalid.error(format_args!(
+                "cannot tell which user connects to {} ({error}); set a password, or let every \
+                 local user in with allow_no_password",
+                self.listen.address
+            ))
         })
     }
 
@@ -102,13 +128,19 @@ impl Handshake {
     }
 
     /// Secures the connection if TLS is required, and authenticates the client.
-    pub(crate) async fn admit(&self, link: &mut Link) -> Result<AuthenticatedPeer> {
+    pub(crate) async fn admit(
+        &self,
+        link: &mut Link,
+        is_own_user: io::Result<bool>,
+    ) -> Result<AuthenticatedPeer> {
         let secrets = Arc::clone(&lock(&self.secrets));
         let mut parameters = read_startup(link, secrets.tls.as_ref()).await?;
         let user = parameters.remove("user").unwrap_or_default();
         let admin = secrets.admin_password.as_ref().filter(|_| user == Listen::ADMIN_USER);
         if let Some(secret) = admin.or(secrets.password.as_ref()) {
             authenticate(link, secret).await?;
+        } else if self.checks_owners() {
+            require_own_user(is_own_user)?;
         }
         let name = parameters.remove("application_name").unwrap_or_default();
         if name.len() > Policy::MAX_NAME_BYTES {
@@ -127,10 +159,23 @@ impl Handshake {
         }
         let is_logical = parameters.get("replication").is_some_and(|kind| kind == "database");
         let database = is_logical.then(|| parameters.remove("database").unwrap_or(user));
-        let is_admin = admin.is_some() || self.trusts_everyone;
+        let is_admin = admin.is_some() || self.admits_as_admin;
         let keeps_discards =
             parameters.get(KEEPS_DISCARDS.0).is_some_and(|v| v == KEEPS_DISCARDS.1);
         Ok(AuthenticatedPeer { name, database, is_admin, keeps_discards })
+    }
+}
+
+fn require_own_user(is_own_user: io::Result<bool>) -> Result<()> {
+    match is_own_user {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(ErrorKind::Denied.error(
+            "this node lets in only its own user and root; connect as one of them, or give the \
+             node a password",
+        )),
+        // A standby stops for good when it is denied, and the cause may be a passing lack of memory.
+        Err(error) => Err(ErrorKind::Unavailable
+            .error(format_args!("cannot tell which user has connected: {error}; try again later"))),
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
+use super::owner;
 use crate::conninfo::Host;
 use crate::replication::error::{ErrorKind, Result};
 
@@ -52,7 +53,11 @@ impl dyn Transport {
 pub(crate) trait Listener: Send + Sync {
     fn local_addr(&self) -> io::Result<SocketAddr>;
 
-    fn accept(&self) -> BoxFuture<'_, io::Result<Accepted>>;
+    /// Fails unless this listener can tell which user a connection comes from.
+    fn check_finds_owners(&self) -> io::Result<()>;
+
+    /// Waits for a connection, and finds out whose it is if `finds_owner`.
+    fn accept(&self, finds_owner: bool) -> BoxFuture<'_, io::Result<Accepted>>;
 }
 
 pub(crate) struct Accepted {
@@ -60,6 +65,8 @@ pub(crate) struct Accepted {
     pub(crate) peer: SocketAddr,
     /// Whether the process has enough file descriptors left to serve the connection.
     pub(crate) leaves_descriptors: bool,
+    /// Whether the peer was found to be this process's user, or root.
+    pub(crate) is_own_user: io::Result<bool>,
 }
 
 /// The real network, and tokio's pool of blocking threads.
@@ -97,11 +104,16 @@ impl Listener for TcpListener {
         TcpListener::local_addr(self)
     }
 
-    fn accept(&self) -> BoxFuture<'_, io::Result<Accepted>> {
-        Box::pin(async {
+    fn check_finds_owners(&self) -> io::Result<()> {
+        owner::check_available(TcpListener::local_addr(self)?)
+    }
+
+    fn accept(&self, finds_owner: bool) -> BoxFuture<'_, io::Result<Accepted>> {
+        Box::pin(async move {
             let (socket, peer) = TcpListener::accept(self).await?;
             let leaves_descriptors = leaves_descriptors(&socket);
-            Ok(Accepted { stream: configure(socket)?, peer, leaves_descriptors })
+            let is_own_user = if finds_owner { owner::is_own_user(&socket) } else { Ok(false) };
+            Ok(Accepted { stream: configure(socket)?, peer, leaves_descriptors, is_own_user })
         })
     }
 }

@@ -71,20 +71,22 @@ impl Server {
         };
         let listener = Arc::<dyn Listener>::from(listener.map_err(failed(ErrorKind::Network))?);
         let address = listener.local_addr().map_err(failed(ErrorKind::Network))?;
+        handshake.check_listener(&*listener)?;
         Ok(Some(Server { listener, address, handshake: Arc::new(handshake), listen }))
     }
 
     /// Accepts connections until this is dropped, which ends them all.
     pub(super) async fn run(self, current: Current) {
         tracing::info!(address = %self.address, "listening");
-        if self.handshake.trusts_everyone {
+        if self.handshake.trusts_everyone() {
             let advice =
                 "set an admin password with --admin-password-file, or Listen::admin_password";
             tracing::warn!(advice, "every local user has the admin's rights");
         }
         let (mut sessions, mut refusals) = (JoinSet::new(), JoinSet::new());
         loop {
-            let Accepted { stream, peer, leaves_descriptors } = match self.listener.accept().await {
+            let accepted = self.listener.accept(self.handshake.checks_owners()).await;
+            let Accepted { stream, peer, leaves_descriptors, is_own_user } = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -98,7 +100,8 @@ impl Server {
                 Ok(()) => {
                     let (handshake, timeout) =
                         (Arc::clone(&self.handshake), self.listen.handshake_timeout);
-                    let session = session::run(link, handshake, timeout, current.clone());
+                    let session =
+                        session::run(link, is_own_user, handshake, timeout, current.clone());
                     sessions.spawn(session.instrument(tracing::info_span!("connection", %peer)));
                 }
                 Err(error) if refusals.len() < REFUSALS_MAX => {

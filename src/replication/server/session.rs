@@ -1,5 +1,6 @@
 //! One connection, from its handshake to its end.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,11 +18,12 @@ use crate::wal;
 
 pub(super) async fn run(
     mut link: Link,
+    is_own_user: io::Result<bool>,
     handshake: Arc<Handshake>,
     timeout: Duration,
     current: Current,
 ) {
-    if let Err(error) = serve(&mut link, &handshake, timeout, &current).await {
+    if let Err(error) = serve(&mut link, is_own_user, &handshake, timeout, &current).await {
         match error.kind() {
             ErrorKind::ClosedByPeer => tracing::debug!(%error, "a connection has ended"),
             // The log has already reported its damage, and a peer that retries would repeat the event.
@@ -35,11 +37,12 @@ pub(super) async fn run(
 
 async fn serve(
     link: &mut Link,
+    is_own_user: io::Result<bool>,
     handshake: &Handshake,
     timeout: Duration,
     current: &Current,
 ) -> Result<()> {
-    let client = within(Some(timeout), "the handshake", handshake.admit(link)).await?;
+    let client = within(Some(timeout), "the handshake", handshake.admit(link, is_own_user)).await?;
     let node = current.get().ok_or_else(commands::not_yet)?;
     let peer = node.peers.add(client.name.clone());
     let _temporary_slots = node.slots.temporary_slots(&peer);

@@ -82,12 +82,17 @@ impl Listener for Incoming {
         Ok(ADDRESS.parse().unwrap())
     }
 
-    fn accept(&self) -> BoxFuture<'_, io::Result<Accepted>> {
+    fn check_finds_owners(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn accept(&self, _: bool) -> BoxFuture<'_, io::Result<Accepted>> {
         Box::pin(async {
             Ok(Accepted {
                 stream: self.next().await,
                 peer: self.local_addr()?,
                 leaves_descriptors: true,
+                is_own_user: Ok(true),
             })
         })
     }

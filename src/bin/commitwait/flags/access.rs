@@ -24,7 +24,7 @@ pub struct ListenArgs {
     #[arg(long, value_name = "FILE", requires = "listen")]
     admin_password_file: Option<PathBuf>,
 
-    /// Listen beyond loopback even with no password, so that anyone can read and acknowledge
+    /// With no password, let anyone read and acknowledge, and not only this user and root
     #[arg(long, requires = "listen")]
     allow_no_password: bool,
 

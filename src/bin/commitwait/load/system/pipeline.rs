@@ -40,6 +40,12 @@ pub struct Pipeline {
     background: Background,
 }
 
+/// Lets every standby in. Only Linux can keep other users out with no password, and the logs hold
+/// only random bytes.
+fn for_standbys(listen: Listen) -> Listen {
+    listen.max_connections(Quorum::MAX_STANDBYS).allow_no_password(!cfg!(target_os = "linux"))
+}
+
 impl Pipeline {
     pub async fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Self, Failure> {
         let Plan { args, cluster, faults } = plan;
@@ -51,7 +57,7 @@ impl Pipeline {
             .max_held_bytes(HELD_BYTES)
             .policy(cluster.policy.clone())
             .send_early(!args.no_send_early)
-            .listen(Listen::on(LOOPBACK).max_connections(Quorum::MAX_STANDBYS));
+            .listen(for_standbys(Listen::on(LOOPBACK)));
         let primary = match &succession {
             Some(it) if it.plan.kills_primary => it.killable.open(builder).await?,
             _ => builder.open().await?,
@@ -89,7 +95,7 @@ impl Pipeline {
                 builder = builder
                     .auto_rewind(plan.kills_primary)
                     .max_held_bytes(HELD_BYTES)
-                    .listen(listen.max_connections(Quorum::MAX_STANDBYS));
+                    .listen(for_standbys(listen));
             }
             let builder = if fault_plan.comes_back() { builder.slot(id) } else { builder };
             let first = primary.wal().append([]).await?.end;
