@@ -12,7 +12,7 @@ pub(crate) fn read(conninfo: &Conninfo) -> String {
     #[cfg(unix)]
     if fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o77 != 0)
     {
-        tracing::warn!(path = %path.display(), "the password file is ignored until only its owner has access");
+        tracing::warn!(?path, "the password file is ignored until only its owner has access");
         return String::new();
     }
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()

@@ -197,7 +197,7 @@ impl Conninfo {
     fn optional_file(&self, key: &str, default: &str, rules: Rules) -> Option<PathBuf> {
         let path = self.tls_file(key, default)?;
         if rules == Rules::Libpq && matches!(path.try_exists(), Ok(false)) {
-            tracing::warn!(path = %path.display(), "a TLS file does not exist, and is ignored");
+            tracing::warn!(?path, "a TLS file does not exist, and is ignored");
             return None;
         }
         Some(path)

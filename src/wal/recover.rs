@@ -31,7 +31,7 @@ pub(super) fn recover(dir: &Dir, control: &mut Control) -> Result<()> {
         let (lsn, bytes) = (Lsn::new(torn_tail.start), torn_tail.end - torn_tail.start);
         let advice = "these bytes are saved; they were never acknowledged if a crash tore them, \
                       but may have been if they were damaged later";
-        tracing::warn!(dir = %dir.path().display(), %lsn, bytes, path = %path.display(), advice, "clearing the log's torn tail");
+        tracing::warn!(dir = ?dir.path(), %lsn, bytes, ?path, advice, "clearing the log's torn tail");
     }
     end_at(dir, control, torn_tail)
 }

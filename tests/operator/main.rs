@@ -3,6 +3,7 @@
 #![cfg(all(feature = "cli", unix))]
 
 mod commands;
+mod escapes;
 mod files;
 #[path = "../replication/node.rs"]
 #[allow(dead_code, reason = "the tests of replication use the rest")]

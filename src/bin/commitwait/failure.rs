@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use commitwait::wal::CommitError;
 use commitwait::{WaitError, replication};
 
+use crate::output::escape::needs_escape;
 use crate::output::stderr;
 use crate::time;
 
@@ -19,15 +20,28 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Prints the message, and returns the exit code.
+    /// Prints the message on one line, and returns the exit code.
     pub fn report(&self) -> ExitCode {
-        let (code, message) = match self {
-            Failure::Failed(message) => (1, message),
-            Failure::Usage(message) => (2, message),
-            Failure::OutcomeUnknown(message) => (3, message),
-        };
+        let (code, message) = self.parts();
         stderr::say(format_args!("error: {message}"));
-        ExitCode::from(code)
+        code
+    }
+
+    /// As [`Failure::report`], for a message that ends in a list of lines indented by two spaces.
+    pub fn report_with_list(&self) -> ExitCode {
+        let (code, message) = self.parts();
+        for (index, line) in message.split("\n  ").enumerate() {
+            stderr::say(format_args!("{}{line}", if index == 0 { "error: " } else { "  " }));
+        }
+        code
+    }
+
+    fn parts(&self) -> (ExitCode, &str) {
+        match self {
+            Failure::Failed(message) => (1.into(), message),
+            Failure::Usage(message) => (2.into(), message),
+            Failure::OutcomeUnknown(message) => (3.into(), message),
+        }
     }
 }
 
@@ -84,14 +98,32 @@ pub fn report_usage(error: clap::Error) -> ExitCode {
     let may_be_secret =
         |arg: &str| arg.contains("://") && arg.contains('@') || arg.contains("password=");
     let quoted = error.context().map(|(_, value)| value.to_string()).find(|arg| may_be_secret(arg));
-    match quoted {
-        Some(secret) => {
-            stderr::say(error.to_string().replace(&secret, "(a connection string)").trim_end());
-        }
-        None if error.use_stderr() => _ = time::within(stderr::FLUSH_TIME, move || error.print()),
-        None => error.exit(),
+    let hide = |text: String| match &quoted {
+        Some(secret) => text.replace(secret, "(a connection string)"),
+        None => text,
+    };
+    if let Some(line) = describe_if_unprintable(&error) {
+        stderr::say(hide(line));
+    } else if quoted.is_some() {
+        hide(error.to_string()).trim_end().lines().for_each(stderr::say);
+    } else if error.use_stderr() {
+        time::within(stderr::FLUSH_TIME, move || error.print());
+    } else {
+        error.exit();
     }
     ExitCode::from(2)
+}
+
+/// Puts an error on one line if it quotes text that must be escaped. In clap's own layout, a newline
+/// in an argument cannot be told from the others.
+fn describe_if_unprintable(error: &clap::Error) -> Option<String> {
+    use clap::error::ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue};
+
+    let quoted = [InvalidSubcommand, InvalidArg, InvalidValue].map(|kind| error.get(kind));
+    let mut parts = Vec::from_iter(quoted.into_iter().flatten().map(|text| format!("'{text}'")));
+    parts.extend(error.source().map(ToString::to_string));
+    let details = parts.join(": ");
+    details.contains(needs_escape).then(|| format!("error: {}: {details}", error.kind()))
 }
 
 #[cfg(test)]

@@ -56,9 +56,13 @@ fn main() -> ExitCode {
     }
     let code = match Command::try_parse() {
         Ok(command) => {
+            let report = match command {
+                Command::PgWait(_) => Failure::report_with_list,
+                _ => Failure::report,
+            };
             let result = run(command);
             events::finish();
-            result.map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+            result.map_or_else(|failure| report(&failure), |()| ExitCode::SUCCESS)
         }
         Err(error) => failure::report_usage(error),
     };

@@ -154,7 +154,7 @@ impl Source {
         let error = Error::Damaged(damage);
         if is_new && self.ring.is_some() {
             let path = self.segments.path(lsn);
-            tracing::error!(path = %path.display(), lsn = %Lsn::new(lsn), %error, "the log is damaged");
+            tracing::error!(?path, lsn = %Lsn::new(lsn), error = ?error.to_string(), "the log is damaged");
         }
         error
     }

@@ -137,7 +137,7 @@ impl Writer {
         if self.lacks_room() {
             self.find_room();
         }
-        tracing::debug!(dir = %self.dir().path().display(), lsn = %Lsn::new(start), "the log is trimmed");
+        tracing::debug!(dir = ?self.dir().path(), lsn = %Lsn::new(start), "the log is trimmed");
         Ok(start)
     }
 

@@ -96,11 +96,11 @@ impl Writer {
         dir.remove_all(Positioned::Start, |_| true)?;
 
         let end = control.synced;
-        tracing::debug!(dir = %dir.path().display(), lsn = %Lsn::new(end), "the log is open");
+        tracing::debug!(dir = ?dir.path(), lsn = %Lsn::new(end), "the log is open");
         let bytes = control.segment_bytes;
         if settings.segment_bytes.is_some_and(|asked| asked != bytes) {
             let dir = dir.path();
-            tracing::warn!(dir = %dir.display(), bytes, "the log keeps the segment size that it has");
+            tracing::warn!(?dir, bytes, "the log keeps the segment size that it has");
         }
         let segments = Segments { dir: dir.clone(), bytes, direct: settings.direct_io };
         let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
@@ -259,7 +259,7 @@ impl Writer {
     /// Stops the log for good. The watermarks stay where they are.
     fn fail(&self, error: Error) {
         let cause = self.failure.get_or_init(|| {
-            tracing::error!(dir = %self.dir().path().display(), %error, "the log has stopped");
+            tracing::error!(dir = ?self.dir().path(), error = ?error.to_string(), "the log has stopped");
             error
         });
         self.ring.seal();

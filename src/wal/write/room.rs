@@ -64,7 +64,11 @@ impl Room {
         };
         if !self.is_short.swap(true, Relaxed) {
             let dir = segments.dir.path();
-            tracing::warn!(dir = %dir.display(), bytes = needed - free, "the disk has no room for the next segment");
+            tracing::warn!(
+                ?dir,
+                bytes = needed - free,
+                "the disk has no room for the next segment"
+            );
         }
         let text = format!("No space left on device ({free} bytes are free, and {needed} needed)");
         Err(segments.dir.context("add a segment to")(io::Error::new(ErrorKind::StorageFull, text)))

@@ -106,7 +106,7 @@ impl Spares {
         let name = Spare.name(reuse.old_base);
         // The file is no part of the log yet, so a fault in it need not stop the log.
         if let Err(error) = reuse.step(segments) {
-            tracing::warn!(dir = %dir.path().display(), %error, "a trimmed segment cannot be reused");
+            tracing::warn!(dir = ?dir.path(), error = ?error.to_string(), "a trimmed segment cannot be reused");
             return dir.remove(&name).map(|()| Progress::Abandoned);
         }
         if reuse.done < segments.bytes {

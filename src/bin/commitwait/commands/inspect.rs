@@ -7,6 +7,7 @@ use commitwait::wal::{self, Report};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, print};
+use crate::output::escape::escape;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -110,7 +111,7 @@ impl fmt::Display for Summary<'_> {
             )?;
         }
         for damage in &self.0.damage {
-            writeln!(f, "damage       {damage}")?;
+            writeln!(f, "damage       {}", escape(&damage.to_string()))?;
         }
         if !self.0.complete {
             let places = self.0.damage.len();

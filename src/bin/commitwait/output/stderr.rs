@@ -1,5 +1,5 @@
 //! Standard error, which only a thread of its own writes to. A reader that stalls therefore holds
-//! up neither the work nor the exit.
+//! up neither the work nor the exit. Every message and event is escaped here, so each takes one line.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -9,6 +9,8 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use tracing::Level;
+
+use super::escape::escape;
 
 /// How long [`flush`] waits for the reader.
 pub const FLUSH_TIME: Duration = Duration::from_secs(1);
@@ -46,8 +48,8 @@ pub fn start() -> io::Result<()> {
 
 /// Queues a line that is never dropped. A command may say only a bounded number of these.
 pub fn say(line: impl Display) {
-    let text = format!("{line}\n");
-    Queue::lock().push(text.into());
+    let text = to_line(&line.to_string());
+    Queue::lock().push(text);
 }
 
 /// Queues an event, or drops and counts it if the queue is full. More severe events may fill more
@@ -58,12 +60,17 @@ pub fn offer_event(level: Level, text: &[u8]) {
         Level::WARN | Level::INFO => 512 << 10,
         _ => 256 << 10,
     };
+    let text = to_line(&String::from_utf8_lossy(text.strip_suffix(b"\n").unwrap_or(text)));
     let mut queue = Queue::lock();
     if queue.bytes < room {
-        queue.push(text.to_vec());
+        queue.push(text);
     } else {
         queue.dropped += 1;
     }
+}
+
+fn to_line(text: &str) -> Vec<u8> {
+    (escape(text) + "\n").into()
 }
 
 /// Queues text that the next such text replaces, unless others are still waiting for the reader.

@@ -8,6 +8,7 @@ use crate::load::measure::{EarlyEnd, Measured};
 use crate::load::plan::Plan;
 use crate::load::report::Report;
 use crate::load::units::{counted, grouped, spelled, time};
+use crate::output::escape::escape;
 
 pub fn summary(plan: &Plan, report: &Report) -> String {
     let mut parts = vec![format!("{}\n{}", setting(plan), figures(plan, report))];
@@ -157,6 +158,7 @@ fn latencies(report: &Report) -> String {
 }
 
 fn labelled(lines: &[(&str, String)]) -> String {
-    let lines: Vec<_> = lines.iter().map(|(label, text)| format!("{label:13}{text}")).collect();
+    let lines: Vec<_> =
+        lines.iter().map(|(label, text)| format!("{label:13}{}", escape(text))).collect();
     lines.join("\n")
 }
