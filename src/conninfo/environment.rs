@@ -1,10 +1,9 @@
 //! The defaults that libpq takes from service files and environment variables.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::keys::{KEYS, resolve};
-use super::{Conninfo, Error, Result};
+use super::{Conninfo, Error, Result, file};
 
 type Settings = Vec<(&'static str, String)>;
 
@@ -42,7 +41,7 @@ fn find_service(
         let unusable = |why: String| {
             Error::new(format_args!("cannot use the service file {}: {why}", path.display()))
         };
-        let bytes = fs::read(&path).map_err(|error| unusable(error.to_string()))?;
+        let bytes = file::read(&path).map_err(|error| unusable(error.to_string()))?;
         let text = String::from_utf8_lossy(&bytes);
         let mut lines = text.trim_start_matches('\u{FEFF}').lines().map(str::trim).zip(1..);
         if lines.any(|(line, _)| line.starts_with(&format!("[{name}]"))) {

@@ -11,6 +11,7 @@
 
 mod certificate;
 mod environment;
+mod file;
 mod keys;
 mod parse;
 pub(crate) mod passfile;

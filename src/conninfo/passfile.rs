@@ -1,21 +1,26 @@
 //! libpq's password file: lines of `host:port:database:user:password`.
 
-use std::fs;
+use std::io;
 
-use super::Conninfo;
+use super::{Conninfo, Error, Result, file};
 
-/// The file's text. It is empty if the password is given another way, if there is no such file,
-/// or if others could read it.
-pub(crate) fn read(conninfo: &Conninfo) -> String {
+/// The file's text. It is empty if the password is given another way, if the file cannot be read,
+/// or if others could read it. A file that is too large is an error.
+pub(crate) fn read(conninfo: &Conninfo) -> Result<String> {
     let path = conninfo.file("passfile", ".pgpass").filter(|_| conninfo.get("password").is_none());
-    let Some(path) = &path.filter(|path| path.is_file()) else { return String::new() };
+    let Some(path) = &path.filter(|path| path.is_file()) else { return Ok(String::new()) };
     #[cfg(unix)]
-    if fs::metadata(path).is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o77 != 0)
-    {
+    if path.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o77 != 0) {
         tracing::warn!(?path, "the password file is ignored until only its owner has access");
-        return String::new();
+        return Ok(String::new());
     }
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+    match file::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => Err(Error::new(format_args!(
+            "cannot use the password file {}: {error}",
+            path.display()
+        ))),
+        read => Ok(String::from_utf8_lossy(&read.unwrap_or_default()).into_owned()),
+    }
 }
 
 /// The password on the first line that matches a host, port, database and user.

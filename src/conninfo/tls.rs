@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, fs};
+use std::{env, fmt, fs, io};
 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 
 use super::certificate::{Certificate, RevocationList};
 use super::verify::{Trust, Verifier};
-use super::{Conninfo, Error, Result, invalid};
+use super::{Conninfo, Error, Result, file, invalid};
 
 /// The name of PostgreSQL's protocol in a TLS handshake.
 pub(crate) const ALPN: &[u8] = b"postgresql";
@@ -123,7 +123,7 @@ impl Conninfo {
         };
         let roots = match (path, mode) {
             (Some(path), _) => read_pem("a certificate", &path)?,
-            (None, SslMode::VerifyFull) => rustls_native_certs::load_native_certs().certs,
+            (None, SslMode::VerifyFull) => system_roots()?,
             (None, SslMode::VerifyCa) => Vec::new(),
             (None, _) => return Ok(None),
         };
@@ -231,9 +231,20 @@ fn identity(chain_file: &Path, key_file: &Path) -> Result<Arc<SingleCertAndKey>>
     Ok(Arc::new(CertifiedKey::new(chain, checked.key).into()))
 }
 
+fn system_roots() -> Result<Vec<CertificateDer<'static>>> {
+    // The loader reads this file with no limit, and passes over one that it cannot read.
+    if let Some(path) = env::var_os("SSL_CERT_FILE").map(PathBuf::from)
+        && let Err(error) = file::read(&path)
+        && error.kind() == io::ErrorKind::FileTooLarge
+    {
+        return Err(unreadable("a certificate", &path, error));
+    }
+    Ok(rustls_native_certs::load_native_certs().certs)
+}
+
 /// The items of one kind in a PEM file. There is at least one.
 fn read_pem<T: PemObject>(what: &str, path: &Path) -> Result<Vec<T>> {
-    let bytes = fs::read(path).map_err(|error| unreadable(what, path, error))?;
+    let bytes = file::read(path).map_err(|error| unreadable(what, path, error))?;
     let bytes = bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes);
     // The parser's own message may quote a key.
     match T::pem_slice_iter(bytes).collect::<Result<Vec<_>, _>>() {

@@ -25,7 +25,7 @@ pub(super) struct Endpoint {
 /// Returns the hosts to try, in order. It reads files, and so may block.
 pub(super) fn load(conninfo: &Conninfo) -> Result<(Vec<Endpoint>, MakeRustlsConnect), Error> {
     let (hosts, mode) = (conninfo.hosts()?, conninfo.ssl_mode(SslMode::Prefer)?);
-    let (common, passwords) = (common_config(conninfo)?, passfile::read(conninfo));
+    let (common, passwords) = (common_config(conninfo)?, passfile::read(conninfo)?);
     let user = common.get_user().unwrap_or_default();
     let database = common.get_dbname().unwrap_or(user);
 

@@ -8,6 +8,8 @@ mod command;
 mod files;
 mod log;
 mod node;
+#[cfg(unix)]
+mod settings;
 mod wire;
 
 #[track_caller]
