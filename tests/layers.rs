@@ -16,7 +16,7 @@ const LAYERS: [(&str, &str); 4] = [
     ),
     (
         "wal",
-        "history, format, error ring settings storage, dir mark, segments, scan, read tail, \
+        "history, format, error settings storage, allocate, dir mark ring, segments, scan, read tail, \
          counters inspect recover trim view, cut write, log, options, follower, replica",
     ),
     ("openraft_0_10", "record, state, log, reader, store, proposal, commits"),

@@ -106,6 +106,16 @@ pub enum Error {
         /// The directory.
         dir: PathBuf,
     },
+    /// There is no memory for the log's buffers, or for a record that is being read or received.
+    #[error(
+        "cannot allocate {bytes} bytes for records; let the process have more memory, or write the \
+         log with a lower max_record_bytes and buffer_bytes"
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size of the allocation that failed.
+        bytes: u64,
+    },
     /// An option or an argument cannot be used. The text says which, and why.
     #[error("{0}")]
     Invalid(String),

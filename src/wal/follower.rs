@@ -192,6 +192,10 @@ impl Follower {
         if self.verifier.units_end() > run_start {
             self.runs.push_back(run_start..self.verifier.units_end());
         }
+        self.pending.try_reserve(bytes.len()).map_err(|_| {
+            let bytes = (self.pending.len() + bytes.len()) as u64;
+            AppendError::Failed(Error::OutOfMemory { bytes })
+        })?;
         self.pending.extend_from_slice(bytes);
         Ok(())
     }

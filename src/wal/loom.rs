@@ -23,7 +23,7 @@ fn race<S: Send + Sync + 'static, A: Send + 'static, B>(
 #[test]
 fn a_read_that_meets_reuse_is_a_miss_and_never_a_mixture() {
     check(|| {
-        let ring = Arc::new(Ring::new(0, 16));
+        let ring = Arc::new(Ring::new(0, 16).unwrap());
         ring.put(ring.reserve(16).unwrap(), &[1; 16]);
         let reuse = |ring: &Ring| ring.put(ring.reserve(16).unwrap(), &[2; 16]);
         let read = |ring: &Ring| {
@@ -40,7 +40,8 @@ fn a_read_that_meets_reuse_is_a_miss_and_never_a_mixture() {
 #[test]
 fn a_reservation_is_inside_the_sealed_end_or_refused() {
     check(|| {
-        let (start, end) = race(&Arc::new(Ring::new(0, 16)), |ring| ring.reserve(8), Ring::seal);
+        let (start, end) =
+            race(&Arc::new(Ring::new(0, 16).unwrap()), |ring| ring.reserve(8), Ring::seal);
         assert_eq!(end, start.map_or(0, |start| start + 8));
     });
 }
@@ -50,7 +51,7 @@ fn writers_that_finish_together_leave_no_unit_behind() {
     // The units meet inside a cell, and then at the boundary between two.
     for middle in [256, 512] {
         check(move || {
-            let filled = Arc::new(Filled::new(0, 1024));
+            let filled = Arc::new(Filled::new(0, 1024).unwrap());
             let ends = race(&filled, move |f| f.finish(0..middle), |f| f.finish(middle..768));
             assert_eq!(ends.0.max(ends.1), Some(768));
             assert!([None, Some(middle), Some(768)].contains(&ends.0.min(ends.1)));
@@ -61,7 +62,7 @@ fn writers_that_finish_together_leave_no_unit_behind() {
 #[test]
 fn whoever_publishes_a_unit_sees_all_its_bytes() {
     check(|| {
-        let shared = Arc::new((Ring::new(0, 8), Filled::new(0, 1024)));
+        let shared = Arc::new((Ring::new(0, 8).unwrap(), Filled::new(0, 1024).unwrap()));
         let later = |(ring, filled): &(Ring, Filled)| {
             ring.put(0, &[7; 8]);
             filled.finish(256..768);
@@ -79,7 +80,7 @@ fn whoever_publishes_a_unit_sees_all_its_bytes() {
 #[test]
 fn a_writer_that_is_lapped_in_mid_scan_publishes_nothing_unfilled() {
     check(|| {
-        let filled = Arc::new(Filled::new(0, 512));
+        let filled = Arc::new(Filled::new(0, 512).unwrap());
         let lap = |filled: &Filled| {
             // The ring's space is used again only once it has been published.
             let first_lap = filled.finish(256..512);

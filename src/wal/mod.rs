@@ -23,6 +23,7 @@
 //! [`Wal`] writes and reads, [`View`] reads beside a writer in another process, and [`inspect`]
 //! checks a log's files.
 
+mod allocate;
 mod counters;
 mod cut;
 mod dir;

@@ -18,6 +18,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
+use super::{allocate, error};
 use crate::sync::{AtomicU64, fence};
 
 const WORD: usize = size_of::<u64>();
@@ -42,9 +43,9 @@ pub(super) struct Miss {
 
 impl Ring {
     /// Makes a ring of `capacity` bytes, a power of two, whose first reservation starts at `base`.
-    pub(super) fn new(base: u64, capacity: u64) -> Self {
-        let words = (0..capacity / WORD as u64).map(|_| AtomicU64::new(0)).collect();
-        Self { words, base, head: CachePadded::new(AtomicU64::new(base)) }
+    pub(super) fn new(base: u64, capacity: u64) -> error::Result<Self> {
+        let words = allocate::slice(capacity / WORD as u64, || AtomicU64::new(0))?;
+        Ok(Self { words, base, head: CachePadded::new(AtomicU64::new(base)) })
     }
 
     pub(super) fn base(&self) -> u64 {

@@ -36,11 +36,8 @@ fn connections_are_refused_before_the_log_runs_out_of_descriptors() {
 #[test]
 fn a_log_goes_on_when_its_program_has_taken_every_descriptor() {
     const NAME: &str = "resources::a_log_goes_on_when_its_program_has_taken_every_descriptor";
-    if std::env::var_os("COMMITWAIT_ALONE").is_none() {
-        let mut alone = Command::new(std::env::current_exe().unwrap());
-        let output =
-            crate::node::stdout(alone.args(["--exact", NAME]).env("COMMITWAIT_ALONE", "1"));
-        return assert!(output.contains("1 passed"), "{output}");
+    if !crate::is_alone(NAME) {
+        return;
     }
     let (dir, limit) = (tempdir().unwrap(), getrlimit(Resource::Nofile));
     let wal = Options::new().segment_bytes(4096).open(&dir).unwrap();

@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::{ByteReader, Reach, ReadCounters, TryRead};
+use crate::wal::allocate;
 use crate::wal::error::Result;
 use crate::wal::format::record::{ALIGN, BAD_HEADER, BAD_PAYLOAD, HEADER_BYTES, Header};
 use crate::{Lsn, WaitError};
@@ -221,7 +222,7 @@ impl RecordReader {
                 }
                 continue;
             }
-            self.make_room(needed);
+            self.make_room(needed)?;
             match self.bytes.read(&mut self.buf[self.unread.end..], reach)? {
                 TryRead::Ready(chunk) => self.unread.end += chunk.len(),
                 TryRead::CaughtUp => return Ok(TryRead::CaughtUp),
@@ -240,7 +241,7 @@ impl RecordReader {
         self.position().get().saturating_add(needed)
     }
 
-    fn make_room(&mut self, needed: usize) {
+    fn make_room(&mut self, needed: usize) -> Result<()> {
         if self.unread.start > 0 {
             self.buf.copy_within(self.unread.clone(), 0);
             self.unread = 0..self.unread.len();
@@ -248,8 +249,10 @@ impl RecordReader {
         // The buffer grows with the bytes that have arrived, and not to the length that a header
         // claims.
         if self.unread.end == self.buf.len() {
-            self.buf.resize(needed.min(2 * self.buf.len()), 0);
+            let len = needed.min(2 * self.buf.len());
+            allocate::grow(&mut self.buf, len as u64, || 0)?;
         }
+        Ok(())
     }
 
     /// Moves to the end of the last record that starts below the position.

@@ -15,6 +15,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{AtomicU64, fence};
+use crate::wal::allocate;
+use crate::wal::error::Result;
 use crate::wal::format::record::ALIGN;
 
 const BITS: u64 = u64::BITS as u64;
@@ -28,9 +30,9 @@ pub(crate) struct Filled {
 
 impl Filled {
     /// Tracks a ring of `capacity` bytes, a power of two and at least 512, from `base`.
-    pub(crate) fn new(base: u64, capacity: u64) -> Self {
-        let cells = (0..capacity / ALIGN / BITS).map(|_| AtomicU64::new(0)).collect();
-        Self { cells, base, end: CachePadded::new(AtomicU64::new(base)) }
+    pub(crate) fn new(base: u64, capacity: u64) -> Result<Self> {
+        let cells = allocate::slice(capacity / ALIGN / BITS, || AtomicU64::new(0))?;
+        Ok(Self { cells, base, end: CachePadded::new(AtomicU64::new(base)) })
     }
 
     /// Marks whole units as filled. Returns the new end of the filled prefix, if this moved it.

@@ -89,13 +89,17 @@ impl Writer {
         settings: Settings,
         is_standby: bool,
     ) -> Result<Self> {
+        // The buffers come first, so that a lack of memory stores no new epoch or role.
+        let end = control.synced;
+        let ring = Arc::new(Ring::new(end, settings.buffer_bytes)?);
+        let filled = Filled::new(end, settings.buffer_bytes)?;
+
         control.state = State::Open;
         control.window_bytes = settings.window_bytes;
         control.payload_bytes_max = control.payload_bytes_max.max(settings.payload_bytes_max());
         dir.store_control(&control)?;
         dir.remove_all(Positioned::Start, |_| true)?;
 
-        let end = control.synced;
         tracing::debug!(dir = ?dir.path(), lsn = %Lsn::new(end), "the log is open");
         let bytes = control.segment_bytes;
         if settings.segment_bytes.is_some_and(|asked| asked != bytes) {
@@ -103,7 +107,6 @@ impl Writer {
             tracing::warn!(?dir, bytes, "the log keeps the segment size that it has");
         }
         let segments = Segments { dir: dir.clone(), bytes, direct: settings.direct_io };
-        let ring = Arc::new(Ring::new(end, settings.buffer_bytes));
         let (appended, flushed) = (Mark::new(end), Mark::new(end));
         let visibility = is_standby.then(|| Visibility::open(dir, &control)).transpose()?;
         let (durable, newest) = match &visibility {
@@ -120,7 +123,7 @@ impl Writer {
             ring,
             space: Space::new(settings.buffer_bytes),
             limit: OnceLock::new(),
-            filled: Filled::new(end, settings.buffer_bytes),
+            filled,
             appended,
             written: Mark::new(end),
             flushed,

@@ -8,6 +8,7 @@ mod checker;
 mod cluster;
 mod faults;
 mod measure;
+mod memory;
 mod output;
 mod plan;
 mod report;

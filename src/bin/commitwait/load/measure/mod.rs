@@ -20,6 +20,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
+use super::memory;
 use crate::failure::Failure;
 use clock::Clock;
 use pacer::{Pacer, Timer};
@@ -31,6 +32,8 @@ pub use pacer::on_thread;
 pub use samples::Measured;
 
 const TICK: Duration = Duration::from_millis(100);
+/// What a client takes beside its commit and its samples: its loop, its task and its waiters.
+const TASK_BYTES: usize = 1024;
 
 /// What the clients commit to.
 pub trait Target: Send + Sync + 'static {
@@ -83,6 +86,8 @@ pub async fn run(
     load: &Load,
     cut: impl Future<Output = Result<EarlyEnd, Failure>>,
 ) -> Result<Measured, Failure> {
+    let client_bytes = size_of_val(&target.commit()) + TASK_BYTES + samples::BATCH_BYTES_MAX;
+    memory::require_room("--clients", load.clients, client_bytes)?;
     let samples = Samples::new(load.duration)?;
     let clock = Clock::start(load.duration);
     let pace = |rate| Pacer::start(Schedule::new(rate), load.clients, &clock, load.timer);

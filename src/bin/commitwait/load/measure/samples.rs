@@ -12,6 +12,8 @@ use super::timeline::Timeline;
 use crate::failure::Failure;
 
 const SAMPLES_PER_BATCH: usize = 128;
+/// The most that a batch allocates: a latency and a lag for each sample.
+pub const BATCH_BYTES_MAX: usize = 2 * SAMPLES_PER_BATCH * size_of::<u64>();
 /// A backlog is recorded in at most this many parts, since it may hold billions of commits.
 const BACKLOG_PARTS: u64 = 100_000;
 

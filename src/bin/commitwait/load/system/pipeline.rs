@@ -19,12 +19,15 @@ use crate::failure::Failure;
 use crate::load::checker::{CommitChecker, check_flushed};
 use crate::load::faults::Faults;
 use crate::load::measure::Target;
+use crate::load::memory::require_room;
 use crate::load::plan::Plan;
 
 /// Each log is trimmed to about this, so that a long run does not fill the disk.
 const RETAIN_BYTES: u64 = 64 << 20;
 /// How much more the primary keeps for a standby that is slow, or is to come back.
 const HELD_BYTES: u64 = 16 << 30;
+/// What a standby takes: its log's buffers, the stacks of its threads, and its connection.
+const STANDBY_BYTES: usize = 24 << 20;
 const LOOPBACK: &str = "127.0.0.1:0";
 
 pub struct Pipeline {
@@ -49,6 +52,8 @@ fn for_standbys(listen: Listen) -> Listen {
 impl Pipeline {
     pub async fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Self, Failure> {
         let Plan { args, cluster, faults } = plan;
+        let check_room = || require_room("--standbys", cluster.names.len(), STANDBY_BYTES);
+        check_room()?;
         let options = args.log_options();
         let mut succession = faults.take_over.map(|planned| Succession::new(planned, cluster));
         let builder = Primary::builder(dir.join("primary"))
@@ -100,7 +105,9 @@ impl Pipeline {
             let builder = if fault_plan.comes_back() { builder.slot(id) } else { builder };
             let first = primary.wal().append([]).await?.end;
             let stall_timeout = plan.stall_timeout() + fault_plan.delay.longest();
-            replicas.push(Replica::start(name, builder, first, stall_timeout, &background).await?);
+            let replica = Replica::start(name, builder, first, stall_timeout, &background).await;
+            // The allocator reserves room for each new thread, so memory can run out all the same.
+            replicas.push(replica.or_else(|failure| check_room().and(Err(failure)))?);
         }
         for replica in replicas.iter().filter(|_| succession.is_some()) {
             replica.wait_until_counted(plan.stall_timeout()).await?;
