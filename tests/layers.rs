@@ -16,14 +16,14 @@ const LAYERS: [(&str, &str); 4] = [
     ),
     (
         "wal",
-        "history, format, error settings storage, allocate, dir mark ring, segments, scan, read tail, \
+        "history, format, error settings storage, allocate, dir mark ring, segments side, scan, read tail, \
          counters inspect recover trim view, cut write, log, options, follower, replica",
     ),
     ("openraft_0_10", "record, state, log, reader, store, proposal, commits"),
     (
         "replication",
-        "error, durability position status, config, proto, net, node, \
-         applier rewind server trim, resources, primary standby, failover",
+        "error, durability position status, config, proto, net store, log offline, node, \
+         applier server, roles, primary standby, failover",
     ),
 ];
 

@@ -93,8 +93,7 @@ impl Node {
                 .initial_policy(settings.policy()?)
                 .listen(listen.clone())
                 .log_options(options.clone())
-                .max_unreleased_bytes(UNRELEASED_BYTES_MAX)
-                .auto_rewind(true);
+                .max_unreleased_bytes(UNRELEASED_BYTES_MAX);
             match primary.open_applying_from(from).await {
                 Ok((primary, applier)) => return Ok((Role::Primary(primary), applier)),
                 Err(error) if error.kind() == ErrorKind::Deposed => {}
@@ -103,11 +102,9 @@ impl Node {
         }
         let standby = Standby::builder(&dir, settings.hosts()?, &settings.name)
             .restored(start == Start::Restored)
-            .apply_only_released(true)
             .listen(listen)
             .log_options(options)
-            .max_unreleased_bytes(UNRELEASED_BYTES_MAX)
-            .auto_rewind(true);
+            .max_unreleased_bytes(UNRELEASED_BYTES_MAX);
         let (standby, applier) = standby.open_applying_from(from).await?;
         Ok((Role::Standby(standby), applier))
     }

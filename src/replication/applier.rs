@@ -4,47 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind, Result};
-use super::net::transport::Transport;
-use super::node::{Current, Node};
+use super::log::Log;
+use super::node::Node;
 use super::position::Position;
-use super::proto::lineage::Identity;
 use crate::wal::replica::FIRST_LSN;
 use crate::wal::{self, Record, RecordReader, TryRead};
-use crate::{Lsn, Publisher, Watermark};
-
-/// What a node knows of its [`Applier`].
-#[derive(Clone)]
-pub(super) struct Applying {
-    /// How far the user has applied the log.
-    pub(super) mark: Watermark,
-    pub(super) only_released: bool,
-    /// Where the applier starts, until a server's history has been found to hold that.
-    pub(super) unchecked: Option<Position>,
-    /// Whether the applier starts with whatever record is the oldest, and so may skip some.
-    pub(super) may_skip: bool,
-}
-
-impl Applying {
-    /// Returns a copy whose mark stays where it is now.
-    pub(super) fn as_of_now(&self) -> Applying {
-        Applying { mark: crate::watermark(self.mark.get()).1, ..*self }
-    }
-
-    /// Fails unless what has been applied is part of `log`, which is to be a primary's.
-    pub(super) fn check_is_in(&self, log: &Identity) -> Result<()> {
-        let (applied, held) = (self.mark.get(), log.held());
-        let is_known =
-            self.unchecked.map_or(Ok(true), |start| start.is_in(held.id, &held.epochs))?;
-        if is_known && applied <= log.end {
-            return Ok(());
-        }
-        Err(ErrorKind::Diverged.error(format_args!(
-            "applying was to resume from {applied}, in a history that the primary's log, which ends \
-             at {}, has not reached; build the state again, from the start or from a backup",
-            log.end
-        )))
-    }
-}
+use crate::{Lsn, Publisher};
 
 /// Where an [`Applier`] starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,20 +18,22 @@ pub enum ApplyFrom {
     /// With the first record that was ever written, to build a whole state. It is an error if that
     /// has been trimmed.
     Beginning,
-    /// With the oldest record that the log still has.
+    /// With the oldest record that the log still has. If a standby later falls so far behind that its
+    /// log starts again, the applier says so once, and then goes on after the gap.
     Oldest,
     /// After the record that ends here. It is an error if the next has been trimmed.
     After(Lsn),
     /// After this position, which is that of a snapshot. It is an error if the position lies on an
     /// abandoned branch.
-    ///
-    /// A standby whose own log ends before its server's begins gives up that log, and goes on from
-    /// the server's. That needs a snapshot from no earlier than there.
     Position(Position),
 }
 
 impl ApplyFrom {
-    fn lsn(self) -> Lsn {
+    pub(super) fn position(self) -> Option<Position> {
+        if let ApplyFrom::Position(position) = self { Some(position) } else { None }
+    }
+
+    pub(super) fn lsn(self) -> Lsn {
         match self {
             ApplyFrom::Oldest => Lsn::ZERO,
             ApplyFrom::Beginning => Lsn::new(FIRST_LSN),
@@ -79,61 +46,46 @@ impl ApplyFrom {
 /// The records of a [`Standby`](super::Standby) or a [`Primary`](super::Primary), in order, for
 /// the user's code to apply. It goes on when the one becomes the other.
 ///
-/// On a standby, a record comes once it is on the disks of both the standby and its primary. On a
-/// primary, or with [`apply_only_released`](super::StandbyBuilder::apply_only_released), it comes
-/// once it is released, so that no take-over can remove it.
+/// A record comes once it is released, so no take-over can remove it. A standby can ask for
+/// [more](super::StandbyBuilder::apply_unreleased).
 ///
 /// Records come at least once: after a restart they start again from the position given at opening,
 /// so store the [`position`](Applier::position) with what you apply.
 pub struct Applier {
-    current: Current,
-    transport: Arc<dyn Transport>,
-    /// The node that was last read.
-    node: Option<Arc<Node>>,
+    node: Arc<Node>,
+    /// The opening of the log that was last read.
+    log: Option<Arc<Log>>,
     /// `None` while there is no log, or a read of its files was cancelled.
     reading: Option<RecordReader>,
     /// The end of the last record handed out.
     position: Lsn,
-    start: Option<Position>,
-    only_released: bool,
+    from: ApplyFrom,
     /// Whether to warn if it starts with the oldest record, and that is not the first.
     pub(super) warns: bool,
     applied: Publisher,
 }
 
 impl Applier {
-    pub(super) fn new(
-        current: Current,
-        transport: Arc<dyn Transport>,
-        from: ApplyFrom,
-        only_released: bool,
-    ) -> (Applier, Applying) {
-        let (position, (applied, mark)) = (from.lsn(), crate::watermark(from.lsn()));
-        let start = if let ApplyFrom::Position(start) = from { Some(start) } else { None };
-        let (node, reading, warns) = (None, None, false);
-        let applier = Applier {
-            current,
-            transport,
+    pub(super) fn new(node: Arc<Node>, from: ApplyFrom, applied: Publisher) -> Applier {
+        Applier {
             node,
-            reading,
-            position,
-            start,
-            only_released,
-            warns,
+            log: None,
+            reading: None,
+            position: from.lsn(),
+            from,
+            warns: false,
             applied,
-        };
-        let may_skip = from == ApplyFrom::Oldest;
-        (applier, Applying { mark, only_released, unchecked: start, may_skip })
+        }
     }
 
     /// Fails if the node has a log, and that lacks the records to start with.
     pub(super) fn check_start(&self) -> Result<()> {
-        self.current.get().map_or(Ok(()), |node| self.reader(&node).map(drop))
+        self.node.readable().map_or(Ok(()), |log| self.reader(&log).map(drop))
     }
 
     /// A reader of the records that have not been handed out.
-    fn reader(&self, node: &Node) -> Result<RecordReader> {
-        node.wal.read_records(self.position).map_err(explain)
+    fn reader(&self, log: &Log) -> Result<RecordReader> {
+        log.wal.read_records(self.position).map_err(explain)
     }
 
     /// The end of the last record that was handed out, or else where the applier started. It is
@@ -141,7 +93,7 @@ impl Applier {
     ///
     /// Store it with a snapshot, and resume from it with [`ApplyFrom::Position`].
     pub fn position(&self) -> Option<Position> {
-        self.node.as_ref().map(|node| Position::at(&node.wal, self.position)).or(self.start)
+        self.log.as_ref().map(|log| Position::at(&log.wal, self.position)).or(self.from.position())
     }
 
     /// Waits for the next record. Returns `None` once the node has stopped, which
@@ -170,10 +122,8 @@ impl Applier {
     ///
     /// As for [`next`](Applier::next).
     pub fn try_next(&mut self) -> Result<Option<Record<'_>>> {
-        let (Some(node), Some(reader)) = (&self.node, &mut self.reading) else { return Ok(None) };
-        if Applier::awaits_release(self.only_released, node)
-            && !matches!(reader.try_fetch()?, TryRead::Ready(end) if end <= node.released().get())
-        {
+        let (Some(log), Some(reader)) = (&self.log, &mut self.reading) else { return Ok(None) };
+        if !matches!(reader.try_fetch()?, TryRead::Ready(end) if end <= log.applicable().get()) {
             return Ok(None);
         }
         let record = reader.try_read()?.ready();
@@ -187,20 +137,15 @@ impl Applier {
         self.applied.advance(lsn.into().min(self.position));
     }
 
-    fn awaits_release(only_released: bool, node: &Node) -> bool {
-        only_released || node.quorum().is_some()
-    }
-
     /// Gets the next record into memory. Returns `false` if the node stops first.
     async fn fetch(&mut self) -> Result<bool> {
         loop {
-            let (Some(node), Some(reader)) = (&self.node, &mut self.reading) else {
-                let Some(node) = self.current.open().await else { return Ok(false) };
-                self.begin_reading(node)?;
+            let (Some(log), Some(reader)) = (&self.log, &mut self.reading) else {
+                let Some(log) = self.open_log().await else { return Ok(false) };
+                self.begin_reading(log)?;
                 continue;
             };
-            let awaits_release = Applier::awaits_release(self.only_released, node);
-            let is_released = async |lsn: Lsn| !awaits_release || node.wait_for_release(lsn).await;
+            let is_released = async |lsn: Lsn| log.applicable().wait(lsn).await.is_ok();
             // Nothing is read that a rewind may be cutting off.
             if !is_released(Lsn::new(self.position.get() + 1)).await {
                 self.reading = None;
@@ -216,18 +161,36 @@ impl Applier {
                         reading.iter_mut().try_for_each(RecordReader::fetch_blocking)?;
                         Ok(reading)
                     };
-                    self.reading = self.transport.run_blocking(fetch).await?;
+                    self.reading = self.node.context.transport.run_blocking(fetch).await?;
                 }
             }
         }
     }
 
-    fn begin_reading(&mut self, node: Arc<Node>) -> Result<()> {
-        // A change of role must not have put other records in the place of those handed out.
-        if let Some(earlier) = self.node.as_ref().filter(|it| self.position <= it.wal.end()) {
-            Position::at(&earlier.wal, self.position).is_in_log(&node.wal)?;
+    /// Waits for a log that is open, and may be read. Returns `None` once there can be none.
+    async fn open_log(&self) -> Option<Arc<Log>> {
+        let is_open =
+            |log: &Arc<Log>| !log.wal.durable().is_closed() && !log.released().is_closed();
+        let look = || {
+            self.node.readable().filter(is_open).map(Some).or(self.node.has_ended().then_some(None))
+        };
+        self.node.context.wait_for(look).await
+    }
+
+    fn begin_reading(&mut self, log: Arc<Log>) -> Result<()> {
+        let (lsn, position) = (log.wal.start(), self.position);
+        if self.from == ApplyFrom::Oldest && position != Lsn::ZERO && position < lsn {
+            (self.position, self.log, self.warns) = (Lsn::ZERO, None, false);
+            return Err(ErrorKind::Trimmed.error(format_args!(
+                "the records from {position} to {lsn} are missing, because this standby fell too \
+                 far behind; applying goes on after them"
+            )));
         }
-        let (reader, lsn) = (self.reader(&node)?, node.wal.start());
+        // A change of role must not have put other records in the place of those handed out.
+        if let Some(earlier) = self.log.as_ref().filter(|it| position <= it.wal.end()) {
+            Position::at(&earlier.wal, position).is_in_log(&log.wal)?;
+        }
+        let reader = self.reader(&log)?;
         if self.warns && self.position == Lsn::ZERO && lsn.get() > FIRST_LSN {
             let advice = "a state that is built from here lacks the earlier records";
             tracing::warn!(%lsn, advice, "applying from the oldest record of a trimmed log");
@@ -235,7 +198,7 @@ impl Applier {
         // What lies before the first record is not waiting to be applied.
         self.position = self.position.max(lsn);
         self.applied.advance(lsn);
-        (self.node, self.reading) = (Some(node), Some(reader));
+        (self.log, self.reading) = (Some(log), Some(reader));
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ pub struct Error {
     code: Code,
     message: Arc<str>,
     fork: Option<Lsn>,
+    setting: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -47,6 +48,8 @@ pub enum ErrorKind {
     Deposed,
     /// The nodes that answered are not enough for a take-over to be safe.
     TooFewNodes,
+    /// A change of policy is stored, and takes effect once more nodes have stored it too.
+    Pending,
 }
 
 /// The advice for a peer that has gone, or gone quiet.
@@ -61,9 +64,11 @@ pub(super) const SYNTAX_ERROR: Code = "42601";
 pub(super) const INSUFFICIENT_PRIVILEGE: Code = "42501";
 pub(super) const OBJECT_IN_USE: Code = "55006";
 pub(super) const TOO_MANY_CONNECTIONS: Code = "53300";
+/// Tells a standby that it lacks what it has acknowledged, and must take a new id.
+pub(super) const ROLLED_BACK: Code = "CW004";
 
 /// The SQLSTATEs of each kind. A kind is sent as its first code, unless the error has a closer one.
-const CODES: [(ErrorKind, Code); 14] = [
+const CODES: [(ErrorKind, Code); 16] = [
     (ErrorKind::Invalid, "22023"),
     (ErrorKind::Invalid, DUPLICATE_OBJECT),
     (ErrorKind::Invalid, UNDEFINED_OBJECT),
@@ -78,12 +83,15 @@ const CODES: [(ErrorKind, Code); 14] = [
     (ErrorKind::Unavailable, "57P03"),
     (ErrorKind::Unavailable, OBJECT_IN_USE),
     (ErrorKind::Unavailable, TOO_MANY_CONNECTIONS),
+    (ErrorKind::Unavailable, ROLLED_BACK),
+    (ErrorKind::Pending, "CW005"),
 ];
 
 impl ErrorKind {
     pub(super) fn error(self, message: impl fmt::Display) -> Error {
         let code = CODES.iter().find(|(kind, _)| *kind == self).map_or("XX000", |(_, code)| code);
-        Error { kind: self, code, message: message.to_string().into(), fork: None, source: None }
+        let message = message.to_string().into();
+        Error { kind: self, code, message, fork: None, setting: None, source: None }
     }
 }
 
@@ -97,6 +105,21 @@ impl Error {
     /// standby join.
     pub fn fork(&self) -> Option<Lsn> {
         self.fork
+    }
+
+    /// The setting to change, if the message is about one. It has the name of the builder's method,
+    /// such as `max_connections` or `force`.
+    pub fn setting(&self) -> Option<&'static str> {
+        self.setting
+    }
+
+    pub(super) fn about(self, setting: &'static str) -> Error {
+        Error { setting: Some(setting), ..self }
+    }
+
+    /// Begins the message with what was being done.
+    pub(super) fn after(self, context: impl fmt::Display) -> Error {
+        Error { message: format!("{context}: {}", self.message).into(), ..self }
     }
 
     pub(super) fn with_fork(self, fork: Lsn) -> Error {
@@ -143,7 +166,8 @@ impl From<wal::Error> for Error {
             wal::Error::Trimmed { .. } => ErrorKind::Trimmed,
             _ => ErrorKind::Log,
         };
-        Error { source: Some(Arc::new(error.clone())), ..kind.error(error) }
+        let setting = matches!(error, wal::Error::OutOfMemory { .. }).then_some("max_record_bytes");
+        Error { source: Some(Arc::new(error.clone())), setting, ..kind.error(error) }
     }
 }
 
@@ -164,6 +188,10 @@ pub(super) fn log_closed() -> Error {
 pub(super) fn no_log() -> Error {
     ErrorKind::Invalid
         .error("there is no log to take over with; let this node follow a primary first")
+}
+
+pub(super) fn no_log_yet() -> Error {
+    ErrorKind::Unavailable.error("this standby has not reached its primary yet; try again later")
 }
 
 pub(super) fn broken(error: io::Error) -> Error {

@@ -44,15 +44,17 @@ mod config;
 mod proto;
 
 mod net;
+mod store;
+
+mod log;
+mod offline;
 
 mod node;
 
 mod applier;
-mod rewind;
 mod server;
-mod trim;
 
-mod resources;
+mod roles;
 
 mod primary;
 mod standby;
@@ -67,14 +69,13 @@ pub use applier::{Applier, ApplyFrom};
 pub use config::{Listen, Url};
 pub use durability::Durability;
 pub use error::{Error, ErrorKind};
-pub use failover::{TakeOver, TakeOverPlan};
+pub use failover::{Resumed, TakeOver, TakeOverPlan};
 pub use net::client::Client;
+pub use offline::{Rewound, Trim, Trimmed, force_rewind, rewind};
 pub use position::Position;
 pub use primary::{Commit, Primary, PrimaryBuilder, Requirement};
-pub use rewind::{Rewound, rewind};
 pub use standby::{Standby, StandbyBuilder};
 pub use status::{
     Alert, AlertKind, NoVoteKind, PolicyInForce, SlotLossKind, SlotStatus, StandbyState, Status,
     StreamKind, StreamStatus,
 };
-pub use trim::{Trim, Trimmed};

@@ -29,6 +29,17 @@ pub(crate) struct Cut {
 /// What lies above `to` may be damaged, and is saved in a tail file. Only a [`Reason::Rewind`] may
 /// cut off what a primary has confirmed. A crash leaves the log as it was, or cut.
 pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
+    cut_if(dir, to, reason, |_| Ok(()))
+}
+
+/// Like [`cut`], but once the cut is known to be possible it calls `approve` with the end of the
+/// log's records. That runs under the directory's lock, and can still call the cut off.
+pub(crate) fn cut_if<E: From<Error>>(
+    dir: &Dir,
+    to: Lsn,
+    reason: Reason,
+    approve: impl FnOnce(Lsn) -> Result<(), E>,
+) -> Result<Cut, E> {
     let _lock = dir.lock(false, None)?;
     let mut control = dir.require_control()?;
     let mut scanner = Scanner::new(dir, &control);
@@ -39,17 +50,14 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
     if reason != Reason::Rewind && end < shown {
         let shown = Lsn::new(shown);
         let reason = format!("cannot discard the log above {to}: it is confirmed up to {shown}");
-        return Err(Error::Invalid(reason));
+        return Err(Error::Invalid(reason).into());
     }
+    approve(ends.records.into())?;
     // On a full disk, the tail file needs the space of those that a killed writer had kept.
     dir.remove_spares()?;
     let save = || tail::save(&mut scanner, end..ends.tail, reason, control.cuts);
     let saved = (ends.tail > end).then(save).transpose()?;
 
-    // A primary trims with no regard for what it would have to apply as a standby.
-    if control.role == Role::Primary && control.start > control.origin {
-        dir.mark_unapplied(Some(control.start))?;
-    }
     control.role = Role::Standby;
     control.confirmed = control.confirmed.map(|confirmed| confirmed.min(end));
     control.cuts += 1;
@@ -62,18 +70,28 @@ pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
 }
 
 /// Forgets the whole of a log that was closed cleanly, and makes it a standby's that will go on
-/// from `start` in the history `epochs`. This is a trim beyond the log's end.
+/// from `start` in the history `epochs`. This is a trim beyond the log's end. The records from
+/// `keep` on are first saved in a tail file, which is returned.
 #[cfg_attr(not(feature = "replication"), allow(dead_code))]
-pub(crate) fn skip_to(dir: &Dir, start: Lsn, epochs: &[Epoch]) -> Result<()> {
+pub(crate) fn skip_to(
+    dir: &Dir,
+    start: Lsn,
+    epochs: &[Epoch],
+    keep: Lsn,
+) -> Result<Option<PathBuf>> {
     let _lock = dir.lock(false, None)?;
     let mut control = dir.require_control()?;
     if control.state != State::Closed || start.get() < control.synced {
         return Err(Error::Invalid(format!("the log may hold records beyond {start}")));
     }
+    let kept = keep.get().max(control.start)..control.synced;
+    let save = |kept| tail::save(&mut Scanner::new(dir, &control), kept, Reason::Skipped, 0);
+    let saved = Some(kept).filter(|kept| !kept.is_empty()).map(save).transpose()?;
     control.trim_to(start.get());
     (control.role, control.origin, control.epochs) = (Role::Standby, start.get(), epochs.to_vec());
     dir.store_control(&control)?;
-    Segments::buffered(dir, control.segment_bytes).remove_before(control.start)
+    Segments::buffered(dir, control.segment_bytes).remove_before(control.start)?;
+    Ok(saved)
 }
 
 struct Ends {

@@ -9,7 +9,7 @@ use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
 use super::format::names::{CONFIRMED, CONTROL, Positioned};
 use super::format::{VERSION, confirmed, round_down};
-use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable};
+use super::storage::{Access, Disk, File, Lock, Stamp, Storage, is_unsyncable};
 
 const IMPOSSIBLE: &str = "its fields are impossible";
 
@@ -76,16 +76,6 @@ impl Dir {
         if positions.is_empty() { Ok(()) } else { self.sync() }
     }
 
-    /// Durably notes that a standby may not have applied the trimmed records below `lsn`, in place of
-    /// any other such note. With `None`, it only removes those.
-    pub(super) fn mark_unapplied(&self, lsn: Option<u64>) -> Result<()> {
-        if let Some(lsn) = lsn {
-            self.create(&Positioned::Unapplied.name(lsn), false)?;
-            self.sync()?;
-        }
-        self.remove_all(Positioned::Unapplied, |other| Some(other) != lsn)
-    }
-
     /// Removes the files that were kept for reuse. It does no harm if a power cut brings one back.
     pub(super) fn remove_spares(&self) -> Result<()> {
         let bases = self.positions(Positioned::Spare)?;
@@ -96,7 +86,6 @@ impl Dir {
     pub(super) fn remove_leftovers(&self) -> Result<()> {
         self.remove_spares()?;
         self.remove_all(Positioned::Created, |_| true)?;
-        self.mark_unapplied(None)?;
         self.remove_all(Positioned::Start, |_| true)
     }
 
@@ -235,24 +224,17 @@ impl Dir {
         self.store(CONTROL, &control.encode())
     }
 
-    /// Reads the body of a side file, if it has been stored. The name is static, so it cannot come
-    /// from a peer.
-    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
-    pub(crate) fn load_side(&self, name: &'static str) -> Result<Option<Vec<u8>>> {
-        Ok(self.load(&format!("{name}.meta"))?.map(|(_, body)| body))
-    }
-
-    pub(super) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
-        self.store(&format!("{name}.meta"), body)
-    }
-
     /// Reads a small file's version and body, if it exists.
     fn load(&self, name: &str) -> Result<Option<(u32, Vec<u8>)>> {
-        let Some(mut file) = self.open(name, Access::Read, false)? else { return Ok(None) };
+        let file = self.open(name, Access::Read, false)?;
+        file.map(|file| self.read_wrapped(name, file)).transpose()
+    }
+
+    pub(super) fn read_wrapped(&self, name: &str, mut file: Handle) -> Result<(u32, Vec<u8>)> {
         let mut bytes = vec![0; file.size()?.min(FILE_BYTES_MAX as u64) as usize];
         let count = file.read_at(0, &mut bytes)?;
         match envelope::unwrap(&bytes[..count]) {
-            Ok((version, body)) => Ok(Some((version, body.to_vec()))),
+            Ok((version, body)) => Ok((version, body.to_vec())),
             Err(Unreadable::Damaged(reason)) => Err(self.damaged(name, reason)),
             Err(Unreadable::Newer(found)) => {
                 Err(Error::NewerFormat { path: file.path, found, supported: VERSION })
@@ -261,11 +243,7 @@ impl Dir {
     }
 
     fn store(&self, name: &str, body: &[u8]) -> Result<()> {
-        let bytes = envelope::wrap(body);
-        if bytes.len() > FILE_BYTES_MAX {
-            return Err(Error::Invalid(format!("{name} would be over {FILE_BYTES_MAX} bytes")));
-        }
-        self.replace(name, |file| file.write_at(0, &bytes))
+        self.replace(name, |file| file.write_wrapped(body))
     }
 
     fn damaged(&self, name: &str, reason: &'static str) -> Error {
@@ -291,6 +269,21 @@ impl Handle {
 
     pub(super) fn write_at(&mut self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.file.write_at(offset, bytes).map_err(context("write", &self.path))
+    }
+
+    /// Makes `body` the contents of this new, small file.
+    pub(super) fn write_wrapped(&mut self, body: &[u8]) -> Result<()> {
+        let bytes = envelope::wrap(body);
+        if bytes.len() > FILE_BYTES_MAX {
+            let path = self.path.display();
+            return Err(Error::Invalid(format!("{path} would be over {FILE_BYTES_MAX} bytes")));
+        }
+        self.write_at(0, &bytes)
+    }
+
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(super) fn stamp(&self) -> Result<Stamp> {
+        self.file.stamp().map_err(context("measure", &self.path))
     }
 
     pub(super) fn size(&self) -> Result<u64> {

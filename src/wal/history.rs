@@ -55,6 +55,7 @@ impl fmt::Display for Role {
 
 /// The stretch of a log written by one opening as a primary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Epoch {
     /// Counts the openings, from 1.
@@ -71,6 +72,8 @@ pub struct Epoch {
 
 /// How an [`Epoch`] began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum EpochKind {
     /// The log was created, or its primary opened it again.
@@ -102,14 +105,11 @@ pub(crate) fn is_ordered(epochs: &[Epoch]) -> bool {
     epochs.is_sorted_by(|a, b| a.counter < b.counter && a.start <= b.start && a.term <= b.term)
 }
 
-/// Gives terms to `epochs` from format 1, which stored none. Those that are `known` take
-/// their terms from there, and each other promotion raises the term by one.
-pub(crate) fn infer_terms(epochs: &mut [Epoch], known: &[Epoch]) {
-    let term_of = |epoch: &Epoch| known.iter().find(|it| it.id == epoch.id).map(|it| it.term);
+/// Gives terms to `epochs` from format 1, which has none. Each promotion raises the term by one.
+pub(crate) fn infer_terms(epochs: &mut [Epoch]) {
     let mut term = 1;
     for epoch in epochs {
-        let inferred = term + u64::from(epoch.kind == EpochKind::Promotion);
-        term = term_of(epoch).unwrap_or(inferred).max(term);
+        term += u64::from(epoch.kind == EpochKind::Promotion);
         epoch.term = term;
     }
 }

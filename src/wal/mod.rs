@@ -46,6 +46,7 @@ mod ring;
 mod scan;
 mod segments;
 mod settings;
+mod side;
 pub(crate) mod storage;
 mod tail;
 #[cfg(any(all(test, not(commitwait_loom)), commitwait_fuzz))]

@@ -211,7 +211,7 @@ impl Options {
 
     /// Checks these options, and then takes the directory's lock.
     pub(super) fn lock(&self, dir: &Dir, create: bool) -> Result<(Settings, Lock)> {
-        let settings = self.settings()?;
+        let settings = self.settings().map_err(|(_, reason)| Error::Invalid(reason))?;
         let lock = dir.lock(create, self.file_mode)?;
         if self.direct_io {
             dir.require_direct_io()?;
@@ -235,7 +235,13 @@ impl Options {
         self.segment_bytes.unwrap_or(SEGMENT_BYTES)
     }
 
-    fn settings(&self) -> Result<Settings> {
+    /// Returns the name of a setting that is out of its range, and the reason, if there is one.
+    #[cfg(feature = "replication")]
+    pub(crate) fn find_invalid(&self) -> Option<(&'static str, String)> {
+        self.settings().err()
+    }
+
+    fn settings(&self) -> Result<Settings, (&'static str, String)> {
         let segment_bytes = self.new_segment_bytes();
         let max_record_bytes = self.max_record_bytes.unwrap_or_else(|| {
             self.buffer_bytes.map_or(MAX_RECORD_BYTES, |bytes| MAX_RECORD_BYTES.min(bytes / 2))
@@ -244,44 +250,51 @@ impl Options {
         let buffer_bytes =
             self.buffer_bytes.unwrap_or(holds_two.next_power_of_two().max(BUFFER_BYTES));
 
-        let require = |holds: bool, rule: &str, found: &dyn std::fmt::Debug| {
-            if holds { Ok(()) } else { Err(Error::Invalid(format!("{rule}, not {found:?}"))) }
+        let require = |holds: bool, setting, rule: &str, found: &dyn std::fmt::Debug| {
+            if holds { Ok(()) } else { Err((setting, format!("{setting} {rule}, not {found:?}"))) }
         };
         require(
             segment_bytes.is_power_of_two() && EXTENT_BYTES.contains(&segment_bytes),
-            "segment_bytes must be a power of two from 4 KiB to 1 GiB",
+            "segment_bytes",
+            "must be a power of two from 4 KiB to 1 GiB",
             &segment_bytes,
         )?;
         require(
             buffer_bytes.is_power_of_two()
                 && (BLOCK_BYTES..=2 * PAYLOAD_BYTES_MAX).contains(&buffer_bytes),
-            "buffer_bytes must be a power of two from 4 KiB to 2 GiB",
+            "buffer_bytes",
+            "must be a power of two from 4 KiB to 2 GiB",
             &buffer_bytes,
         )?;
         require(
             max_record_bytes <= PAYLOAD_BYTES_MAX,
-            "max_record_bytes must be at most 1 GiB",
+            "max_record_bytes",
+            "must be at most 1 GiB",
             &max_record_bytes,
         )?;
         require(
             max_record_bytes <= buffer_bytes / 2,
-            "max_record_bytes must be at most half of buffer_bytes",
+            "max_record_bytes",
+            "must be at most half of buffer_bytes",
             &max_record_bytes,
         )?;
         require(
             EXTENT_BYTES.contains(&self.window_bytes),
-            "max_unsynced_bytes must be from 4 KiB to 1 GiB",
+            "max_unsynced_bytes",
+            "must be from 4 KiB to 1 GiB",
             &self.window_bytes,
         )?;
         require(
             self.flush_delay <= FLUSH_DELAY_MAX,
-            "flush_delay must be at most an hour",
+            "flush_delay",
+            "must be at most an hour",
             &self.flush_delay,
         )?;
         let file_mode = self.file_mode.unwrap_or(0o600);
         require(
             file_mode & !0o066 == 0o600,
-            "file_mode must let the owner read and write, and nobody execute",
+            "file_mode",
+            "must let the owner read and write, and nobody execute",
             &format_args!("{file_mode:04o}"),
         )?;
         let Self { window_bytes, flush_delay, direct_io, threads, .. } = *self;

@@ -3,19 +3,19 @@
 //!
 //! A standby writes through a [`Follower`], and a walsender reads through the methods below.
 
-pub(crate) use super::cut::{Cut, cut, skip_to};
+pub(crate) use super::cut::{Cut, cut, cut_if, skip_to};
 pub(crate) use super::dir::Dir;
 pub(crate) use super::follower::{Follower, ReceiveError};
 pub(crate) use super::format::record::ALIGN;
 pub(crate) use super::format::{FIRST_LSN, NUMBER_MAX, round_down};
-pub(crate) use super::history::{EPOCHS_MAX, infer_terms, is_ordered, reached};
+pub(crate) use super::history::{EPOCHS_MAX, is_ordered};
 pub(crate) use super::tail::Reason;
 pub(crate) use super::trim::StoppedLog;
 pub(crate) use super::write::Pin;
 
 use super::error::{Damage, Error, Result};
 use super::format::control::Control;
-use super::format::names::Positioned;
+use super::format::names::{CONTROL, Positioned};
 use super::history::{self, Epoch, EpochKind, LogId, Role};
 use super::log::Wal;
 use super::read::{ByteReader, RecordReader};
@@ -32,10 +32,6 @@ pub(crate) struct Summary {
     pub(crate) origin: Lsn,
     pub(crate) start: Lsn,
     pub(crate) segment_bytes: u64,
-    /// The id of the latest epoch, which stands for the whole history, if there is one.
-    pub(crate) epoch: Option<u64>,
-    /// The id of the latest promotion that the log remembers, or 0.
-    pub(crate) promotion: u64,
     /// The term of the latest epoch, or 0.
     pub(crate) term: u64,
     /// How often records that readers may have been shown were cut off.
@@ -44,15 +40,12 @@ pub(crate) struct Summary {
 
 impl Summary {
     fn of(control: &Control) -> Summary {
-        let promotion = control.epochs.iter().rfind(|epoch| epoch.kind == EpochKind::Promotion);
         Summary {
             id: control.id,
             role: control.role,
             origin: control.origin.into(),
             start: control.start.into(),
             segment_bytes: control.segment_bytes,
-            epoch: control.epochs.last().map(|epoch| epoch.id),
-            promotion: promotion.map_or(0, |epoch| epoch.id),
             term: control.epochs.last().map_or(0, |epoch| epoch.term),
             rewinds: control.rewinds,
         }
@@ -95,6 +88,28 @@ impl Dir {
         self.require_no_log()?;
         self.store_side(name, body)
     }
+
+    /// Removes a standby's log that has no history, and so no record. A crash could leave one in
+    /// format 1.
+    pub(crate) fn remove_log_without_history(&self) -> Result<()> {
+        let lacks_history =
+            || Ok::<_, Error>(self.load_control()?.is_some_and(|it| it.epochs.is_empty()));
+        if !lacks_history()? {
+            return Ok(());
+        }
+        let _lock = self.lock(false, None)?;
+        if lacks_history()? {
+            self.remove_all(Positioned::Created, |_| true)?;
+            self.remove_all(Positioned::Segment, |_| true)?;
+            self.remove_named(|name| name == CONTROL)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the epochs of the log here, which must exist.
+    pub(crate) fn epochs(&self) -> Result<Vec<Epoch>> {
+        Ok(self.require_control()?.epochs)
+    }
 }
 
 impl StoppedLog {
@@ -129,6 +144,11 @@ impl Wal {
     pub(crate) fn limit_appends(&self, mark: Watermark, bytes: u64) {
         self.writer().limit_appends(mark, bytes);
     }
+
+    /// Makes appends wait until `gate` has moved from zero. The first call decides.
+    pub(crate) fn hold_appends(&self, gate: Watermark) {
+        self.writer().hold_appends(gate);
+    }
 }
 
 /// The history.
@@ -137,7 +157,7 @@ impl Wal {
         self.writer().control(Summary::of)
     }
 
-    /// The id of the latest epoch. Unlike [`Wal::summary`], this searches nothing.
+    /// The id of the latest epoch, which stands for the whole history.
     pub(crate) fn latest_epoch(&self) -> Option<u64> {
         self.writer().control(|control| control.epochs.last().map(|epoch| epoch.id))
     }
@@ -149,6 +169,14 @@ impl Wal {
     /// Looks at the epochs without copying them.
     pub(crate) fn with_epochs<T>(&self, look: impl FnOnce(&[Epoch]) -> T) -> T {
         self.writer().control(|control| look(&control.epochs))
+    }
+
+    /// Begins an epoch of `term` on a primary whose appends are held. This blocks.
+    pub(crate) fn begin_term(&self, term: u64) -> Result<()> {
+        let (id, start) = (self.dir().random()?, self.end());
+        self.writer().update_control(|control| {
+            history::begin_epoch(&mut control.epochs, id, start, EpochKind::Restart, term);
+        })
     }
 
     /// The latest epoch that starts at or below `lsn`.
@@ -184,9 +212,10 @@ impl Wal {
         self.writer().dir()
     }
 
-    /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log.
-    pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
-        self.writer().store_side(name, body)
+    /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log,
+    /// unless the disk is full and the file `may_stay` as it was.
+    pub(crate) fn store_side(&self, name: &'static str, body: &[u8], may_stay: bool) -> Result<()> {
+        self.writer().store_side(name, body, may_stay)
     }
 
     /// Keeps trims from passing `lsn` until the pin is moved or dropped.
@@ -206,21 +235,6 @@ impl Wal {
     /// Refuses new records, and returns the log's final end.
     pub(crate) fn refuse_appends(&self) -> Lsn {
         self.writer().refuse_appends().into()
-    }
-
-    /// Returns the position below which this standby may not have applied the trimmed records, and
-    /// keeps it stored. If someone else has trimmed the log, `is_inherited` makes that its start.
-    /// This blocks.
-    pub(crate) fn settle_unapplied(&self, is_inherited: bool) -> Result<Option<Lsn>> {
-        let Summary { origin, start, .. } = self.summary();
-        let marked = self.dir().positions(Positioned::Unapplied)?.last().copied().map(Lsn::new);
-        // A crash may have come between a marker and its trim.
-        let below = if is_inherited { Some(start) } else { marked.map(|lsn| lsn.min(start)) };
-        let below = below.filter(|&lsn| lsn > origin);
-        if below != marked {
-            self.dir().mark_unapplied(below.map(Lsn::get))?;
-        }
-        Ok(below)
     }
 
     /// The names of the tail files that the log has made by itself. This blocks.

@@ -27,8 +27,11 @@ pub(crate) enum Reason {
     /// A standby was sent records early, and its primary restarted without them.
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     Unconfirmed,
-    /// The operator asked for it.
+    /// A later term has left the records behind, or the operator asked for it.
     Rewind,
+    /// A standby is too far behind its server, and starts its log again.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    Skipped,
 }
 
 /// Durably copies `range` of the stream to a new tail file. `cuts` is how often the log was cut.
@@ -54,7 +57,11 @@ pub(super) fn save(
         for piece in pieces() {
             crc = crc32c_append(crc, scanner.read(piece)?);
         }
-        let kind = if reason == Reason::Torn { "torn" } else { "unconfirmed" };
+        let kind = match reason {
+            Reason::Unconfirmed => "unconfirmed",
+            Reason::Skipped => "skipped",
+            _ => "torn",
+        };
         let name = format!("{kind}-{start:016X}-{crc:08X}{EXTENSION}");
         check_limits(dir, &name, range.end - start)?;
         name

@@ -13,8 +13,6 @@ pub(crate) struct StoppedLog {
     dir: Dir,
     control: Control,
     end: u64,
-    /// Whether a trim may remove records that a standby has not applied, and so must leave a marker.
-    pub(crate) may_lose_unapplied: bool,
     _lock: Lock,
 }
 
@@ -24,13 +22,7 @@ impl StoppedLog {
         let _lock = dir.lock(false, None)?;
         let control = dir.require_control()?;
         let end = Scanner::new(dir, &control).check_tail()?.start;
-        Ok(Self {
-            dir: dir.clone(),
-            end: control.visible(end),
-            control,
-            may_lose_unapplied: false,
-            _lock,
-        })
+        Ok(Self { dir: dir.clone(), end: control.visible(end), control, _lock })
     }
 
     pub(crate) fn control(&self) -> &Control {
@@ -53,9 +45,6 @@ impl StoppedLog {
             scanner.sync(self.control.synced..start)?;
             // The space of a deleted file is not freed while the scanner has it open.
             drop(scanner);
-            if self.may_lose_unapplied {
-                self.dir.mark_unapplied(Some(start))?;
-            }
             let old_start = self.control.start;
             self.control.trim_to(start);
             segments.store_start(old_start, &self.control)?;

@@ -60,12 +60,21 @@ impl<E: Error + 'static> From<E> for Failure {
                 message = format!("{message}: {cause}");
             }
         }
+        if let Some(setting) = error.downcast_ref().and_then(replication::Error::setting) {
+            message = format!("{message} (see --{})", flag_for(setting));
+        }
         if chain.clone().any(|error| error.is::<WaitError>()) {
             Failure::OutcomeUnknown(message)
         } else {
             Failure::Failed(message)
         }
     }
+}
+
+/// Returns the flag for one of the library's settings, without its dashes.
+fn flag_for(setting: &str) -> String {
+    let words = if setting == "password" { "password_file" } else { setting }.split('_');
+    Vec::from_iter(words).join("-")
 }
 
 /// Prints a command's result. A reader that has gone away is no failure.
@@ -82,12 +91,13 @@ pub fn change_outcome<T>(
     result: Result<T, replication::Error>,
     advice: &str,
 ) -> Result<T, Failure> {
-    use replication::ErrorKind::{ClosedByPeer, Network, TimedOut};
+    use replication::ErrorKind::{ClosedByPeer, Network, Pending, TimedOut};
 
     result.map_err(|error| match error.kind() {
         Network | TimedOut | ClosedByPeer => {
             Failure::OutcomeUnknown(format!("outcome unknown: {error}; {advice}"))
         }
+        Pending => Failure::OutcomeUnknown(error.to_string()),
         _ => error.into(),
     })
 }

@@ -21,11 +21,12 @@ pub(crate) struct Settings {
     pub(crate) log: wal::Options,
     pub(crate) listen: Option<Listen>,
     pub(crate) limits: Limits,
-    pub(crate) auto_rewind: bool,
     /// The slot that the node uses as a standby.
     pub(crate) slot: Option<String>,
-    /// Whether the node sends early as a primary, if the user has chosen.
-    pub(crate) sends_early: Option<bool>,
+    /// Whether the node, as a primary, sends records before it has flushed them.
+    pub(crate) sends_early: bool,
+    /// Whether the node, as a standby, applies records before they are released.
+    pub(crate) applies_unreleased: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,9 +52,9 @@ impl Settings {
             log: wal::Options::new(),
             listen: None,
             limits,
-            auto_rewind: false,
             slot: None,
-            sends_early: None,
+            sends_early: true,
+            applies_unreleased: false,
         }
     }
 }
@@ -81,7 +82,7 @@ macro_rules! setters {
             self
         }
 
-        /// How much more than a trim would keep is kept for slots and for connected readers, by
+        /// How much more than a trim would keep is kept for slots, members and connected readers, by
         /// default 1 GiB. One that falls further behind is cut off.
         pub fn max_held_bytes(mut self, bytes: u64) -> Self {
             self.settings.limits.max_held_bytes = bytes;
@@ -93,16 +94,6 @@ macro_rules! setters {
         /// pass it. By default there is no bound. On a standby this takes effect after a take-over.
         pub fn max_unreleased_bytes(mut self, bytes: u64) -> Self {
             self.settings.limits.max_unreleased_bytes = Some(bytes);
-            self
-        }
-
-        /// Lets the node [`rewind`](crate::replication::rewind()) its own log, when that ends in
-        /// records which a later term has left behind. They are moved to a tail file. It still
-        /// refuses if it knows that any of them was released or applied.
-        ///
-        /// Such a node applies only what is released.
-        pub fn auto_rewind(mut self, rewind: bool) -> Self {
-            self.settings.auto_rewind = rewind;
             self
         }
 

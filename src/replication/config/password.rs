@@ -36,7 +36,9 @@ impl Password {
         }
         let unusable = |reason: &dyn Display| {
             let path = path.display();
-            ErrorKind::Invalid.error(format_args!("cannot take a password from {path}: {reason}"))
+            ErrorKind::Invalid
+                .error(format_args!("cannot take a password from {path}: {reason}"))
+                .about("password_file")
         };
         let mut text = String::new();
         let read =

@@ -2,26 +2,26 @@
 
 mod candidate;
 mod plan;
+mod resume;
 mod survey;
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use self::candidate::Candidate;
 use self::plan::Own;
 use self::survey::Survey;
-use super::applier::Applying;
 use super::config::{Listen, Url};
-use super::error::{ErrorKind, Result, log_closed};
-use super::net::client::Dialer;
+use super::error::{ErrorKind, Result};
 use super::net::credentials::Upstream;
-use super::net::transport::Transport;
-use super::primary::check_name;
-use super::resources::Resources;
-use super::standby::Following;
+use super::node::{Applied, Following, Request};
+use super::roles::{NewNode, Prepare};
 use super::{Primary, PrimaryBuilder, Standby};
-use crate::{Lsn, Policy};
+use crate::Policy;
 
 pub use plan::TakeOverPlan;
+pub use resume::Resumed;
 
 /// A request to make a node the primary, with no loss of an acknowledged commit.
 ///
@@ -54,8 +54,6 @@ pub struct TakeOver {
     hosts: Url,
     policy: Option<Policy>,
     force: bool,
-    /// Whether a survey may end without slow hosts once a primary has answered, as another follows.
-    is_preliminary: bool,
 }
 
 impl TakeOver {
@@ -64,7 +62,7 @@ impl TakeOver {
     /// That takes the admin's rights. If the URL names no user and the candidate
     /// [has an admin password](Listen::admin_password), it logs in with that.
     pub fn new(hosts: Url) -> TakeOver {
-        TakeOver { hosts, policy: None, force: false, is_preliminary: false }
+        TakeOver { hosts, policy: None, force: false }
     }
 
     /// The new primary's policy. By default it keeps the one that was last asked for.
@@ -87,21 +85,6 @@ impl TakeOver {
         }
         url.or_user(Listen::ADMIN_USER)
     }
-
-    /// Asks the hosts where they stand, and changes nothing.
-    async fn survey(
-        &self,
-        own: &Own,
-        running: Option<&Standby>,
-        listen: Option<&Listen>,
-        transport: &Arc<dyn Transport>,
-    ) -> Result<Survey> {
-        check_name(&own.name)?;
-        let upstream = Upstream::new(self.url(listen));
-        upstream.check(transport).await?;
-        let dialer = Dialer { transport: Arc::clone(transport), upstream, name: own.name.clone() };
-        Ok(Survey::take(dialer, self, own, running).await)
-    }
 }
 
 impl Standby {
@@ -121,8 +104,7 @@ impl Standby {
     ///
     /// Dropping this loses no commit, and is like a failure. The standby may stop.
     pub async fn take_over(&self, request: &TakeOver) -> Result<Primary> {
-        let survey = self.survey(request, &self.own().await?).await?;
-        Candidate::new(self, request, survey).run().await
+        Candidate::new(self, request, Instant::now(), None).await?.run().await
     }
 
     /// Returns what [`take_over`](Standby::take_over) would do now, and changes nothing.
@@ -131,21 +113,10 @@ impl Standby {
     ///
     /// As there.
     pub async fn plan_take_over(&self, request: &TakeOver) -> Result<TakeOverPlan> {
-        let survey = self.survey(request, &self.own().await?).await?;
-        survey.plan(request, &self.own().await?)
-    }
-
-    async fn survey(&self, request: &TakeOver, own: &Own) -> Result<Survey> {
-        let Resources { server, transport, .. } = &self.resources().ok_or_else(log_closed)?;
-        let listen = server.as_ref().map(|server| &server.listen);
-        request.survey(own, Some(self), listen, transport).await
-    }
-
-    async fn own(&self) -> Result<Own> {
-        let Some(resources) = self.resources() else {
-            return self.stopped().await.and(Err(log_closed()));
-        };
-        Own::of_running(self.name(), &self.served_when_open().await?, &resources).await
+        let own = || Own::of_running(self);
+        let mut survey = Survey::new(request, &self.tenure().node.context, &own().await?).await?;
+        let own = survey.take(own).await?;
+        survey.plan(&own)
     }
 }
 
@@ -164,29 +135,30 @@ impl PrimaryBuilder {
     ///
     /// Dropping this loses no commit. The take-over may have to be run again.
     pub async fn take_over(self, request: &TakeOver) -> Result<Primary> {
-        // The primary's commits may be waiting for this node, so it follows first, and only then
-        // waits for slow hosts.
-        let preliminary = TakeOver { is_preliminary: true, ..request.clone() };
-        let (request, own, survey) = self.survey(&preliminary).await?;
-        let request = TakeOver { is_preliminary: false, ..request };
-        survey.plan(&request, &own)?;
-        let mut following = Following::new(request.url(self.settings.listen.as_ref()), own.name);
-        // Following a primary that still leads keeps its pause short.
-        following.is_idle = survey
-            .leader(own.identity.instance)
-            .is_none_or(|(_, it)| it.lineage.term() < own.identity.standing.promised);
-        let mut resources = Resources::new(self.settings, self.transport).await?;
-        // Nobody applies the log here, so the old primary must not be told that anything is applied.
-        let mark = crate::watermark(Lsn::ZERO).1;
-        resources.applying =
-            Some(Applying { mark, only_released: true, unchecked: None, may_skip: false });
-        let standby = following.start(resources).await?;
-        let was_cut_short =
-            survey.has_silent_host() && survey.leader(own.identity.instance).is_some();
-        let primary = match was_cut_short {
-            true => standby.take_over(&request).await,
-            false => Candidate::new(&standby, &request, survey).run().await,
-        };
+        self.take_over_as(request, None).await
+    }
+
+    /// Takes over, and stores `act` as done if this node or a rival opens.
+    async fn take_over_as(self, request: &TakeOver, act: Option<String>) -> Result<Primary> {
+        let (began, request) = (Instant::now(), self.with_policy(request));
+        let name = self.stored().await?.name().to_owned();
+        // A primary's commits may be waiting for this node, so it follows while it asks the others.
+        // Nobody applies the log here, so that primary must not be told that anything is applied.
+        let upstream = Upstream::new(request.url(self.settings.listen.as_ref()));
+        let following =
+            Following { upstream, name, applied: Applied::nothing(), needs_primary: true };
+        let new = NewNode::bind(self.settings, self.transport).await?;
+        let standby = Standby::start(new, following, Prepare::default()).await?;
+        let primary =
+            async { Candidate::new(&standby, &request, began, act.clone()).await?.run().await }
+                .await;
+        if let Some(log) = standby
+            .tenure()
+            .log()
+            .filter(|_| primary.as_ref().is_err_and(|it| it.kind() == ErrorKind::Deposed))
+        {
+            log.update_state(|state| Ok(state.done = act)).await?;
+        }
         let stopped = standby.shutdown().await;
         primary.and_then(|primary| stopped.map(|()| primary))
     }
@@ -198,18 +170,23 @@ impl PrimaryBuilder {
     ///
     /// As there.
     pub async fn plan_take_over(&self, request: &TakeOver) -> Result<TakeOverPlan> {
-        let (request, own, survey) = self.survey(request).await?;
-        survey.plan(&request, &own)
+        let (request, own) = (self.with_policy(request), self.stored().await?);
+        let context =
+            super::log::Context::new(self.settings.clone(), Arc::clone(&self.transport), None);
+        let mut survey = Survey::new(&request, &context, &own).await?;
+        survey.take(|| std::future::ready(Ok(own.clone()))).await?;
+        survey.plan(&own)
     }
 
-    async fn survey(&self, request: &TakeOver) -> Result<(TakeOver, Own, Survey)> {
+    fn with_policy(&self, request: &TakeOver) -> TakeOver {
         let policy = request.policy.clone().or_else(|| self.opening.policy.clone());
-        let request = TakeOver { policy, ..request.clone() };
+        TakeOver { policy, ..request.clone() }
+    }
+
+    /// Reads the directory, with no lock and no change.
+    async fn stored(&self) -> Result<Own> {
         let (settings, name) = (self.settings.clone(), self.opening.name.clone());
-        let own = self.transport.run_blocking(move || Own::of_stopped(name, &settings)).await?;
-        let survey =
-            request.survey(&own, None, self.settings.listen.as_ref(), &self.transport).await?;
-        Ok((request, own, survey))
+        self.transport.run_blocking(move || Own::of_stopped(name, &settings)).await
     }
 }
 
@@ -217,8 +194,7 @@ impl Primary {
     /// Shuts down, and goes on as a standby of `hosts`. It keeps its name, its address and its
     /// applier. Call it once this primary is [`deposed`](Primary::deposed).
     ///
-    /// After a switchover its log is part of the new primary's. If it was cut off instead, it may end
-    /// in records that no other node has, and needs [`auto_rewind`](PrimaryBuilder::auto_rewind).
+    /// If it was cut off, its log may end in records that were never released. It sets those aside.
     ///
     /// # Errors
     ///
@@ -230,9 +206,12 @@ impl Primary {
     /// As for [`shutdown`](Primary::shutdown).
     pub async fn step_down(&self, hosts: Url) -> Result<Standby> {
         let nameless = || ErrorKind::Invalid.error("a primary needs a name to become a standby");
-        let name = self.node().own_vote().ok_or_else(nameless)?;
-        let resources = self.resources().ok_or_else(log_closed)?;
-        self.shutdown().await?;
-        Following::new(hosts, name).start(resources).await
+        let (tenure, name) = (self.tenure(), self.status().name.ok_or_else(nameless)?);
+        let (upstream, applied) = (Upstream::new(hosts), tenure.node.applied());
+        upstream.check(&tenure.node.context.transport).await?;
+        let mark = applied.mark.clone();
+        let following = Box::new(Following { upstream, name, applied, needs_primary: false });
+        self.wal().refuse_appends();
+        Ok(Standby::new(tenure.change_role(|next| Request::Follow(following, next)).await?, mark))
     }
 }

@@ -19,7 +19,7 @@ use crate::replication::proto::scram::{self, Proof};
 use crate::replication::proto::wire::backend::{
     AUTHENTICATED, Message, SASL, SASL_CONTINUE, SASL_FINAL,
 };
-use crate::replication::proto::wire::{self, frontend, malformed};
+use crate::replication::proto::wire::{self, PROTOCOL, frontend, malformed, other_protocol};
 
 /// How long a server may take to let a client in, or to answer one command.
 pub(crate) const TIMEOUT: Option<Duration> = Some(Duration::from_secs(10));
@@ -57,17 +57,21 @@ async fn connect_to(
         secure(&mut link, host, Arc::clone(config), url.conninfo.is_direct()).await?;
     }
     let user = url.user.as_deref().unwrap_or("standby");
-    let parameters = [
-        ("user", user),
-        ("replication", "true"),
-        ("application_name", name),
-        frontend::KEEPS_DISCARDS,
-    ];
+    let parameters =
+        [("user", user), ("replication", "true"), ("application_name", name), PROTOCOL];
     frontend::put_startup(&mut link.output, &parameters);
     authenticate(&mut link, login.password.as_deref()).await?;
-    match next_message(&mut link).await? {
-        Message::Ready => Ok(link),
-        _ => Err(malformed("something else than the end of a login")),
+    let mut version = None;
+    loop {
+        match next_message(&mut link).await? {
+            Message::Protocol(theirs) => version = Some(theirs),
+            Message::Ready if version.as_deref() == Some(PROTOCOL.1) => return Ok(link),
+            Message::Ready => {
+                let error = other_protocol(version.as_deref());
+                return Err(error.after("the server is not commitwait of this release"));
+            }
+            _ => return Err(malformed("something else than the end of a login")),
+        }
     }
 }
 
@@ -117,8 +121,9 @@ async fn authenticate(link: &mut Link, password: Option<&str>) -> Result<()> {
     let denied = |message: &str| ErrorKind::Denied.error(message);
     let password = match auth_request(link).await?.0 {
         AUTHENTICATED => return Ok(()),
-        SASL => password
-            .ok_or_else(|| denied("the server wants a password, and none was given in the URL")),
+        SASL => password.ok_or_else(|| {
+            denied("the server wants a password, and none was given in the URL").about("password")
+        }),
         _ => Err(denied("the server wants another login than SCRAM-SHA-256; check the address")),
     }?;
     let unproven =

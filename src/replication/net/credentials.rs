@@ -71,7 +71,8 @@ impl Upstream {
 #[derive(Clone)]
 pub(crate) struct Credentials {
     listener: Option<Arc<Handshake>>,
-    upstream: Option<Arc<Upstream>>,
+    /// The hosts that the node now follows or watches.
+    upstream: Arc<Mutex<Option<Arc<Upstream>>>>,
     transport: Arc<dyn Transport>,
     /// Held during a reload, so that the files read last are the ones in force.
     reloading: Arc<Mutex<()>>,
@@ -80,10 +81,13 @@ pub(crate) struct Credentials {
 impl Credentials {
     pub(crate) fn new(
         listener: Option<Arc<Handshake>>,
-        upstream: Option<Arc<Upstream>>,
         transport: Arc<dyn Transport>,
     ) -> Credentials {
-        Credentials { listener, upstream, transport, reloading: Arc::default() }
+        Credentials { listener, upstream: Arc::default(), transport, reloading: Arc::default() }
+    }
+
+    pub(crate) fn set_upstream(&self, upstream: &Arc<Upstream>) {
+        *lock(&self.upstream) = Some(Arc::clone(upstream));
     }
 
     /// Reads all the files again, and uses all of them or none.
@@ -99,11 +103,12 @@ impl Credentials {
     fn reload_blocking(&self) -> Result<()> {
         let _reloading = lock(&self.reloading);
         let secrets = self.listener.as_deref().map(Handshake::read_secrets).transpose()?;
-        let login = self.upstream.as_deref().map(Upstream::read_login).transpose()?;
+        let upstream = lock(&self.upstream).clone();
+        let login = upstream.as_deref().map(Upstream::read_login).transpose()?;
         if let Some((listener, secrets)) = self.listener.as_ref().zip(secrets) {
             listener.set_secrets(secrets);
         }
-        if let Some(upstream) = &self.upstream {
+        if let Some(upstream) = upstream {
             *lock(&upstream.last_login) = login;
         }
         Ok(())

@@ -17,10 +17,8 @@ use crate::replication::proto::scram::{self, Secret};
 use crate::replication::proto::wire::backend::{
     self, AUTHENTICATED, SASL, SASL_CONTINUE, SASL_FINAL,
 };
-use crate::replication::proto::wire::frontend::{
-    self, KEEPS_DISCARDS, PASSWORD, STARTUP_BYTES_MAX, StartupPacket,
-};
-use crate::replication::proto::wire::{Body, Frame, malformed};
+use crate::replication::proto::wire::frontend::{self, PASSWORD, STARTUP_BYTES_MAX, StartupPacket};
+use crate::replication::proto::wire::{Body, Frame, PROTOCOL, malformed, other_protocol};
 use crate::sync::lock;
 
 /// PostgreSQL's clients refuse a server newer than themselves, and read slots only from 15 on.
@@ -72,8 +70,8 @@ pub(crate) struct AuthenticatedPeer {
     /// The database that a logical client asked for, which it expects to hear back.
     pub(crate) database: Option<String>,
     pub(crate) is_admin: bool,
-    /// Whether it has sent [`KEEPS_DISCARDS`].
-    pub(crate) keeps_discards: bool,
+    /// Whether it speaks our own [`PROTOCOL`], beside PostgreSQL's.
+    pub(crate) is_ours: bool,
 }
 
 impl Handshake {
@@ -83,8 +81,8 @@ impl Handshake {
         if !is_loopback && password.is_none() && !listen.allow_no_password {
             return Err(ErrorKind::Invalid.error(format_args!(
                 "listening on {address} with no password would let anyone on the network read the \
-                 log and acknowledge commits; set a password, or allow this with allow_no_password"
-            )));
+                 log and acknowledge commits; set a password, or allow this"
+            )).about("allow_no_password"));
         }
         Ok(Handshake {
             listen: listen.clone(),
@@ -109,11 +107,13 @@ impl Handshake {
             return Ok(());
         }
         listener.check_finds_owners().map_err(|error| {
-            ErrorKind::Invalid.error(format_args!(
-                "cannot tell which user connects to {} ({error}); set a password, or let every \
-                 local user in with allow_no_password",
-                self.listen.address
-            ))
+            ErrorKind::Invalid
+                .error(format_args!(
+                    "cannot tell which user connects to {} ({error}); set a password, or let every \
+                 local user in",
+                    self.listen.address
+                ))
+                .about("allow_no_password")
         })
     }
 
@@ -135,6 +135,11 @@ impl Handshake {
     ) -> Result<AuthenticatedPeer> {
         let secrets = Arc::clone(&lock(&self.secrets));
         let mut parameters = read_startup(link, secrets.tls.as_ref()).await?;
+        let version = parameters.get(PROTOCOL.0).map(String::as_str);
+        let is_ours = version == Some(PROTOCOL.1);
+        if !is_ours && parameters.keys().any(|name| name.starts_with("commitwait.")) {
+            return Err(other_protocol(version));
+        }
         let user = parameters.remove("user").unwrap_or_default();
         let admin = secrets.admin_password.as_ref().filter(|_| user == Listen::ADMIN_USER);
         if let Some(secret) = admin.or(secrets.password.as_ref()) {
@@ -154,15 +159,14 @@ impl Handshake {
             ("client_encoding", "UTF8"),
             ("integer_datetimes", "on"),
             ("standard_conforming_strings", "on"),
+            PROTOCOL,
         ] {
             backend::put_parameter(&mut link.output, name, value);
         }
         let is_logical = parameters.get("replication").is_some_and(|kind| kind == "database");
         let database = is_logical.then(|| parameters.remove("database").unwrap_or(user));
         let is_admin = admin.is_some() || self.admits_as_admin;
-        let keeps_discards =
-            parameters.get(KEEPS_DISCARDS.0).is_some_and(|v| v == KEEPS_DISCARDS.1);
-        Ok(AuthenticatedPeer { name, database, is_admin, keeps_discards })
+        Ok(AuthenticatedPeer { name, database, is_admin, is_ours })
     }
 }
 
@@ -229,7 +233,9 @@ async fn secure(link: &mut Link, acceptor: &TlsAcceptor, direct: bool) -> Result
 
 async fn authenticate(link: &mut Link, secret: &Secret) -> Result<()> {
     let wrong = || {
-        ErrorKind::Denied.error("password authentication failed; check the user and the password")
+        ErrorKind::Denied
+            .error("password authentication failed; check the user and the password")
+            .about("password")
     };
     let mechanisms = format!("{}\0\0", scram::MECHANISM);
     backend::put_authentication(&mut link.output, SASL, mechanisms.as_bytes());

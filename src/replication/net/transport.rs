@@ -2,7 +2,7 @@
 //!
 //! Nodes use [`Tcp`]. The simulation has a [`Transport`] of its own, so it runs the code that ships.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::{fmt, io};
 
@@ -26,6 +26,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
 
 pub(crate) trait Transport: fmt::Debug + Send + Sync {
     fn connect<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+
+    /// Returns the addresses of a host's name.
+    fn resolve<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Vec<IpAddr>>>;
 
     /// Listens on the first of `addresses` that can be bound.
     fn bind<'a>(
@@ -77,6 +80,11 @@ impl Transport for Tcp {
     fn connect<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
         let name = host.address.map_or_else(|| host.name.clone(), |address| address.to_string());
         Box::pin(async move { configure(TcpStream::connect((name, host.port)).await?) })
+    }
+
+    fn resolve<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
+        let found = tokio::net::lookup_host((host.name.as_str(), host.port));
+        Box::pin(async { Ok(found.await?.map(|address| address.ip()).collect()) })
     }
 
     fn bind<'a>(

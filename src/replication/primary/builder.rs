@@ -3,13 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Opening, Primary};
+use super::Primary;
 use crate::Policy;
 use crate::replication::applier::{Applier, ApplyFrom};
 use crate::replication::config::{Settings, Url, setters};
-use crate::replication::error::Result;
+use crate::replication::error::{ErrorKind, Result};
+use crate::replication::net::credentials::Upstream;
+use crate::replication::net::hosts::{Dialer, Hosts};
 use crate::replication::net::transport::{Tcp, Transport};
-use crate::replication::resources::Resources;
+use crate::replication::proto::history::History;
+use crate::replication::roles::{NewNode, Opening};
+use crate::wal::replica::Summary;
 
 /// Configures a [`Primary`].
 #[derive(Clone, Debug)]
@@ -35,15 +39,17 @@ impl PrimaryBuilder {
         self
     }
 
-    /// The nodes of its cluster. It asks them once a second whether one leads a later term, and is
-    /// then [deposed](Primary::deposed). Safety does not depend on this.
+    /// The nodes of its cluster. It asks them before its first commit, for up to a second, and every
+    /// second after that. It is [deposed](Primary::deposed) if one shows a later term, a rival, or
+    /// records that it lacks. An empty directory gets no new log if they have one.
     pub fn peers(mut self, hosts: Url) -> Self {
         self.opening.peers = Some(hosts);
         self
     }
 
     /// Which standbys commits wait for. It is stored with the log, and without this the stored one
-    /// stays in force. A log that has never had a policy commits locally, and cannot listen.
+    /// stays in force. If that is another, it is changed as by [`Primary::set_policy`]. A log that has
+    /// never had a policy commits locally, and cannot listen.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.opening.policy = Some(policy);
         self
@@ -57,8 +63,18 @@ impl PrimaryBuilder {
         self
     }
 
-    /// Makes a standby's log the primary's, which needs a [`policy`](Self::policy). It asks no
-    /// other node, so acknowledged commits can be lost; [`take_over`](Self::take_over) is safe.
+    /// Like [`policy`](Self::policy), but as by [`Primary::force_policy`], which can lose commits.
+    /// It is forced once: an opening with the same settings as the last does not force it again.
+    pub fn force_policy(mut self, policy: Policy) -> Self {
+        self.opening.force = true;
+        self.policy(policy)
+    }
+
+    /// Makes a standby's directory, or a copy, the primary of a cluster of its own. That needs a
+    /// [`policy`](Self::policy). It asks no other node, and the nodes of the old cluster ignore it.
+    /// To change a cluster's primary, [`take_over`](Self::take_over).
+    ///
+    /// It promotes once: an opening with the same settings as the last does not promote again.
     pub fn promote(mut self, promote: bool) -> Self {
         self.opening.promote = promote;
         self
@@ -66,11 +82,9 @@ impl PrimaryBuilder {
 
     /// Sends records to our own standbys while the local flush is under way, not after it. Commits
     /// still wait for that flush, and standbys apply nothing until they have heard of it.
-    ///
-    /// By default this is done for every standby but those of the first release, which keep no copy
-    /// of what they discard after a power cut here. `true` includes those, and `false` turns it off.
+    /// It is on by default.
     pub fn send_early(mut self, early: bool) -> Self {
-        self.settings.sends_early = Some(early);
+        self.settings.sends_early = early;
         self
     }
 
@@ -79,7 +93,8 @@ impl PrimaryBuilder {
     /// # Errors
     ///
     /// The settings cannot be used, the address cannot be bound, or the log cannot be opened.
-    /// [`Deposed`](crate::replication::ErrorKind::Deposed) if this node has given way to another.
+    /// [`ErrorKind::Deposed`] if this node's last role was not the primary's; see
+    /// [`resume`](Self::resume).
     ///
     /// # Panics
     ///
@@ -90,8 +105,7 @@ impl PrimaryBuilder {
     /// If this is dropped, the log may still be created, promoted or given the policy, and it stays
     /// locked until that work has ended.
     pub async fn open(self) -> Result<Primary> {
-        // The address is bound first, so that a wrong one promotes nothing.
-        self.opening.start(Resources::new(self.settings, self.transport).await?).await
+        self.open_with(None).await
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records as they are released. It goes on
@@ -100,22 +114,58 @@ impl PrimaryBuilder {
     ///
     /// # Errors
     ///
-    /// As for [`open`](Self::open). [`Trimmed`](crate::replication::ErrorKind::Trimmed) if the log lacks the records to start
-    /// with, and [`Diverged`](crate::replication::ErrorKind::Diverged) if `from` is not part of it.
+    /// As for [`open`](Self::open). [`ErrorKind::Trimmed`] if the log lacks the records to start
+    /// with, and [`ErrorKind::Diverged`] if `from` is not part of it.
     pub async fn open_applying_from(self, from: ApplyFrom) -> Result<(Primary, Applier)> {
-        let mut resources = Resources::new(self.settings, self.transport).await?;
-        let applier = resources.add_applier(from, true);
-        let applying = resources.applying.clone();
-        resources.applying.iter_mut().for_each(|applying| applying.unchecked = None);
-        let primary = self.opening.start(resources).await?;
-        let log = primary.node().identity();
-        match applying
-            .iter()
-            .try_for_each(|it| it.check_is_in(&log))
-            .and_then(|()| applier.check_start())
-        {
-            Ok(()) => Ok((primary, applier)),
+        self.check_is_first().await?;
+        let act = Some(self.act());
+        let (new, applier) = NewNode::bind_applying(self.settings, self.transport, from).await?;
+        let primary = Primary::new(new.lead(Opening { act, ..self.opening }).await?)?;
+        let (node, wal) = (&primary.tenure().node, primary.wal());
+        let checked = node.check_applied(from.lsn(), wal.id(), &History::of(wal));
+        match checked.and_then(|()| applier.check_start()) {
+            Ok(()) => {
+                node.note_start_checked();
+                Ok((primary, applier))
+            }
             Err(error) => primary.shutdown().await.and(Err(error)),
         }
+    }
+
+    /// Opens the primary. `take_over` is the one-time act that an earlier opening has carried out.
+    pub(in crate::replication) async fn open_with(
+        self,
+        take_over: Option<String>,
+    ) -> Result<Primary> {
+        self.check_is_first().await?;
+        let act = Some(take_over.or(self.act()));
+        // The address is bound first, so that a wrong one promotes nothing.
+        let new = NewNode::bind(self.settings, self.transport).await?;
+        Primary::new(new.lead(Opening { act, ..self.opening }).await?)
+    }
+
+    /// Describes what these settings do only once.
+    pub(in crate::replication) fn act(&self) -> Option<String> {
+        let Opening { policy, force, promote, .. } = &self.opening;
+        let forced = policy.as_ref().filter(|_| *force).map(|policy| format!("force {policy}"));
+        let acts = Vec::from_iter(promote.then(|| "promote".to_owned()).into_iter().chain(forced));
+        Some(acts.join(", ")).filter(|act| !act.is_empty())
+    }
+
+    /// Fails if the directory is empty and the peers have a log. A new one would be a second cluster.
+    async fn check_is_first(&self) -> Result<()> {
+        let (Some(peers), dir) = (self.opening.peers.clone(), self.settings.dir.clone()) else {
+            return Ok(());
+        };
+        if self.transport.run_blocking(move || Ok(Summary::load(&dir)?)).await?.is_some() {
+            return Ok(());
+        }
+        let (transport, upstream) = (Arc::clone(&self.transport), Upstream::new(peers));
+        let dialer = Dialer { transport, upstream, name: "commitwait".to_owned() };
+        Hosts::resolve(&dialer).await.find_cluster().await?.map_or(Ok(()), |cluster| {
+            Err(ErrorKind::Deposed.error(format_args!(
+                "this directory is empty, and the other hosts have {cluster}; start it as a standby"
+            )))
+        })
     }
 }

@@ -2,32 +2,27 @@
 
 mod builder;
 mod commit;
-mod opening;
 mod requirement;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout_at};
 
-use super::error::Result;
-use super::net::credentials::Credentials;
-use super::node::Node;
-use super::proto::standing::Change;
-use super::resources::Resources;
+use super::error::{Result, log_closed};
+use super::log::{Leader, Log, Phase};
+use super::net::client::SETTLE_INTERVAL;
+use super::node::Tenure;
+use super::proto::wire::command::Change;
 use super::{Durability, Position, Status, StreamKind};
-use crate::sync::lock;
-use crate::wal::{self, CommitError, Wal};
-use crate::{
-    Counters, Deadline, Lsn, Mode, Policy, PolicyError, Quorum, Receipt, WaitError, Watermark,
-};
+use crate::wal::{CommitError, Wal};
+use crate::{Counters, Deadline, Lsn, Mode, Policy, PolicyError, Receipt, WaitError, Watermark};
 
 pub use builder::PrimaryBuilder;
 pub use commit::Commit;
-pub(super) use opening::{Opening, check_name};
 pub use requirement::Requirement;
 
 /// A log that streams to standbys, and whose commits wait for them. Clones share it.
@@ -38,16 +33,19 @@ pub use requirement::Requirement;
 pub struct Primary(Arc<Running>);
 
 struct Running {
-    node: Arc<Node>,
-    quorum: Quorum,
-    address: Option<SocketAddr>,
-    credentials: Credentials,
-    /// A shutdown takes these, which frees the address and ends an applier.
-    resources: Mutex<Option<Resources>>,
-    tasks: tokio::sync::Mutex<JoinSet<()>>,
+    log: Arc<Log>,
+    leader: Arc<Leader>,
+    tenure: Tenure,
 }
 
 impl Primary {
+    /// Returns the view of a node that has just become a primary.
+    pub(super) fn new(tenure: Tenure) -> Result<Primary> {
+        let log = tenure.log().ok_or_else(log_closed)?;
+        let leader = log.leader.clone().ok_or_else(log_closed)?;
+        Ok(Primary(Arc::new(Running { log, leader, tenure })))
+    }
+
     /// Starts to configure a primary whose log is in `dir`.
     pub fn builder(dir: impl AsRef<Path>) -> PrimaryBuilder {
         PrimaryBuilder::new(dir.as_ref())
@@ -60,7 +58,7 @@ impl Primary {
     ///
     /// A file cannot be used. All of the old credentials then stay in force.
     pub async fn reload_credentials(&self) -> Result<()> {
-        self.0.credentials.reload().await
+        self.0.tenure.node.credentials.reload().await
     }
 
     /// Appends a record, and waits until it has `durability`.
@@ -106,13 +104,12 @@ impl Primary {
     }
 
     /// Waits until the log up to `lsn` has `durability`, and returns the level that it
-    /// [got](Commit::durability). A record that may have been trimmed before any standby had it,
-    /// as under the empty policy, gets [`Durability::Local`].
+    /// [got](Commit::durability).
     ///
     /// # Errors
     ///
-    /// The outcome is unknown. The primary stopped first. Or, at [`Durability::RemoteApply`], the
-    /// standbys that answered may have begun to apply after the record: the error's kind is then
+    /// The outcome is unknown. The primary stopped first. Or the standbys that answered began to
+    /// store or to apply the log after the record: the error's kind is then
     /// [`Unverified`](crate::WaitErrorKind::Unverified), and later commits can still pass.
     ///
     /// # Cancel safety
@@ -127,7 +124,9 @@ impl Primary {
         // Standbys mostly answer after the local flush, so waiting for them first means that a commit
         // sleeps only once. The walsenders' own waits are what starts that flush.
         let got = match durability.mode() {
-            Some(mode) => self.level(lsn, durability, self.0.quorum.wait(lsn, mode).await?)?,
+            Some(mode) => {
+                self.level(lsn, durability, self.0.leader.quorum.wait(lsn, mode).await?)?
+            }
             None => durability,
         };
         if durability != Durability::Off {
@@ -149,9 +148,11 @@ impl Primary {
     ) -> Result<Durability, WaitError> {
         let (lsn, deadline) = (lsn.into(), deadline.into());
         let got = match durability.mode() {
-            Some(mode) => {
-                self.level(lsn, durability, self.0.quorum.wait_timeout(lsn, mode, deadline).await?)?
-            }
+            Some(mode) => self.level(
+                lsn,
+                durability,
+                self.0.leader.quorum.wait_timeout(lsn, mode, deadline).await?,
+            )?,
             None => durability,
         };
         if durability != Durability::Off {
@@ -171,7 +172,7 @@ impl Primary {
             self.wal().wait_blocking(lsn)?;
         }
         durability.mode().map_or(Ok(durability), |mode| {
-            self.level(lsn, durability, self.0.quorum.wait_blocking(lsn, mode)?)
+            self.level(lsn, durability, self.0.leader.quorum.wait_blocking(lsn, mode)?)
         })
     }
 
@@ -188,7 +189,7 @@ impl Primary {
         }
         let Some(mode) = durability.mode() else { return Ok(durability) };
         let left = timeout.saturating_sub(start.elapsed());
-        self.level(lsn, durability, self.0.quorum.wait_blocking_timeout(lsn, mode, left)?)
+        self.level(lsn, durability, self.0.leader.quorum.wait_blocking_timeout(lsn, mode, left)?)
     }
 
     /// Counts the same standbys under a further policy, for the commits that choose to wait for it.
@@ -199,9 +200,9 @@ impl Primary {
     ///
     /// The policy is empty.
     pub fn require(&self, policy: Policy) -> Result<Requirement, PolicyError> {
-        let standbys = self.0.quorum.require(policy)?;
-        self.0.node.requirements.add(&standbys);
-        Ok(Requirement { standbys, node: Arc::clone(&self.0.node) })
+        let standbys = self.0.leader.quorum.require(policy)?;
+        self.0.leader.requirements.add(&standbys);
+        Ok(Requirement { standbys, log: Arc::clone(&self.0.log) })
     }
 
     /// How far the standby called `name` has acknowledged in `mode`, over all its connections from
@@ -216,7 +217,7 @@ impl Primary {
         name: impl AsRef<str>,
         mode: Mode,
     ) -> Result<Watermark, PolicyError> {
-        self.0.quorum.standby_watermark(name, mode)
+        self.0.leader.quorum.standby_watermark(name, mode)
     }
 
     /// The level that a commit at `lsn` got, once its wait for the standbys has given `receipt`.
@@ -226,17 +227,16 @@ impl Primary {
         asked: Durability,
         receipt: Receipt,
     ) -> Result<Durability, WaitError> {
-        let node = &self.0.node;
-        if !receipt.is_replicated() || node.was_trimmed_unreplicated(lsn) {
+        let Running { log, leader, .. } = &*self.0;
+        let Some(mode) = asked.mode().filter(|_| receipt.is_replicated()) else {
             return Ok(Durability::Local);
-        }
-        // A standby's copy may begin after a commit that the others have flushed but not applied.
-        if asked == Durability::RemoteApply && node.may_be_unapplied(lsn) {
+        };
+        if leader.may_be_skipped(lsn, mode) {
             let policy = self.policy();
             if policy.is_none() {
                 return Ok(Durability::Local);
             }
-            node.check_held(&policy, lsn, Mode::Apply)?;
+            log.check_held(&policy, lsn, mode)?;
         }
         Ok(asked)
     }
@@ -246,17 +246,17 @@ impl Primary {
     /// Trim it with [`trim`](Primary::trim). The log's own trim knows nothing of standbys, and so
     /// is held where that one last left it.
     pub fn wal(&self) -> &Wal {
-        &self.0.node.wal
+        &self.0.log.wal
     }
 
     /// How far the standbys have released commits in `mode`, since this primary was opened.
     pub fn released(&self, mode: Mode) -> Lsn {
-        self.0.quorum.released(mode)
+        self.0.leader.quorum.released(mode)
     }
 
     /// [`released`](Primary::released) as a watermark.
     pub fn watermark(&self, mode: Mode) -> Watermark {
-        self.0.quorum.watermark(mode)
+        self.0.leader.quorum.watermark(mode)
     }
 
     /// Returns `lsn` together with its history, which is what a client needs in order to read its
@@ -268,64 +268,102 @@ impl Primary {
     /// The policy that commits wait for. While a [change](Primary::change_policy) is pending, that
     /// is the old one `AND` the new.
     pub fn policy(&self) -> Policy {
-        self.0.quorum.policy()
+        self.0.leader.quorum.policy()
     }
 
-    /// Stores a new policy, puts it in force, and releases the commits that it covers.
+    /// Changes the policy, as soon as no take-over could miss the change.
     ///
-    /// This is how to unblock commits. But a take-over that reaches none of the standbys which are
-    /// connected now cannot know of the change, and may lose commits made under it. Where the old
-    /// policy can still be met, use [`change_policy`](Primary::change_policy).
+    /// That is at once if no other node could take over. Otherwise enough standbys must store the
+    /// change first, and until then commits wait for both policies.
     ///
     /// # Errors
     ///
-    /// The primary is deposed. Or the policy could not be stored, and the log has stopped.
+    /// [`Pending`](super::ErrorKind::Pending) if the change has not taken effect after a second. The
+    /// message says who is needed, and the change stays pending, through restarts too.
+    /// [`Invalid`](super::ErrorKind::Invalid) if the nodes that the cluster knows could never meet the
+    /// policy, or the two together are past the limits of one. Or the primary is deposed, or its log
+    /// has stopped.
     ///
     /// # Cancel safety
     ///
-    /// Once this has been polled, the policy is stored and put in force whether or not it is
-    /// dropped.
+    /// If this is dropped, the change may be made all the same.
     pub async fn set_policy(&self, policy: Policy) -> Result<()> {
-        self.0.node.set_policy(policy, Change::AtOnce).await
+        self.change(policy, Change::Set).await
     }
 
-    /// Changes the policy so that every take-over will know of it, and waits until that has settled.
-    ///
-    /// Commits wait for both policies until a quorum of the old one has stored the change, and a
-    /// quorum of the new one holds all that was released.
+    /// Like [`set_policy`](Primary::set_policy), but it waits until the change is in force, and the
+    /// standbys that the new policy asks for hold all that was released.
     ///
     /// # Errors
     ///
-    /// As for [`set_policy`](Primary::set_policy), or the two policies together are past the limits
-    /// of one. [`Replaced`](super::ErrorKind::Replaced) if another change came before this settled.
+    /// As there. [`Replaced`](super::ErrorKind::Replaced) if another change came before this settled.
     ///
     /// # Cancel safety
     ///
-    /// Once this has been polled, the change stays pending until it settles, through restarts too.
+    /// If this is dropped, the change may stay pending, and take effect later.
     pub async fn change_policy(&self, policy: Policy) -> Result<()> {
-        self.0.node.set_policy(policy.clone(), Change::Joint).await?;
-        self.0.node.wait_until_policy_settles(&policy).await
+        self.change(policy.clone(), Change::Begin).await?;
+        while !self.status().has_settled(&policy)? {
+            if !self.0.log.is_running() {
+                return Err(log_closed());
+            }
+            sleep(SETTLE_INTERVAL).await;
+        }
+        Ok(())
     }
 
-    /// Waits until another node has taken over. It is then time to [`step_down`](Primary::step_down).
+    /// Puts a policy in force at once, and releases the commits that it covers. It also admits the
+    /// standbys that are connected, and lets a copy of a primary's directory commit.
+    ///
+    /// This is how to go on when nodes are gone for good. If they come back and take over without
+    /// hearing of the change, they can lose the commits that were made under it.
+    ///
+    /// # Errors
+    ///
+    /// The primary is deposed, or its log has stopped.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped, the change may be made all the same.
+    pub async fn force_policy(&self, policy: Policy) -> Result<()> {
+        self.change(policy, Change::Force).await
+    }
+
+    async fn change(&self, policy: Policy, change: Change) -> Result<()> {
+        if self.0.tenure.has_ended() {
+            return self.0.leader.check_leading().and(Err(log_closed()));
+        }
+        self.0.tenure.node.set_policy(&self.0.log, policy, change).await
+    }
+
+    /// Waits until this node must no longer be the primary. It is then time to
+    /// [`step_down`](Primary::step_down).
     ///
     /// From the moment that it is asked to give way, this primary refuses new records, and lets
     /// waiting commits finish for up to a second. This returns once its successor has opened, or 20
-    /// seconds later if none has. It does not return if the primary stops for another reason.
+    /// seconds later if none has. It returns at once if the directory has turned out to be an older
+    /// copy. It does not return if the primary stops for another reason.
     pub async fn deposed(&self) {
-        self.0.node.handed_over().await;
+        let Running { log, leader, .. } = &*self.0;
+        let handed_over_at = || match *leader.phase() {
+            Phase::Deposed { handed_over_at, .. } => Some(handed_over_at),
+            _ => None,
+        };
+        let deadline = log.context.wait_for(handed_over_at).await;
+        let _ =
+            timeout_at(deadline, log.context.wait_for(|| self.has_successor().then_some(()))).await;
     }
 
-    /// Returns `true` if it has heard that a later term has opened. If it is
-    /// [`deposed`](Primary::deposed) and has not, the take-over may have to be run again.
+    /// Returns `true` if it has heard that another node leads. If it is
+    /// [`deposed`](Primary::deposed) and has not, a take-over may have to be run.
     pub fn has_successor(&self) -> bool {
-        self.0.node.announced() > self.wal().summary().term
+        matches!(*self.0.leader.phase(), Phase::Deposed { has_successor: true, .. })
     }
 
     /// Forgets the log below `lsn`, as far as that is safe, and returns its new start.
     ///
-    /// Under a policy it keeps all that is not released, and likewise for each [`Requirement`] that
-    /// has waiters. It also keeps what slots and connected readers need, up to
+    /// It keeps all that is not released, and likewise for each [`Requirement`] that has waiters. It
+    /// also keeps what slots, members and connected readers need, up to
     /// [`max_held_bytes`](PrimaryBuilder::max_held_bytes).
     ///
     /// # Errors
@@ -336,7 +374,7 @@ impl Primary {
     ///
     /// Once this has been polled, the trim goes on whether or not it is dropped.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn> {
-        Ok(self.0.node.trim(lsn.into()).await?.0)
+        Ok(self.0.log.trim(lsn.into()).await?.0)
     }
 
     /// Creates a replication slot, and returns the position from which it keeps the log. The
@@ -347,7 +385,7 @@ impl Primary {
     /// The name is taken, or is not 1 to 63 lower-case letters, digits and underscores; or the log
     /// has stopped.
     pub async fn create_slot(&self, name: &str, kind: StreamKind) -> Result<Lsn> {
-        self.0.node.create_slot(name.to_owned(), kind, None).await
+        self.0.log.create_slot(name.to_owned(), kind, None).await
     }
 
     /// Drops a replication slot, so that the log which it kept can be trimmed.
@@ -356,17 +394,17 @@ impl Primary {
     ///
     /// There is no such slot, it is in use, or the log has stopped.
     pub async fn drop_slot(&self, name: &str) -> Result<()> {
-        self.0.node.drop_slot(name.to_owned(), None).await
+        self.0.log.drop_slot(name.to_owned(), None).await
     }
 
     /// The address that it listens on, if it does.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.0.address
+        self.0.tenure.node.address
     }
 
     /// Its positions, streams and slots, now.
     pub fn status(&self) -> Status {
-        self.0.node.status()
+        self.0.log.status()
     }
 
     /// Waits until the status differs from `since`, and returns it. Returns `None` once the primary
@@ -380,13 +418,13 @@ impl Primary {
     ///
     /// Dropping this loses nothing.
     pub async fn changed(&self, since: &Status) -> Option<Status> {
-        self.0.node.changed(since).await
+        self.0.log.changed(since).await
     }
 
     /// What its commits' waits for standbys have done so far. The [`wal`](Primary::wal) has
     /// counters of its own, and the [`status`](Primary::status) has both.
     pub fn quorum_counters(&self) -> Counters {
-        self.0.quorum.counters()
+        self.0.leader.quorum.counters()
     }
 
     /// Refuses new records, lets waiting commits finish and connected peers catch up, and closes
@@ -401,35 +439,18 @@ impl Primary {
     ///
     /// If this is dropped, new records stay refused and the log may stay open; call it again.
     pub async fn shutdown(&self) -> Result<()> {
-        let Running { node, quorum, tasks, resources, .. } = &*self.0;
-        let mut tasks = tasks.lock().await;
-        let closed = node.shut_down().await;
-        quorum.close(wal::Error::Closed);
-        tasks.shutdown().await;
-        *lock(resources) = None;
-        closed
+        let Running { log, tenure, .. } = &*self.0;
+        log.wal.refuse_appends();
+        tenure.stop();
+        // If the node's runtime has gone, its log is still open.
+        match tenure.ended().await {
+            Some(outcome) => outcome,
+            None => log.shut_down().await,
+        }
     }
 
-    pub(super) fn node(&self) -> &Arc<Node> {
-        &self.0.node
-    }
-
-    /// Returns what it runs on, unless it has been shut down.
-    pub(super) fn resources(&self) -> Option<Resources> {
-        lock(&self.0.resources).clone()
-    }
-
-    /// Runs `task` until the primary stops.
-    pub(super) async fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.0.tasks.lock().await.spawn(task);
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.quorum.close(wal::Error::Closed);
-        // The tasks keep the log open until the runtime drops them, and the user may reopen it now.
-        let _ = self.node.wal.close_blocking();
+    pub(super) fn tenure(&self) -> &Tenure {
+        &self.0.tenure
     }
 }
 

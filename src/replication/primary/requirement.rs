@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Commit;
-use crate::replication::node::Node;
+use crate::replication::log::Log;
 use crate::wal::CommitError;
 use crate::{Deadline, Lsn, Mode, Policy, Receipt, WaitError, Watermark};
 
@@ -27,7 +27,7 @@ use crate::{Deadline, Lsn, Mode, Policy, Receipt, WaitError, Watermark};
 #[derive(Clone)]
 pub struct Requirement {
     pub(super) standbys: crate::Requirement,
-    pub(super) node: Arc<Node>,
+    pub(super) log: Arc<Log>,
 }
 
 impl Requirement {
@@ -39,7 +39,7 @@ impl Requirement {
         record: impl AsRef<[u8]>,
         mode: Mode,
     ) -> Result<Commit, CommitError> {
-        let range = self.node.wal.append(record).await?;
+        let range = self.log.wal.append(record).await?;
         self.wait(range.end, mode).await?;
         Ok(Commit { range, durability: mode.into() })
     }
@@ -72,8 +72,8 @@ impl Requirement {
     ) -> Result<Receipt, WaitError> {
         let (lsn, deadline) = (lsn.into(), deadline.into());
         let receipt = self.standbys.wait_timeout(lsn, mode, deadline).await?;
-        self.node.check_held(self.policy(), lsn, mode)?;
-        self.node.wal.wait_timeout(lsn, deadline).await.map(|_| receipt)
+        self.log.check_held(self.policy(), lsn, mode)?;
+        self.log.wal.wait_timeout(lsn, deadline).await.map(|_| receipt)
     }
 
     /// Like [`wait`](Requirement::wait), but blocks the thread, for at most `timeout`.
@@ -85,8 +85,8 @@ impl Requirement {
     ) -> Result<Receipt, WaitError> {
         let (lsn, start) = (lsn.into(), Instant::now());
         let released = self.watermark(mode).wait_blocking_timeout(lsn, timeout)?;
-        self.node.check_held(self.policy(), lsn, mode)?;
-        self.node.wal.wait_blocking_timeout(lsn, timeout.saturating_sub(start.elapsed()))?;
+        self.log.check_held(self.policy(), lsn, mode)?;
+        self.log.wal.wait_blocking_timeout(lsn, timeout.saturating_sub(start.elapsed()))?;
         Ok(Receipt::replicated(released))
     }
 

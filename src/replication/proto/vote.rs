@@ -8,7 +8,7 @@ use crate::wal::Role;
 
 /// All that decides whether one stream votes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Candidate {
+pub(crate) struct Voter {
     /// The role of the node that serves the stream.
     pub(crate) server: Role,
     pub(crate) kind: StreamKind,
@@ -16,17 +16,16 @@ pub(crate) struct Candidate {
     pub(crate) is_superseded: bool,
     /// Whether the policy has its name, or `*`.
     pub(crate) is_listed: bool,
-    /// The position from which the peer has stored everything.
+    /// The position from which a client of PostgreSQL's has stored everything. Our standbys begin
+    /// at a log's start, which is released, so for them it is zero.
     pub(crate) first: Lsn,
-    /// Every commit below this is released or trimmed.
-    pub(crate) settled: Lsn,
-    /// Whether a requirement that lists the peer has a waiting commit which the peer lacks.
-    pub(crate) lacks_required_commit: bool,
+    /// How far the log is released.
+    pub(crate) released: Lsn,
     /// Whether it has yet to be sent all that was flushed when it connected.
     pub(crate) is_catching_up: bool,
     pub(crate) reports_flush: bool,
-    /// Whether it has asked not to vote until it is confirmed, and is not yet.
-    pub(crate) abstains: bool,
+    /// Whether no other node is the member of its name.
+    pub(crate) is_admitted: bool,
 }
 
 /// Why a stream does not vote.
@@ -47,22 +46,21 @@ pub(crate) enum NoVote {
     CatchingUp,
     /// As in PostgreSQL, a peer that reports no flush position counts in no mode.
     NoFlush,
-    /// It may have forgotten a promise, and could help a deposed primary to commit.
+    /// The member of its name may have promised a later term, so it could help a deposed primary.
     Unconfirmed,
 }
 
 /// Returns the first reason why `stream` does not vote, or `None` if it does.
-pub(crate) fn why_no_vote(stream: Candidate) -> Option<NoVote> {
-    let starts_late = stream.first > stream.settled || stream.lacks_required_commit;
+pub(crate) fn why_no_vote(stream: Voter) -> Option<NoVote> {
     let rules = [
         (stream.server != Role::Primary, NoVote::Cascading),
         (stream.kind != StreamKind::Physical, NoVote::Logical),
         (stream.is_superseded, NoVote::Superseded),
         (!stream.is_listed, NoVote::NotListed),
-        (starts_late, NoVote::StartsLate { first: stream.first }),
+        (stream.first > stream.released, NoVote::StartsLate { first: stream.first }),
         (stream.is_catching_up, NoVote::CatchingUp),
         (!stream.reports_flush, NoVote::NoFlush),
-        (stream.abstains, NoVote::Unconfirmed),
+        (!stream.is_admitted, NoVote::Unconfirmed),
     ];
     rules.into_iter().find_map(|(applies, reason)| applies.then_some(reason))
 }
@@ -91,13 +89,14 @@ impl fmt::Display for NoVote {
             NoVote::NotListed => f.write_str("the policy does not list it"),
             NoVote::StartsLate { first } => write!(
                 f,
-                "it holds the log only from {first}, and commits before that are not known to be \
-                 replicated; start it again with an empty directory"
+                "it holds the log only from {first}, and commits before that are not released; \
+                 start it again with an empty directory"
             ),
             NoVote::CatchingUp => f.write_str("it is catching up"),
             NoVote::NoFlush => f.write_str("it reports no flush position"),
             NoVote::Unconfirmed => f.write_str(
-                "it was restored, and too few of the other nodes have confirmed this primary since",
+                "it is a copy, or was emptied or replaced, and too few of the other members have \
+                 answered to admit it; start them, or if they are gone for good, force the policy",
             ),
         }
     }
@@ -109,28 +108,23 @@ mod tests {
 
     #[test]
     fn each_rule_takes_the_vote_and_the_first_that_applies_is_the_reason() {
-        let voter = Candidate {
+        let voter = Voter {
             server: Role::Primary,
             kind: StreamKind::Physical,
             is_superseded: false,
             is_listed: true,
             first: Lsn::new(64),
-            settled: Lsn::new(64),
-            lacks_required_commit: false,
+            released: Lsn::new(64),
             is_catching_up: false,
             reports_flush: true,
-            abstains: false,
+            is_admitted: true,
         };
-        type Change = fn(&mut Candidate);
-        let cases: [(Change, NoVote); 9] = [
-            (|stream| stream.abstains = true, NoVote::Unconfirmed),
+        type Change = fn(&mut Voter);
+        let cases: [(Change, NoVote); 8] = [
+            (|stream| stream.is_admitted = false, NoVote::Unconfirmed),
             (|stream| stream.reports_flush = false, NoVote::NoFlush),
             (|stream| stream.is_catching_up = true, NoVote::CatchingUp),
-            (
-                |stream| stream.lacks_required_commit = true,
-                NoVote::StartsLate { first: voter.first },
-            ),
-            (|stream| stream.settled = Lsn::new(63), NoVote::StartsLate { first: voter.first }),
+            (|stream| stream.released = Lsn::new(63), NoVote::StartsLate { first: voter.first }),
             (|stream| stream.is_listed = false, NoVote::NotListed),
             (|stream| stream.is_superseded = true, NoVote::Superseded),
             (|stream| stream.kind = StreamKind::Logical, NoVote::Logical),

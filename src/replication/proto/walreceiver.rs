@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 
+use super::configuration::Configuration;
+use super::holds::Holds;
 use super::liveness::{Liveness, Now};
-use super::wire::backend::{Bulletin, Message};
+use super::wire::backend::Message;
 use super::wire::{frontend, malformed};
 use crate::replication::error::{ErrorKind, Result};
 use crate::wal::Role;
-use crate::{Ack, Lsn};
+use crate::{Ack, Lsn, Mode};
 
 /// While bytes keep coming, the server gets a reply at least this often. In the middle of a long
 /// record no position moves, and the server could take a slow link for a dead one.
@@ -26,9 +28,10 @@ pub(crate) struct WalReceiver {
     owes_reply: bool,
     /// Whether the next reply asks the server for a sign of life.
     pings: bool,
-    /// Whether a write is reported without waiting for its flush. A server that says nothing on
-    /// this may have commits that wait for writes.
+    /// Whether a write, and whether an apply position, is reported without waiting for the next
+    /// flush. Each is set for good once a commit waits for it.
     reports_writes: bool,
+    reports_applies: bool,
 }
 
 /// What one message gives the standby.
@@ -40,7 +43,8 @@ pub(crate) enum Received {
         flushed: Lsn,
     },
     Released(Lsn),
-    Bulletin(Bulletin),
+    Configuration(Box<Configuration>),
+    Holds(Holds),
 }
 
 impl WalReceiver {
@@ -52,7 +56,8 @@ impl WalReceiver {
             reported_at: now.instant,
             owes_reply: false,
             pings: false,
-            reports_writes: true,
+            reports_writes: false,
+            reports_applies: false,
         }
     }
 
@@ -82,9 +87,11 @@ impl WalReceiver {
                     Ok(Some(Received::Log { data: None, flushed }))
                 }
                 Message::Released(lsn) => Ok(Some(Received::Released(lsn))),
-                Message::Bulletin(bulletin) => Ok(Some(Received::Bulletin(bulletin))),
-                Message::ReportWrites(is_on) => {
-                    self.reports_writes = is_on;
+                Message::Configuration(it) => Ok(Some(Received::Configuration(it))),
+                Message::Holds(holds) => Ok(Some(Received::Holds(holds))),
+                Message::Report(mode) => {
+                    self.reports_writes |= mode == Mode::Write;
+                    self.reports_applies |= mode == Mode::Apply;
                     continue;
                 }
                 Message::Other => continue,
@@ -116,10 +123,12 @@ impl WalReceiver {
         Ok(())
     }
 
-    /// Adds a reply with the log's positions to `out`, if one is due.
-    pub(crate) fn poll_transmit(&mut self, out: &mut BytesMut, ack: Ack, now: Now) {
-        let write = if self.reports_writes { ack.write } else { self.reported.write };
-        let has_moved = Ack { write, ..ack } != self.reported;
+    /// Adds a reply with the log's positions to `out`, if one is due. The log has `received` so much.
+    pub(crate) fn poll_transmit(&mut self, out: &mut BytesMut, ack: Ack, received: Lsn, now: Now) {
+        let has_moved = ack.flush != self.reported.flush
+            || (ack.write != self.reported.write && self.reports_writes)
+            || (ack.apply != self.reported.apply
+                && (self.reports_applies || ack.flush >= received));
         // A server that does not read gets one reply when it does, and not a backlog.
         if out.is_empty() && (has_moved || self.owes_reply || self.pings) {
             frontend::put_reply(out, ack, self.pings, now.timestamp);

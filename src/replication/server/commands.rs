@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::stream::Stream;
 use crate::replication::error::{
-    Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT,
+    Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT, no_log_yet,
 };
+use crate::replication::log::{Log, Peer};
 use crate::replication::net::handshake::{AuthenticatedPeer, SERVER_VERSION};
-use crate::replication::node::{Node, Peer};
-use crate::replication::proto::rows::{CreatedSlot, Table, row};
+use crate::replication::node::Node;
+use crate::replication::proto::rows;
 use crate::replication::proto::wire::backend::Row;
-use crate::replication::proto::wire::command::Command;
-use crate::replication::status::PolicyInForce;
-use crate::{ConnectError, Policy};
+use crate::replication::proto::wire::command::{Command, Internal};
+use crate::replication::status::Status;
 
 pub(super) enum Answer {
     Empty,
@@ -22,146 +24,175 @@ pub(super) enum Answer {
 }
 
 impl Answer {
-    fn row(columns: &[&str], row: Row) -> Answer {
-        Answer::Rows(columns.iter().map(ToString::to_string).collect(), vec![row])
+    fn rows(columns: &[&str], rows: Vec<Row>) -> Answer {
+        Answer::Rows(columns.iter().map(ToString::to_string).collect(), rows)
     }
 
-    fn table<T: Table>(rows: &[T]) -> Answer {
-        let columns = T::COLUMNS.iter().map(ToString::to_string).collect();
-        Answer::Rows(columns, rows.iter().map(T::to_row).collect())
+    fn row<const N: usize>(columns: [&str; N], row: [Option<String>; N]) -> Answer {
+        Answer::rows(&columns, vec![row.into()])
+    }
+
+    fn table<T: Serialize>(columns: &[&str], values: &[T]) -> Answer {
+        Answer::rows(columns, values.iter().map(|value| rows::fields(value, columns)).collect())
+    }
+
+    fn json(value: &impl Serialize) -> Answer {
+        Answer::rows(&["json"], rows::json(value))
     }
 }
 
-pub(super) async fn execute(
-    command: Command,
-    node: &Arc<Node>,
-    client: &AuthenticatedPeer,
-    peer: &Arc<Peer>,
-) -> Result<Answer> {
-    check_allowed(&command, node, client)?;
-    let (peer, sends_early) = (Arc::clone(peer), node.sends_early(client.keeps_discards));
-    match command {
-        Command::Empty => Ok(Answer::Empty),
-        // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
-        Command::IdentifySystem => Ok(Answer::row(
-            &["systemid", "timeline", "xlogpos", "dbname"],
-            row![node.wal.id().system_identifier(), 1, node.voting_start(), ?client.database],
-        )),
-        Command::IdentifyLog => {
-            node.with_files(move |node, _| {
-                // A new standby will ask for the log from here.
-                peer.state().needs = Some(node.wal.start());
-                Ok(Answer::table(&[node.lineage(sends_early)]))
-            })
-            .await
-        }
-        Command::IdentifyNode => Ok(Answer::table(&[node.identity()])),
-        Command::Promise { candidate, .. } if candidate.len() > Policy::MAX_NAME_BYTES => {
-            Err(ErrorKind::Invalid.error(ConnectError::NameTooLong))
-        }
-        Command::Promise { log, term, candidate, policy } => {
-            let proposal =
-                PolicyInForce { term, primary: Some(candidate), policy: parse(&policy)? };
-            Ok(Answer::table(&[node.promise(log, proposal).await?]))
-        }
-        Command::AnnounceTerm { log, term } => {
-            node.learn_term(log, term).await.map(|()| Answer::table(&[node.identity()]))
-        }
-        Command::Show(name) if name == "status" => {
-            // An operator may have freed space or removed tail files since the last look.
-            let (transport, node) = (&node.transport, Arc::clone(node));
-            transport
-                .run_blocking(move || {
-                    // A disk that cannot be listed must not hide the status that says why.
-                    let _ = node.refresh_alerts();
-                    Ok(Answer::table(&[node.status()]))
-                })
-                .await
-        }
-        Command::Show(name) => show(&name, node),
-        Command::ClearSearchPath => Ok(Answer::row(&["set_config"], row![""])),
-        Command::SetPolicy(text, how) => {
-            node.set_policy(parse(&text)?, how).await.map(|()| Answer::Done("SET"))
-        }
-        Command::CreateSlot { name, kind, is_temporary } => {
-            let owner = is_temporary.then_some(peer.id);
-            let restart = node.create_slot(name.clone(), kind, owner).await?;
-            Ok(Answer::table(&[CreatedSlot { name, restart }]))
-        }
-        Command::ReadSlot(name) => {
-            let slot = node.slots.status(&node.wal).into_iter().find(|slot| slot.name == name);
-            // `pg_receivewal` reads a slot only when its directory is empty, so it must not be told to
-            // start where the slot's last client ended.
-            let row = slot.map_or_else(
-                || vec![None; 3],
-                |slot| row![slot.kind, slot.restart.min(node.voting_start()), 1],
-            );
-            Ok(Answer::row(&["slot_type", "restart_lsn", "restart_tli"], row))
-        }
-        Command::DropSlot { name, waits } => {
-            match waits {
-                true => node.drop_slot_when_free(name, peer.id).await?,
-                false => node.drop_slot(name, Some(peer.id)).await?,
+fn text(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+/// A client that has logged in, and the opening of the log that it is served.
+pub(super) struct Session {
+    pub(super) node: Arc<Node>,
+    pub(super) log: Arc<Log>,
+    pub(super) client: AuthenticatedPeer,
+    pub(super) peer: Arc<Peer>,
+}
+
+impl Session {
+    pub(super) async fn execute(&self, command: Command) -> Result<Answer> {
+        self.check_allowed(&command)?;
+        let Session { node, log, client, peer } = self;
+        match command {
+            Command::Empty => Ok(Answer::Empty),
+            // A new `pg_receivewal` starts at this position, and claims to have all that lies before.
+            Command::IdentifySystem => Ok(Answer::row(
+                ["systemid", "timeline", "xlogpos", "dbname"],
+                [
+                    text(log.wal.id().system_identifier()),
+                    text(1),
+                    text(log.voting_start()),
+                    client.database.clone(),
+                ],
+            )),
+            Command::Internal(Internal::Status) => Ok(Answer::json(&self.status().await?)),
+            Command::Internal(Internal::IdentifyNode) => Ok(Answer::json(&log.identity())),
+            Command::Internal(Internal::IdentifyLog(standby)) => {
+                Ok(Answer::json(&self.welcome(standby).await?))
             }
-            Ok(Answer::Done("DROP_REPLICATION_SLOT"))
+            Command::Internal(Internal::Promise(cluster, set)) => {
+                Ok(Answer::json(&node.promise(cluster, set).await?))
+            }
+            Command::Internal(Internal::AnnounceTerm(cluster, term)) => {
+                Ok(Answer::json(&node.learn_term(cluster, term).await?))
+            }
+            Command::Show(name) => self.show(&name).await,
+            Command::ClearSearchPath => Ok(Answer::row(["set_config"], [text("")])),
+            Command::SetPolicy(policy, change) => {
+                let policy = policy.parse().map_err(|error| ErrorKind::Invalid.error(error))?;
+                node.set_policy(log, policy, change).await.map(|()| Answer::Done("SET"))
+            }
+            Command::CreateSlot { name, kind, is_temporary } => {
+                let restart =
+                    log.create_slot(name.clone(), kind, is_temporary.then_some(peer.id)).await?;
+                let columns = ["slot_name", "consistent_point", "snapshot_name", "output_plugin"];
+                Ok(Answer::row(columns, [Some(name), text(restart), None, None]))
+            }
+            Command::ReadSlot(name) => {
+                // `pg_receivewal` reads a slot only when its directory is empty, so it must not be told
+                // to start where the slot's last client ended.
+                let slot = log.slot_status().into_iter().find(|slot| slot.name == name);
+                let row = slot.map(|slot| {
+                    [text(slot.kind), text(slot.restart.min(log.voting_start())), text(1)]
+                });
+                Ok(Answer::row(
+                    ["slot_type", "restart_lsn", "restart_tli"],
+                    row.unwrap_or_default(),
+                ))
+            }
+            Command::DropSlot { name, waits } => {
+                if waits {
+                    log.drop_slot_when_free(name, peer.id).await?;
+                } else {
+                    log.drop_slot(name, Some(peer.id)).await?;
+                }
+                Ok(Answer::Done("DROP_REPLICATION_SLOT"))
+            }
+            Command::Start(start) => {
+                self.check_may_stream(&start).await?;
+                let peer = Arc::clone(peer);
+                let stream =
+                    log.with_files(move |log, _| Stream::prepare(log, peer, &start)).await?;
+                Ok(Answer::Stream(Box::new(stream)))
+            }
         }
-        Command::Start(start) => {
-            let stream = node
-                .with_files(move |node, _| Stream::prepare(node, peer, &start, sends_early))
-                .await?;
-            Ok(Answer::Stream(Box::new(stream)))
+    }
+
+    /// Fails if `command` is for the admin alone, or would read a log that is held back.
+    fn check_allowed(&self, command: &Command) -> Result<()> {
+        let privilege = match command {
+            Command::SetPolicy(..) => Some("change the policy"),
+            Command::Internal(Internal::Promise(..) | Internal::AnnounceTerm(..)) => {
+                Some("take over")
+            }
+            Command::Start(start) if start.standby.is_some_and(|it| it.fetches) => {
+                Some("take over")
+            }
+            Command::Empty
+            | Command::Show(_)
+            | Command::Internal(Internal::Status | Internal::IdentifyNode) => None,
+            _ if self.log.is_held_back() => return Err(no_log_yet()),
+            _ => None,
+        };
+        match privilege {
+            Some(what) if !self.client.is_admin => Err(Error::coded(
+                INSUFFICIENT_PRIVILEGE,
+                format_args!(
+                    "only the user admin may {what}, with the admin password that the {} was started with",
+                    self.log.role()
+                ),
+            )),
+            _ => Ok(()),
         }
+    }
+
+    async fn status(&self) -> Result<Status> {
+        let (node, log) = (Arc::clone(&self.node), Arc::clone(&self.log));
+        let look = move || {
+            // An operator may have freed space or removed tail files since the last look. A disk
+            // that cannot be listed must not hide the status that says why.
+            let _ = log.refresh_alerts();
+            Ok(node.status(&log))
+        };
+        self.node.context.transport.run_blocking(look).await
+    }
+
+    async fn show(&self, name: &str) -> Result<Answer> {
+        let log = &self.log;
+        let value = match name {
+            "status" => return Ok(Answer::table(rows::STATUS, &[self.status().await?])),
+            "streams" => return Ok(Answer::table(rows::STREAMS, &log.status().streams)),
+            "slots" => return Ok(Answer::table(rows::SLOTS, &log.slot_status())),
+            "counters" => {
+                let rows =
+                    log.counters().into_iter().map(|(name, count)| vec![Some(name), text(count)]);
+                return Ok(Answer::rows(&["name", "value"], rows.collect()));
+            }
+            "synchronous_standby_names" => {
+                log.quorum().map_or(String::new(), |it| it.policy().to_string())
+            }
+            "server_version" => SERVER_VERSION.to_owned(),
+            "data_directory_mode" => "0700".to_owned(),
+            "wal_segment_size" => match log.wal.segment_bytes() {
+                bytes if bytes >= 1 << 20 => format!("{}MB", bytes >> 20),
+                bytes => format!("{}kB", bytes >> 10),
+            },
+            _ => {
+                let known =
+                    "SHOW knows status, streams, slots, counters and synchronous_standby_names";
+                return Err(Error::coded(UNDEFINED_OBJECT, known));
+            }
+        };
+        Ok(Answer::row([name], [Some(value)]))
     }
 }
 
-/// Fails if `command` is for the admin alone, or would read a log that is held back.
-fn check_allowed(command: &Command, node: &Node, client: &AuthenticatedPeer) -> Result<()> {
-    let privilege = match command {
-        Command::SetPolicy(..) => Some("change the policy"),
-        Command::IdentifyNode | Command::Promise { .. } | Command::AnnounceTerm { .. } => {
-            Some("take over")
-        }
-        Command::Start(start) if start.standby.is_some_and(|it| it.fetches) => Some("take over"),
-        Command::Empty | Command::Show(_) => None,
-        _ if node.is_held_back() => return Err(not_yet()),
-        _ => None,
-    };
-    match privilege {
-        Some(what) if !client.is_admin => Err(Error::coded(
-            INSUFFICIENT_PRIVILEGE,
-            format_args!(
-                "only the user admin may {what}, with the admin password that the {} was started with",
-                node.role()
-            ),
-        )),
-        _ => Ok(()),
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.log.drop_temporary_slots(self.peer.id);
     }
-}
-
-pub(super) fn not_yet() -> Error {
-    ErrorKind::Unavailable.error("this standby has not reached its primary yet; try again later")
-}
-
-fn parse(policy: &str) -> Result<Policy> {
-    policy.parse().map_err(|error| ErrorKind::Invalid.error(error))
-}
-
-fn show(name: &str, node: &Node) -> Result<Answer> {
-    let value = match name {
-        "streams" => return Ok(Answer::table(&node.status().streams)),
-        "slots" => return Ok(Answer::table(&node.slots.status(&node.wal))),
-        "counters" => return Ok(Answer::table(&Vec::from_iter(node.counters()))),
-        "synchronous_standby_names" => node.policy().to_string(),
-        "server_version" => SERVER_VERSION.to_owned(),
-        "data_directory_mode" => "0700".to_owned(),
-        "wal_segment_size" => match node.wal.segment_bytes() {
-            bytes if bytes >= 1 << 20 => format!("{}MB", bytes >> 20),
-            bytes => format!("{}kB", bytes >> 10),
-        },
-        _ => {
-            let known = "SHOW knows status, streams, slots, counters and synchronous_standby_names";
-            return Err(Error::coded(UNDEFINED_OBJECT, known));
-        }
-    };
-    Ok(Answer::row(&[name], row![value]))
 }

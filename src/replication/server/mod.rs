@@ -5,6 +5,7 @@ mod notices;
 mod replies;
 mod session;
 mod stream;
+mod welcome;
 
 use std::io;
 use std::net::SocketAddr;
@@ -19,7 +20,7 @@ use super::error::{Error, ErrorKind, Result, TOO_MANY_CONNECTIONS};
 use super::net::handshake::Handshake;
 use super::net::link::Link;
 use super::net::transport::{Accepted, Listener, Transport, adopt};
-use super::node::Current;
+use super::node::Node;
 use super::proto::wire::backend;
 use crate::Quorum;
 
@@ -30,13 +31,12 @@ const REFUSALS_MAX: usize = 16;
 /// The pause after a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A socket that is bound. Clones share it, so that it stays bound through a change of role.
-#[derive(Clone)]
+/// A socket that is bound.
 pub(super) struct Server {
-    listener: Arc<dyn Listener>,
+    listener: Box<dyn Listener>,
     pub(super) address: SocketAddr,
     pub(super) handshake: Arc<Handshake>,
-    pub(super) listen: Listen,
+    listen: Listen,
 }
 
 impl Server {
@@ -48,7 +48,7 @@ impl Server {
         let Some(listen) = listen else { return Ok(None) };
         if !(1..=Quorum::MAX_STANDBYS).contains(&listen.max_connections) {
             let range = format!("max_connections must be from 1 to {}", Quorum::MAX_STANDBYS);
-            return Err(ErrorKind::Invalid.error(range));
+            return Err(ErrorKind::Invalid.error(range).about("max_connections"));
         }
         let failed = |kind: ErrorKind| {
             let error = kind.error(format_args!("cannot listen on {}", listen.address));
@@ -69,19 +69,23 @@ impl Server {
             Some(socket) => adopt(socket),
             None => transport.bind(&addresses).await,
         };
-        let listener = Arc::<dyn Listener>::from(listener.map_err(failed(ErrorKind::Network))?);
+        let listener = listener.map_err(failed(ErrorKind::Network))?;
         let address = listener.local_addr().map_err(failed(ErrorKind::Network))?;
         handshake.check_listener(&*listener)?;
         Ok(Some(Server { listener, address, handshake: Arc::new(handshake), listen }))
     }
 
     /// Accepts connections until this is dropped, which ends them all.
-    pub(super) async fn run(self, current: Current) {
+    pub(super) async fn run(self, node: Arc<Node>) {
         tracing::info!(address = %self.address, "listening");
         if self.handshake.trusts_everyone() {
             let advice =
                 "set an admin password with --admin-password-file, or Listen::admin_password";
             tracing::warn!(advice, "every local user has the admin's rights");
+        }
+        if self.listen.password.is_some() && self.listen.admin_password.is_none() {
+            let advice = "give each node an admin password with --admin-password-file, or Listen::admin_password";
+            tracing::warn!(advice, "no take-over or change of policy can reach this node");
         }
         let (mut sessions, mut refusals) = (JoinSet::new(), JoinSet::new());
         loop {
@@ -101,7 +105,7 @@ impl Server {
                     let (handshake, timeout) =
                         (Arc::clone(&self.handshake), self.listen.handshake_timeout);
                     let session =
-                        session::run(link, is_own_user, handshake, timeout, current.clone());
+                        session::run(link, is_own_user, handshake, timeout, Arc::clone(&node));
                     sessions.spawn(session.instrument(tracing::info_span!("connection", %peer)));
                 }
                 Err(error) if refusals.len() < REFUSALS_MAX => {

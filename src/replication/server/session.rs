@@ -4,15 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::commands::{self, Answer};
-use crate::replication::error::{ErrorKind, Result, log_closed};
+use super::commands::{Answer, Session};
+use crate::replication::error::{ErrorKind, Result, log_closed, no_log_yet};
 use crate::replication::net::handshake::Handshake;
 use crate::replication::net::link::Link;
 use crate::replication::net::time::within;
-use crate::replication::node::Current;
+use crate::replication::node::Node;
 use crate::replication::proto::walsender::End;
-use crate::replication::proto::wire::command::Command;
-use crate::replication::proto::wire::frontend::{MESSAGE_BYTES_MAX, QUERY, TERMINATE};
+use crate::replication::proto::wire::command::{Command, Internal};
+use crate::replication::proto::wire::frontend::{
+    MESSAGE_BYTES_MAX, NODE_MESSAGE_BYTES_MAX, QUERY, TERMINATE,
+};
 use crate::replication::proto::wire::{COPY_DATA, COPY_DONE, Frame, backend};
 use crate::wal;
 
@@ -21,9 +23,9 @@ pub(super) async fn run(
     is_own_user: io::Result<bool>,
     handshake: Arc<Handshake>,
     timeout: Duration,
-    current: Current,
+    node: Arc<Node>,
 ) {
-    if let Err(error) = serve(&mut link, is_own_user, &handshake, timeout, &current).await {
+    if let Err(error) = serve(&mut link, is_own_user, &handshake, timeout, node).await {
         match error.kind() {
             ErrorKind::ClosedByPeer => tracing::debug!(%error, "a connection has ended"),
             // The log has already reported its damage, and a peer that retries would repeat the event.
@@ -40,30 +42,32 @@ async fn serve(
     is_own_user: io::Result<bool>,
     handshake: &Handshake,
     timeout: Duration,
-    current: &Current,
+    node: Arc<Node>,
 ) -> Result<()> {
     let client = within(Some(timeout), "the handshake", handshake.admit(link, is_own_user)).await?;
-    let node = current.get().ok_or_else(commands::not_yet)?;
-    let peer = node.peers.add(client.name.clone());
-    let _temporary_slots = node.slots.temporary_slots(&peer);
+    let log = node.log().ok_or_else(no_log_yet)?;
+    let limit = if client.is_ours { NODE_MESSAGE_BYTES_MAX } else { MESSAGE_BYTES_MAX };
+    let session = Session { peer: log.peers.add(client.name.clone()), node, log, client };
+    let (log, idle) = (&session.log, session.node.context.settings.limits.peer_timeout);
     loop {
         backend::put_ready(&mut link.output);
-        let query = within(node.limits.peer_timeout, "waiting for a command", next_query(link));
+        let query = within(idle, "waiting for a command", next_query(link, limit));
         let Some(query) = query.await? else { return Ok(()) };
-        let command = Command::parse(&query);
+        let command = Command::parse(&query, session.client.is_ours);
         // A node whose log has failed can still say why.
-        let has_failed = node.wal.failure().is_some();
-        if !(node.is_running() || has_failed && matches!(command, Ok(Command::Show(_)))) {
+        let only_looks =
+            matches!(command, Ok(Command::Show(_) | Command::Internal(Internal::Status)));
+        if !(log.is_running() || only_looks && log.wal.failure().is_some()) {
             return Err(log_closed());
         }
         let answer = match command {
             // A client that gives up waiting must not have its slot dropped later.
             Ok(command @ Command::DropSlot { waits: true, .. }) => tokio::select! {
                 biased;
-                answer = commands::execute(command, &node, &client, &peer) => answer,
+                answer = session.execute(command) => answer,
                 error = link.closed(MESSAGE_BYTES_MAX) => return Err(error),
             },
-            Ok(command) => commands::execute(command, &node, &client, &peer).await,
+            Ok(command) => session.execute(command).await,
             Err(error) => Err(error),
         };
         match answer {
@@ -87,9 +91,9 @@ async fn serve(
 }
 
 /// Reads the next command. Returns `None` if the client ends the connection instead.
-async fn next_query(link: &mut Link) -> Result<Option<String>> {
+async fn next_query(link: &mut Link, limit: usize) -> Result<Option<String>> {
     loop {
-        let mut frame = link.next(|input| Frame::take(input, MESSAGE_BYTES_MAX)).await?;
+        let mut frame = link.next(|input| Frame::take(input, limit)).await?;
         match frame.tag {
             QUERY => return frame.body.text().map(Some),
             TERMINATE => return Ok(None),

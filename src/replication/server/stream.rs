@@ -2,32 +2,29 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::sleep;
-
-use super::notices::{Bulletins, Releases};
+use super::notices::{Releases, SideFiles};
 use super::replies::ReplyHandler;
-use crate::Mode;
 use crate::replication::error::{ErrorKind, Result, log_closed};
+use crate::replication::log::{Log, Peer, StreamState};
 use crate::replication::net::link::Link;
 use crate::replication::net::time::{Timer, now, success};
-use crate::replication::node::{Evidence, Node, Peer, StreamState};
-use crate::replication::proto::standing::Membership;
-use crate::replication::proto::vote::NoVote;
+use crate::replication::proto::configuration::Member;
+use crate::replication::proto::progress::Began;
+use crate::replication::proto::vote::{NoVote, Voter};
 use crate::replication::proto::walsender::{Audience, End, Transmit, WalSender};
 use crate::replication::proto::wire::command::Start;
 use crate::replication::status::StreamKind;
-use crate::wal::Role;
-
-/// How often a stream that lacks an awaited commit looks whether it may vote.
-const REQUIRED_COMMIT_INTERVAL: Duration = Duration::from_millis(100);
+use crate::wal::Wal;
+use crate::wal::replica::FIRST_LSN;
+use crate::{Lsn, Mode};
 
 /// A request to stream that has been granted.
 pub(super) struct Stream {
     walsender: WalSender,
     replies: ReplyHandler,
     releases: Option<Releases>,
+    side_files: Option<SideFiles>,
     /// If this node is a standby, the latest epoch that the peer has stored. This node's history can
     /// change while it streams, and the peer must get no bytes of an epoch that it has not stored.
     epoch: Option<u64>,
@@ -35,94 +32,95 @@ pub(super) struct Stream {
 
 impl Stream {
     /// Checks a request to stream, and grants it. No trim may be under way. This blocks.
-    pub(super) fn prepare(
-        node: &Arc<Node>,
-        peer: Arc<Peer>,
-        start: &Start,
-        sends_early: bool,
-    ) -> Result<Stream> {
-        let Start { kind, standby, .. } = *start;
-        let epoch = standby.map(|standby| standby.epoch);
-        check_epoch(node, epoch)?;
-        let fetches = standby.is_some_and(|standby| standby.fetches);
-        let standby = standby.filter(|_| !fetches);
-        if !fetches {
-            check_follower(node, &peer, kind)?;
-        }
-        // The network may deliver a request long after its standby gave up and connected again.
-        if standby.is_some() && node.peers.has_newer_stream(&peer) {
-            return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
-        }
-        let early = standby.is_some() && sends_early;
-        let end = if early || fetches { node.wal.end() } else { node.wal.durable().get() };
-        if start.lsn > end {
-            let ahead = format!("the stream cannot start at {}: this log ends at {end}", start.lsn);
-            return Err(ErrorKind::Unavailable
-                .error(ahead)
-                .advising("check the position and the address"));
-        }
-
+    pub(super) fn prepare(log: &Arc<Log>, peer: Arc<Peer>, start: &Start) -> Result<Stream> {
+        let (kind, epoch) = (start.kind, start.standby.map(|standby| standby.epoch));
+        check_epoch(log, epoch)?;
+        let standby = start.standby.filter(|standby| !standby.fetches);
         let audience = match kind {
-            StreamKind::Physical if fetches => Audience::Candidate,
-            StreamKind::Physical if standby.is_some() => Audience::Standby { early },
+            StreamKind::Physical if standby.is_some() => {
+                Audience::Standby { early: log.sends_early() }
+            }
+            StreamKind::Physical if start.standby.is_some() => Audience::Candidate,
             StreamKind::Physical => Audience::Physical,
             StreamKind::Logical => {
                 Audience::Logical { takes_empty_messages: peer.name != "pg_recvlogical" }
             }
         };
-        let open =
-            |from| WalSender::new(&node.wal, from, audience, node.limits.peer_timeout, now());
+        check_start(log, start.lsn, audience)?;
+        if let Some(standby) = standby {
+            // The network may deliver a request long after its standby gave up and connected again.
+            if log.peers.has_newer_stream(&peer) {
+                return Err(ErrorKind::Unavailable.error("a newer connection has this name"));
+            }
+            log.check_not_rolled_back(standby.id, start.lsn)?;
+        }
+
+        log.released_now();
+        let shown = if start.unreleased { log.wal.durable() } else { log.released() };
+        let timeout = log.context.settings.limits.peer_timeout;
+        let open = |from| WalSender::new(&log.wal, shown, from, audience, timeout, now());
         // A physical stream opens its reader first, so that a request for a trimmed position does not
         // take the slot from a running stream. A logical one needs its slot to know where it starts.
         let physical = (kind == StreamKind::Physical).then(|| open(start.lsn)).transpose()?;
-        let acquire = |name: &String| node.slots.acquire(&node.wal, name, &peer, start);
-        let slot = start.slot.as_ref().map(acquire).transpose()?;
-        let (from, proven) =
-            slot.as_ref().map_or((start.lsn, start.lsn), |s| (s.position, s.first));
-        let walsender = physical.map_or_else(|| open(from), Ok)?;
+        let hold = log.hold(&peer, start)?;
+        let walsender = physical.map_or_else(|| open(hold.position), Ok)?;
 
-        let quorum = node.quorum().filter(|_| kind == StreamKind::Physical && !fetches);
-        let vote = quorum.map(|quorum| quorum.connect(&peer.name)).transpose();
+        let leader = log
+            .leader
+            .as_ref()
+            .filter(|_| matches!(audience, Audience::Standby { .. } | Audience::Physical));
+        let vote = leader.map(|leader| leader.quorum.connect(&peer.name)).transpose();
         let vote = vote.map_err(|error| ErrorKind::Unavailable.error(error))?;
-        let first = standby.map_or(proven, |standby| standby.first);
-        // Our standbys begin with a whole unit.
-        let first_unit =
-            if standby.is_some() || vote.is_none() { first } else { node.first_unit_from(first) };
-        let applies_from = standby.and_then(|standby| standby.applies_from).unwrap_or_default();
-        let listed = StreamState {
-            kind,
-            slot: start.slot.clone(),
-            is_ours: standby.is_some(),
-            first,
-            first_unit,
-            applies_from,
-            lacks_required_commit: false,
-            is_superseded: false,
-            membership: standby.and_then(|standby| standby.membership),
-            evidence: Evidence::default(),
-            progress: walsender.progress(),
+        let member = standby.map(|it| Member {
+            id: it.id,
+            counts: it.listens || leader.is_some_and(|it| it.name.is_some()),
+        });
+        let (first, began) = match standby {
+            Some(standby) => (Lsn::ZERO, standby.began),
+            None if vote.is_none() => (hold.first, Began::default()),
+            None => {
+                let unit = first_unit_from(&log.wal, hold.first);
+                (hold.first, Began { stored: unit, applied: unit })
+            }
         };
-        node.peers.begin_stream(&peer, listed);
-        let membership = peer.membership();
-        // Only what the others say from now on can confirm a standby that does not count.
-        if membership.is_some_and(|membership| membership != Membership::Counts) {
-            node.issue_bulletin();
+        if audience != Audience::Candidate {
+            let (slot, progress) = (start.slot.clone(), walsender.progress());
+            log.begin_stream(
+                &peer,
+                StreamState { kind, slot, member, first, began, is_superseded: false, progress },
+            );
         }
-        let node = Arc::clone(node);
-        let epoch = epoch.filter(|_| node.role() == Role::Standby);
-        let replies = ReplyHandler {
-            node,
-            peer,
-            slot,
-            vote,
+
+        let voter = Voter {
+            server: log.role(),
             kind,
+            is_superseded: false,
+            is_listed: true,
             first,
-            first_unit,
-            lacks_required_commit: false,
-            is_counted: false,
-            bulletins: Bulletins::new(membership),
+            released: Lsn::ZERO,
+            is_catching_up: true,
+            reports_flush: true,
+            is_admitted: false,
         };
-        Ok(Stream { walsender, replies, releases: Releases::new(standby), epoch })
+        let (id, term_start) = (member.map(|it| it.id), log.term_start());
+        Ok(Stream {
+            walsender,
+            replies: ReplyHandler {
+                log: Arc::clone(log),
+                peer,
+                hold,
+                vote,
+                id,
+                voter,
+                term_start,
+                is_counted: false,
+            },
+            releases: standby.map(|_| Releases::default()),
+            side_files: member
+                .filter(|it| it.counts && leader.is_some())
+                .map(|_| SideFiles::default()),
+            epoch: epoch.filter(|_| log.leader.is_none()),
+        })
     }
 
     /// Streams until the peer or the node ends the stream.
@@ -135,15 +133,23 @@ impl Stream {
     }
 
     async fn drive(self, link: &mut Link) -> Result<End> {
-        let Stream { mut walsender, mut replies, mut releases, epoch } = self;
-        let node = Arc::clone(&replies.node);
-        let (_tracked, mut shutdown) = (node.streams.token(), pin!(node.shutdown.cancelled()));
+        let Stream { mut walsender, mut replies, mut releases, mut side_files, epoch } = self;
+        let log = Arc::clone(&replies.log);
+        let (_tracked, mut shutdown) = (log.streams.token(), pin!(log.shutdown.cancelled()));
         let mut timer = Timer::default();
         walsender.start(&mut link.output, now());
-        // Bulletins are rare, so this wait stays registered from turn to turn.
-        let mut next_bulletin = node.bulletin_serial().wait(1);
+        // These events are rare, so their waits stay registered from turn to turn.
+        let (mut next_store, mut has_stored) =
+            (log.stores().wait(log.stores().get().get() + 1), true);
+        let quorum = log.quorum().filter(|_| releases.is_some());
+        let (mut demands_write, mut demands_apply) = (quorum.is_some(), quorum.is_some());
+        let mut write_demand = pin!(success(quorum.map(|quorum| quorum.demand(Mode::Write))));
+        let mut apply_demand = pin!(success(quorum.map(|quorum| quorum.demand(Mode::Apply))));
         loop {
-            replies.bulletins.poll_transmit(&node, &replies.peer, &mut link.output);
+            if std::mem::take(&mut has_stored) {
+                replies.refresh();
+                side_files.iter_mut().for_each(|it| it.transmit(&log, &mut link.output));
+            }
             let no_vote = replies.why_not_counted(&walsender);
             if let Some(end) = replies.drain(&mut walsender, &mut link.input, no_vote.is_none())? {
                 return Ok(end);
@@ -161,20 +167,24 @@ impl Stream {
                     let read = move || {
                         Ok((walsender.poll_transmit(&mut out, true, time)?, walsender, out))
                     };
-                    (transmit, walsender, link.output) = node.transport.run_blocking(read).await?;
+                    (transmit, walsender, link.output) =
+                        log.context.transport.run_blocking(read).await?;
                 }
                 if let Some(releases) = &mut releases {
+                    let is_urgent = walsender.awaits_releases() || walsender.is_shutting_down();
                     releases.poll_transmit(
-                        &node,
+                        &log,
                         walsender.progress().sent,
+                        is_urgent,
                         &mut link.output,
                         time.instant,
                     );
                 }
                 // The epoch is checked after the read, because this node stores a new epoch before it
                 // takes that epoch's bytes.
-                check_epoch(&node, epoch).inspect_err(|_| link.output.clear())?;
+                check_epoch(&log, epoch).inspect_err(|_| link.output.clear())?;
                 if transmit == Transmit::Finished {
+                    side_files.iter_mut().for_each(|it| it.transmit(&log, &mut link.output));
                     return Ok(End::Finished);
                 }
             }
@@ -182,50 +192,74 @@ impl Stream {
             // Each wait below registers and then checks again, so no record since the read is missed.
             let has_room = link.output.is_empty();
             let gains_vote = match no_vote {
-                Some(NoVote::StartsLate { first }) if !replies.lacks_required_commit => {
-                    Some(node.wait_until_settled(first))
-                }
+                Some(NoVote::StartsLate { first }) => Some(log.released().wait(first)),
                 _ => None,
             };
-            let write_demand = node.quorum().filter(|_| walsender.merges_replies());
-            let write_demand = write_demand.map(|quorum| quorum.demand(Mode::Write));
             tokio::select! {
                 biased;
                 exchanged = link.exchange() => exchanged?,
                 more = walsender.wait(), if has_room => more.map(drop).map_err(|_| log_closed())?,
-                Ok(serial) = &mut next_bulletin, if has_room => {
-                    next_bulletin = node.bulletin_serial().wait(serial.get() + 1);
-                }
-                () = Releases::wait(releases.as_mut(), &node), if has_room => {}
+                Ok(count) = &mut next_store, if has_room => (next_store, has_stored) = (log.stores().wait(count.get() + 1), true),
+                () = Releases::wait(releases.as_mut(), &log), if has_room => {}
                 () = success(gains_vote) => {}
-                () = async { sleep(REQUIRED_COMMIT_INTERVAL).await }, if replies.lacks_required_commit => {}
-                () = success(write_demand) => walsender.handle_write_demand(&mut link.output),
+                () = &mut write_demand, if demands_write => {
+                    walsender.handle_demand(Mode::Write, &mut link.output);
+                    demands_write = false;
+                }
+                () = &mut apply_demand, if demands_apply => {
+                    walsender.handle_demand(Mode::Apply, &mut link.output);
+                    demands_apply = false;
+                }
                 () = &mut shutdown, if !walsender.is_shutting_down() => walsender.handle_shutdown(),
-                () = timer.expired(walsender.deadline()) => match link.take_activity() {
-                    true => walsender.handle_activity(now()),
-                    false => walsender.handle_timeout(&mut link.output, now())?,
-                },
+                () = timer.expired(walsender.deadline()) => {
+                    if link.take_activity() {
+                        walsender.handle_activity(now());
+                    } else {
+                        walsender.handle_timeout(&mut link.output, now())?;
+                    }
+                }
             }
         }
     }
 }
 
-/// Fails if `epoch` is given, and is no longer the latest of the node's log.
-fn check_epoch(node: &Node, epoch: Option<u64>) -> Result<()> {
-    if epoch.is_some() && epoch != node.wal.latest_epoch() {
+/// Fails if `epoch` is given, and is no longer the latest of the log.
+fn check_epoch(log: &Log, epoch: Option<u64>) -> Result<()> {
+    if epoch.is_some() && epoch != log.wal.latest_epoch() {
         return Err(ErrorKind::Unavailable.error("there is a new epoch; check the history again"));
     }
     Ok(())
 }
 
-/// Fails if `peer` must not follow this node.
-fn check_follower(node: &Node, peer: &Peer, kind: StreamKind) -> Result<()> {
-    // A standby tries again after this, and may find the new primary.
-    node.check_leading().map_err(|deposed| ErrorKind::Unavailable.error(deposed))?;
-    match node.own_vote().filter(|own| own.eq_ignore_ascii_case(&peer.name)) {
-        Some(name) if kind == StreamKind::Physical => Err(ErrorKind::Invalid
-            .error(format_args!("the primary itself is called {name}"))
-            .advising("give each node a name of its own")),
-        _ => Ok(()),
+/// Fails if `lsn` is beyond what `audience` may be sent.
+fn check_start(log: &Log, lsn: Lsn, audience: Audience) -> Result<()> {
+    let sees_unflushed =
+        matches!(audience, Audience::Standby { early: true } | Audience::Candidate);
+    let end = if sees_unflushed { log.wal.end() } else { log.wal.durable().get() };
+    if lsn > end {
+        let ahead = format!("the stream cannot start at {lsn}: this log ends at {end}");
+        return Err(ErrorKind::Unavailable
+            .error(ahead)
+            .advising("check the position and the address"));
     }
+    Ok(())
+}
+
+/// Returns the start of the first unit of records that lies wholly at or after `first`, or a later
+/// position if that cannot be read. This blocks.
+fn first_unit_from(wal: &Wal, first: Lsn) -> Lsn {
+    if first <= wal.start() {
+        return if first.get() <= FIRST_LSN { first } else { wal.start() };
+    }
+    let end = wal.durable().get();
+    let find = || {
+        let mut reader = wal.read_records(first).ok()?;
+        loop {
+            let record = reader.read_blocking().ok()??;
+            if record.begins_unit() {
+                return Some(record.start());
+            }
+        }
+    };
+    find().unwrap_or(end)
 }

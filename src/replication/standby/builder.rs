@@ -3,24 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
-
-use super::applied::Applied;
-use super::log::SharedLog;
-use super::task::Task;
-use super::{Running, Standby, stopped};
+use super::Standby;
 use crate::replication::applier::{Applier, ApplyFrom};
 use crate::replication::config::{Settings, Url, setters};
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::net::client::Dialer;
 use crate::replication::net::credentials::Upstream;
 use crate::replication::net::transport::{Tcp, Transport};
-use crate::replication::node::check_slot_name;
-use crate::replication::resources::Resources;
-use crate::replication::status::StandbyState;
+use crate::replication::node::Following;
+use crate::replication::proto::holds::check_slot_name;
+use crate::replication::roles::{NewNode, Prepare};
 use crate::{ConnectError, Lsn, Policy};
 
 /// Configures a [`Standby`].
@@ -29,24 +20,15 @@ use crate::{ConnectError, Lsn, Policy};
 pub struct StandbyBuilder {
     pub(in crate::replication) settings: Settings,
     pub(in crate::replication) transport: Arc<dyn Transport>,
-    following: Following,
-}
-
-/// Whom a standby follows, and as what.
-#[derive(Clone, Debug)]
-pub(in crate::replication) struct Following {
     upstream: Url,
     name: String,
-    /// Whether it only waits to take over, and connects to nobody.
-    pub(in crate::replication) is_idle: bool,
-    is_restored: bool,
-    only_released: bool,
+    prepare: Prepare,
 }
 
 impl StandbyBuilder {
     pub(super) fn new(dir: &Path, upstream: Url, name: String) -> Self {
-        let following = Following::new(upstream, name);
-        Self { settings: Settings::new(dir), transport: Arc::new(Tcp), following }
+        let (settings, prepare) = (Settings::new(dir), Prepare::default());
+        Self { settings, transport: Arc::new(Tcp), upstream, name, prepare }
     }
 
     setters!();
@@ -58,23 +40,25 @@ impl StandbyBuilder {
         self
     }
 
-    /// Applies a record only once its primary has released it, so that no take-over can remove what
-    /// has been applied. That costs `remote_apply` commits one more round trip. A primary of the
-    /// first release does not say what it has released, so nothing is applied from one.
-    pub fn apply_only_released(mut self, only: bool) -> Self {
-        self.following.only_released = only;
+    /// Applies a record as soon as it is on the disks of this standby and its primary, without
+    /// waiting to hear that it is released. That saves `remote_apply` commits a round trip. But a
+    /// take-over may remove such a record, and the standby then stops until it is
+    /// [rewound](crate::replication::rewind()) and its state is built again.
+    pub fn apply_unreleased(mut self, unreleased: bool) -> Self {
+        self.settings.applies_unreleased = unreleased;
         self
     }
 
-    /// Says that the directory was restored from a copy, or emptied, so that the node may have
-    /// forgotten what it acknowledged and promised. It then neither votes nor counts in a take-over
-    /// until it has caught up with a primary that the other nodes have confirmed.
+    /// Says that the disk was rolled back beneath the file system, as by a snapshot of a volume or a
+    /// virtual machine. The node then takes a new identity, and neither votes nor counts in a
+    /// take-over until it has been admitted. A node whose files were copied or removed notices that
+    /// by itself.
     pub fn restored(mut self, restored: bool) -> Self {
-        self.following.is_restored = restored;
+        self.prepare.is_restored = restored;
         self
     }
 
-    /// Starts a standby that only stores. A record counts as applied once it can be read.
+    /// Starts a standby that only stores. A record counts as applied once it is released.
     ///
     /// It runs on the current tokio runtime. An empty directory gets its log when the server is
     /// first reached, from the oldest record that the server has.
@@ -87,8 +71,9 @@ impl StandbyBuilder {
     ///
     /// Outside a tokio runtime with I/O and time enabled.
     pub async fn open(self) -> Result<Standby> {
-        let resources = self.resources().await?;
-        self.following.start(resources).await
+        self.check()?;
+        let new = NewNode::bind(self.settings.clone(), Arc::clone(&self.transport)).await?;
+        self.start(new).await
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records that start at or after `from`:
@@ -130,65 +115,27 @@ impl StandbyBuilder {
     }
 
     async fn start_applying(self, from: ApplyFrom) -> Result<(Standby, Applier)> {
-        let mut resources = self.resources().await?;
-        let only_released = self.following.only_released || self.settings.auto_rewind;
-        let applier = resources.add_applier(from, only_released);
-        Ok((self.following.start(resources).await?, applier))
+        self.check()?;
+        let (new, applier) =
+            NewNode::bind_applying(self.settings.clone(), Arc::clone(&self.transport), from)
+                .await?;
+        Ok((self.start(new).await?, applier))
     }
 
-    async fn resources(&self) -> Result<Resources> {
-        if self.following.name.len() > Policy::MAX_NAME_BYTES {
+    fn check(&self) -> Result<()> {
+        if self.name.len() > Policy::MAX_NAME_BYTES {
             return Err(ErrorKind::Invalid.error(ConnectError::NameTooLong));
         }
-        self.settings.slot.as_deref().map(check_slot_name).transpose()?;
-        Resources::new(self.settings.clone(), Arc::clone(&self.transport)).await
-    }
-}
-
-impl Following {
-    pub(in crate::replication) fn new(upstream: Url, name: String) -> Following {
-        Following { upstream, name, is_idle: false, is_restored: false, only_released: false }
+        self.settings.slot.as_deref().map_or(Ok(()), check_slot_name)
     }
 
-    pub(in crate::replication) async fn start(self, resources: Resources) -> Result<Standby> {
-        let Following { upstream, name, is_idle, is_restored, only_released } = self;
-        let (transport, upstream) = (Arc::clone(&resources.transport), Upstream::new(upstream));
-        upstream.check(&transport).await?;
-        let dialer = Dialer { transport, upstream: Arc::clone(&upstream), name: name.clone() };
-        let only_released = only_released || resources.settings.auto_rewind;
-        let applied = Applied::new(resources.applying.as_ref(), only_released);
-        let mark = applied.mark.clone();
-        let log = SharedLog::open(resources.clone(), applied, name.clone(), is_restored).await?;
-
-        let mut serving = JoinSet::new();
-        resources.serve(log.shared.served.clone(), &mut serving);
-        let (stop, (report, outcome)) = (CancellationToken::new(), watch::channel(None));
-        let run = {
-            let (log, stop, url) = (log.clone(), stop.clone(), upstream.url.clone());
-            async move {
-                let error = tokio::select! {
-                    biased;
-                    () = stop.cancelled() => None,
-                    error = Task::new(log.clone(), dialer).follow(), if !is_idle => Some(error),
-                };
-                log.shared.show(StandbyState::Stopped, error.as_ref());
-                let closed = log.close().await;
-                serving.shutdown().await;
-                let stopped =
-                    error.map_or(closed, Err).inspect_err(|error| stopped::report(&url, error));
-                report.send_replace(Some(stopped));
-            }
-        };
-        Ok(Standby(Arc::new(Running {
-            name,
-            log,
-            current: resources.readable.current.clone(),
-            applied: mark,
-            address: resources.server.as_ref().map(|server| server.address),
-            credentials: resources.credentials(Some(upstream)),
-            stop,
-            outcome,
-            _task: AbortOnDropHandle::new(tokio::spawn(run)),
-        })))
+    async fn start(self, new: NewNode) -> Result<Standby> {
+        let (upstream, applied) = (Upstream::new(self.upstream), new.node().applied());
+        Standby::start(
+            new,
+            Following { upstream, name: self.name, applied, needs_primary: false },
+            self.prepare,
+        )
+        .await
     }
 }

@@ -1,36 +1,21 @@
 //! A log that follows another.
 
-mod applied;
 mod builder;
-mod fetch;
-mod join;
-mod log;
-mod stopped;
-mod stream;
-mod task;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
-
-use self::log::SharedLog;
-use super::error::{Error, ErrorKind, Result, log_closed, no_log};
-use super::net::credentials::Credentials;
-use super::node::{Current, Node};
-use super::resources::Resources;
+use super::error::{Error, ErrorKind, Result};
+use super::log::Log;
+use super::node::{Following, Tenure};
+use super::roles::{NewNode, Prepare};
 use super::{Position, Status, StreamKind, Url};
-use crate::sync::lock;
 use crate::wal::Wal;
 use crate::{Lsn, Watermark};
 
-pub(super) use builder::Following;
 pub use builder::StandbyBuilder;
-pub(super) use log::Intake;
 
 /// Stores the same bytes as a primary, or as another standby, and acknowledges them. Clones share
 /// it.
@@ -41,19 +26,25 @@ pub(super) use log::Intake;
 pub struct Standby(Arc<Running>);
 
 struct Running {
-    name: String,
-    log: SharedLog,
-    /// The node that the user may read.
-    current: Current,
     applied: Watermark,
-    address: Option<SocketAddr>,
-    credentials: Credentials,
-    stop: CancellationToken,
-    outcome: watch::Receiver<Option<Result<()>>>,
-    _task: AbortOnDropHandle<()>,
+    tenure: Tenure,
 }
 
 impl Standby {
+    /// Returns the view of a node that has just become a standby.
+    pub(super) fn new(tenure: Tenure, applied: Watermark) -> Standby {
+        Standby(Arc::new(Running { applied, tenure }))
+    }
+
+    pub(super) async fn start(
+        new: NewNode,
+        following: Following,
+        prepare: Prepare,
+    ) -> Result<Standby> {
+        let applied = following.applied.mark.clone();
+        Ok(Standby::new(new.follow(following, prepare).await?, applied))
+    }
+
     /// Starts to configure a standby with its log in `dir`, which follows `upstream` as `name`.
     pub fn builder(
         dir: impl AsRef<Path>,
@@ -84,41 +75,44 @@ impl Standby {
     pub async fn wait_applied(&self, position: &Position) -> Result<()> {
         let stopped = || ErrorKind::Unavailable.error("the standby has stopped applying");
         loop {
-            let changed = self.current().changed();
+            let changed = self.0.tenure.node.context.changed();
             // The history is read last, because it is stored before any record that belongs to it.
             let is_applied = self.applied().get() >= position.lsn();
-            let is_known = self.node().map_or(Ok(false), |node| position.is_in_log(&node.wal))?;
+            let is_known = self.readable().map_or(Ok(false), |log| position.is_in_log(&log.wal))?;
             if is_applied && is_known {
                 return Ok(());
+            }
+            if self.0.tenure.has_ended() {
+                return Err(stopped());
             }
             tokio::select! {
                 biased;
                 applied = self.applied().wait(position.lsn()), if !is_applied => applied.map(drop).map_err(|_| stopped())?,
-                changed = changed => changed.then_some(()).ok_or_else(stopped)?,
+                () = changed => {}
             }
         }
     }
 
-    /// Its log, for reading, once it has one. A log is closed and replaced if its primary restarts
-    /// without bytes that it had sent early.
+    /// Its log, for reading, once it has one. It may end in records that are not released. It is
+    /// closed and replaced whenever the standby sets records aside.
     pub fn wal(&self) -> Option<Wal> {
-        self.node().map(|node| node.wal.clone())
+        self.readable().map(|log| log.wal.clone())
     }
 
     /// Its positions, and the streams and slots that it serves, once it has a log.
     pub fn status(&self) -> Option<Status> {
-        self.served().map(|node| node.status())
+        self.0.tenure.log().map(|log| self.0.tenure.node.status(&log))
     }
 
     /// Why it is not streaming, if an attempt has failed since it last was. Unless it has
     /// [`stopped`](Standby::stopped), it keeps trying.
     pub fn connection_error(&self) -> Option<Error> {
-        lock(&self.0.log.shared.connection).error.clone()
+        self.0.tenure.node.connection_error()
     }
 
     /// The address that it listens on, if it does.
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        self.0.address
+        self.0.tenure.node.address
     }
 
     /// As [`Primary::reload_credentials`](super::Primary::reload_credentials). It also reads the
@@ -128,17 +122,17 @@ impl Standby {
     ///
     /// A file cannot be used. All of the old credentials then stay in force.
     pub async fn reload_credentials(&self) -> Result<()> {
-        self.0.credentials.reload().await
+        self.0.tenure.node.credentials.reload().await
     }
 
-    /// As [`Primary::trim`](super::Primary::trim). It keeps all that is not applied.
+    /// As [`Primary::trim`](super::Primary::trim). It also keeps all that is not applied.
     ///
     /// # Errors
     ///
     /// There is no log yet, it has stopped, or a file operation failed.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn> {
         let lsn = lsn.into();
-        Ok(self.require_node()?.trim(lsn).await?.0)
+        Ok(self.require_log()?.trim(lsn).await?.0)
     }
 
     /// As [`Primary::create_slot`](super::Primary::create_slot).
@@ -147,7 +141,7 @@ impl Standby {
     ///
     /// As there, or there is no log yet.
     pub async fn create_slot(&self, name: &str, kind: StreamKind) -> Result<Lsn> {
-        self.require_node()?.create_slot(name.to_owned(), kind, None).await
+        self.require_log()?.create_slot(name.to_owned(), kind, None).await
     }
 
     /// As [`Primary::drop_slot`](super::Primary::drop_slot).
@@ -156,7 +150,7 @@ impl Standby {
     ///
     /// As there, or there is no log yet.
     pub async fn drop_slot(&self, name: &str) -> Result<()> {
-        self.require_node()?.drop_slot(name.to_owned(), None).await
+        self.require_log()?.drop_slot(name.to_owned(), None).await
     }
 
     /// Waits until it has stopped, and its log is closed.
@@ -164,12 +158,9 @@ impl Standby {
     /// # Errors
     ///
     /// What stopped it, unless that was [`shutdown`](Standby::shutdown): a refused password,
-    /// another history, a lost name, a primary that has trimmed what it needs, or a failed disk.
+    /// another history, a lost name, or a failed disk.
     pub async fn stopped(&self) -> Result<()> {
-        let mut outcome = self.0.outcome.clone();
-        let outcome =
-            outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or_else(|| {
+        self.0.tenure.ended().await.unwrap_or_else(|| {
             Err(ErrorKind::Unavailable.error("the standby's runtime has shut down; open it again"))
         })
     }
@@ -184,72 +175,23 @@ impl Standby {
     ///
     /// Once this has been polled, the standby stops whether or not it is dropped.
     pub async fn shutdown(&self) -> Result<()> {
-        self.0.stop.cancel();
+        self.0.tenure.stop();
         self.stopped().await
     }
 
-    pub(super) fn current(&self) -> &Current {
-        &self.0.current
+    pub(super) fn tenure(&self) -> &Tenure {
+        &self.0.tenure
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// Its node, even if that is held back from readers.
-    pub(super) fn served(&self) -> Option<Arc<Node>> {
-        self.0.log.shared.served.get()
-    }
-
-    /// Like [`Standby::served`], but it waits while the log is being opened again.
-    pub(super) async fn served_when_open(&self) -> Result<Arc<Node>> {
-        let shared = &self.0.log.shared;
-        loop {
-            let changed = shared.served.changed();
-            match self.served() {
-                Some(node) => return Ok(node),
-                None if lock(&shared.opened).is_none() => return Err(no_log()),
-                None if changed.await => {}
-                None => return Err(log_closed()),
-            }
-        }
-    }
-
-    /// Waits until it is no longer held back from readers, or has stopped.
-    pub(super) async fn joined(&self) {
-        self.current().open().await;
-    }
-
-    /// Waits until its stream has ended, and keeps it from starting another.
-    pub(super) async fn intake(&self) -> Result<Intake> {
-        self.0.log.intake().await
-    }
-
-    /// Returns what it runs on, unless it has stopped.
-    pub(super) fn resources(&self) -> Option<Resources> {
-        lock(&self.0.log.shared.resources).clone()
-    }
-
-    pub(super) fn stopper(&self) -> &CancellationToken {
-        &self.0.stop
-    }
-
-    fn require_node(&self) -> Result<Arc<Node>> {
-        self.node().ok_or_else(|| {
+    fn require_log(&self) -> Result<Arc<Log>> {
+        let none = || {
             ErrorKind::Unavailable.error("there is no log yet; wait until the server is reached")
-        })
+        };
+        self.readable().ok_or_else(none)
     }
 
-    fn node(&self) -> Option<Arc<Node>> {
-        self.current().get()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // The task keeps the log open until the runtime drops it, and the user may reopen it now.
-        let log = lock(&self.log.shared.opened).clone();
-        log.iter().for_each(|log| _ = log.close_blocking());
+    fn readable(&self) -> Option<Arc<Log>> {
+        self.0.tenure.node.readable().filter(|_| self.0.tenure.is_current())
     }
 }
 

@@ -1,10 +1,13 @@
 //! A node as an operator sees it.
 
 mod explain;
+mod forms;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::error::{ErrorKind, Result};
 use crate::wal::{LogId, ReadCounters, Role};
@@ -13,31 +16,36 @@ use crate::{Ack, Lsn, Policy, SyncState};
 pub(super) use explain::explain_too_few_names;
 
 /// A snapshot of a primary or a standby, and of those who stream from it.
-#[derive(Clone, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+///
+/// Its serde form is what `commitwait status --json` prints, and needs a format that describes itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Whether the node is a primary or a standby.
     pub role: Role,
-    /// On a standby, the state of its connection to its server. It is `None` on a primary,
-    /// and from a server that is too old to report it.
+    /// On a standby, the state of its connection to its server. It is `None` on a primary.
     pub state: Option<StandbyState>,
     /// The identity of the node's log.
     pub log_id: LogId,
     /// The counter of the latest epoch that the log has reached.
     pub epoch: u64,
-    /// The term of that epoch. It is 0 from a server that is too old to have terms.
+    /// The term of that epoch.
     pub term: u64,
     /// The node follows no primary of an older term than this. A primary whose own term is older
     /// has been deposed.
     pub promised: u64,
     /// The node's name. A primary need not have one.
     pub name: Option<String>,
-    /// Whether the node would count in a take-over. One that is new, rebuilt or restored does not,
-    /// until it has caught up with a primary that the other nodes have confirmed.
+    /// Whether this is a primary that has not been deposed, as far as it knows.
+    pub leading: bool,
+    /// Whether the node would count in a take-over. One that is new, emptied or a copy does not,
+    /// until a primary has admitted it and it has caught up.
     pub counts: bool,
+    /// On a primary, whether no change is pending, and the standbys that the policy asks for have
+    /// all that was released before the last one.
+    pub settled: bool,
     /// The policies that a take-over must reckon with, as far as this node knows, oldest first.
-    /// There is more than one until a change of policy or of primary has settled.
+    /// There is more than one while a change of policy or of primary is pending.
     pub in_force: Vec<PolicyInForce>,
     /// The position of the first record that has not been trimmed.
     pub start: Lsn,
@@ -46,6 +54,7 @@ pub struct Status {
     /// How many commits are waiting for standbys, under the policy or a requirement.
     pub waiting_commits: u64,
     /// How long ago the oldest of them was appended, to a tenth of a second.
+    #[serde(rename = "oldest_commit_seconds", with = "forms::optional_seconds")]
     pub oldest_commit_age: Option<Duration>,
     /// The policy that commits wait for. A standby's is empty.
     pub policy: Policy,
@@ -53,6 +62,7 @@ pub struct Status {
     /// is told nothing of the apply mode.
     pub released: Ack,
     /// The connections that are streaming, oldest first.
+    #[serde(rename = "standbys")]
     pub streams: Vec<StreamStatus>,
     /// The node's replication slots.
     pub slots: Vec<SlotStatus>,
@@ -67,7 +77,7 @@ pub struct Status {
 impl Status {
     /// Returns `true` for a primary that has not been deposed, as far as it knows.
     pub fn is_leading(&self) -> bool {
-        self.role == Role::Primary && self.promised <= self.term
+        self.leading
     }
 
     /// Returns whether a change to `policy` has settled. It fails if that can no longer happen.
@@ -79,7 +89,7 @@ impl Status {
                 "the policy was changed to '{}' before this change had settled",
                 asked.policy
             ))),
-            _ => Ok(self.in_force.len() <= 1),
+            _ => Ok(self.settled),
         }
     }
 
@@ -90,8 +100,7 @@ impl Status {
 }
 
 /// A policy under which the primary of one term may have released commits, or may yet do so.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PolicyInForce {
     /// The term.
@@ -103,9 +112,8 @@ pub struct PolicyInForce {
 }
 
 /// The state of a standby's connection to its server. Each prints as its name in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StandbyState {
     /// The standby has opened its log. If the disk is full, it is waiting to trim that.
@@ -122,26 +130,14 @@ pub enum StandbyState {
     Stopped,
 }
 
-impl StandbyState {
-    pub(super) const NAMES: [(StandbyState, &str); 6] = [
-        (StandbyState::Starting, "starting"),
-        (StandbyState::Connecting, "connecting"),
-        (StandbyState::CheckingHistory, "checking_history"),
-        (StandbyState::Streaming, "streaming"),
-        (StandbyState::Retrying, "retrying"),
-        (StandbyState::Stopped, "stopped"),
-    ];
-}
-
 impl fmt::Display for StandbyState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(name_of(&StandbyState::NAMES, self))
+        write_name(self, f)
     }
 }
 
 /// A state of a node that needs an operator's attention.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Alert {
     /// Which state the node is in.
@@ -151,9 +147,8 @@ pub struct Alert {
 }
 
 /// The kinds of [`Alert`]. Each prints as its name in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum AlertKind {
     /// A failure has stopped the log.
@@ -174,24 +169,16 @@ pub enum AlertKind {
     TailSaved,
     /// Another node has taken over from this primary, or has begun to.
     Deposed,
+    /// A change of policy, or the admission of a node, is waiting for more members to store it.
+    ChangePending,
+    /// This primary's directory is a copy, and it takes no records until more nodes have answered.
+    Copied,
     /// A kind from a later release.
-    #[cfg_attr(feature = "serde", serde(other))]
+    #[serde(other)]
     Other,
 }
 
 impl AlertKind {
-    pub(super) const NAMES: [(AlertKind, &str); 9] = [
-        (AlertKind::LogStopped, "log_stopped"),
-        (AlertKind::LogDamaged, "log_damaged"),
-        (AlertKind::DiskFull, "disk_full"),
-        (AlertKind::TooFewVoters, "too_few_voters"),
-        (AlertKind::CommitsBlocked, "commits_blocked"),
-        (AlertKind::NotStreaming, "not_streaming"),
-        (AlertKind::SlotLost, "slot_lost"),
-        (AlertKind::TailSaved, "tail_saved"),
-        (AlertKind::Deposed, "deposed"),
-    ];
-
     pub(super) fn alert(self, message: impl fmt::Display) -> Alert {
         Alert { kind: self, message: message.to_string() }
     }
@@ -199,13 +186,12 @@ impl AlertKind {
 
 impl fmt::Display for AlertKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(name_of(&AlertKind::NAMES, self))
+        write_name(self, f)
     }
 }
 
 /// One connection in a [`Status`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StreamStatus {
     /// The name that the peer gave, which may be any text.
@@ -215,17 +201,21 @@ pub struct StreamStatus {
     /// The slot that the peer uses.
     pub slot: Option<String>,
     /// Whether the peer has yet to be sent all that was flushed when it connected.
+    #[serde(rename = "state", with = "forms::stream_state")]
     pub catching_up: bool,
     /// The end of what the peer has been sent.
     pub sent: Lsn,
     /// The peer's last reply.
+    #[serde(flatten)]
     pub ack: Ack,
     /// How far the peer's flush position, or else its write position, is behind the durable end.
     pub lag_bytes: u64,
     /// How long ago this node appended the first of those bytes, to a tenth of a second. Bytes from
-    /// before it opened count as appended then. It is zero from a server of the first release.
+    /// before it opened count as appended then.
+    #[serde(rename = "lag_seconds", with = "forms::seconds")]
     pub lag: Duration,
     /// The part that the peer plays in commits.
+    #[serde(rename = "sync_state")]
     pub state: SyncState,
     /// The peer's priority in the policy, or 0 while it is [`SyncState::Async`].
     pub priority: usize,
@@ -234,12 +224,12 @@ pub struct StreamStatus {
     /// The same, for programs.
     pub no_vote_kind: Option<NoVoteKind>,
     /// Whether the stream's bytes were read from buffers or from files.
+    #[serde(flatten)]
     pub reads: ReadCounters,
 }
 
 /// One replication slot in a [`Status`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SlotStatus {
     /// The slot's name.
@@ -259,9 +249,8 @@ pub struct SlotStatus {
 }
 
 /// What a stream carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum StreamKind {
     /// The log's bytes, as its files hold them.
@@ -286,9 +275,8 @@ impl fmt::Display for StreamKind {
 }
 
 /// Why a stream does not vote. Each prints as its name in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum NoVoteKind {
     /// The peer follows a standby, and only a primary counts votes.
@@ -299,69 +287,59 @@ pub enum NoVoteKind {
     Superseded,
     /// The policy does not list the peer's name.
     NotListed,
-    /// The peer's copy of the log lacks commits that are not known to be replicated.
+    /// The peer's copy of the log lacks commits that are not released.
     StartsLate,
     /// The peer has yet to be sent all that was flushed when it connected.
     CatchingUp,
     /// The peer reports no flush position.
     NoFlush,
-    /// The peer was restored from a copy, and the other nodes have yet to confirm this primary.
+    /// The peer is a copy, or was emptied or replaced, and has not been admitted yet.
     Unconfirmed,
-    /// A reason from a later release, or from a server that gives its reasons only in words.
-    #[cfg_attr(feature = "serde", serde(other))]
+    /// A reason from a later release.
+    #[serde(other)]
     Other,
-}
-
-impl NoVoteKind {
-    pub(super) const NAMES: [(NoVoteKind, &str); 8] = [
-        (NoVoteKind::Cascading, "cascading"),
-        (NoVoteKind::Logical, "logical"),
-        (NoVoteKind::Superseded, "superseded"),
-        (NoVoteKind::NotListed, "not_listed"),
-        (NoVoteKind::StartsLate, "starts_late"),
-        (NoVoteKind::CatchingUp, "catching_up"),
-        (NoVoteKind::NoFlush, "no_flush"),
-        (NoVoteKind::Unconfirmed, "unconfirmed"),
-    ];
 }
 
 impl fmt::Display for NoVoteKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(name_of(&NoVoteKind::NAMES, self))
+        write_name(self, f)
     }
 }
 
 /// Why a slot is lost. Each prints as its name in snake case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum SlotLossKind {
-    /// There has been a promotion, and the slot's client checks no history.
+    /// A promotion or a forced take-over may have lost records that the slot's client has.
     Promotion,
     /// The slot's position was found beyond the log's end.
     BeyondEnd,
     /// The slot fell too far behind, and the log was trimmed.
     Trimmed,
-    /// A reason from a later release, or from a server that gives its reasons only in words.
-    #[cfg_attr(feature = "serde", serde(other))]
+    /// A reason from a later release.
+    #[serde(other)]
     Other,
-}
-
-impl SlotLossKind {
-    pub(super) const NAMES: [(SlotLossKind, &str); 3] = [
-        (SlotLossKind::Promotion, "promotion"),
-        (SlotLossKind::BeyondEnd, "beyond_end"),
-        (SlotLossKind::Trimmed, "trimmed"),
-    ];
 }
 
 impl fmt::Display for SlotLossKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(name_of(&SlotLossKind::NAMES, self))
+        write_name(self, f)
     }
 }
 
-fn name_of<T: PartialEq>(names: &[(T, &'static str)], value: &T) -> &'static str {
-    names.iter().find(|(named, _)| named == value).map_or("other", |(_, name)| name)
+impl SlotLossKind {
+    pub(super) fn reason(self) -> &'static str {
+        match self {
+            SlotLossKind::Promotion => "there has been a promotion, or a take-over that was forced",
+            SlotLossKind::BeyondEnd => "the log was replaced, or lost its end",
+            SlotLossKind::Trimmed => "it fell too far behind, and the log was trimmed",
+            SlotLossKind::Other => "its reason is not known",
+        }
+    }
+}
+
+/// Prints a variant by the name that serde gives it.
+fn write_name(variant: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.pad(serde_json::to_value(variant).unwrap_or_default().as_str().unwrap_or_default())
 }

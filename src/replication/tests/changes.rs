@@ -5,8 +5,7 @@ use tokio::time::Instant;
 use super::scripted::Scripted;
 use super::*;
 use crate::Ack;
-use crate::replication::proto::rows::Table;
-use crate::replication::{AlertKind, NoVoteKind, SlotLossKind, SlotStatus, Status, StreamKind};
+use crate::replication::{AlertKind, NoVoteKind, SlotLossKind, Status, StreamKind};
 use Durability::{Local, On};
 
 /// Runs `cause` while a wait for a change is asleep, and returns the status after both. The wait
@@ -65,19 +64,4 @@ async fn an_alert_is_a_change_and_a_stopped_primary_has_no_more() {
     let (changed, closed) =
         tokio::join!(biased; soon(primary.changed(&status)), primary.shutdown());
     assert!(changed.is_none() && closed.is_ok());
-}
-
-#[test]
-fn a_reason_that_comes_with_no_known_kind_is_of_the_other_kind() {
-    for (rest, kind) in [
-        (&[None][..], None),
-        (&[Some("why")], Some(SlotLossKind::Other)),
-        (&[Some("why"), Some("new")], Some(SlotLossKind::Other)),
-        (&[Some("why"), Some("beyond_end")], Some(SlotLossKind::BeyondEnd)),
-    ] {
-        let row =
-            ["s", "physical", "0/1", "false"].map(Some).into_iter().chain(rest.iter().copied());
-        let row = row.map(|column| column.map(str::to_owned)).collect();
-        assert_eq!(SlotStatus::from_row(&row).unwrap().lost_kind, kind);
-    }
 }

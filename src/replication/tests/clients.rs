@@ -9,6 +9,7 @@ use super::scripted::{Scripted, put_reply};
 use super::*;
 use crate::replication::proto::wire::backend::Message;
 use crate::replication::proto::wire::{Frame, frontend};
+use crate::replication::store::Stored;
 use crate::{Ack, Mode};
 use Durability::{Local, On};
 
@@ -109,7 +110,8 @@ async fn a_temporary_slot_holds_the_log_for_its_own_connection_only() {
         }
         owner.query(&start).await.unwrap();
         owner.data().await;
-        assert_eq!(p.disk.dir().load_side("slots").unwrap().unwrap_or_default(), b"");
+        let stored = Stored::load(&p.disk.dir(), &primary.wal().summary()).unwrap();
+        assert!(stored.progress.holds.slots.is_empty());
 
         drop(owner);
         settle().await;

@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::replication::Trim;
-use crate::wal::format::names::Positioned::Unapplied;
 use crate::wal::replica::{Reason, cut};
 use crate::wal::storage::memory::Fault;
 use crate::{Mode, Policy, WaitError, WaitErrorKind};
@@ -296,20 +295,4 @@ async fn an_applier_that_resumes_from_a_position_has_applied_what_was_trimmed_be
 
     let _resumed = a.apply(a.standby(&p, "a"), end).await;
     assert_eq!(wait_applied(&primary, end).await, Ok(RemoteApply));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_old_primary_has_not_applied_what_it_trimmed_though_it_keeps_its_name() {
-    for is_rewound in [false, true] {
-        let [a, nobody] = [1, 2].map(Host::new);
-        let primary = a.lead(a.primary("").name("a")).await;
-        let end = commit(&primary, "trimmed", Local).await.lsn();
-        assert_eq!(primary.trim(end).await.unwrap(), end);
-        primary.shutdown().await.unwrap();
-        if is_rewound {
-            cut(&a.disk.dir(), end, Reason::Rewind).unwrap();
-        }
-        let _standby = a.follow(a.standby(&nobody, "a")).await;
-        assert!(a.disk.files().contains_key(&Unapplied.name(end.get())), "{is_rewound}");
-    }
 }

@@ -41,15 +41,13 @@ mod stalls;
 #[cfg(test)]
 mod streams;
 #[cfg(test)]
-mod takeover;
-#[cfg(test)]
 mod votes;
 mod world;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::node::Current;
+use super::node::Node;
 use super::{
     Applier, Commit, Durability, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder,
 };
@@ -114,7 +112,7 @@ impl Host {
 
     async fn lead(&self, builder: PrimaryBuilder) -> Primary {
         let primary = builder.open().await.unwrap();
-        tokio::spawn(self.clone().drive(primary.wal().clone()));
+        self.drive_each_log(&primary.tenure().node);
         primary
     }
 
@@ -127,12 +125,17 @@ impl Host {
         (self.attend(standby), applier)
     }
 
-    /// Drives each log that the standby opens, in either role.
     fn attend(&self, standby: Standby) -> Standby {
-        let host = self.clone();
-        let drive = move |wal| _ = tokio::spawn(host.clone().drive(wal));
-        tokio::spawn(each_log(standby.current().clone(), drive));
+        self.drive_each_log(&standby.tenure().node);
         standby
+    }
+
+    /// Drives each log that the node opens, in either role.
+    fn drive_each_log(&self, node: &Arc<Node>) {
+        let host = self.clone();
+        tokio::spawn(each_log(Arc::clone(node), move |wal| {
+            _ = tokio::spawn(host.clone().drive(wal))
+        }));
     }
 
     /// Does the work of a log's threads. There is no timer: only a waiter starts a flush.
@@ -158,18 +161,16 @@ impl Host {
 }
 
 /// Calls `visit` once for each opening of a node's log.
-async fn each_log(current: Current, mut visit: impl FnMut(Wal)) {
+async fn each_log(node: Arc<Node>, mut visit: impl FnMut(Wal)) {
     let mut last = Weak::new();
-    loop {
-        let changed = current.changed();
-        if let Some(node) = current.get().filter(|node| Arc::as_ptr(node) != last.as_ptr()) {
-            last = Arc::downgrade(&node);
-            visit(node.wal.clone());
+    let look = || {
+        if let Some(log) = node.log().filter(|log| Arc::as_ptr(log) != last.as_ptr()) {
+            last = Arc::downgrade(&log);
+            visit(log.wal.clone());
         }
-        if !changed.await {
-            return;
-        }
-    }
+        node.has_ended().then_some(())
+    };
+    node.context.wait_for(look).await;
 }
 
 fn tiny() -> Options {

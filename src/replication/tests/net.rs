@@ -51,6 +51,10 @@ impl Transport for InMemory {
         Box::pin(async { (self.dial)(&host.name) })
     }
 
+    fn resolve<'a>(&'a self, _: &'a Host) -> BoxFuture<'a, io::Result<Vec<std::net::IpAddr>>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
     fn bind<'a>(&'a self, _: &'a [SocketAddr]) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
         Box::pin(async { Ok(Box::new(self.port.bind()) as _) })
     }

@@ -1,8 +1,10 @@
 //! Commands and URLs as text.
 
 use crate::Lsn;
-use crate::replication::proto::standing::{Change, Membership};
-use crate::replication::proto::wire::command::{Command, StandbyOptions, Start};
+use crate::replication::proto::configuration::NodeId;
+use crate::replication::proto::hard_state::Cluster;
+use crate::replication::proto::progress::Began;
+use crate::replication::proto::wire::command::{Change, Command, Internal, StandbyOptions, Start};
 use crate::replication::{Durability, StreamKind, Url};
 use crate::wal::LogId;
 
@@ -14,6 +16,7 @@ fn commands_parse_as_postgresqls_clients_send_them() {
             kind,
             lsn: Lsn::new(lsn),
             standby: None,
+            unreleased: false,
         })
     };
     for (text, command) in [
@@ -29,10 +32,10 @@ fn commands_parse_as_postgresqls_clients_send_them() {
         ("READ_REPLICATION_SLOT \"s\"", Command::ReadSlot("s".into())),
         (
             "SET synchronous_standby_names TO '\"it''s\"'",
-            Command::SetPolicy("\"it's\"".into(), Change::AtOnce),
+            Command::SetPolicy("\"it's\"".into(), Change::Set),
         ),
-        ("change_policy 'a'", Command::SetPolicy("a".into(), Change::Joint)),
-        ("ANNOUNCE_TERM 'ff' 7", Command::AnnounceTerm { log: LogId(255), term: 7 }),
+        ("change_policy 'a'", Command::SetPolicy("a".into(), Change::Begin)),
+        ("force_policy ''", Command::SetPolicy(String::new(), Change::Force)),
         ("START_REPLICATION 0/3000000 TIMELINE 1", start(None, StreamKind::Physical, 0x300_0000)),
         (
             "START_REPLICATION SLOT \"logical\" 0/A",
@@ -43,18 +46,30 @@ fn commands_parse_as_postgresqls_clients_send_them() {
             start(Some("s"), StreamKind::Logical, 0),
         ),
     ] {
-        assert_eq!(Command::parse(text).unwrap(), command, "{text}");
+        assert_eq!(Command::parse(text, false).unwrap(), command, "{text}");
     }
+}
+
+#[test]
+fn our_own_commands_parse_as_they_print_and_only_from_our_own_clients() {
+    let began = Began { stored: Lsn::new(8), applied: Lsn::new(16) };
     let standby = Some(StandbyOptions {
         epoch: u64::MAX,
-        first: Lsn::new(8),
-        applies_from: Some(Lsn::new(16)),
-        membership: Some(Membership::Abstains),
-        awaits_releases: true,
+        id: NodeId(u64::MAX),
+        listens: true,
+        began,
         fetches: true,
     });
-    let ours = Start { slot: Some("s".into()), kind: StreamKind::Physical, lsn: Lsn::MAX, standby };
-    assert_eq!(Command::parse(&ours.to_string()).unwrap(), Command::Start(ours));
+    for (kind, standby, unreleased) in
+        [(StreamKind::Physical, standby, false), (StreamKind::Logical, None, true)]
+    {
+        let ours = Start { slot: Some("s".into()), kind, lsn: Lsn::MAX, standby, unreleased };
+        assert_eq!(Command::parse(&ours.to_string(), true).unwrap(), Command::Start(ours));
+    }
+    let announce = Internal::AnnounceTerm(Cluster { log: LogId(u128::MAX), promotion: 1 }, 7);
+    let refusal = Command::parse(&announce.to_string(), false).unwrap_err().to_string();
+    assert!(refusal.contains("run the same release on every node"), "{refusal}");
+    assert_eq!(Command::parse(&announce.to_string(), true).unwrap(), Command::Internal(announce));
 }
 
 #[test]
@@ -66,11 +81,11 @@ fn a_wrong_command_says_what_was_expected() {
         ("IDENTIFY_SYSTEM now", "nothing more"),
         ("START_REPLICATION 12", "a position"),
         ("START_REPLICATION 0/0 TIMELINE 2", "timeline 1"),
-        ("START_REPLICATION 0/0 (epoch '1')", "epoch and first"),
+        ("START_REPLICATION 0/0 (epoch '1')", "no options"),
         ("CREATE_REPLICATION_SLOT s TEMPORARY", "PHYSICAL or LOGICAL"),
         ("SET synchronous_standby_names = a", "single quotes"),
     ] {
-        let error = Command::parse(text).unwrap_err().to_string();
+        let error = Command::parse(text, false).unwrap_err().to_string();
         assert!(error.contains(expected), "{text}: {error}");
     }
 }

@@ -134,7 +134,7 @@ impl Control {
                 .collect::<Option<_>>()?,
         };
         match next() {
-            None => history::infer_terms(&mut control.epochs, &[]),
+            None => history::infer_terms(&mut control.epochs),
             Some(first) => {
                 let (oldest, others) = control.epochs.split_first_mut()?;
                 oldest.term = first;

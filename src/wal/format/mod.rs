@@ -11,7 +11,7 @@ pub(crate) mod verify;
 use std::ops::RangeInclusive;
 
 /// The format that this release writes, and the newest that it reads.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// Segments are written in whole blocks, at addresses and offsets that direct I/O accepts.
 pub(crate) const BLOCK_BYTES: u64 = 4096;

@@ -18,9 +18,6 @@ pub(crate) enum Positioned {
     Start,
     /// A segment that was trimmed, and whose file is kept for reuse. It is no part of the log.
     Spare,
-    /// An empty file which says that the standby may not have applied the trimmed records below the
-    /// position.
-    Unapplied,
 }
 
 impl Positioned {
@@ -40,7 +37,6 @@ impl Positioned {
             Self::Created => ".created",
             Self::Start => ".start",
             Self::Spare => ".spare",
-            Self::Unapplied => ".unapplied",
         }
     }
 }

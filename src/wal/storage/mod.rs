@@ -58,6 +58,10 @@ pub(crate) trait File: fmt::Debug + Send + Sync {
     /// Returns `true` if there is still a file of the name by which this one was opened.
     fn is_name_in_use(&self) -> io::Result<bool>;
 
+    /// Returns what tells this file from every copy of it. A rename does not change that.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    fn stamp(&self) -> io::Result<Stamp>;
+
     fn set_size(&mut self, size: u64) -> io::Result<()>;
 
     /// Makes the contents and the size durable. After a failure, the unsynced bytes may stay
@@ -76,6 +80,9 @@ pub(crate) enum Access {
     /// file that another name leads to, as a backup's may, counts as missing.
     Reuse,
 }
+
+/// A file's inode number and its birth time in nanoseconds. Each is 0 where the system has none.
+pub(crate) type Stamp = [u64; 2];
 
 /// Keeps other writers out until it is dropped.
 pub(crate) type Lock = Box<dyn fmt::Debug + Send + Sync>;

@@ -125,15 +125,17 @@ fn a_side_file_is_old_or_new_after_a_power_cut_and_is_checksummed() {
     for op in 0..8 {
         let disk = Memory::new(op);
         let wal = open(&disk);
-        assert_eq!(disk.dir().load_side("policy").unwrap(), None);
-        wal.writer().store_side("policy", b"old").unwrap();
+        assert_eq!(disk.dir().load_side("policy.meta").unwrap(), None);
+        wal.writer().store_side("policy.meta", b"old", false).unwrap();
         disk.inject(op, crate::wal::storage::memory::Fault::Halt);
-        let stored = wal.writer().store_side("policy", b"new").is_ok();
+        let stored = wal.writer().store_side("policy.meta", b"new", false).is_ok();
         disk.cut_power();
 
-        let body = disk.dir().load_side("policy").unwrap().unwrap();
-        assert!(body == b"new" || (body == b"old" && !stored));
+        let file = disk.dir().load_side("policy.meta").unwrap().unwrap();
+        assert!(!file.is_copy && (file.body == b"new" || (file.body == b"old" && !stored)));
+        disk.restore(disk.files());
+        assert!(disk.dir().load_side("policy.meta").unwrap().unwrap().is_copy);
         disk.corrupt("policy.meta", |bytes| bytes[13] ^= 1);
-        assert!(damage(disk.dir().load_side("policy").err()).path.ends_with("policy.meta"));
+        assert!(damage(disk.dir().load_side("policy.meta").err()).path.ends_with("policy.meta"));
     }
 }

@@ -238,7 +238,7 @@ fn bad_options_are_refused_before_anything_is_created() {
 fn a_failed_sync_in_a_trim_or_of_a_side_file_stops_the_log() {
     let changes: [fn(&Wal) -> bool; 2] = [
         |wal| wal.trim_blocking(wal.end()).is_ok(),
-        |wal| wal.writer().store_side("side", b"body").is_ok(),
+        |wal| wal.writer().store_side("side.meta", b"body", false).is_ok(),
     ];
     for change in changes {
         for nth in 0.. {

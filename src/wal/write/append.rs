@@ -59,9 +59,17 @@ impl Writer {
         self.limit.get_or_init(|| (mark, bytes.max(1)));
     }
 
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    pub(in crate::wal) fn hold_appends(&self, gate: Watermark) {
+        self.gate.get_or_init(|| gate);
+    }
+
     /// If the log is at its limit, returns the watermark and the position that would make room.
     #[inline]
     fn over_limit(&self) -> Option<(&Watermark, u64)> {
+        if let Some(gate) = self.gate.get().filter(|gate| gate.get() == Lsn::ZERO) {
+            return Some((gate, 1));
+        }
         let (mark, bytes) = self.limit.get()?;
         let needed = (self.appended.get() + 1).saturating_sub(*bytes);
         (mark.get().get() < needed).then_some((mark, needed))

@@ -67,10 +67,15 @@ impl Writer {
         look(&lock(&self.metadata.control))
     }
 
-    /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log.
-    pub(crate) fn store_side(&self, name: &'static str, body: &[u8]) -> Result<()> {
+    /// Durably replaces a side file, which [`Dir::load_side`] reads. An I/O error stops the log,
+    /// unless the disk is full and the file `may_stay` as it was.
+    pub(crate) fn store_side(&self, name: &'static str, body: &[u8], may_stay: bool) -> Result<()> {
         let _permit = self.permit()?;
-        self.dir().store_side(name, body).inspect_err(|error| self.fail_after_store(error))
+        self.dir().store_side(name, body).inspect_err(|error| {
+            if !(may_stay && error.is_disk_full()) {
+                self.fail_after_store(error);
+            }
+        })
     }
 
     /// Stores the control file, with the current positions and with `change`.

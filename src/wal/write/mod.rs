@@ -60,6 +60,8 @@ pub(crate) struct Writer {
     space: Space,
     /// A watermark, and how far beyond it the log may end before appends wait.
     limit: OnceLock<(Watermark, u64)>,
+    /// Appends also wait until this has moved.
+    gate: OnceLock<Watermark>,
     filled: Filled,
     appended: Mark,
     written: Mark,
@@ -123,6 +125,7 @@ impl Writer {
             ring,
             space: Space::new(settings.buffer_bytes),
             limit: OnceLock::new(),
+            gate: OnceLock::new(),
             filled,
             appended,
             written: Mark::new(end),

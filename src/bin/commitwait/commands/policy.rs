@@ -8,6 +8,7 @@ use commitwait::wal::Role;
 
 use crate::failure::{Failure, change_outcome, print};
 use crate::flags::access::ConnectArgs;
+use crate::output::escape::escape;
 use crate::output::explain::Explanation;
 use crate::time;
 
@@ -23,9 +24,13 @@ pub struct Args {
     /// commits wait for no standby
     policy: Option<Policy>,
 
-    /// Change it so that every take-over will know of it, and wait until that has settled
+    /// Wait until the change is in force, and the new policy's standbys hold all that was released
     #[arg(long, requires = "policy")]
     wait: bool,
+
+    /// Put it in force at once, even if a take-over could miss it and lose commits
+    #[arg(long, requires = "policy", conflicts_with = "wait")]
+    force: bool,
 
     /// Stop waiting after this long, such as 30s, and leave the change pending
     #[arg(long, value_name = "T", value_parser = time::limit, requires = "wait")]
@@ -36,7 +41,7 @@ pub struct Args {
     explain: Option<Policy>,
 }
 
-pub fn run(Args { node, policy, wait, timeout, explain }: Args) -> Result<(), Failure> {
+pub fn run(Args { node, policy, wait, force, timeout, explain }: Args) -> Result<(), Failure> {
     if let Some(policy) = explain {
         return print(Explanation(&policy));
     }
@@ -44,27 +49,32 @@ pub fn run(Args { node, policy, wait, timeout, explain }: Args) -> Result<(), Fa
     let Some(policy) = policy else {
         let status = node.run(false, async |client| client.status().await)?;
         return match status.role {
-            Role::Primary => print(status.policy),
+            Role::Primary => print_policy(&status.policy),
             _ => Err(Failure::Failed("this is a standby; ask its primary".into())),
         };
     };
     if wait {
-        return change_and_wait(&node, &policy, timeout).and_then(|()| print(policy));
+        return change_and_wait(&node, &policy, timeout).and_then(|()| print_policy(&policy));
     }
     let (set, status) = node.run(true, async |client| {
-        let set = client.set_policy(&policy).await;
+        let set = if force {
+            client.force_policy(&policy).await
+        } else {
+            client.set_policy(&policy).await
+        };
         let status = if set.is_ok() { client.status().await.ok() } else { None };
         Ok((set, status))
     })?;
     change_outcome(set, "look at the policy")?;
-    let advice = "a take-over that reaches none of the standbys connected now cannot know of it; \
-                  where the old policy can be met, pass --wait";
-    tracing::warn!(policy = policy.to_string(), advice, "the policy was changed at once");
     let mut alerts = status.iter().flat_map(|status| &status.alerts);
     if let Some(alert) = alerts.find(|alert| alert.kind == AlertKind::TooFewVoters) {
         tracing::warn!(policy = policy.to_string(), reason = alert.message, "no commit can pass");
     }
-    print(policy)
+    print_policy(&policy)
+}
+
+fn print_policy(policy: &Policy) -> Result<(), Failure> {
+    print(escape(&policy.to_string()))
 }
 
 fn change_and_wait(
@@ -79,8 +89,7 @@ fn change_and_wait(
     let pending = |_| {
         Failure::OutcomeUnknown(format!(
             "outcome unknown: the change has not settled within {}; once the primary has it, it \
-             stays pending, and commits wait for both policies; to undo it, set the old policy \
-             without --wait",
+             stays pending, and commits wait for both policies; to undo it, set the old policy again",
             humantime::format_duration(limit)
         ))
     };

@@ -1,9 +1,9 @@
 //! `commitwait slot`.
 
 use commitwait::replication::StreamKind;
-use serde_json::Value;
+use serde_json::json;
 
-use crate::commands::status::{describe_slot, slot_to_json};
+use crate::commands::status::describe_slot;
 use crate::failure::{Failure, change_outcome, print};
 use crate::flags::access::ConnectArgs;
 
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         Action::List { node, json } => {
             let slots = node.run(false, async |client| client.status().await)?.slots;
             match json {
-                true => print(Value::from_iter(slots.iter().map(slot_to_json))),
+                true => print(json!(slots)),
                 false => slots.iter().map(describe_slot).try_for_each(print),
             }
         }

@@ -1,7 +1,6 @@
 //! `commitwait standby`: to apply a record is to print it.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -53,12 +52,12 @@ pub struct Args {
     #[arg(long, conflicts_with = "show_lsn")]
     show_position: bool,
 
-    /// Print a record only once it is released, so that no take-over can remove it
+    /// Print records before they are released, although a take-over may remove them
     #[arg(long)]
-    only_released: bool,
+    unreleased: bool,
 
-    /// The directory was restored from a copy, or emptied: neither vote nor count in a take-over
-    /// until caught up with a primary that the other nodes have confirmed
+    /// The disk was rolled back beneath the file system, as by a snapshot: take a new identity. A
+    /// copied or emptied directory is noticed without this
     #[arg(long)]
     restored: bool,
 
@@ -95,7 +94,7 @@ async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
     let builder = Standby::builder(&args.log.dir, upstream, &args.name);
     let builder = args.slot.iter().fold(builder, |builder, slot| builder.slot(slot));
     let builder = log::configure!(builder, args.log, args.listen.listen()?);
-    let builder = builder.apply_only_released(args.only_released).restored(args.restored);
+    let builder = builder.apply_unreleased(args.unreleased).restored(args.restored);
     let opening = async {
         match args.from.unwrap_or(Start::Lsn(Lsn::ZERO)) {
             Start::Lsn(lsn) => builder.open_applying(lsn).await,
@@ -105,14 +104,27 @@ async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
         }
     };
     let opened = signals.unless_stuck(opening).await.ok_or_else(shutdown::not_opened)?;
-    let (standby, applier) = opened.map_err(log::open_failure)?;
+    let (standby, mut applier) = opened.map_err(|error| log::open_failure(error, &args.log.dir))?;
 
     // A thread of its own, which is never joined, because its output may be stuck.
     let ((done, mut printed), runtime) = (oneshot::channel(), Handle::current());
-    let Args { show_lsn, show_position, .. } = *args;
-    thread::Builder::new().name("output".into()).spawn(move || match show_position {
-        true => done.send(print_with_positions(applier, &runtime)),
-        false => done.send(print(applier, &runtime, show_lsn)),
+    let Args { show_lsn, show_position, from, .. } = *args;
+    let from_oldest = matches!(from, None | Some(Start::Lsn(Lsn::ZERO)));
+    thread::Builder::new().name("output".into()).spawn(move || {
+        let printed = loop {
+            let printed = if show_position {
+                print_with_positions(&mut applier, &runtime)
+            } else {
+                print(&mut applier, &runtime, show_lsn)
+            };
+            match printed {
+                Ok(printed) => break printed.or_else(cat::unless_closed),
+                Err(error) if is_fatal(&error, from_oldest) => break Err(error.into()),
+                Err(_) => {}
+            }
+        };
+        drop(applier);
+        done.send(printed)
     })?;
     let ended_early = tokio::select! {
         () = signals.stopping() => None,
@@ -120,25 +132,23 @@ async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
         printed = &mut printed => Some(printed?),
         never = signals.on_reload(|| standby.reload_credentials()) => never,
     };
-    standby.shutdown().await.map_err(|error| stop_failure(error, &args.log.dir))?;
+    standby.shutdown().await.map_err(|error| log::node_failure(error, &args.log.dir))?;
     match ended_early {
         Some(printed) => printed,
         None => tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?,
     }
 }
 
-/// Puts what stopped a standby in the command's terms.
-pub fn stop_failure(error: Error, dir: &Path) -> Failure {
-    match (error.kind(), error.fork()) {
-        (_, Some(fork)) => {
-            Failure::Failed(format!("{error}: commitwait rewind {} --to {fork}", dir.display()))
-        }
-        (ErrorKind::Invalid, _) => Failure::Failed(log::in_flags(&error)),
-        _ => access::refusal(error, access::PASSWORD),
+/// Returns `false` for a gap in a log that is printed from wherever it starts. That gets a warning.
+fn is_fatal(error: &Error, from_oldest: bool) -> bool {
+    let is_gap = from_oldest && error.kind() == ErrorKind::Trimmed;
+    if is_gap {
+        tracing::warn!(%error, "some records cannot be printed");
     }
+    !is_gap
 }
 
-fn print(mut applier: Applier, runtime: &Handle, show_lsn: bool) -> Result<(), Failure> {
+fn print(applier: &mut Applier, runtime: &Handle, show_lsn: bool) -> Result<io::Result<()>, Error> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     while let Some(first) = runtime.block_on(applier.next())? {
         let (mut end, mut printed) = (first.end(), cat::print(&mut out, &first, show_lsn));
@@ -148,23 +158,25 @@ fn print(mut applier: Applier, runtime: &Handle, show_lsn: bool) -> Result<(), F
             printed = printed.and_then(|()| cat::print(&mut out, &record, show_lsn));
         }
         if let Err(error) = printed.and_then(|()| out.flush()) {
-            return cat::unless_closed(error);
+            return Ok(Err(error));
         }
         applier.mark_applied(end);
     }
-    Ok(())
+    Ok(Ok(()))
 }
 
-fn print_with_positions(mut applier: Applier, runtime: &Handle) -> Result<(), Failure> {
+fn print_with_positions(applier: &mut Applier, runtime: &Handle) -> Result<io::Result<()>, Error> {
     let mut out = io::stdout().lock();
     while let Some(record) = runtime.block_on(applier.next())? {
         let (end, mut line) = (record.end(), Vec::new());
-        cat::print(&mut line, &record, false)?;
+        let printed = cat::print(&mut line, &record, false);
         let position = applier.position().map_or_else(|| end.to_string(), |it| it.to_string());
-        if let Err(error) = out.write_all(&[position.as_bytes(), b"\t", &line].concat()) {
-            return cat::unless_closed(error);
+        if let Err(error) =
+            printed.and_then(|()| out.write_all(&[position.as_bytes(), b"\t", &line].concat()))
+        {
+            return Ok(Err(error));
         }
         applier.mark_applied(end);
     }
-    Ok(())
+    Ok(Ok(()))
 }

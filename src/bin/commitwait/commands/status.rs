@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use commitwait::replication::{Alert, AlertKind, PolicyInForce, SlotStatus, Status, StreamStatus};
+use commitwait::replication::{AlertKind, PolicyInForce, SlotStatus, Status, StreamStatus};
 use commitwait::wal::Role;
-use commitwait::{Ack, Mode, Policy};
+use commitwait::{Ack, Policy};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, print};
 use crate::flags::access::ConnectArgs;
+use crate::output::escape::escape;
 use crate::output::metrics::Metrics;
 
 #[derive(clap::Args)]
@@ -34,68 +35,15 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
 }
 
+/// Returns the status in its serde form, with what can be worked out from that.
 fn to_json(status: &Status) -> Value {
-    let positions =
-        |ack: Ack| Value::from_iter(Mode::ALL.map(|m| (m.to_string(), ack.get(m).to_string())));
-    let stream = |stream: &StreamStatus| {
-        json!({
-            "name": stream.name,
-            "kind": stream.kind.to_string(),
-            "slot": stream.slot,
-            "state": state(stream),
-            "sync_state": stream.state.to_string(),
-            "priority": stream.priority,
-            "no_vote": stream.no_vote,
-            "no_vote_kind": stream.no_vote_kind.map(|kind| kind.to_string()),
-            "sent": stream.sent.to_string(),
-            "write": stream.ack.write.to_string(),
-            "flush": stream.ack.flush.to_string(),
-            "apply": stream.ack.apply.to_string(),
-            "lag_bytes": stream.lag_bytes,
-            "lag_seconds": stream.lag.as_secs_f64(),
-            "buffer_hit_rate": stream.reads.buffer_hit_rate(),
-        })
-    };
-    let alert = |alert: &Alert| json!({ "kind": alert.kind.to_string(), "message": alert.message });
-    let in_force = |it: &PolicyInForce| json!({ "term": it.term, "primary": it.primary, "policy": it.policy.to_string() });
-    json!({
-        "name": status.name,
-        "term": status.term,
-        "promised": status.promised,
-        "leading": status.is_leading(),
-        "counts": status.counts,
-        "in_force": Value::from_iter(status.in_force.iter().map(in_force)),
-        "waiting_commits": status.waiting_commits,
-        "oldest_commit_seconds": status.oldest_commit_age.map(|age| age.as_secs_f64()),
-        "role": status.role.to_string(),
-        "state": status.state.map(|state| state.to_string()),
-        "log_id": status.log_id.to_string(),
-        "identity": status.log_id.to_string(),
-        "system_id": status.log_id.system_identifier().to_string(),
-        "epoch": status.epoch,
-        "start": status.start.to_string(),
-        "flushed": status.flushed.to_string(),
-        "durable_end": status.flushed.to_string(),
-        "policy": status.policy.to_string(),
-        "short_operands": Value::from_iter(short_operands(status).map(Policy::to_string)),
-        "released": positions(status.released),
-        "standbys": Value::from_iter(status.streams.iter().map(stream)),
-        "counters": status.counters,
-        "slots": Value::from_iter(status.slots.iter().map(slot_to_json)),
-        "alerts": Value::from_iter(status.alerts.iter().map(alert)),
-    })
-}
-
-pub fn slot_to_json(slot: &SlotStatus) -> Value {
-    json!({
-        "name": slot.name,
-        "kind": slot.kind.to_string(),
-        "restart": slot.restart.to_string(),
-        "held_bytes": slot.held_bytes,
-        "active": slot.active,
-        "lost": slot.lost,
-        "lost_kind": slot.lost_kind.map(|kind| kind.to_string()),
-    })
+    let mut object = json!(status);
+    object["system_id"] = json!(status.log_id.system_identifier().to_string());
+    object["short_operands"] = json!(Vec::from_iter(short_operands(status)));
+    for (index, stream) in status.streams.iter().enumerate() {
+        object["standbys"][index]["buffer_hit_rate"] = json!(stream.reads.buffer_hit_rate());
+    }
+    object
 }
 
 /// Returns the lists of an expression that have too few voters, whether or not commits can pass
@@ -113,7 +61,7 @@ fn short_operands(status: &Status) -> impl Iterator<Item = &Policy> {
 
 pub fn describe_slot(SlotStatus { name, kind, restart, active, lost, .. }: &SlotStatus) -> String {
     let usage = if *active { "in use" } else { "idle" };
-    tame(&match lost {
+    escape(&match lost {
         Some(reason) => format!("slot {name} is lost: {reason}"),
         None => format!("slot {name} ({kind}, {usage}) keeps the log from {restart}"),
     })
@@ -121,11 +69,6 @@ pub fn describe_slot(SlotStatus { name, kind, restart, active, lost, .. }: &Slot
 
 fn state(stream: &StreamStatus) -> &'static str {
     if stream.catching_up { "catchup" } else { "streaming" }
-}
-
-/// Text from a peer must not start a line or steer the terminal.
-pub fn tame(text: &str) -> String {
-    text.replace(char::is_control, "\u{FFFD}")
 }
 
 struct Summary<'a>(&'a Status);
@@ -139,27 +82,27 @@ impl fmt::Display for Summary<'_> {
             write!(f, "\npolicy    none: commits wait for no standby")?;
         } else if *role == Role::Primary {
             let Ack { write, flush, apply } = released;
-            write!(f, "\npolicy    {}", tame(&policy.to_string()))?;
+            write!(f, "\npolicy    {}", escape(&policy.to_string()))?;
             for list in short_operands(self.0) {
-                write!(f, "\nshort     {}: too few are voting", tame(&list.to_string()))?;
+                write!(f, "\nshort     {}: too few are voting", escape(&list.to_string()))?;
             }
             write!(f, "\nreleased  write {write}, flush {flush}, apply {apply}")?;
         }
-        self.standing(f)?;
+        self.membership(f)?;
         self.streams(f)?;
         self.0.slots.iter().try_for_each(|slot| write!(f, "\n{}", describe_slot(slot)))?;
         // A lost slot has its line above.
         for alert in self.0.alerts.iter().filter(|alert| alert.kind != AlertKind::SlotLost) {
-            write!(f, "\nALERT {}: {}", alert.kind, tame(&alert.message))?;
+            write!(f, "\nALERT {}: {}", alert.kind, escape(&alert.message))?;
         }
         Ok(())
     }
 }
 
 impl Summary<'_> {
-    fn standing(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn membership(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Status { name, term, promised, counts, in_force, .. } = self.0;
-        name.iter().try_for_each(|name| write!(f, "\nname      {}", tame(name)))?;
+        name.iter().try_for_each(|name| write!(f, "\nname      {}", escape(name)))?;
         if *term > 0 {
             let promise = if promised > term {
                 format!(", and has promised term {promised}")
@@ -171,7 +114,7 @@ impl Summary<'_> {
         write!(f, "\ntake-over {}", if *counts { "it counts" } else { "it does not count" })?;
         for PolicyInForce { term, primary, policy, .. } in in_force {
             let primary = primary.iter().map(|name| format!(" under {name}")).collect::<String>();
-            write!(f, "\nin force  {}", tame(&format!("'{policy}', in term {term}{primary}")))?;
+            write!(f, "\nin force  {}", escape(&format!("'{policy}', in term {term}{primary}")))?;
         }
         Ok(())
     }
@@ -186,7 +129,7 @@ impl Summary<'_> {
             let Ack { write, flush, apply } = stream.ack;
             let hits = stream.reads.buffer_hit_rate();
             [
-                tame(&stream.name),
+                escape(&stream.name),
                 state(stream).to_owned(),
                 stream.state.to_string(),
                 stream.sent.to_string(),
@@ -209,7 +152,7 @@ impl Summary<'_> {
         }
         for StreamStatus { name, no_vote, .. } in &self.0.streams {
             if let Some(reason) = no_vote {
-                write!(f, "\n{} does not vote: {}", tame(name), tame(reason))?;
+                write!(f, "\n{} does not vote: {}", escape(name), escape(reason))?;
             }
         }
         Ok(())

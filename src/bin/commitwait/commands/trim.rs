@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "LSN", group = "target")]
     to: Option<Lsn>,
 
-    /// Also forget what slots need, and what the standbys are not known to have
+    /// Also forget what slots and members need, and what is not known to be released
     #[arg(long)]
     force: bool,
 }

@@ -108,14 +108,11 @@ impl ConnectArgs {
 /// Adds to a refused login where the command takes its password from. A password file that cannot
 /// be used is wrong usage.
 pub fn refusal(error: Error, variable: &str) -> Failure {
-    let message = error.to_string();
-    match error.kind() {
-        ErrorKind::Denied if message.contains("password") => {
-            Failure::Failed(format!("{message} (pass --password-file, or set {variable})"))
+    match (error.kind(), error.setting()) {
+        (ErrorKind::Denied, Some("password")) => {
+            Failure::Failed(format!("{error} (pass --password-file, or set {variable})"))
         }
-        ErrorKind::Invalid if message.starts_with("cannot take a password") => {
-            Failure::Usage(message)
-        }
+        (ErrorKind::Invalid, Some("password_file")) => Failure::Usage(error.to_string()),
         _ => error.into(),
     }
 }

@@ -1,14 +1,14 @@
 //! The flags of a command that writes a log.
 
 use std::error::Error as _;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use commitwait::replication::{Error, ErrorKind};
 use commitwait::wal::{self, Options};
 
 use crate::failure::Failure;
-use crate::flags::size;
+use crate::flags::{access, size};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -29,14 +29,9 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     pub retain: Option<u64>,
 
-    /// How much more to keep for slots and slow readers before they are cut off
+    /// How much more to keep for slots, members and slow readers before they are cut off
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = size::parse)]
     pub max_held_bytes: u64,
-
-    /// Move records that a later term has left behind to a tail file, unless they are known to have
-    /// been released; a standby then prints only what is released
-    #[arg(long)]
-    pub auto_rewind: bool,
 
     /// End a connection whose peer is silent for this long; 0s never does
     #[arg(long, value_name = "T", default_value = "30s", value_parser = humantime::parse_duration)]
@@ -83,7 +78,6 @@ macro_rules! configure {
     ($builder:expr, $log:expr, $listen:expr) => {{
         let builder = $builder
             .log_options($log.options())
-            .auto_rewind($log.auto_rewind)
             .max_held_bytes($log.max_held_bytes)
             .peer_timeout(Some($log.peer_timeout));
         let builder = $log.retain.into_iter().fold(builder, |b, bytes| b.retain_bytes(bytes));
@@ -92,37 +86,23 @@ macro_rules! configure {
 }
 pub(crate) use configure;
 
-/// The library's words for its settings, and the command's.
-const FLAGS: [(&str, &str); 10] = [
-    ("file_mode", "--file-mode"),
-    ("segment_bytes", "--segment-bytes"),
-    ("max_record_bytes", "--max-record-bytes"),
-    ("max_connections", "--max-connections"),
-    ("allow_no_password", "--allow-no-password"),
-    ("give it an address to listen on", "pass --listen"),
-    ("knows the policy; give one", "knows the policy; pass --policy"),
-    ("and none is stored", "and none is stored (pass --name)"),
-    ("set a password", "pass --password-file"),
-    ("give the empty policy", "give the empty policy (pass --policy)"),
-];
-
-/// The text of an error about a setting, with the flag in place of the library's name for it.
-pub fn in_flags(error: &Error) -> String {
-    FLAGS.iter().fold(error.to_string(), |text, (setting, flag)| text.replace(setting, flag))
+/// Puts an error that has stopped the node in `dir`, or kept it from opening, in the command's terms.
+pub fn node_failure(error: Error, dir: &Path) -> Failure {
+    match error.fork() {
+        Some(fork) => {
+            Failure::Failed(format!("{error}: commitwait rewind {} --to {fork}", dir.display()))
+        }
+        None => access::refusal(error, access::PASSWORD),
+    }
 }
 
-/// Puts an error from opening a node in the command's terms.
-pub fn open_failure(error: Error) -> Failure {
-    match (error.kind(), error.source().and_then(|cause| cause.downcast_ref())) {
-        (ErrorKind::Invalid, _) | (_, Some(wal::Error::Invalid(_))) => {
-            Failure::Usage(in_flags(&error))
-        }
-        (_, Some(wal::Error::Standby { .. })) => Failure::Failed(format!(
-            "{error} (run `commitwait standby` on it, or make it the primary with --take-over or --promote)"
-        )),
-        (ErrorKind::Diverged, _) => {
-            Failure::Failed(error.to_string().replace("auto_rewind", "--auto-rewind"))
-        }
-        _ => error.into(),
+/// Like [`node_failure`], but a setting that cannot be used is wrong usage.
+pub fn open_failure(error: Error, dir: &Path) -> Failure {
+    let cause = error.source().and_then(|cause| cause.downcast_ref());
+    let is_usage =
+        error.kind() == ErrorKind::Invalid || matches!(cause, Some(wal::Error::Invalid(_)));
+    match node_failure(error, dir) {
+        Failure::Failed(message) if is_usage => Failure::Usage(message),
+        failure => failure,
     }
 }

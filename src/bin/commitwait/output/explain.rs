@@ -5,7 +5,7 @@ use std::fmt;
 
 use commitwait::{Method, Policy};
 
-use crate::commands::status::tame;
+use super::escape::escape;
 
 /// Says in words what a policy needs, and what it can lose.
 pub struct Explanation<'a>(pub &'a Policy);
@@ -18,7 +18,7 @@ impl fmt::Display for Explanation<'_> {
         }
         let names = distinct_names(policy);
         let others = if has_wildcard(policy) { ", and any that * matches" } else { "" };
-        writeln!(f, "policy    {}", tame(&policy.to_string()))?;
+        writeln!(f, "policy    {}", escape(&policy.to_string()))?;
         writeln!(f, "standbys  {} named{others}", names.len())?;
         writeln!(f, "can lose  {}", describe_tolerance(policy, &names))?;
         write!(f, "\na commit needs ")?;
@@ -60,7 +60,7 @@ fn describe_needs(f: &mut fmt::Formatter<'_>, policy: &Policy, depth: usize) -> 
 
 /// Returns the names of a list in their parentheses, with the quotes that the policy gives them.
 fn entries(list: &Policy) -> String {
-    let text = tame(&list.to_string());
+    let text = escape(&list.to_string());
     text[text.find('(').unwrap_or(0)..].to_owned()
 }
 

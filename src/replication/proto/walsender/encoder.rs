@@ -29,10 +29,16 @@ enum Source {
         reader: ByteReader,
         limit: Watermark,
     },
-    Records {
-        reader: RecordReader,
-        empty: Empty,
-    },
+    Records(Records),
+}
+
+struct Records {
+    reader: RecordReader,
+    /// Records are sent once this has reached their end.
+    limit: Watermark,
+    /// The end of the next record, if that was found beyond the limit.
+    withheld: Option<Lsn>,
+    empty: Empty,
 }
 
 /// What to do with an empty record. `pg_recvlogical` takes an empty message for a fault, and prints
@@ -62,7 +68,12 @@ pub(crate) enum Audience {
 
 impl Encoder {
     /// This may read files.
-    pub(super) fn new(wal: &Wal, from: Lsn, audience: Audience) -> Result<Encoder> {
+    pub(super) fn new(
+        wal: &Wal,
+        shown: &Watermark,
+        from: Lsn,
+        audience: Audience,
+    ) -> Result<Encoder> {
         let bytes = |reader, limit: &Watermark| Source::Bytes { reader, limit: limit.clone() };
         let source = match audience {
             // Sending what each flush has written keeps the standby's batches as large as ours. It
@@ -75,14 +86,16 @@ impl Encoder {
             }
             Audience::Candidate => bytes(wal.read_flushed_bytes(from)?, wal.flushed()),
             Audience::Physical => bytes(wal.read_stored_bytes(skip_gap(wal, from))?, wal.durable()),
-            Audience::Logical { takes_empty_messages } => Source::Records {
+            Audience::Logical { takes_empty_messages } => Source::Records(Records {
                 reader: wal.read_records_ending_after(from)?,
+                limit: shown.clone(),
+                withheld: None,
                 empty: if takes_empty_messages { Empty::Send } else { Empty::Hold },
-            },
+            }),
         };
         let sent = match &source {
             Source::Bytes { .. } => from,
-            Source::Records { reader, .. } => from.max(reader.position().min(wal.start())),
+            Source::Records(Records { reader, .. }) => from.max(reader.position().min(wal.start())),
         };
         let confirmed = (audience == Audience::Standby { early: true }).then_some(Lsn::ZERO);
         Ok(Encoder { source, audience, sent, durable: wal.durable().clone(), confirmed })
@@ -99,7 +112,7 @@ impl Encoder {
     pub(super) fn reads(&self) -> ReadCounters {
         match &self.source {
             Source::Bytes { reader, .. } => reader.counters(),
-            Source::Records { reader, .. } => reader.counters(),
+            Source::Records(Records { reader, .. }) => reader.counters(),
         }
     }
 
@@ -133,9 +146,7 @@ impl Encoder {
                 }
                 result
             }
-            Source::Records { reader, empty } => {
-                fill_records(reader, empty, &mut self.sent, out, files, time)?
-            }
+            Source::Records(records) => fill_records(records, &mut self.sent, out, files, time)?,
         };
         Ok(if self.sent > before { TryRead::Ready(()) } else { result })
     }
@@ -149,7 +160,10 @@ impl Encoder {
                     // If the log has failed, its reader gives nothing that is not flushed.
                     reader.wait().await
                 }
-                Source::Records { reader, .. } => reader.wait().await,
+                Source::Records(Records { limit, withheld: Some(end), .. }) => {
+                    limit.wait(*end).await
+                }
+                Source::Records(Records { reader, .. }) => reader.wait().await,
             }
         };
         // A standby that was sent bytes early must hear of their flush, and this wait starts it.
@@ -211,8 +225,7 @@ fn fill_bytes(
 }
 
 fn fill_records(
-    reader: &mut RecordReader,
-    empty: &mut Empty,
+    Records { reader, limit, withheld, empty }: &mut Records,
     sent: &mut Lsn,
     out: &mut BytesMut,
     files: bool,
@@ -222,11 +235,17 @@ fn fill_records(
         if files {
             reader.fetch_blocking()?;
         }
-        let record = match reader.try_read()? {
-            TryRead::Ready(record) => record,
+        *withheld = None;
+        match reader.try_fetch()? {
+            TryRead::Ready(end) if end > limit.get() => {
+                *withheld = Some(end);
+                return Ok(TryRead::CaughtUp);
+            }
+            TryRead::Ready(_) => {}
             TryRead::CaughtUp => return Ok(TryRead::CaughtUp),
             TryRead::NeedsFiles => return Ok(TryRead::NeedsFiles),
-        };
+        }
+        let Some(record) = reader.try_read()?.ready() else { continue };
         if *empty == Empty::Hold && record.data().is_empty() {
             *empty = Empty::Holding;
             continue;

@@ -13,7 +13,7 @@ use super::wire::frontend::{Feedback, MESSAGE_BYTES_MAX};
 use super::wire::{Frame, backend, malformed};
 use crate::replication::error::Result;
 use crate::wal::{ReadCounters, TryRead, Wal};
-use crate::{Ack, Lsn, WaitError};
+use crate::{Ack, Lsn, Mode, WaitError, Watermark};
 
 pub(crate) use encoder::Audience;
 
@@ -27,12 +27,12 @@ pub(crate) struct WalSender {
     ack: Ack,
     /// The highest position that the peer has stored, or else the one at which it started.
     stored: Lsn,
-    /// The serial of the last bulletin that the peer has stored.
-    bulletin: u64,
+    /// The generation of the last configuration that the peer has stored.
+    generation: u64,
+    /// Whether the peer is to hear of each release at once.
+    awaits_releases: bool,
     /// Whether the peer has asked for a keepalive, and has not had it yet.
     owes_keepalive: bool,
-    /// Whether the peer has been told to report a write only together with its flush.
-    merges_replies: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,8 +51,8 @@ pub(crate) struct Progress {
     pub(crate) ack: Ack,
     /// The position from which the peer may yet ask for the log.
     pub(crate) stored: Lsn,
-    /// The serial of the last bulletin that the peer has stored.
-    pub(crate) bulletin: u64,
+    /// The generation of the last configuration that the peer has stored.
+    pub(crate) generation: u64,
     pub(crate) is_catching_up: bool,
     pub(crate) reads: ReadCounters,
 }
@@ -80,24 +80,27 @@ pub(crate) enum End {
 }
 
 impl WalSender {
-    /// Prepares to send `wal` from `from`. This may read files.
+    /// Prepares to send `wal` from `from`. A logical client is sent nothing beyond `shown`. This may
+    /// read files.
     pub(crate) fn new(
         wal: &Wal,
+        shown: &Watermark,
         from: Lsn,
         audience: Audience,
         timeout: Option<Duration>,
         now: Now,
     ) -> Result<WalSender> {
-        let encoder = Encoder::new(wal, from, audience)?;
+        let encoder = Encoder::new(wal, shown, from, audience)?;
+        let is_logical = matches!(audience, Audience::Logical { .. });
         Ok(WalSender {
             liveness: Liveness::new(timeout, now.instant),
             state: State::Streaming,
-            catch_up_to: wal.durable().get(),
+            catch_up_to: if is_logical { shown } else { wal.durable() }.get(),
             ack: Ack::default(),
             stored: encoder.sent(),
-            bulletin: 0,
+            generation: 0,
+            awaits_releases: false,
             owes_keepalive: false,
-            merges_replies: matches!(audience, Audience::Standby { .. }),
             encoder,
         })
     }
@@ -106,19 +109,17 @@ impl WalSender {
     pub(crate) fn start(&mut self, out: &mut BytesMut, now: Now) {
         backend::put_stream_start(out);
         self.encoder.put_keepalive(out, false, now.timestamp);
-        if self.merges_replies {
-            backend::put_report_writes(out, false);
-        }
     }
 
-    pub(crate) fn merges_replies(&self) -> bool {
-        self.merges_replies
+    pub(crate) fn awaits_releases(&self) -> bool {
+        self.awaits_releases
     }
 
-    /// Has the peer report each write from now on, because a commit is waiting for one.
-    pub(crate) fn handle_write_demand(&mut self, out: &mut BytesMut) {
-        self.merges_replies = false;
-        backend::put_report_writes(out, true);
+    /// Has one of our standbys report each move in `mode` at once, because a commit waits for one.
+    pub(crate) fn handle_demand(&mut self, mode: Mode, out: &mut BytesMut) {
+        // A standby applies only what it knows to be released.
+        self.awaits_releases |= mode == Mode::Apply;
+        backend::put_report(out, mode);
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -128,7 +129,7 @@ impl WalSender {
             sent,
             ack: self.ack,
             stored: self.stored,
-            bulletin: self.bulletin,
+            generation: self.generation,
             is_catching_up,
             reads,
         }
@@ -150,7 +151,8 @@ impl WalSender {
                     (self.ack, self.stored) = (ack, self.stored.max(stored));
                     self.owes_keepalive |= wants_answer;
                 }
-                Feedback::Stored(serial) => self.bulletin = serial,
+                Feedback::Stored(generation) => self.generation = generation,
+                Feedback::AwaitsReleases => self.awaits_releases = true,
                 Feedback::HotStandby => {}
                 Feedback::CopyDone => return Ok(Some(End::CopyDone)),
                 Feedback::Terminate => return Ok(Some(End::Terminate)),

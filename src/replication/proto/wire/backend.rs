@@ -3,16 +3,20 @@
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::frontend::VERSION_3_0;
-use super::{Body, COPY_DATA, COPY_DONE, Frame, Timestamp, malformed, put, put_text, utf8};
-use crate::Lsn;
+use super::{Body, COPY_DATA, COPY_DONE, Frame, PROTOCOL, Timestamp};
+use super::{from_json, malformed, put, put_text, to_json, utf8};
 use crate::replication::error::{Error, Result};
-use crate::replication::proto::standing::Policies;
-use crate::replication::proto::standing::text::Text;
+use crate::replication::proto::configuration::Configuration;
+use crate::replication::proto::holds::Holds;
+use crate::{Lsn, Mode};
 
 /// The longest message that our clients take.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 
-const REPORT_WRITES: &str = "commitwait.report_writes";
+const REPORT: &str = "commitwait.report";
+
+/// The client's settings that a server's error can be about. It names one as the error's column.
+const SETTINGS: [&str; 2] = ["force", "password"];
 
 /// The steps of authentication.
 pub(crate) const AUTHENTICATED: u32 = 0;
@@ -45,22 +49,16 @@ pub(crate) enum Message {
         flushed: Lsn,
         wants_reply: bool,
     },
-    /// Whether the standby is to report each write, or only together with its flush.
-    ReportWrites(bool),
+    /// The version of our protocol that the server speaks.
+    Protocol(String),
+    /// The standby is to report each move in this mode at once, since a commit waits for one.
+    Report(Mode),
     /// How far the primary has released commits, as far as they were sent on this stream.
     Released(Lsn),
-    Bulletin(Bulletin),
+    Configuration(Box<Configuration>),
+    Holds(Holds),
     /// Another parameter, a notice, the names of columns, and the like.
     Other,
-}
-
-/// What a primary has a standby store, and then confirm by its `serial`.
-#[derive(Debug)]
-pub(crate) struct Bulletin {
-    pub(crate) serial: u64,
-    /// Whether the standby counts in a take-over from now on.
-    pub(crate) counts: bool,
-    pub(crate) policies: Policies,
 }
 
 impl Message {
@@ -78,10 +76,12 @@ impl Message {
             b'C' | COPY_DONE => Message::Complete,
             b'W' => Message::StreamStarts,
             b'E' => return Err(error(body)?),
-            b'S' if body.text().is_ok_and(|name| name == REPORT_WRITES) => {
-                Message::ReportWrites(body.text()? != "off")
-            }
-            b'S' | b'K' | b'N' | b'T' | b'I' | b'v' => Message::Other,
+            b'S' => match body.text().unwrap_or_default().as_str() {
+                name if name == PROTOCOL.0 => Message::Protocol(body.text()?),
+                REPORT => body.text()?.parse().map_or(Message::Other, Message::Report),
+                _ => Message::Other,
+            },
+            b'K' | b'N' | b'T' | b'I' | b'v' => Message::Other,
             COPY_DATA => match body.u8()? {
                 b'w' => {
                     let (start, flushed) = (body.lsn()?, body.lsn()?);
@@ -95,12 +95,12 @@ impl Message {
                 }
                 b'c' => Message::Released(body.lsn()?),
                 b'b' => {
-                    let (serial, counts) = (body.u64()?, body.u8()? != 0);
-                    let policies = Policies::from_text(&utf8(&frame.body.rest())?);
-                    let policies =
-                        policies.ok_or_else(|| malformed("policies that make no sense"))?;
-                    Message::Bulletin(Bulletin { serial, counts, policies })
+                    let configuration =
+                        Some(from_json(&frame.body.rest())?).filter(Configuration::is_possible);
+                    let senseless = || malformed("a configuration that makes no sense");
+                    Message::Configuration(Box::new(configuration.ok_or_else(senseless)?))
                 }
+                b's' => Message::Holds(from_json(&frame.body.rest())?),
                 tag => return Err(Frame { tag, ..frame }.unexpected()),
             },
             _ => return Err(frame.unexpected()),
@@ -116,17 +116,19 @@ fn column(body: &mut Body) -> Result<Option<String>> {
 }
 
 fn error(body: &mut Body) -> Result<Error> {
-    let (mut code, mut message) = (String::new(), String::new());
+    let (mut code, mut message, mut setting) = (String::new(), String::new(), String::new());
     while let field @ 1.. = body.u8()? {
         match (field, body.text()?) {
             (b'C', text) => code = text,
             (b'M', text) => message = text,
+            (b'c', text) => setting = text,
             _ => {}
         }
     }
     // The message will be logged, so it must not start a line or steer a terminal.
     let message = message.replace(char::is_control, " ");
-    Ok(Error::coded(&code, format_args!("the server says: {message}")))
+    let error = Error::coded(&code, format_args!("the server says: {message}"));
+    Ok(SETTINGS.into_iter().find(|&it| it == setting).into_iter().fold(error, Error::about))
 }
 
 pub(crate) fn put_authentication(out: &mut BytesMut, step: u32, data: &[u8]) {
@@ -149,8 +151,8 @@ pub(crate) fn put_parameter(out: &mut BytesMut, name: &str, value: &str) {
     put(out, b'S', |out| [name, value].iter().for_each(|text| put_text(out, text)));
 }
 
-pub(crate) fn put_report_writes(out: &mut BytesMut, is_on: bool) {
-    put_parameter(out, REPORT_WRITES, if is_on { "on" } else { "off" });
+pub(crate) fn put_report(out: &mut BytesMut, mode: Mode) {
+    put_parameter(out, REPORT, &mode.to_string());
 }
 
 pub(crate) fn put_ready(out: &mut BytesMut) {
@@ -167,6 +169,10 @@ pub(crate) fn put_error(out: &mut BytesMut, error: &Error, fatal: bool) {
         {
             out.put_u8(field);
             put_text(out, text);
+        }
+        if let Some(setting) = error.setting() {
+            out.put_u8(b'c');
+            put_text(out, setting);
         }
         out.put_u8(0);
     });
@@ -247,11 +253,17 @@ pub(crate) fn put_released(out: &mut BytesMut, released: Lsn) {
     });
 }
 
-pub(crate) fn put_bulletin(out: &mut BytesMut, bulletin: &Bulletin) {
+pub(crate) fn put_configuration(out: &mut BytesMut, configuration: &Configuration) {
+    put_json(out, b'b', configuration);
+}
+
+pub(crate) fn put_holds(out: &mut BytesMut, holds: &Holds) {
+    put_json(out, b's', holds);
+}
+
+fn put_json(out: &mut BytesMut, tag: u8, value: &impl serde::Serialize) {
     put(out, COPY_DATA, |out| {
-        out.put_u8(b'b');
-        out.put_u64(bulletin.serial);
-        out.put_u8(bulletin.counts.into());
-        out.put_slice(bulletin.policies.to_text().as_bytes());
+        out.put_u8(tag);
+        out.put_slice(to_json(value).as_bytes());
     });
 }

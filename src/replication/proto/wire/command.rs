@@ -3,12 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{from_json, other_protocol, to_json};
 use crate::Lsn;
 use crate::quoting::{quote, unquote};
 use crate::replication::error::{Error, Result, SYNTAX_ERROR};
-use crate::replication::proto::standing::{Change, Membership};
+use crate::replication::proto::configuration::{MemberSet, NodeId};
+use crate::replication::proto::hard_state::Cluster;
+use crate::replication::proto::identity::Identity;
+use crate::replication::proto::progress::Began;
 use crate::replication::status::StreamKind;
-use crate::wal::LogId;
 use crate::wal::replica::{ALIGN, NUMBER_MAX};
 
 const CLEAR_SEARCH_PATH: &str = "SELECT pg_catalog.set_config('search_path', '', false)";
@@ -18,18 +24,7 @@ pub(crate) enum Command {
     /// Nothing but blanks, comments and semicolons. Drivers send this to test a connection.
     Empty,
     IdentifySystem,
-    IdentifyLog,
-    IdentifyNode,
-    Promise {
-        log: LogId,
-        term: u64,
-        candidate: String,
-        policy: String,
-    },
-    AnnounceTerm {
-        log: LogId,
-        term: u64,
-    },
+    Internal(Internal),
     Show(String),
     SetPolicy(String, Change),
     /// What PostgreSQL's logical clients send first, in SQL.
@@ -48,6 +43,45 @@ pub(crate) enum Command {
     Start(Start),
 }
 
+/// How a policy is changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    /// The answer waits a moment for the change to take effect, and is an error if it has not.
+    Set,
+    /// The answer comes once the change is stored.
+    Begin,
+    Force,
+}
+
+/// The commands that only our own nodes and clients send. Arguments and answers are in JSON.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Internal {
+    Status,
+    IdentifyNode,
+    /// A standby with this identity, or with no log, wants to follow the server.
+    IdentifyLog(Option<Box<Identity>>),
+    Promise(Cluster, MemberSet),
+    AnnounceTerm(Cluster, u64),
+}
+
+impl fmt::Display for Internal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Internal::Status => f.write_str("IDENTIFY_STATUS"),
+            Internal::IdentifyNode => f.write_str("IDENTIFY_NODE"),
+            Internal::IdentifyLog(own) => write!(f, "IDENTIFY_LOG {}", argument(own)),
+            Internal::Promise(cluster, set) => write!(f, "PROMISE {}", argument(&(cluster, set))),
+            Internal::AnnounceTerm(cluster, term) => {
+                write!(f, "ANNOUNCE_TERM {}", argument(&(cluster, term)))
+            }
+        }
+    }
+}
+
+fn argument(value: &impl Serialize) -> String {
+    quote(&to_json(value), '\'')
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Start {
     pub(crate) slot: Option<String>,
@@ -55,43 +89,34 @@ pub(crate) struct Start {
     pub(crate) lsn: Lsn,
     /// Present if the client is one of our standbys.
     pub(crate) standby: Option<StandbyOptions>,
+    /// Whether a logical client has asked for records that are not released yet.
+    pub(crate) unreleased: bool,
 }
 
 /// What one of our standbys says of itself, once it has checked and stored the server's history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StandbyOptions {
     /// The id of the latest epoch in that history.
     pub(crate) epoch: u64,
-    /// The first position that it ever stored.
-    pub(crate) first: Lsn,
-    /// The position below which it may not have applied the records that are trimmed.
-    pub(crate) applies_from: Option<Lsn>,
-    /// This is `None` for a standby of the first release, which takes no bulletins and is not told
-    /// what is released.
-    pub(crate) membership: Option<Membership>,
-    /// Whether it is to hear of each release at once.
-    pub(crate) awaits_releases: bool,
+    pub(crate) id: NodeId,
+    pub(crate) listens: bool,
+    pub(crate) began: Began,
     /// Whether it is a candidate, which does not vote and is sent unconfirmed bytes too.
     pub(crate) fetches: bool,
-}
-
-impl fmt::Display for StandbyOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "(epoch '{}', first '{}'", self.epoch, self.first)?;
-        self.applies_from.iter().try_for_each(|lsn| write!(f, ", applies_from '{lsn}'"))?;
-        self.membership.iter().try_for_each(|it| write!(f, ", membership '{it}'"))?;
-        let flags = [(self.awaits_releases, "awaits_releases"), (self.fetches, "fetch")];
-        flags.iter().filter(|(is_on, _)| *is_on).try_for_each(|(_, name)| write!(f, ", {name}"))?;
-        f.write_str(")")
-    }
 }
 
 impl fmt::Display for Start {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("START_REPLICATION ")?;
-        self.slot.iter().try_for_each(|slot| write!(f, "SLOT {} ", quote(slot, '"')))?;
+        if let Some(slot) = &self.slot {
+            write!(f, "SLOT {} ", quote(slot, '"'))?;
+        }
         write!(f, "{} {}", self.kind, self.lsn)?;
-        self.standby.iter().try_for_each(|options| write!(f, " {options}"))
+        match &self.standby {
+            Some(options) => write!(f, " (standby {})", argument(options)),
+            None if self.unreleased => f.write_str(" (unreleased)"),
+            None => Ok(()),
+        }
     }
 }
 
@@ -102,7 +127,8 @@ pub(crate) fn logical_position(lsn: Lsn) -> Lsn {
 }
 
 impl Command {
-    pub(crate) fn parse(text: &str) -> Result<Command> {
+    /// Parses a command from a client that speaks our protocol if it `is_ours`.
+    pub(crate) fn parse(text: &str, is_ours: bool) -> Result<Command> {
         if text.trim().trim_end_matches(';') == CLEAR_SEARCH_PATH {
             return Ok(Command::ClearSearchPath);
         }
@@ -112,20 +138,32 @@ impl Command {
         }
         let command = match words.next("a command")?.as_str() {
             "identify_system" => Command::IdentifySystem,
-            "identify_log" => Command::IdentifyLog,
-            "identify_node" => Command::IdentifyNode,
-            "promise" => Command::Promise {
-                log: words.log_id()?,
-                term: words.term()?,
-                candidate: words.literal("the candidate's name in single quotes")?,
-                policy: words.policy()?,
-            },
-            "announce_term" => Command::AnnounceTerm { log: words.log_id()?, term: words.term()? },
-            "change_policy" => Command::SetPolicy(words.policy()?, Change::Joint),
+            "identify_status" | "identify_node" | "identify_log" | "promise" | "announce_term"
+                if !is_ours =>
+            {
+                return Err(other_protocol(None));
+            }
+            "identify_status" => Command::Internal(Internal::Status),
+            "identify_node" => Command::Internal(Internal::IdentifyNode),
+            "identify_log" => {
+                let own =
+                    words.json(|own: &Option<Identity>| own.iter().all(Identity::is_possible))?;
+                Command::Internal(Internal::IdentifyLog(own.map(Box::new)))
+            }
+            "promise" => {
+                let (cluster, set) = words.json(|(_, set): &(_, MemberSet)| set.is_possible())?;
+                Command::Internal(Internal::Promise(cluster, set))
+            }
+            "announce_term" => {
+                let (cluster, term) = words.json(|&(_, term): &(_, u64)| term < NUMBER_MAX)?;
+                Command::Internal(Internal::AnnounceTerm(cluster, term))
+            }
+            "change_policy" => Command::SetPolicy(words.policy()?, Change::Begin),
+            "force_policy" => Command::SetPolicy(words.policy()?, Change::Force),
             "show" => Command::Show(words.next("what to show")?),
             "set" if words.skip("synchronous_standby_names") => {
                 let _ = words.skip("=") || words.skip("to");
-                Command::SetPolicy(words.policy()?, Change::AtOnce)
+                Command::SetPolicy(words.policy()?, Change::Set)
             }
             "create_replication_slot" => {
                 let name = words.next("a slot's name")?;
@@ -200,12 +238,10 @@ impl<'a> Words<'a> {
         parse(&self.next(expected)?).ok_or_else(|| before.expected(expected))
     }
 
-    fn log_id(&mut self) -> Result<LogId> {
-        self.value("a log's identity", |word| u128::from_str_radix(word, 16).ok().map(LogId))
-    }
-
-    fn term(&mut self) -> Result<u64> {
-        self.value("a term", |word| word.parse().ok().filter(|&term| term < NUMBER_MAX))
+    /// Reads a value in JSON, which must be one that `is_possible`.
+    fn json<T: DeserializeOwned>(&mut self, is_possible: impl FnOnce(&T) -> bool) -> Result<T> {
+        let parse = |text: &str| from_json(text.as_bytes()).ok().filter(is_possible);
+        self.value("the command's argument in JSON", parse)
     }
 
     /// Moves past `keyword`, if that is next.
@@ -233,15 +269,20 @@ impl<'a> Words<'a> {
         }
         let at_options = *self;
         let options = self.options()?;
+        let parse = |text: Option<&String>| from_json(text?.as_bytes()).ok();
         let standby = (kind == StreamKind::Physical && !options.is_empty())
-            .then(|| {
-                standby_options(&options).ok_or_else(|| at_options.expected("epoch and first"))
-            })
+            .then(|| parse(options.get("standby")).ok_or_else(|| at_options.expected("no options")))
             .transpose()?;
-        Ok(Start { slot, kind, lsn, standby })
+        let unreleased =
+            match options.get("unreleased").map(|it| it.to_ascii_lowercase()).as_deref() {
+                None | Some("off" | "false" | "0") => false,
+                Some("" | "on" | "true" | "1") => true,
+                Some(_) => return Err(at_options.expected("on or off for the option unreleased")),
+            };
+        Ok(Start { slot, kind, lsn, standby, unreleased })
     }
 
-    /// A list such as `(name 'value', name)`. Unknown names are for later releases to use.
+    /// A list such as `(name 'value', name)`. Logical clients send their plugin's, which mean nothing here.
     fn options(&mut self) -> Result<BTreeMap<String, String>> {
         let mut options = BTreeMap::new();
         let mut more = self.skip("(");
@@ -274,15 +315,4 @@ fn skip_comment(text: &str) -> Option<&str> {
         rest = &rest[at + 2..];
     }
     Some(rest)
-}
-
-fn standby_options(options: &BTreeMap<String, String>) -> Option<StandbyOptions> {
-    Some(StandbyOptions {
-        epoch: options.get("epoch")?.parse().ok()?,
-        first: options.get("first")?.parse().ok()?,
-        applies_from: options.get("applies_from").map(|lsn| lsn.parse()).transpose().ok()?,
-        membership: options.get("membership").map(|word| word.parse().unwrap_or_default()),
-        awaits_releases: options.contains_key("awaits_releases"),
-        fetches: options.contains_key("fetch"),
-    })
 }

@@ -12,16 +12,14 @@ use crate::replication::error::Result;
 pub(crate) const STARTUP_BYTES_MAX: usize = 10_000;
 /// The longest message after authentication. It has room for any policy in quotes.
 pub(crate) const MESSAGE_BYTES_MAX: usize = 256 << 10;
+/// The same from one of our nodes, which sends its whole state in quotes.
+pub(crate) const NODE_MESSAGE_BYTES_MAX: usize = 2 << 20;
 
 pub(crate) const QUERY: u8 = b'Q';
 pub(crate) const PASSWORD: u8 = b'p';
 pub(crate) const TERMINATE: u8 = b'X';
 
 pub(super) const VERSION_3_0: u32 = 3 << 16;
-
-/// The startup parameter by which a standby says that it is safe to send it bytes early: it
-/// acknowledges none before their confirmation, and saves any that it discards.
-pub(crate) const KEEPS_DISCARDS: (&str, &str) = ("commitwait.keeps_discards", "on");
 
 const CANCEL_REQUEST: u32 = 80_877_102;
 const TLS_REQUEST: u32 = 80_877_103;
@@ -97,8 +95,10 @@ pub(crate) enum Feedback {
         ack: Ack,
         wants_answer: bool,
     },
-    /// The standby has stored the bulletin with this serial.
+    /// The standby has stored the configuration of this generation.
     Stored(u64),
+    /// The standby is to hear of each release at once from now on.
+    AwaitsReleases,
     /// PostgreSQL's hot standby feedback, which means nothing to a log.
     HotStandby,
     /// The client ends the stream, and may send commands again.
@@ -117,6 +117,7 @@ impl Feedback {
                     Ok(Feedback::Reply { ack, wants_answer: body.u8()? != 0 })
                 }
                 b'b' => Ok(Feedback::Stored(body.u64()?)),
+                b'c' => Ok(Feedback::AwaitsReleases),
                 b'h' => Ok(Feedback::HotStandby),
                 tag => Err(Frame { tag, ..frame }.unexpected()),
             },
@@ -136,9 +137,13 @@ pub(crate) fn put_reply(out: &mut BytesMut, ack: Ack, wants_answer: bool, time: 
     });
 }
 
-pub(crate) fn put_stored(out: &mut BytesMut, serial: u64) {
+pub(crate) fn put_stored(out: &mut BytesMut, generation: u64) {
     put(out, COPY_DATA, |out| {
         out.put_u8(b'b');
-        out.put_u64(serial);
+        out.put_u64(generation);
     });
+}
+
+pub(crate) fn put_awaits_releases(out: &mut BytesMut) {
+    put(out, COPY_DATA, |out| out.put_u8(b'c'));
 }

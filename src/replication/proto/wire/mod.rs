@@ -7,9 +7,15 @@ pub(crate) mod frontend;
 use std::time::{Duration, SystemTime};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::Lsn;
 use crate::replication::error::{Error, ErrorKind, Result};
+
+/// The parameter that gives the version of our own commands and messages. Each end sends it at the
+/// start of a connection.
+pub(crate) const PROTOCOL: (&str, &str) = ("commitwait.protocol", "3");
 
 /// The tags of the messages that both ends send.
 pub(crate) const COPY_DATA: u8 = b'd';
@@ -105,6 +111,28 @@ pub(crate) fn malformed(what: impl std::fmt::Display) -> Error {
     ErrorKind::Protocol
         .error(format_args!("the peer sent {what}"))
         .advising("check that it speaks PostgreSQL's replication protocol")
+}
+
+/// The error for a peer that has given this `version` of our protocol, or none.
+pub(crate) fn other_protocol(version: Option<&str>) -> Error {
+    let theirs = version.map_or("another".to_owned(), |it| format!("version {it:?}"));
+    ErrorKind::Invalid.error(format_args!(
+        "one end speaks version {} of commitwait's protocol, and the other speaks {theirs}; check \
+         the address, and run the same release on every node",
+        PROTOCOL.1
+    ))
+}
+
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    // Every key in our own types is text or a number, so this cannot fail.
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
+    // The parser's own message may quote what the peer has sent.
+    serde_json::from_slice(text).map_err(|error| {
+        malformed(format_args!("JSON that makes no sense at column {}", error.column()))
+    })
 }
 
 /// Appends a message whose body `fill` writes.

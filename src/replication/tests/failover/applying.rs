@@ -7,7 +7,6 @@ use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::{Local, On, RemoteApply};
 use crate::replication::ErrorKind::{Diverged, Invalid, Trimmed};
 use crate::replication::{Applier, ApplyFrom, Position, Standby, StandbyBuilder, TakeOver};
-use crate::wal::Wal;
 
 async fn next(applier: &mut Applier) -> String {
     let record = soon(applier.next()).await.unwrap().unwrap();
@@ -68,8 +67,8 @@ async fn an_applier_stops_at_what_is_released_and_goes_on_through_each_change_of
     let cluster = Cluster::new();
     let a = cluster.primary("a").policy("ANY 3 (a, b, c)".parse().unwrap());
     let (a, mut on_a) = a.open_applying_from(ApplyFrom::Beginning).await.unwrap();
-    tokio::spawn(cluster.host("a").clone().drive(Wal::clone(a.wal())));
-    let b = cluster.standby("b").apply_only_released(true);
+    cluster.host("a").drive_each_log(&a.tenure().node);
+    let b = cluster.standby("b");
     let (b, mut on_b) = cluster.apply("b", b, ApplyFrom::Beginning).await;
     let end = commit(&a, "one", Local).await.lsn();
     assert!(is_blocked(on_a.next()).await && is_blocked(on_b.next()).await);
@@ -81,7 +80,7 @@ async fn an_applier_stops_at_what_is_released_and_goes_on_through_each_change_of
     let b = soon(b.take_over(&request())).await.unwrap();
     commit(&b, "two", Local).await;
     assert!(is_blocked(on_b.next()).await);
-    let a = cluster.host("a").attend(soon(a.step_down(all())).await.unwrap());
+    let a = soon(a.step_down(all())).await.unwrap();
     assert_eq!([next(&mut on_a).await, next(&mut on_b).await], ["two", "two"]);
     assert_eq!(on_a.position(), Some(b.position(b.wal().end())));
 
@@ -97,7 +96,7 @@ async fn under_the_empty_policy_each_flush_is_released_and_a_trim_waits_for_the_
     let cluster = Cluster::new();
     let a = cluster.primary("a").policy("".parse().unwrap()).max_unreleased_bytes(64);
     let (a, mut applier) = a.open_applying_from(ApplyFrom::Beginning).await.unwrap();
-    tokio::spawn(cluster.host("a").clone().drive(Wal::clone(a.wal())));
+    cluster.host("a").drive_each_log(&a.tenure().node);
     let first = soon(a.wal().append("one")).await.unwrap();
     assert_eq!(next(&mut applier).await, "one");
     let end = fill(&a, 3).await;
@@ -191,7 +190,7 @@ async fn an_old_primary_sets_its_tail_aside_and_starts_from_a_snapshot_in_one_op
     commit(&b, "after it", On).await;
 
     cluster.heal();
-    let a = cluster.standby("a").auto_rewind(true);
+    let a = cluster.standby("a");
     let (_a, mut applier) = cluster.apply("a", a, ApplyFrom::Position(snapshot)).await;
     assert_eq!(next(&mut applier).await, "after it");
 }

@@ -9,10 +9,15 @@ use super::super::{commit, is_blocked, listen, records, refusal, settle, soon, s
 use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::{Local, On};
 use crate::replication::ErrorKind::{Denied, Deposed, Diverged, Invalid, TooFewNodes};
-use crate::replication::proto::lineage::Identity;
+use crate::replication::proto::configuration::{MemberSet, NodeId};
+use crate::replication::proto::wire::command::Internal;
 use crate::replication::{AlertKind, NoVoteKind, TakeOver, Url};
 use crate::wal::CommitError;
 use crate::wal::storage::memory::Fault;
+
+fn proposal(term: u64, id: u64) -> MemberSet {
+    MemberSet::alone(term, NodeId(id), Some("b"), "ANY 1 (*)".parse().unwrap())
+}
 
 #[tokio::test(start_paused = true)]
 async fn a_candidate_fetches_what_it_lacks_and_the_others_follow_by_themselves() {
@@ -78,7 +83,7 @@ async fn a_switchover_lets_waiting_commits_finish_and_waits_for_no_frozen_standb
         let b = b.take_over(&request()).await.unwrap();
         a.deposed().await;
         assert!(a.status().alerts.iter().any(|alert| alert.kind == AlertKind::Deposed));
-        let a = cluster.host("a").attend(a.step_down(all()).await.unwrap());
+        let a = a.step_down(all()).await.unwrap();
         commit(&b, "after", On).await;
         (a, b, Instant::now())
     };
@@ -122,7 +127,7 @@ async fn a_deposed_primary_does_not_open_again_and_rewinds_only_if_it_may() {
     let a = cluster.follow("a").await;
     refusal(&a, Diverged).await;
     assert_eq!(a.stopped().await.unwrap_err().fork(), Some(lost.range().start));
-    let a = cluster.host("a").follow(cluster.standby("a").auto_rewind(true)).await;
+    let a = cluster.host("a").follow(cluster.standby("a")).await;
     settle().await;
     assert_eq!(records(&a.wal().unwrap()), ["first", "second"]);
     assert!(
@@ -139,7 +144,7 @@ async fn records_that_were_released_are_not_set_aside_without_the_operator() {
     cluster.crash("c", c).await;
     cluster.heal();
     let _b = soon(b.take_over(&request().force(true))).await.unwrap();
-    let a = cluster.host("a").follow(cluster.standby("a").auto_rewind(true)).await;
+    let a = cluster.host("a").follow(cluster.standby("a")).await;
     assert!(refusal(&a, Diverged).await.contains("were released or applied"));
 }
 
@@ -218,7 +223,7 @@ async fn an_emptied_node_remembers_that_through_a_crash_while_it_creates_its_log
 
         // No log may be left without the history that its start belongs to.
         let log = Summary::load(&disk.dir()).unwrap();
-        assert!(log.is_none_or(|log| log.epoch.is_some()), "{operations}");
+        assert!(log.is_none_or(|log| log.term > 0), "{operations}");
         let _c = cluster.follow("c").await;
         assert!(is_blocked(a.commit("two primaries", On)).await, "{operations}");
         assert_eq!(stream(&a, "c").unwrap().no_vote_kind, Some(NoVoteKind::Unconfirmed));
@@ -257,7 +262,7 @@ async fn a_standby_stays_with_its_own_primary_if_a_forced_one_has_the_same_term(
     let c = soon(c.take_over(&request())).await.unwrap();
     soon(a.deposed()).await;
     assert!(a.has_successor());
-    let a = cluster.host("a").attend(soon(a.step_down(all())).await.unwrap());
+    let a = soon(a.step_down(all())).await.unwrap();
     commit(&c, "second", On).await;
     cluster.crash("a", a).await;
     cluster.heal();
@@ -347,13 +352,9 @@ async fn promising_needs_the_admin_password() {
     settle().await;
 
     let mut client = cluster.host("a").port.client(url().or_password("standby")).await.unwrap();
-    let log = a.wal().id();
-    for command in [
-        format!("PROMISE '{log}' 9 'b' ''"),
-        format!("ANNOUNCE_TERM '{log}' 9"),
-        "IDENTIFY_NODE".into(),
-    ] {
-        refused(client.query_one::<()>(&command), Denied).await;
+    let own = client.identify("IDENTIFY_NODE").await.unwrap().state.cluster;
+    for command in [Internal::Promise(own, proposal(9, 1)), Internal::AnnounceTerm(own, 9)] {
+        refused(client.identify(&command.to_string()), Denied).await;
     }
     assert!(a.status().is_leading());
     // The candidate logs in with its own admin password.
@@ -367,10 +368,11 @@ async fn an_unnamed_primary_whose_successor_never_opened_takes_over_again() {
     let a = cluster.host("a").lead(cluster.host("a").primary("ANY 1 (*)")).await;
     let _b = cluster.follow("b").await;
     commit(&a, "first", On).await;
-    let promise = format!("PROMISE '{}' 2 'b' 'ANY 1 (*)'", a.wal().id());
     let mut client = cluster.host("a").client().await.unwrap();
-    client.query_one::<Identity>(&promise).await.unwrap();
-    assert!(refused(client.query_one::<()>(&promise), Deposed).await.contains("term 2 is too old"));
+    let own = client.identify("IDENTIFY_NODE").await.unwrap().state.cluster;
+    let [promise, rival] = [1, 2].map(|id| Internal::Promise(own, proposal(2, id)).to_string());
+    client.identify(&promise).await.unwrap();
+    assert!(refused(client.identify(&rival), Deposed).await.contains("term 2 is too old"));
     soon(a.deposed()).await;
     assert!(!a.has_successor());
     refused(a.step_down(all()), Invalid).await;

@@ -14,6 +14,7 @@ use crate::replication::proto::scram::{self, Proof};
 use crate::replication::proto::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE};
 use crate::replication::proto::wire::{self, COPY_DATA, COPY_DONE, frontend};
 use crate::replication::{Durability, Primary};
+use crate::wal::tests::fuzz::small_files::{put, wrap_as};
 use crate::{Ack, Lsn, Mode};
 
 /// After this long with nothing from the server, it has no more to say.
@@ -54,7 +55,8 @@ fn serve(password: Option<&'static str>, input: &mut Input<'_>) {
 fn store_slots(host: &Host, input: &mut Input<'_>) {
     let slots = input.text(&["l logical 0/40000000 - 0\np physical 0/40000400 0/40000000 -\n"]);
     let wal = tiny().open_in(&host.disk.dir()).unwrap();
-    wal.store_side("slots", slots.as_bytes()).unwrap();
+    drop(wal);
+    put(&host.disk, "slots.meta", &wrap_as(2, slots.as_bytes()));
 }
 
 struct Run {
@@ -107,7 +109,12 @@ impl Run {
             frontend::put_tls_request(&mut greeting);
         }
         let name = input.text(&["a", "a", "b", "pg_recvlogical"]);
-        let extra = input.pick(&[("replication", "database"), ("user", "admin"), ("_pq_.x", "")]);
+        let extra = input.pick(&[
+            ("replication", "database"),
+            ("user", "admin"),
+            ("_pq_.x", ""),
+            wire::PROTOCOL,
+        ]);
         frontend::put_startup(&mut greeting, &[("application_name", &name), extra]);
         let mut greeting = greeting.to_vec();
         if input.one_in(8) {
@@ -242,7 +249,7 @@ impl Run {
         assert!(status.streams.is_empty(), "{status:?}");
         assert!(status.slots.iter().all(|slot| !slot.active), "{status:?}");
 
-        self.primary.set_policy("honest".parse().unwrap()).await.unwrap();
+        self.primary.force_policy("honest".parse().unwrap()).await.unwrap();
         if self.password.is_none() {
             let mut client =
                 Scripted::stream(&self.host, "honest", self.primary.wal().start()).await;

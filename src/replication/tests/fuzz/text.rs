@@ -1,35 +1,68 @@
-//! Commands, standings and URLs.
+//! Commands, what nodes say of themselves, and URLs.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::fuzz::{Input, reach};
 use crate::quoting::quote;
-use crate::replication::proto::standing::text::Text;
-use crate::replication::proto::standing::{Change, Standing};
-use crate::replication::proto::takeover::{Answer, CHECKS, Reached, decide};
-use crate::replication::proto::wire::command::Command;
-use crate::replication::{PolicyInForce, Url};
-use crate::{Lsn, Policy};
+use crate::replication::Url;
+use crate::replication::proto::configuration::{Configuration, MemberSet, NodeId};
+use crate::replication::proto::election::Election;
+use crate::replication::proto::hard_state::{Cluster, HardState};
+use crate::replication::proto::history::History;
+use crate::replication::proto::identity::{Activity, Identity};
+use crate::replication::proto::progress::Began;
+use crate::replication::proto::wire::command::{Change, Command, Internal, StandbyOptions, Start};
+use crate::replication::proto::wire::{from_json, to_json};
+use crate::wal::{Epoch, EpochKind, LogId};
+use crate::{Lsn, replication::StreamKind};
+
+/// A standby of another log, which knows a configuration and has made a promise.
+fn stranger() -> Identity {
+    let (cluster, lsn) = (Cluster { log: LogId(255), promotion: 0 }, Lsn::new(1 << 30));
+    let set =
+        |term| MemberSet::alone(term, NodeId(term), Some("a"), "ANY 2 (a, b, c)".parse().unwrap());
+    let epochs = vec![Epoch { counter: 1, id: 7, start: lsn, kind: EpochKind::Restart, term: 1 }];
+    let history = History { start: lsn, end: lsn, confirmed: lsn, epochs };
+    let mut state =
+        HardState { name: Some("b".into()), ..HardState::new(cluster, NodeId(9), lsn, 1) };
+    state.configure(&Configuration::first(set(1), history.reached()));
+    state.promise(&set(2));
+    Identity { activity: Activity::Following, listens: true, state, history, released: lsn }
+}
 
 /// Each command, for a log with this `epoch`. Those that stream start at `lsn`.
 pub(super) fn commands(lsn: Lsn, epoch: u64) -> Vec<String> {
+    let ours = |slot: Option<&str>, stored, listens| {
+        let began = Began { stored, applied: stored };
+        let standby = Some(StandbyOptions { epoch, id: NodeId(9), listens, began, fetches: false });
+        Start {
+            slot: slot.map(Into::into),
+            kind: StreamKind::Physical,
+            lsn,
+            standby,
+            unreleased: false,
+        }
+        .to_string()
+    };
     let streams = [
         format!("START_REPLICATION {lsn} TIMELINE 1"),
-        format!("START_REPLICATION PHYSICAL {lsn} (epoch '{epoch}', first '0/40000000')"),
+        ours(None, Lsn::new(1 << 30), false),
         format!("START_REPLICATION SLOT p PHYSICAL {lsn}"),
-        format!("START_REPLICATION SLOT \"own\" {lsn} (epoch '{epoch}', first '{lsn}')"),
-        format!(
-            "START_REPLICATION {lsn} (epoch '{epoch}', first '{lsn}', membership 'unconfirmed')"
-        ),
-        format!("START_REPLICATION LOGICAL {lsn}"),
+        ours(Some("own"), lsn, true),
+        format!("START_REPLICATION LOGICAL {lsn} (unreleased)"),
         format!("START_REPLICATION SLOT l LOGICAL {lsn} (\"a\" 'b', c)"),
+    ];
+    let HardState { cluster, mut proposals, .. } = stranger().state;
+    let internal = [
+        Internal::Status,
+        Internal::IdentifyNode,
+        Internal::IdentifyLog(None),
+        Internal::IdentifyLog(Some(Box::new(stranger()))),
+        Internal::Promise(cluster, proposals.remove(0)),
+        Internal::AnnounceTerm(cluster, 2),
     ];
     let others = [
         "IDENTIFY_SYSTEM;",
-        "IDENTIFY_LOG",
-        "IDENTIFY_NODE",
-        "PROMISE 'ff' 2 'b' 'ANY 2 (a, b, c)'",
-        "ANNOUNCE_TERM 'ff' 2",
         "CHANGE_POLICY 'ANY 1 (a)'",
         "SHOW status",
         "SHOW streams",
@@ -42,44 +75,41 @@ pub(super) fn commands(lsn: Lsn, epoch: u64) -> Vec<String> {
         "READ_REPLICATION_SLOT p",
         "DROP_REPLICATION_SLOT p",
     ];
-    streams.into_iter().chain(others.map(String::from)).collect()
+    streams
+        .into_iter()
+        .chain(internal.map(|it| it.to_string()))
+        .chain(others.map(String::from))
+        .collect()
 }
 
 pub(crate) fn command(input: &mut Input<'_>) {
     let text = input.text(&commands(Lsn::new(0x16_B374_D848), 7));
-    match Command::parse(&text) {
+    match Command::parse(&text, true) {
         Ok(Command::Start(start)) => {
             reach("a stream");
-            assert_eq!(Command::parse(&start.to_string()).ok(), Some(Command::Start(start)));
+            assert_eq!(Command::parse(&start.to_string(), true).ok(), Some(Command::Start(start)));
         }
         Ok(_) => reach("another command"),
         Err(error) => assert!(error.to_string().len() < 1000, "{error}"),
     }
     // Whatever it holds, a quoted text stays one word.
     let set = format!("SET synchronous_standby_names = {}", quote(&text, '\''));
-    assert_eq!(Command::parse(&set).ok(), Some(Command::SetPolicy(text, Change::AtOnce)));
-    standing(input);
+    assert_eq!(Command::parse(&set, false).ok(), Some(Command::SetPolicy(text, Change::Set)));
+    identity(input);
 }
 
-/// A standing comes from a peer as well as from the disk, and a take-over is decided on it.
-fn standing(input: &mut Input<'_>) {
-    let text = input.text(&[
-        "name 'a' promised 3 led 1 policies 2 1 2 2 2 'b' 'ANY 2 (a, b, c)' 2 - '' promises 1 3 'c' '*' \
-         membership counts admitted 1 'b' rewinds 0",
-    ]);
-    let Some(mut standing) = Standing::from_text(&text) else { return };
-    reach("a standing");
-    assert_eq!(Standing::from_text(&standing.to_text()).as_ref(), Some(&standing));
-    let proposal =
-        PolicyInForce { term: standing.promised + 1, primary: None, policy: Policy::none() };
-    _ = decide(
-        &proposal,
-        &[Answer { standing: standing.clone(), reached: Reached::default() }],
-        &CHECKS,
-    );
-    standing.policies.change(None, proposal.policy, Change::Joint);
-    _ = standing.policies.joint();
-    standing.policies.settle(&["a"], &["b"]);
+/// An identity comes from a peer, and joins and take-overs are decided on it.
+fn identity(input: &mut Input<'_>) {
+    let text = input.text(&[to_json(&stranger())]);
+    let Some(node) = from_json(text.as_bytes()).ok().filter(Identity::is_possible) else { return };
+    reach("an identity");
+    assert_eq!(from_json::<Identity>(to_json(&node).as_bytes()).unwrap(), node);
+    for (own, other) in [(&node, &stranger()), (&stranger(), &node)] {
+        _ = (own.outdates(other), own.history.join(own.released, &other.history));
+        let mut election = Election::new(own.clone(), None, input.one_in(2));
+        election.handle_answer(other.clone());
+        _ = election.propose().map_err(|refusal| election.explain(&refusal));
+    }
 }
 
 pub(crate) fn url(input: &mut Input<'_>) {
@@ -112,6 +142,6 @@ pub(crate) fn url(input: &mut Input<'_>) {
 
 #[test]
 fn any_text_is_parsed_or_refused() {
-    crate::fuzz::run_seeded(command, 500, &["a stream", "another command", "a standing"]);
+    crate::fuzz::run_seeded(command, 500, &["a stream", "another command", "an identity"]);
     crate::fuzz::run_seeded(url, 500, &["a URL"]);
 }

@@ -271,7 +271,7 @@ impl Ledger {
         durability: Durability,
         bytes: usize,
     ) -> Attempt {
-        let (log, own_vote) = (primary.wal(), primary.node().own_vote());
+        let (log, own_vote) = (primary.wal(), primary.status().name);
         self.serial += 1;
         let mut payload = vec![self.serial as u8 | 1; 16 + bytes];
         payload[..8].copy_from_slice(&epoch_at(log, Lsn::MAX).to_le_bytes());

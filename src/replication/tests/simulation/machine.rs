@@ -136,7 +136,7 @@ impl Machine {
     pub(super) async fn follow(&mut self, upstream: Name) {
         let Machine { name, ref ledger, .. } = *self;
         let builder = self.standby_builder(upstream, self.hosts.clone().unwrap_or_else(url));
-        let builder = builder.auto_rewind(self.rewinds_itself).restored(self.is_restored);
+        let builder = builder.restored(self.is_restored);
         let builder = if self.has_slot { builder.slot(name) } else { builder };
         let opened = match self.applied.clone() {
             Some(position) => {
@@ -148,7 +148,8 @@ impl Machine {
             None => builder.open().await.map(|standby| (standby, None)),
         };
         let Some((standby, applying)) = self.survive(opened) else { return };
-        if let Some(node) = standby.served().filter(|node| node.wal.summary().role == Role::Primary)
+        if let Some(node) =
+            standby.tenure().log().filter(|node| node.wal.summary().role == Role::Primary)
         {
             // It may be joined, trimmed and closed before any reader sees it.
             lock(&self.ledger).opened(name, &node.wal);
@@ -165,7 +166,7 @@ impl Machine {
         settings.log = tiny()
             .buffer_bytes(pick(&[1, 2, 8]) * SEGMENT_BYTES)
             .max_unsynced_bytes(pick(&[1, 4]) * SEGMENT_BYTES);
-        (settings.listen, settings.sends_early) = (Some(listen()), Some(one_in(2)));
+        (settings.listen, settings.sends_early) = (Some(listen()), one_in(2));
         let limits = &mut settings.limits;
         limits.peer_timeout = self.peer_timeout;
         limits.shutdown_timeout = millis(0..=300);

@@ -49,7 +49,7 @@ impl Process {
         let applied = standby.applied().clone();
         lock(&ledger).applies(name, &applied);
         let mut drivers = JoinSet::new();
-        let driving = each_log(standby.current().clone(), move |wal| {
+        let driving = each_log(std::sync::Arc::clone(&standby.tenure().node), move |wal| {
             lock(&ledger).opened(name, &wal);
             drivers.spawn(drive(wal, disk_latency));
         });

@@ -8,7 +8,7 @@ use super::identity::Identity;
 use super::is_unsyncable;
 use super::lock::Refill;
 use crate::wal::format::{BLOCK_BYTES, round_down};
-use crate::wal::storage::{Blocks, File};
+use crate::wal::storage::{Blocks, File, Stamp};
 
 /// The most that one direct read fetches.
 const BOUNCE_BYTES: usize = 256 << 10;
@@ -96,6 +96,23 @@ impl File for DiskFile {
     #[cfg(not(unix))]
     fn is_name_in_use(&self) -> io::Result<bool> {
         fs::exists(&self.path)
+    }
+
+    #[cfg(unix)]
+    fn stamp(&self) -> io::Result<Stamp> {
+        let metadata = self.file.metadata()?;
+        let born = metadata
+            .created()
+            .ok()
+            .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
+        Ok([inode, born.unwrap_or_default().as_nanos() as u64])
+    }
+
+    /// Windows gives a renamed file the birth time of the one that it replaces.
+    #[cfg(not(unix))]
+    fn stamp(&self) -> io::Result<Stamp> {
+        Ok(Stamp::default())
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {

@@ -9,8 +9,9 @@ const SECTOR: usize = 512;
 
 pub(super) type Shared = Arc<Mutex<Inode>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Inode {
+    pub(super) stamp: crate::wal::storage::Stamp,
     pub(super) cache: Vec<u8>,
     pub(super) disk: Vec<u8>,
     /// The end of what has been written. The rest of the file takes no space.

@@ -29,6 +29,8 @@ impl Change {
 }
 
 pub(super) struct Machine {
+    seed: u64,
+    files_made: u64,
     pub(super) rng: Rng,
     pub(super) names: Names,
     pub(super) durable_names: Names,
@@ -47,6 +49,8 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(seed: u64) -> Self {
         Self {
+            seed,
+            files_made: 0,
             rng: Rng::with_seed(seed),
             names: Names::new(),
             durable_names: Names::new(),
@@ -96,6 +100,8 @@ impl Machine {
     pub(super) fn create(&mut self, name: &str) -> Shared {
         let inode = self.find(name).unwrap_or_else(|_| {
             let inode = Shared::default();
+            self.files_made += 1;
+            lock(&inode).stamp = [self.files_made, self.seed];
             self.change(Change { inode: inode.clone(), from: None, to: Some(name.into()) });
             inode
         });

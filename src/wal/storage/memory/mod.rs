@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, io};
 
 use self::machine::Machine;
-use super::{Access, File, Lock, Storage};
+use super::{Access, File, Lock, Stamp, Storage};
 use crate::sync::lock;
 use crate::wal::dir::Dir;
 use crate::wal::format::BLOCK_BYTES;
@@ -44,6 +44,9 @@ pub(crate) enum Fault {
 }
 
 type Hook = Arc<dyn Fn(Op, &str) + Send + Sync>;
+
+#[cfg(feature = "replication")]
+pub(crate) struct Snapshot(Vec<(String, inode::Inode)>);
 
 /// The test's handle to the disk. Clones share it.
 #[derive(Clone)]
@@ -148,6 +151,26 @@ impl Memory {
         machine.names.clear();
         for (name, bytes) in files {
             lock(&machine.create(&name)).corrupt(|file| *file = bytes);
+        }
+        machine.sync_names();
+    }
+
+    /// Returns the files with their stamps, as a snapshot beneath the file system has them.
+    #[cfg(feature = "replication")]
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let machine = self.machine();
+        Snapshot(machine.names.iter().map(|(name, it)| (name.clone(), lock(it).clone())).collect())
+    }
+
+    /// Durably goes back to `snapshot`. Unlike [`Memory::restore`], this leaves no trace.
+    #[cfg(feature = "replication")]
+    pub(crate) fn roll_back(&self, snapshot: &Snapshot) {
+        let mut machine = self.machine();
+        machine.names.clear();
+        for (name, inode) in &snapshot.0 {
+            let mut inode = inode.clone();
+            inode.corrupt(|_| {});
+            *lock(&machine.create(name)) = inode;
         }
         machine.sync_names();
     }
@@ -291,6 +314,10 @@ impl File for Open {
 
     fn is_name_in_use(&self) -> io::Result<bool> {
         Ok(self.process.disk.machine().names.contains_key(&self.name))
+    }
+
+    fn stamp(&self) -> io::Result<Stamp> {
+        Ok(lock(&self.inode).stamp)
     }
 
     fn set_size(&mut self, size: u64) -> io::Result<()> {

@@ -14,9 +14,16 @@ pub(crate) fn put(disk: &Memory, name: &str, bytes: &[u8]) {
     disk.dir().replace(name, |file| file.write_at(0, bytes)).unwrap();
 }
 
+/// Wraps `body` as a sound small file of `version`.
+#[cfg(feature = "replication")]
+pub(crate) fn wrap_as(version: u32, body: &[u8]) -> Vec<u8> {
+    let file = [MAGIC, &version.to_le_bytes(), body].concat();
+    [&file[..], &crc32c(&file).to_le_bytes()].concat()
+}
+
 /// Wraps `body` as a small file. It may then be edited, before or after its checksum is made.
 pub(crate) fn wrap(body: &[u8], input: &mut Input<'_>) -> Vec<u8> {
-    let version = if input.one_in(16) { input.number(&[0, 1, 3]) as u32 } else { VERSION };
+    let version = if input.one_in(16) { input.number(&[0, 1, 4]) as u32 } else { VERSION };
     let mut file = [MAGIC, &version.to_le_bytes(), body].concat();
     while input.one_in(8) {
         input.edit(&mut file);

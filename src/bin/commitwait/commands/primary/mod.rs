@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use commitwait::Policy;
-use commitwait::replication::{Durability, Primary, PrimaryBuilder, Standby, TakeOver, Url};
+use commitwait::replication::{
+    AlertKind, Durability, Primary, PrimaryBuilder, Resumed, Standby, TakeOver, Url,
+};
 use tokio::runtime::{Handle, Runtime};
 use tokio::sync::oneshot;
 
-use crate::commands::{standby, status};
 use crate::failure::{Failure, print};
 use crate::flags::{access, log, size};
+use crate::output::escape::escape;
 use crate::process::shutdown::{self, Kind, Signals};
 use crate::time;
 use input::Input;
@@ -24,6 +26,7 @@ use output::Output;
 use progress::Progress;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("forcible").args(["take_over", "policy"]).multiple(true))]
 pub struct Args {
     #[command(flatten)]
     log: log::Args,
@@ -56,32 +59,29 @@ pub struct Args {
     max_unreleased_bytes: Option<u64>,
 
     /// Make a standby's log the primary's, if the nodes at postgres://HOST:PORT,HOST:PORT show that
-    /// nothing is lost
+    /// nothing is lost; a restart with the same line does not take over again
     #[arg(long, value_name = "URL", conflicts_with_all = ["promote", "initial_policy"])]
     take_over: Option<String>,
 
-    /// Take over even if too few nodes answer, and accept that commits may be lost
-    #[arg(long, requires = "take_over")]
+    /// Take over even if too few nodes answer, or else put --policy in force at once; commits may be lost
+    #[arg(long, requires = "forcible")]
     force: bool,
 
     /// Print what the take-over would do, and change nothing
     #[arg(long, requires = "take_over")]
     dry_run: bool,
 
-    /// Once another of these nodes has taken over, go on as its standby, and only store
+    /// The nodes of the cluster. Ask them before the first commit; once another has taken over, go on
+    /// as its standby, and only store
     #[arg(long, value_name = "URL", requires_all = ["name", "listen"])]
     then_follow: Option<String>,
 
-    /// Make a standby's log a primary's without asking any node; needs --policy or --initial-policy
+    /// Make this directory the primary of a cluster of its own; needs --policy or --initial-policy
     #[arg(long)]
     promote: bool,
 
-    /// Send records while the local flush is under way even to standbys of the first release
-    #[arg(long)]
-    send_early: bool,
-
     /// Send records to standbys only after the local flush
-    #[arg(long, conflicts_with = "send_early")]
+    #[arg(long)]
     no_send_early: bool,
 }
 
@@ -95,7 +95,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
             let then_follow = args.then_follow.as_ref().map(follow).transpose()?;
             let opened = signals.unless_stuck(open(&args, then_follow.clone())).await;
             match opened.ok_or_else(shutdown::not_opened)?? {
-                Some(primary) => serve(primary, then_follow, &args, &signals, shared).await,
+                Some(Resumed::Primary(primary)) => {
+                    serve(primary, then_follow, &args, &signals, shared).await
+                }
+                Some(Resumed::Standby(standby)) => store(&standby, &args, &signals).await,
                 None => Ok(()),
             }
         });
@@ -109,36 +112,36 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 /// Returns `None` after a dry run.
-async fn open(args: &Args, peers: Option<Url>) -> Result<Option<Primary>, Failure> {
+async fn open(args: &Args, peers: Option<Url>) -> Result<Option<Resumed>, Failure> {
     let listen = args.listen.listen()?;
     let serves = listen.is_some();
     args.policy.iter().try_for_each(|policy| check_can_commit(policy, args, serves))?;
-    let mut builder = Primary::builder(&args.log.dir).promote(args.promote);
-    if args.send_early || args.no_send_early {
-        builder = builder.send_early(args.send_early);
-    }
-    let builder = args.policy.iter().cloned().fold(builder, PrimaryBuilder::policy);
+    let builder =
+        Primary::builder(&args.log.dir).promote(args.promote).send_early(!args.no_send_early);
+    let set = if args.force && args.take_over.is_none() {
+        PrimaryBuilder::force_policy
+    } else {
+        PrimaryBuilder::policy
+    };
+    let builder = args.policy.iter().cloned().fold(builder, set);
     let builder = args.initial_policy.iter().cloned().fold(builder, PrimaryBuilder::initial_policy);
     let builder = log::configure!(builder, args.log, listen);
     let builder = args.name.iter().fold(builder, |builder, name| builder.name(name));
     let builder =
         args.max_unreleased_bytes.into_iter().fold(builder, PrimaryBuilder::max_unreleased_bytes);
     let builder = peers.into_iter().fold(builder, PrimaryBuilder::peers);
-    let Some(hosts) = &args.take_over else {
-        let primary = builder.open().await.map_err(log::open_failure)?;
-        check_can_commit(&primary.policy(), args, serves)?;
-        return Ok(Some(primary));
-    };
-    let request = TakeOver::new(args.listen.admin_url(hosts)?).force(args.force);
-    let failure = |error: commitwait::replication::Error| match error.fork() {
-        Some(_) => standby::stop_failure(error, &args.log.dir),
-        None => log::open_failure(error),
-    };
-    if args.dry_run {
-        let plan = builder.plan_take_over(&request).await.map_err(failure)?.to_string();
-        return print(Vec::from_iter(plan.lines().map(status::tame)).join("\n")).map(|()| None);
+    let hosts = args.take_over.as_ref().map(|hosts| args.listen.admin_url(hosts)).transpose()?;
+    let request = hosts.map(|hosts| TakeOver::new(hosts).force(args.force));
+    let failure = |error| log::open_failure(error, &args.log.dir);
+    if let Some(request) = request.as_ref().filter(|_| args.dry_run) {
+        let plan = builder.plan_take_over(request).await.map_err(failure)?.to_string();
+        return print(Vec::from_iter(plan.lines().map(escape)).join("\n")).map(|()| None);
     }
-    builder.take_over(&request).await.map(Some).map_err(failure)
+    let node = builder.resume(request.as_ref()).await.map_err(failure)?;
+    if let Resumed::Primary(primary) = &node {
+        check_can_commit(&primary.policy(), args, serves)?;
+    }
+    Ok(Some(node))
 }
 
 fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Failure> {
@@ -150,7 +153,7 @@ fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Fa
     }
     Err(Failure::Usage(format!(
         "nothing could ever commit: the policy {policy} needs standbys, and none can connect; pass \
-         --listen, or --durability local, or --policy ''"
+         --listen, or --durability local, or --policy '' --force"
     )))
 }
 
@@ -229,7 +232,6 @@ async fn serve(
             if let Err(Failure::OutcomeUnknown(reason) | Failure::Failed(reason)) = &committed {
                 tracing::warn!(reason, "not every line was reported before this node stepped down");
             }
-            input::release_stdin();
             committed.and(store(&standby, args, signals).await)
         }
         Ok(None)
@@ -237,20 +239,21 @@ async fn serve(
                 && !primary.has_successor()
                 && !signals.is_stopping() =>
         {
-            let orphaned = "this primary has given way, and has not heard that another has opened; \
-                            start it as a standby, and if there is no primary, take over again";
-            committed.and(Err(Failure::Failed(orphaned.into())))
+            let alerts = primary.status().alerts.into_iter();
+            let mut causes = alerts.filter(|alert| alert.kind == AlertKind::Deposed);
+            committed.and(causes.next().map_or(Ok(()), |cause| Err(Failure::Failed(cause.message))))
         }
         closed => committed.and(closed.map(drop).map_err(Failure::from)),
     }
 }
 
-/// Runs a primary that has stepped down, until the command is to end.
+/// Runs a node that was the primary, and now only stores, until the command is to end.
 async fn store(standby: &Standby, args: &Args, signals: &Signals) -> Result<(), Failure> {
+    input::release_stdin();
     tokio::select! {
         () = signals.stopping() => {}
         _ = standby.stopped() => {}
         never = signals.on_reload(|| standby.reload_credentials()) => never,
     }
-    standby.shutdown().await.map_err(|error| standby::stop_failure(error, &args.log.dir))
+    standby.shutdown().await.map_err(|error| log::node_failure(error, &args.log.dir))
 }

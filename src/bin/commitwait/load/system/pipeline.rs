@@ -96,11 +96,7 @@ impl Pipeline {
                     builder = builder.slot(&id);
                 }
                 let listen = socket.map_or_else(|| Listen::on(LOOPBACK), Listen::on_socket);
-                // A standby that promises too late may hold records that the new primary lacks.
-                builder = builder
-                    .auto_rewind(plan.kills_primary)
-                    .max_held_bytes(HELD_BYTES)
-                    .listen(for_standbys(listen));
+                builder = builder.max_held_bytes(HELD_BYTES).listen(for_standbys(listen));
             }
             let builder = if fault_plan.comes_back() { builder.slot(id) } else { builder };
             let first = primary.wal().append([]).await?.end;

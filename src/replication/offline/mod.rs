@@ -1,0 +1,7 @@
+//! Changes the directory of a node that is not running.
+
+mod rewind;
+mod trim;
+
+pub use rewind::{Rewound, force_rewind, rewind};
+pub use trim::{Trim, Trimmed};
