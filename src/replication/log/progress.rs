@@ -27,7 +27,7 @@ impl Log {
             let next = lock(&self.progress).released.get() + 1;
             let released = async {
                 self.released().wait(next).await?;
-                self.wal.durable().wait(next).await
+                self.wal.flushed().wait(next).await
             };
             tokio::select! {
                 biased;
@@ -74,11 +74,12 @@ impl Log {
     }
 
     fn take_progress(&self) -> Progress {
-        Progress {
-            log: self.wal.id(),
-            released: self.released_now(),
-            holds: self.slots.take_changes(),
+        let (released, mut holds) = (self.released_now(), self.slots.take_changes());
+        if self.leader.is_some() {
+            // No stream moves the position of the primary itself.
+            holds.members.entry(self.state().id).and_modify(|position| *position = released);
         }
+        Progress { log: self.wal.id(), released, holds }
     }
 
     fn store_as(&self, progress: Progress) -> Result<()> {

@@ -27,7 +27,7 @@ impl Log {
                 leader.quorum.released(Mode::Flush).min(durable)
             });
         }
-        self.released().get().min(durable)
+        self.released().get().min(self.wal.flushed().get())
     }
 
     /// Takes note that the log is released up to `lsn`, which it has reached.

@@ -62,7 +62,7 @@ impl Node {
         self.change(|shared| shared.unchecked = None);
     }
 
-    /// The position up to which the applier has skipped the records.
+    /// The position up to which the records were trimmed before this node could apply them.
     pub(crate) fn applies_from(&self) -> Lsn {
         self.shared().applies_from
     }

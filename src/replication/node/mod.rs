@@ -58,7 +58,7 @@ struct Shared {
     last_promise: Option<(NodeId, u64, Instant)>,
     /// Where the applier starts, until a history has been found to hold that.
     unchecked: Option<Position>,
-    /// The applier has skipped the records up to here.
+    /// The records up to here were trimmed before this node could apply them.
     applies_from: Lsn,
 }
 
@@ -111,8 +111,7 @@ impl Node {
 
     /// Makes `log` the node's, and starts its background work.
     pub(super) fn set_log(&self, log: &Arc<Log>) {
-        let skipped =
-            self.context.applied.as_ref().is_some_and(|mark| mark.get() < log.wal.start());
+        let skipped = self.context.applied.as_ref().is_none_or(|mark| mark.get() < log.wal.start());
         let _earlier = self.change(|shared| {
             shared.applies_from = if skipped { log.wal.start() } else { shared.applies_from };
             shared.log.replace(Arc::clone(log))

@@ -100,10 +100,8 @@ impl Driver {
             return Ok(());
         }
         // The source refuses this request if its history has changed since it answered.
-        let options = StandbyOptions {
-            fetches: true,
-            ..standby::options(&self.node, &log, following, source)
-        };
+        let options =
+            StandbyOptions { fetches: true, ..standby::options(&self.node, &log, source) };
         let start = Start {
             slot: None,
             kind: StreamKind::Physical,

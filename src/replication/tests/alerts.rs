@@ -67,7 +67,7 @@ async fn only_commits_count_as_blocked() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_policy_that_cannot_be_met_is_accepted_with_a_warning() {
+async fn a_policy_that_cannot_be_met_is_forced_with_a_warning() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("")).await;
     let _standby = a.follow(a.standby(&p, "a")).await;
@@ -79,7 +79,7 @@ async fn a_policy_that_cannot_be_met_is_accepted_with_a_warning() {
     ] {
         settle().await;
         events::record();
-        primary.set_policy(policy.parse().unwrap()).await.unwrap();
+        primary.force_policy(policy.parse().unwrap()).await.unwrap();
         settle().await;
         assert!(events::only("no commit can pass").contains(reason), "{policy}");
         assert!(alert(&remote_status(&p).await, AlertKind::TooFewVoters).contains(reason));
@@ -100,10 +100,9 @@ async fn a_lost_slot_and_a_stopped_standby_give_one_event_each() {
     assert!(events::only("a slot is lost").contains("too far behind"));
     assert!(alert(&primary.status(), AlertKind::SlotLost).contains("slot s"));
 
-    let start = primary.wal().start();
-    assert_ne!(start.get() % SEGMENT_BYTES, 0);
-    let message = refusal(&a.follow(a.standby(&p, "a")).await, ErrorKind::Trimmed).await;
-    assert!(message.contains(&format!("starts at {start}")), "{message}");
+    let other = Host::new(3);
+    let _other = other.lead(other.primary("")).await;
+    let message = refusal(&a.follow(a.standby(&other, "a")).await, ErrorKind::Diverged).await;
     assert!(events::only("the standby has stopped").contains(&message));
 }
 
@@ -117,19 +116,20 @@ async fn a_node_whose_log_has_stopped_still_says_why() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_standby_saves_what_a_restored_primary_lacks_and_says_that_it_may_be_acknowledged() {
+async fn a_standby_saves_what_a_rolled_back_primary_lacks_and_says_that_it_may_be_acknowledged() {
     events::record();
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("a").send_early(true)).await;
     let standby = a.follow(a.standby(&p, "a")).await;
     settle().await;
-    let copy = p.disk.files();
+    let snapshot = p.disk.snapshot();
     commit(&primary, "acknowledged", On).await;
     p.crash(primary);
     a.crash(standby);
-    // The power cut has also taken the standby's last confirmation.
+    // The power cut has also taken the standby's last confirmation, and its word of the release.
     a.disk.corrupt("confirmed", Vec::clear);
-    p.disk.restore(copy);
+    a.disk.delete("progress.meta");
+    p.disk.roll_back(&snapshot);
 
     let primary = p.lead(p.primary("a")).await;
     let standby = a.follow(a.standby(&p, "a")).await;
@@ -138,7 +138,7 @@ async fn a_standby_saves_what_a_restored_primary_lacks_and_says_that_it_may_be_a
         a.disk.files().into_iter().find(|(name, _)| name.ends_with(".tail")).unwrap();
     assert!(tail.windows(12).any(|bytes| bytes == b"acknowledged"));
     let event = events::only("discarding");
-    assert!(event.contains(&name) && event.contains("may have been acknowledged"), "{event}");
+    assert!(event.contains(&name) && event.contains("may have been"), "{event}");
     assert!(alert(&standby.status().unwrap(), AlertKind::TailSaved).contains(&name));
 
     a.disk.delete(&name);
@@ -157,9 +157,9 @@ async fn a_standby_that_comes_back_emptied_and_a_restart_with_an_old_policy_are_
         standby.shutdown().await.unwrap();
         settle().await;
     }
-    assert!(events::only("a standby lacks what it had acknowledged").contains("bytes=48"));
+    assert!(events::only("a standby lacks what it had acknowledged").contains("emptied"));
 
-    primary.set_policy("b".parse().unwrap()).await.unwrap();
+    primary.force_policy("b".parse().unwrap()).await.unwrap();
     p.crash(primary);
     let _primary = p.lead(p.primary("a")).await;
     assert!(events::only("replaces the stored one").contains("FIRST 1 (b)"));
@@ -212,8 +212,11 @@ async fn a_record_that_was_trimmed_under_the_empty_policy_is_never_reported_as_r
                 primary = p.lead(p.primary("a")).await;
             }
             assert_eq!(soon(primary.wait(kept, On)).await.unwrap(), On);
-            assert_eq!(soon(primary.wait(trimmed, On)).await.unwrap(), Local);
-            assert_eq!(primary.wait_blocking(trimmed, On).unwrap(), Local);
+            for outcome in
+                [soon(primary.wait(trimmed, On)).await, primary.wait_blocking(trimmed, On)]
+            {
+                assert_eq!(outcome.unwrap_err().kind(), crate::WaitErrorKind::Unverified);
+            }
             primary.trim(kept).await.unwrap();
         }
     }

@@ -43,8 +43,7 @@ async fn a_keepalive_tells_our_own_standby_the_durable_end() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("a")).await;
     let end = fill(&primary, 3).await;
-    let epoch = p.disk.dir().require_control().unwrap().epochs[0].id;
-    let start = format!("{FIRST} (epoch '{epoch}', first '{FIRST}')");
+    let start = scripted::as_standby(primary.wal());
     let first = Scripted::stream(&p, "a", start).await.message().await.unwrap();
     assert!(matches!(first, Message::Keepalive { flushed, .. } if flushed == end));
 }

@@ -2,7 +2,9 @@
 //! stopped log.
 
 use super::*;
+use crate::replication::store::Stored;
 use crate::replication::{AlertKind, StreamKind, Trim};
+use crate::wal::replica::Summary;
 use Durability::{Local, On};
 
 /// Room for about fifty segments, beside what a log leaves free.
@@ -71,21 +73,6 @@ async fn a_standby_that_filled_its_disk_applies_and_trims_before_it_takes_more()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_promotion_that_trims_a_full_disk_notes_what_the_standby_may_not_have_applied() {
-    let (p, a) = (Host::new(1), Host::new(2));
-    let primary = p.lead(p.primary("a")).await;
-    let running = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
-    fill(&primary, 8).await;
-    commit(&primary, "last", On).await;
-    a.crash(running);
-
-    // A promotion that failed after this trim would leave the directory a standby's.
-    a.disk.set_capacity(Some(a.disk.used_bytes() - SEGMENT_BYTES));
-    let _promoted = a.lead(a.primary("").promote(true).retain_bytes(SEGMENT_BYTES)).await;
-    assert!(a.disk.files().keys().any(|name| name.ends_with(".unapplied")));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("a")).await;
@@ -105,19 +92,29 @@ async fn a_stopped_log_is_trimmed_only_as_far_as_is_safe_unless_that_is_forced()
     p.disk.set_capacity(Some(p.disk.used_bytes()));
     let trimmed = trim(Trim::to(end)).unwrap();
     assert!(trimmed.start == held && trimmed.held_back.unwrap().contains("slot s"));
-    p.disk.delete("slots.meta");
+    p.disk.set_capacity(None);
+    let mut stored =
+        Stored::load(&p.disk.dir(), &Summary::load(&p.disk.dir()).unwrap().unwrap()).unwrap();
+    stored.progress.holds = Default::default();
+    stored.store(&p.disk.dir(), &p.disk.dir()).unwrap();
     let trimmed = trim(Trim::retaining(0)).unwrap();
-    assert!(trimmed.start == released && trimmed.held_back.unwrap().contains("standbys"));
+    assert!(
+        trimmed.start == released
+            && trimmed.held_back.unwrap().contains("not known to be released")
+    );
     p.disk.set_capacity(Some(p.disk.used_bytes()));
     let trimmed = trim(Trim::to(Lsn::MAX).force(true)).unwrap();
     assert_eq!((trimmed.start, trimmed.held_back, epoch(&p)), (end, None, 1));
-    assert!(trimmed.overridden.unwrap().contains("standbys"));
+    assert!(trimmed.overridden.unwrap().contains("not known to be released"));
 
     p.disk.set_capacity(None);
     let (primary, b) = (p.lead(p.primary("a")).await, Host::new(3));
     let _standby = b.follow(b.standby(&p, "a")).await;
     assert!(commit(&primary, "next", On).await.is_replicated());
-    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), Local);
+    assert_eq!(
+        soon(primary.wait(end, On)).await.unwrap_err().kind(),
+        crate::WaitErrorKind::Unverified
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,12 +130,12 @@ async fn retention_keeps_a_log_going_on_a_disk_that_holds_only_two_segments() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_promotion_on_a_full_disk_keeps_what_its_policy_has_not_released() {
+async fn a_promotion_on_a_full_disk_keeps_what_is_not_released() {
     let (p, a) = (Host::new(1), Host::new(2));
-    let primary = p.lead(p.primary("a")).await;
+    let primary = p.lead(p.primary("ANY 2 (a, b)")).await;
     let standby = a.follow(a.standby(&p, "a")).await;
     fill(&primary, 4).await;
-    commit(&primary, "last", On).await;
+    settle().await;
     standby.shutdown().await.unwrap();
 
     // Opening frees the segment that was made ahead of need.
@@ -186,4 +183,20 @@ async fn the_alert_ends_when_something_else_frees_space() {
     assert_eq!(client.status().await.unwrap().alerts[0].kind, AlertKind::DiskFull);
     p.disk.set_capacity(None);
     assert_eq!(client.status().await.unwrap().alerts, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_with_no_room_for_the_progress_stops_no_commit() {
+    let (p, a) = (Host::new(1), Host::new(2));
+    let primary = p.lead(p.primary("a").send_early(false)).await;
+    let _standby = a.follow(a.standby(&p, "a")).await;
+    commit(&primary, "first", On).await;
+    settle().await;
+    let stored = p.disk.files()["progress.meta"].clone();
+    p.disk.set_capacity(Some(p.disk.used_bytes()));
+    for _ in 0..2 {
+        commit(&primary, "more", On).await;
+        settle().await;
+    }
+    assert_eq!(p.disk.files()["progress.meta"], stored);
 }

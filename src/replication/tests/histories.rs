@@ -54,24 +54,17 @@ async fn a_standby_acknowledges_only_what_another_process_could_read_after_a_kil
 }
 
 #[tokio::test(start_paused = true)]
-async fn by_default_only_a_standby_that_keeps_its_discards_is_sent_bytes_early() {
-    // A scripted client announces nothing, like a standby of the first release.
-    for (setting, ours, theirs) in
-        [(None, true, false), (Some(true), true, true), (Some(false), false, false)]
-    {
+async fn a_standby_is_sent_bytes_early_unless_that_is_turned_off() {
+    for (setting, is_early) in [(None, true), (Some(false), false)] {
         let (p, a) = (Host::new(1), Host::new(2));
         let primary =
             p.lead(setting.into_iter().fold(p.primary("a"), |p, on| p.send_early(on))).await;
         let standby = a.follow(a.standby(&p, "a")).await;
-        let epoch = primary.wal().latest_epoch().unwrap();
-        let start = format!("{FIRST} (epoch '{epoch}', first '{FIRST}')");
-        let mut old = Scripted::stream(&p, "old", start).await;
         settle().await;
 
         p.syncing.send_replace(false);
         let end = commit(&primary, "early", Off).await.lsn();
-        assert_eq!(!is_blocked(standby.wal().unwrap().wait(end)).await, ours);
-        assert_eq!(!is_blocked(old.read_to(end)).await, theirs);
+        assert_eq!(!is_blocked(standby.wal().unwrap().wait(end)).await, is_early);
     }
 }
 
@@ -181,23 +174,25 @@ async fn a_standby_that_knows_of_a_promotion_does_not_go_back_to_the_old_primary
 
     let _old = p.lead(p.primary("b")).await;
     let second = b.follow(b.standby(&p, "b")).await;
-    assert!(refusal(&second, ErrorKind::Diverged).await.contains("older history"));
+    settle().await;
+    assert!(second.connection_error().unwrap().to_string().contains("older history"));
     assert_eq!(contents(&b), before);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_primary_restored_from_an_old_copy_takes_nothing_from_its_standby() {
+async fn a_primary_that_was_rolled_back_gives_way_and_takes_nothing_from_its_standby() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("a")).await;
     let standby = a.follow(a.standby(&p, "a")).await;
     commit(&primary, "in the copy", On).await;
-    let copy = p.disk.files();
+    let snapshot = p.disk.snapshot();
     commit(&primary, "after the copy", RemoteApply).await;
     p.crash(primary);
-    copy.into_iter().for_each(|(name, bytes)| p.disk.corrupt(&name, |file| *file = bytes));
+    p.disk.roll_back(&snapshot);
 
-    let _primary = p.lead(p.primary("a")).await;
-    assert!(refusal(&standby, ErrorKind::Diverged).await.contains("nothing was changed"));
+    let primary = p.lead(p.primary("a")).await;
+    soon(primary.deposed()).await;
+    assert!(!primary.has_successor() && is_blocked(standby.stopped()).await);
     assert_eq!(records(&standby.wal().unwrap()), ["in the copy", "after the copy"]);
 }
 
@@ -242,7 +237,7 @@ async fn the_policy_is_kept_and_neither_listening_nor_promoting_goes_without_one
     let standby = a.follow(a.standby(&p, "a")).await;
     commit(&primary, "x", On).await;
     standby.shutdown().await.unwrap();
-    assert_eq!(a.primary("").open().await.unwrap_err().kind(), ErrorKind::Log);
+    assert_eq!(a.primary("").open().await.unwrap_err().kind(), ErrorKind::Deposed);
     assert_eq!(a.bare_primary().promote(true).open().await.unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(a.disk.dir().require_control().unwrap().role, crate::wal::Role::Standby);
 }
@@ -265,24 +260,14 @@ async fn a_standby_that_claims_to_have_applied_more_than_there_is_stops() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_log_takes_its_history_only_from_a_server_that_has_reached_its_start() {
-    let [p, behind, new, nobody] = [1, 2, 3, 4].map(Host::new);
+async fn a_log_that_was_left_with_no_history_is_made_again() {
+    let [p, new] = [1, 2].map(Host::new);
     let primary = p.lead(p.primary("")).await;
-    let standby = behind.follow(behind.standby(&p, "behind")).await;
-    soon(standby.applied().wait(commit(&primary, "one", Local).await.lsn())).await.unwrap();
-    standby.shutdown().await.unwrap();
-    primary.shutdown().await.unwrap();
-    let primary = p.lead(p.primary("")).await;
-    let start = commit(&primary, "in the second epoch", Local).await.lsn();
+    let start = commit(&primary, "one", Local).await.lsn();
 
-    // This is what the first release leaves if it crashes while it creates the log.
+    // In format 1, a crash could leave this while a standby created its log.
     drop(Follower::create(&new.disk.dir(), &tiny(), primary.wal().id(), start, &[]).unwrap());
-    let stale = behind.follow(behind.standby(&nobody, "behind")).await;
-    let standby = new.follow(new.standby(&behind, "new")).await;
-    settle().await;
-
-    stale.shutdown().await.unwrap();
-    let _behind = behind.follow(behind.standby(&p, "behind")).await;
+    let standby = new.follow(new.standby(&p, "new")).await;
     soon(standby.applied().wait(commit(&primary, "two", Local).await.lsn())).await.unwrap();
-    assert_eq!(records(&standby.wal().unwrap()), ["two"]);
+    assert_eq!(records(&standby.wal().unwrap()), ["one", "two"]);
 }

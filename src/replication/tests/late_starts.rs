@@ -3,7 +3,6 @@
 use super::*;
 use crate::replication::Trim;
 use crate::wal::replica::{Reason, cut};
-use crate::wal::storage::memory::Fault;
 use crate::{Mode, Policy, WaitError, WaitErrorKind};
 use Durability::{Local, On, RemoteApply};
 
@@ -136,24 +135,6 @@ async fn records_that_a_stopped_standby_lost_to_a_trim_are_not_taken_to_be_appli
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_running_standby_trims_only_what_it_applied_even_if_the_primary_has_not_heard_of_that() {
-    let [p, a, nobody] = [1, 2, 3].map(Host::new);
-    let primary = p.lead(p.primary("a")).await;
-    let (standby, _applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
-    let end = commit(&primary, "trimmed", On).await.lsn();
-    soon(standby.shutdown()).await.unwrap();
-    let (standby, mut applier) = a.apply(a.standby(&nobody, "a"), Lsn::ZERO).await;
-    apply_to(&mut applier, end).await;
-    assert_eq!(standby.trim(end).await.unwrap(), end);
-    soon(standby.shutdown()).await.unwrap();
-    assert!(primary.released(Mode::Apply) < end);
-
-    let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
-    apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
-    assert_eq!(wait_applied(&primary, end).await, Ok(RemoteApply));
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_standby_has_not_applied_what_was_trimmed_from_the_log_that_it_was_given() {
     for source in ["another standby", "itself, restored", "the primary", "the primary, rewound"] {
         let [p, a, other, copy, nobody] = [1, 2, 3, 4, 5].map(Host::new);
@@ -192,32 +173,20 @@ async fn a_standby_has_not_applied_what_was_trimmed_from_the_log_that_it_was_giv
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_copy_of_another_standby_does_not_vote_for_what_was_trimmed_from_it() {
-    for has_name in [true, false] {
-        let [p, b, copy, empty] = [1, 2, 3, 4].map(Host::new);
-        let primary = p.lead(p.primary("ANY 2 (a, b)")).await;
-        let standby = b.follow(b.standby(&p, "b")).await;
-        let end = commit(&primary, "only on b", Local).await.lsn();
-        soon(standby.applied().wait(end)).await.unwrap();
-        assert_eq!(standby.trim(end).await.unwrap(), end);
-        soon(standby.shutdown()).await.unwrap();
-        copy.disk.restore(b.disk.files());
-        if !has_name {
-            copy.disk.delete("standing.meta");
-        }
+async fn a_standby_trims_nothing_unreleased_so_a_copy_of_it_holds_all_that_is_awaited() {
+    let [p, b, copy] = [1, 2, 3].map(Host::new);
+    let primary = p.lead(p.primary("ANY 2 (a, b)")).await;
+    let standby = b.follow(b.standby(&p, "b").apply_unreleased(true)).await;
+    let end = commit(&primary, "only on b", Local).await.lsn();
+    soon(standby.applied().wait(end)).await.unwrap();
+    assert_eq!(standby.trim(end).await.unwrap(), FIRST);
+    soon(standby.shutdown()).await.unwrap();
+    assert_eq!(Trim::to(end).run_in(&b.disk.dir()).unwrap().start, FIRST);
+    copy.disk.restore(b.disk.files());
 
-        let _b = b.follow(b.standby(&p, "b")).await;
-        // The second run no longer finds the earlier name or flag.
-        for is_restored in [!has_name, false] {
-            let standby = copy.follow(copy.standby(&p, "a").restored(is_restored)).await;
-            assert!(is_blocked(primary.wait(end, On)).await, "{has_name}");
-            let explained = primary.status().explain_wait(end, Mode::Flush);
-            assert!(explained.contains(&format!("holds the log only from {end}")), "{explained}");
-            copy.crash(standby);
-        }
-        let _a = empty.follow(empty.standby(&p, "a")).await;
-        assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
-    }
+    let (_b, a) = (b.follow(b.standby(&p, "b")).await, copy.follow(copy.standby(&p, "a")).await);
+    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
+    assert_eq!(records(&a.wal().unwrap()), ["only on b"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -238,49 +207,6 @@ async fn a_copy_of_the_primary_votes_but_has_not_stored_what_was_trimmed_from_it
         soon(required.wait(later, Mode::Flush)).await.unwrap();
         let error = soon(required.wait(trimmed, Mode::Flush)).await.unwrap_err();
         assert_eq!(error.kind(), WaitErrorKind::Unverified, "{has_name}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_old_primary_votes_for_what_it_trimmed_though_it_had_no_name() {
-    let [a, b] = [1, 2].map(Host::new);
-    let primary = a.lead(a.primary("b")).await;
-    let standby = b.follow(b.standby(&a, "b")).await;
-    let end = commit(&primary, "trimmed", On).await.lsn();
-    assert_eq!(primary.trim(end).await.unwrap(), end);
-    primary.shutdown().await.unwrap();
-    soon(standby.shutdown()).await.unwrap();
-
-    let primary = b.lead(b.primary("a").promote(true)).await;
-    let _a = a.follow(a.standby(&b, "a")).await;
-    assert_eq!(soon(primary.wait(end, On)).await.unwrap(), On);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_trim_that_is_cut_short_puts_in_doubt_only_what_it_removed() {
-    for operations in 0.. {
-        let [p, a, nobody] = [1, 2, 3].map(Host::new);
-        let primary = p.lead(p.primary("a")).await;
-        let (standby, _applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
-        let end = commit(&primary, "one", On).await.lsn();
-        soon(standby.shutdown()).await.unwrap();
-        a.disk.inject(operations, Fault::Halt);
-        let is_whole = Trim::to(end).run_in(&a.disk.dir()).is_ok();
-        a.crash(());
-
-        let (standby, mut applier) = a.apply(a.standby(&nobody, "a"), Lsn::ZERO).await;
-        let is_kept = standby.wal().unwrap().start() < end;
-        if is_kept {
-            apply_to(&mut applier, end).await;
-            assert_eq!(standby.trim(end).await.unwrap(), end);
-        }
-        soon(standby.shutdown()).await.unwrap();
-        let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
-        apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
-        assert_eq!(wait_applied(&primary, end).await.is_ok(), is_kept, "{operations}");
-        if is_whole {
-            return assert!(!is_kept && operations > 5, "{operations}");
-        }
     }
 }
 

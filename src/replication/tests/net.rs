@@ -1,6 +1,6 @@
 //! A network in memory.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -41,6 +41,13 @@ pub(super) fn transport(
     Arc::new(InMemory { port: port.clone(), dial: Box::new(dial) })
 }
 
+/// The one name that has addresses, which are those of three nodes.
+pub(super) const ALL_THREE: &str = "cluster";
+
+pub(super) fn address(node: usize) -> IpAddr {
+    IpAddr::from([127, 0, 1, node as u8])
+}
+
 struct InMemory {
     port: Port,
     dial: Box<Dial>,
@@ -48,11 +55,13 @@ struct InMemory {
 
 impl Transport for InMemory {
     fn connect<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
-        Box::pin(async { (self.dial)(&host.name) })
+        Box::pin(async {
+            (self.dial)(&host.address.map_or_else(|| host.name.clone(), |it| it.to_string()))
+        })
     }
 
-    fn resolve<'a>(&'a self, _: &'a Host) -> BoxFuture<'a, io::Result<Vec<std::net::IpAddr>>> {
-        Box::pin(async { Ok(Vec::new()) })
+    fn resolve<'a>(&'a self, host: &'a Host) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
+        Box::pin(async { Ok((0..3).map(address).filter(|_| host.name == ALL_THREE).collect()) })
     }
 
     fn bind<'a>(&'a self, _: &'a [SocketAddr]) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {

@@ -48,7 +48,7 @@ async fn an_operand_that_names_too_few_is_reported_only_if_it_is_needed() {
     let _a = a.follow(a.standby(&p, "a")).await;
     settle().await;
     assert_eq!(primary.status().alerts, []);
-    primary.set_policy("ANY 1 (a) AND ANY 2 (b, B)".parse().unwrap()).await.unwrap();
+    primary.force_policy("ANY 1 (a) AND ANY 2 (b, B)".parse().unwrap()).await.unwrap();
     let message = &primary.status().alerts[0].message;
     assert!(message.starts_with("the operand ANY 2 (b, B) needs 2 standbys but names only 1"));
 }

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use super::scripted::Scripted;
 use super::*;
-use crate::replication::{AlertKind, NoVoteKind, Requirement};
+use crate::replication::{AlertKind, Requirement};
 use crate::{Ack, Mode, WaitErrorKind};
 use Durability::{Local, Off, On};
 
@@ -56,7 +56,7 @@ async fn a_record_that_was_trimmed_before_its_wait_began_has_an_unknown_outcome(
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_that_lacks_part_of_an_awaited_commit_has_no_vote_while_that_waits() {
+async fn a_client_that_lacks_part_of_an_awaited_commit_does_not_confirm_it() {
     let [p, a] = [1, 2].map(Host::new);
     let primary = p.lead(p.primary("ANY 1 (a, late)")).await;
     let _a = a.follow(a.standby(&p, "a")).await;
@@ -71,13 +71,8 @@ async fn a_client_that_lacks_part_of_an_awaited_commit_has_no_vote_while_that_wa
     late.query(&format!("START_REPLICATION {}", Lsn::new(paid.start.get() + 64))).await.unwrap();
     late.read_to(end).await;
     late.reply(Ack::flushed(end)).await;
-    assert!(is_blocked(&mut payment).await);
-    assert_eq!(stream(&primary, "late").unwrap().no_vote_kind, Some(NoVoteKind::StartsLate));
-
-    drop(payment);
+    assert_eq!(soon(payment).await.unwrap_err().kind(), WaitErrorKind::Unverified);
     soon(payments.wait(end, Mode::Flush)).await.unwrap();
-    assert_eq!(stream(&primary, "late").unwrap().no_vote_kind, None);
-    soon(payments.wait(paid.end, Mode::Flush)).await.unwrap_err();
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,7 +96,7 @@ async fn a_blocked_requirement_takes_no_vote_that_the_primarys_own_policy_needs(
         }
         assert!(is_blocked(&mut payment).await);
 
-        // Nothing shows that the second stream's client has the payment.
+        // The first stream's client has acknowledged the payment.
         let mut a = Scripted::stream(&p, "a", end).await;
         let mut far = Scripted::stream(&p, "far", FIRST).await;
         end = commit(&primary, "click", Local).await.lsn();
@@ -109,8 +104,7 @@ async fn a_blocked_requirement_takes_no_vote_that_the_primarys_own_policy_needs(
             client.read_to(end).await;
             client.reply(Ack::flushed(end)).await;
         }
-        let error = soon(payment).await.unwrap_err();
-        assert!(error.to_string().contains("begins after this position"), "{error}");
+        soon(payment).await.unwrap();
         soon(payments.wait(end, Mode::Flush)).await.unwrap();
     }
 }
@@ -120,10 +114,8 @@ async fn a_requirement_waits_for_the_local_disk() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("").send_early(true)).await;
     let requirement = require(&primary, "a");
-    // A standby of the first release acknowledges what the primary has not flushed.
-    let epoch = primary.wal().latest_epoch().unwrap();
-    let mut a =
-        Scripted::stream(&p, "a", format!("{FIRST} (epoch '{epoch}', first '{FIRST}')")).await;
+    // This peer acknowledges what the primary has not flushed.
+    let mut a = Scripted::stream(&p, "a", scripted::as_standby(primary.wal())).await;
     p.flushing.send_replace(false);
     let end = commit(&primary, "x", Off).await.lsn();
     primary.wal().steps().write_step();

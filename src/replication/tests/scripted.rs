@@ -7,11 +7,23 @@ use crate::replication::error::Result;
 use crate::replication::net::link::Link;
 use crate::replication::proto::wire::backend::{Message, Row};
 use crate::replication::proto::wire::{Timestamp, frontend};
+#[cfg(test)]
+use crate::replication::proto::{
+    configuration::NodeId, wire::command::StandbyOptions, wire::to_json,
+};
 use crate::replication::{Error, ErrorKind};
 use crate::{Ack, Lsn};
 
 pub(super) fn put_reply(out: &mut BytesMut, ack: Ack, wants_answer: bool) {
     frontend::put_reply(out, ack, wants_answer, Timestamp::default());
+}
+
+/// The arguments with which one of our standbys starts a stream of `wal` from its beginning.
+#[cfg(test)]
+pub(super) fn as_standby(wal: &crate::wal::Wal) -> String {
+    let (epoch, began) = (wal.latest_epoch().unwrap(), Default::default());
+    let options = StandbyOptions { epoch, id: NodeId(1), listens: false, began, fetches: false };
+    format!("{} (standby '{}')", super::FIRST, to_json(&options))
 }
 
 pub(super) struct Scripted(pub(super) Link);

@@ -60,16 +60,24 @@ async fn a_slow_reader_holds_up_nothing_and_is_cut_off_at_the_limit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_standby_that_is_too_far_behind_stops_and_says_what_to_do() {
+async fn a_standby_that_is_too_far_behind_saves_its_log_starts_again_and_tells_its_applier() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("")).await;
-    let standby = a.follow(a.standby(&p, "a")).await;
-    settle().await;
-    standby.shutdown().await.unwrap();
-    settle().await;
+    let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    commit(&primary, "before the gap", Local).await;
+    assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"before the gap");
+    p.crash(primary);
+    let primary = p.lead(p.bare_primary()).await;
     primary.trim(fill(&primary, 3).await).await.unwrap();
-    let standby = a.follow(a.standby(&p, "a")).await;
-    assert!(refusal(&standby, ErrorKind::Trimmed).await.contains("empty directory"));
+    commit(&primary, "after it", Local).await;
+    primary.shutdown().await.unwrap();
+
+    let _primary = p.lead(p.primary("")).await;
+    assert_eq!(soon(applier.next()).await.unwrap_err().kind(), ErrorKind::Trimmed);
+    assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"after it");
+    assert_eq!(records(&standby.wal().unwrap()), ["after it"]);
+    let (_, tail) = a.disk.files().into_iter().find(|it| it.0.starts_with("skipped-")).unwrap();
+    assert!(tail.windows(14).any(|bytes| bytes == b"before the gap"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -160,7 +168,7 @@ async fn retention_goes_on_after_a_file_could_not_be_removed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_slot_that_a_deleted_log_left_behind_is_lost_for_good() {
+async fn a_new_log_has_none_of_the_slots_that_a_deleted_one_left_behind() {
     let p = Host::new(1);
     let primary = p.lead(p.primary("")).await;
     fill(&primary, 1).await;
@@ -169,10 +177,18 @@ async fn a_slot_that_a_deleted_log_left_behind_is_lost_for_good() {
     let files = p.disk.files().into_keys();
     files.filter(|name| !name.ends_with(".meta")).for_each(|name| p.disk.delete(&name));
 
-    for _ in 0..2 {
-        let primary = p.lead(p.primary("")).await;
-        assert!(primary.status().slots[0].lost.as_ref().unwrap().contains("replaced"));
-        fill(&primary, 2).await;
-        p.crash(primary);
+    assert_eq!(p.lead(p.primary("")).await.status().slots, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retention_catches_up_with_one_large_commit_though_nothing_follows() {
+    let p = Host::new(1);
+    let builder = p.primary("").log_options(tiny().buffer_bytes(128 * SEGMENT_BYTES));
+    let primary = p.lead(builder.retain_bytes(2 * SEGMENT_BYTES)).await;
+    for _ in 0..200 {
+        primary.wal().append([7; 1000]).await.unwrap();
     }
+    commit(&primary, "last", Local).await;
+    settle().await;
+    assert!(p.disk.files().keys().filter(|name| name.ends_with(".wal")).count() <= 5);
 }

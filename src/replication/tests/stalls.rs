@@ -29,7 +29,8 @@ async fn run(reader: Reader, commits: u64, log: &Options) {
         host.standby(upstream, name).log_options(log.clone())
     };
     let early = matches!(reader, Reader::Physical { early: true });
-    let primary = p.lead(p.primary("a").log_options(log.clone()).send_early(early)).await;
+    let policy = if matches!(reader, Reader::Logical) { "" } else { "a" };
+    let primary = p.lead(p.primary(policy).log_options(log.clone()).send_early(early)).await;
 
     let mut standbys = Vec::new();
     let read = match reader {
@@ -75,10 +76,9 @@ async fn a_record_that_comes_just_before_a_walsender_sleeps_is_sent() {
             Reader::Cascading => (&a, standby.wal().unwrap()),
             _ => (&p, primary.wal().clone()),
         };
-        let epoch = log.latest_epoch().unwrap();
         let arguments = match reader {
             Reader::Logical => "LOGICAL 0/0".to_owned(),
-            _ => format!("{FIRST} (epoch '{epoch}', first '{FIRST}')"),
+            _ => scripted::as_standby(&log),
         };
         let mut client = scripted::Scripted::stream(server, "c", arguments).await;
         server.flushing.send_replace(false);

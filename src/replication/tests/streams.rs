@@ -110,8 +110,9 @@ async fn records_are_applied_again_from_the_position_given() {
     let standby = a.follow(a.standby(&p, "a")).await;
     let first = commit(&primary, "1", On).await.lsn();
     soon(primary.commit_unit(&["2", "3"], On)).await.unwrap();
-    standby.shutdown().await.unwrap();
     primary.shutdown().await.unwrap();
+    settle().await;
+    standby.shutdown().await.unwrap();
 
     let (standby, mut applier) = a.apply(a.standby(&p, "a"), first).await;
     for (data, ends_unit) in [(b"2", false), (b"3", true)] {
@@ -218,7 +219,7 @@ async fn what_a_standby_flushes_after_losing_its_primary_counts_as_applied() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("a")).await;
     a.flushing.send_replace(false);
-    let standby = a.follow(a.standby(&p, "a")).await;
+    let standby = a.follow(a.standby(&p, "a").apply_unreleased(true)).await;
     let end = commit(&primary, "x", Durability::Local).await.lsn();
     settle().await;
     p.crash(primary);

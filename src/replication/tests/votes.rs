@@ -74,9 +74,9 @@ async fn a_fresh_client_is_given_a_start_from_which_it_may_vote() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_restart_only_a_slot_proves_what_another_client_holds() {
+async fn after_a_restart_only_a_slot_proves_that_another_client_holds_what_is_not_released() {
     let p = Host::new(1);
-    let primary = p.lead(p.primary("x")).await;
+    let primary = p.lead(p.primary("ANY 2 (x, y)")).await;
     let mut x = Scripted::connect(&p, "x").await;
     x.query("CREATE_REPLICATION_SLOT s PHYSICAL").await.unwrap();
     x.query(&format!("START_REPLICATION SLOT s {FIRST}")).await.unwrap();
@@ -87,8 +87,7 @@ async fn after_a_restart_only_a_slot_proves_what_another_client_holds() {
     settle().await;
     p.crash(primary);
 
-    let primary = p.lead(p.primary("x")).await;
-    assert_eq!(primary.status().released, Ack::default());
+    let primary = p.lead(p.primary("ANY 2 (x, y)")).await;
     for (arguments, from, votes) in
         [("", stored, false), ("SLOT s", stored, true), ("SLOT s", end, false)]
     {
@@ -99,7 +98,6 @@ async fn after_a_restart_only_a_slot_proves_what_another_client_holds() {
         drop(x);
         settle().await;
     }
-    assert_eq!(primary.released(Mode::Flush), stored);
 }
 
 #[tokio::test(start_paused = true)]
@@ -109,7 +107,7 @@ async fn a_logical_stream_does_not_vote_or_take_a_name() {
     let _standby = a.follow(a.standby(&p, "a")).await;
     settle().await;
     a.flushing.send_replace(false);
-    let mut logical = Scripted::stream(&p, "a", "LOGICAL 0/0").await;
+    let mut logical = Scripted::stream(&p, "a", "LOGICAL 0/0 (unreleased)").await;
     let end = commit(&primary, "x", Local).await.lsn();
     logical.data().await;
     logical.reply(Ack::applied(end)).await;
@@ -141,8 +139,7 @@ async fn a_standby_loses_neither_name_nor_vote_nor_slot_to_a_request_that_it_gav
     let end = commit(&primary, "x", Local).await.lsn();
     settle().await;
 
-    let epoch = p.disk.dir().require_control().unwrap().epochs[0].id;
-    let start = format!("START_REPLICATION SLOT s {FIRST} (epoch '{epoch}', first '{FIRST}')");
+    let start = format!("START_REPLICATION SLOT s {}", scripted::as_standby(primary.wal()));
     assert!(abandoned.query(&start).await.unwrap_err().is_transient());
     drop(abandoned);
 

@@ -75,13 +75,13 @@ fn a_forged_length_is_damage_and_not_an_allocation() {
 fn a_newer_format_is_refused_by_name() {
     let (disk, _) = fresh();
     disk.corrupt("control", |bytes| {
-        bytes[8] = 3;
+        bytes[8] = 4;
         let (covered, crc) = bytes.split_last_chunk_mut().unwrap();
         *crc = crc32c::crc32c(covered).to_le_bytes();
     });
     assert_eq!(
         tiny().open_in(&disk.dir()).unwrap_err().to_string(),
-        "memory/control has format version 3, and this release reads up to version 2; \
+        "memory/control has format version 4, and this release reads up to version 3; \
          upgrade commitwait"
     );
 }

@@ -167,7 +167,7 @@ impl Driver {
         let log = self.join(following, &server, sends_early, may_leave_cluster).await?;
 
         let (slot, lsn) = (node.context.settings.slot.clone(), log.wal.end());
-        let standby = Some(options(&node, &log, following, &server));
+        let standby = Some(options(&node, &log, &server));
         let start = Start { slot, kind: StreamKind::Physical, lsn, standby, unreleased: false };
         let follower = self.follower.as_mut().ok_or_else(log_closed)?;
         let stream = async {
@@ -233,23 +233,17 @@ impl Driver {
 }
 
 /// Returns what a standby says of itself to `server` when it starts a stream.
-pub(super) fn options(
-    node: &Node,
-    log: &Log,
-    following: &Following,
-    server: &Identity,
-) -> StandbyOptions {
+pub(super) fn options(node: &Node, log: &Log, server: &Identity) -> StandbyOptions {
     let (id, stored) = {
         let state = log.state();
         (state.id, state.began)
     };
-    let applied = if following.applied.is_automatic() { stored } else { node.applies_from() };
     let listens = node.address.is_some();
     StandbyOptions {
         epoch: server.history.latest(),
         id,
         listens,
-        began: Began { stored, applied },
+        began: Began { stored, applied: node.applies_from() },
         fetches: false,
     }
 }

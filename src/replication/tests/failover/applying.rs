@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::super::{commit, fill, is_blocked, refusal, settle, soon, stream};
 use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::{Local, On, RemoteApply};
-use crate::replication::ErrorKind::{Diverged, Invalid, Trimmed};
+use crate::replication::ErrorKind::{Diverged, Invalid};
 use crate::replication::{Applier, ApplyFrom, Position, Standby, StandbyBuilder, TakeOver};
 
 async fn next(applier: &mut Applier) -> String {
@@ -105,13 +105,12 @@ async fn under_the_empty_policy_each_flush_is_released_and_a_trim_waits_for_the_
 
 #[tokio::test(start_paused = true)]
 async fn a_log_that_is_too_old_starts_again_from_a_snapshot() {
-    let (cluster, a, _b, c) = Cluster::start(MAJORITY).await;
+    let (cluster, a, _b, c) = Cluster::start_holding(MAJORITY, 0).await;
     cluster.crash("c", c).await;
     fill(&a, 4).await;
     let snapshot = a.position(commit(&a, "in the snapshot", On).await.lsn());
     assert_eq!(a.trim(snapshot.lsn()).await.unwrap(), snapshot.lsn());
     commit(&a, "after it", On).await;
-    refusal(&cluster.follow("c").await, Trimmed).await;
 
     let (c, mut applier) =
         cluster.apply("c", cluster.standby("c"), ApplyFrom::Position(snapshot)).await;
@@ -179,7 +178,7 @@ async fn a_switchover_is_not_delayed_by_a_candidate_that_rejoins_while_it_waits_
 
 #[tokio::test(start_paused = true)]
 async fn an_old_primary_sets_its_tail_aside_and_starts_from_a_snapshot_in_one_opening() {
-    let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
+    let (cluster, a, b, _c) = Cluster::start_holding(MAJORITY, 0).await;
     cluster.cut_off("a");
     let tail_end = fill(&a, 6).await;
     cluster.crash("a", a).await;

@@ -1,7 +1,9 @@
 //! Changes of primary, in a cluster of three whose nodes all list each other.
 
 mod applying;
+mod copies;
 mod policies;
+mod restarts;
 mod take_over;
 
 use std::collections::BTreeSet;
@@ -22,10 +24,12 @@ struct Cluster {
     hosts: [Host; 3],
     /// The nodes that can neither make nor take a connection.
     cut_off: Arc<Mutex<BTreeSet<usize>>>,
+    max_held_bytes: u64,
 }
 
 fn index(name: &str) -> usize {
-    NAMES.iter().position(|&it| it == name).unwrap()
+    let is_its_address = |index| net::address(index).to_string() == name;
+    (0..3).find(|&index| NAMES[index] == name || is_its_address(index)).unwrap()
 }
 
 fn all() -> Url {
@@ -38,12 +42,24 @@ fn request() -> TakeOver {
 
 impl Cluster {
     fn new() -> Cluster {
-        Cluster { hosts: [1, 2, 3].map(Host::new), cut_off: Arc::default() }
+        Cluster {
+            hosts: [1, 2, 3].map(Host::new),
+            cut_off: Arc::default(),
+            max_held_bytes: u64::MAX,
+        }
     }
 
     /// Starts `a` under `policy`, with two standbys that count, and commits "first".
     async fn start(policy: &str) -> (Cluster, Primary, Standby, Standby) {
-        let cluster = Cluster::new();
+        Cluster::start_holding(policy, u64::MAX).await
+    }
+
+    /// Like [`Cluster::start`], with a limit on what a trim keeps for a member that is behind.
+    async fn start_holding(
+        policy: &str,
+        max_held_bytes: u64,
+    ) -> (Cluster, Primary, Standby, Standby) {
+        let cluster = Cluster { max_held_bytes, ..Cluster::new() };
         let a = cluster.lead(cluster.primary("a").policy(policy.parse().unwrap())).await;
         let (b, c) = (cluster.follow("b").await, cluster.follow("c").await);
         commit(&a, "first", Durability::On).await;
@@ -59,24 +75,24 @@ impl Cluster {
         let (own, cut_off) = (index(name), Arc::clone(&self.cut_off));
         let ports = self.hosts.clone().map(|host| host.port);
         net::transport(&self.host(name).port, move |host| {
-            match [own, index(host)].iter().any(|node| lock(&cut_off).contains(node)) {
-                true => Err(io::ErrorKind::HostUnreachable.into()),
-                false => ports[index(host)].connect(),
+            if [own, index(host)].iter().any(|node| lock(&cut_off).contains(node)) {
+                return Err(io::ErrorKind::HostUnreachable.into());
             }
+            ports[index(host)].connect()
         })
     }
 
     fn primary(&self, name: &str) -> PrimaryBuilder {
         let mut builder = self.host(name).bare_primary().name(name).listen(listen());
         builder.transport = self.transport(name);
-        builder
+        builder.max_held_bytes(self.max_held_bytes)
     }
 
     fn standby_of(&self, name: &str, hosts: Url) -> StandbyBuilder {
         let mut builder = Standby::builder("", hosts, name).log_options(tiny()).peer_timeout(None);
         (builder.settings.dir, builder.transport) =
             (self.host(name).disk.dir(), self.transport(name));
-        builder.listen(listen())
+        builder.listen(listen()).max_held_bytes(self.max_held_bytes)
     }
 
     fn standby(&self, name: &str) -> StandbyBuilder {

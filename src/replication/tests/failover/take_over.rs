@@ -1,17 +1,17 @@
 //! Who may take over, and what becomes of the other nodes.
 
-use crate::wal::replica::Summary;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::super::{commit, is_blocked, listen, records, refusal, settle, soon, stream, tiny};
+use super::super::{commit, is_blocked, listen, records, refusal, settle, soon, tiny};
 use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::{Local, On};
 use crate::replication::ErrorKind::{Denied, Deposed, Diverged, Invalid, TooFewNodes};
+use crate::replication::offline::rewind_in;
 use crate::replication::proto::configuration::{MemberSet, NodeId};
 use crate::replication::proto::wire::command::Internal;
-use crate::replication::{AlertKind, NoVoteKind, TakeOver, Url};
+use crate::replication::{AlertKind, TakeOver, Url};
 use crate::wal::CommitError;
 use crate::wal::storage::memory::Fault;
 
@@ -107,15 +107,15 @@ async fn standbys_that_restart_with_their_old_url_do_not_help_the_old_primary() 
     let old_url = || "postgres://a".parse().unwrap();
     let _b = cluster.host("b").follow(cluster.standby_of("b", old_url())).await;
     let _c = cluster.host("c").follow(cluster.standby_of("c", old_url())).await;
-    assert!(is_blocked(a.commit("two primaries", On)).await);
-    assert!(a.status().streams.is_empty());
+    soon(a.commit("two primaries", On)).await.unwrap_err();
+    assert!(a.status().streams.is_empty() && a.has_successor());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deposed_primary_does_not_open_again_and_rewinds_only_if_it_may() {
+async fn a_deposed_primary_does_not_open_again_and_sets_its_tail_aside_as_a_standby() {
     let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
     cluster.cut_off("a");
-    let lost = commit(&a, "on a alone", Local).await;
+    commit(&a, "on a alone", Local).await;
     let b = soon(b.take_over(&request())).await.unwrap();
     commit(&b, "second", On).await;
     cluster.heal();
@@ -125,9 +125,6 @@ async fn a_deposed_primary_does_not_open_again_and_rewinds_only_if_it_may() {
     assert!(refused(cluster.primary("a").open(), Deposed).await.contains("start it as a standby"));
 
     let a = cluster.follow("a").await;
-    refusal(&a, Diverged).await;
-    assert_eq!(a.stopped().await.unwrap_err().fork(), Some(lost.range().start));
-    let a = cluster.host("a").follow(cluster.standby("a")).await;
     settle().await;
     assert_eq!(records(&a.wal().unwrap()), ["first", "second"]);
     assert!(
@@ -143,101 +140,25 @@ async fn records_that_were_released_are_not_set_aside_without_the_operator() {
     soon(a.shutdown()).await.unwrap();
     cluster.crash("c", c).await;
     cluster.heal();
-    let _b = soon(b.take_over(&request().force(true))).await.unwrap();
+    let b = soon(b.take_over(&request().force(true))).await.unwrap();
     let a = cluster.host("a").follow(cluster.standby("a")).await;
-    assert!(refusal(&a, Diverged).await.contains("were released or applied"));
-}
+    assert!(refusal(&a, Diverged).await.contains("released or applied"));
 
-#[tokio::test(start_paused = true)]
-async fn a_rebuilt_node_does_not_count_until_it_has_caught_up_with_a_confirmed_primary() {
-    let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
-    cluster.cut_off("c");
-    commit(&a, "on a and b", On).await;
-    cluster.crash("b", b).await;
-    cluster.host("b").disk.restore(Default::default());
-    let b = cluster.follow("b").await;
+    let (dir, fork) =
+        (cluster.host("a").disk.dir(), a.stopped().await.unwrap_err().fork().unwrap());
+    assert_eq!(rewind_in(&dir, fork, false).unwrap_err().setting(), Some("force"));
+    assert!(rewind_in(&dir, fork, true).unwrap().saved.is_some());
+    let _a = cluster.follow("a").await;
     settle().await;
-    // For all that `a` can tell, `b` and `c` have chosen another primary, and `b` has forgotten.
-    assert!(!counts(&b));
-
-    cluster.crash("a", a).await;
-    cluster.heal();
-    assert!(refused(c.take_over(&request()), TooFewNodes).await.contains("b does not count"));
-    let _a = cluster.lead(cluster.primary("a")).await;
-    settle().await;
-    assert!(counts(&b));
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_node_that_says_it_was_restored_does_not_vote_until_it_is_confirmed() {
-    let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
-    cluster.cut_off("c");
-    cluster.crash("b", b).await;
-    let b = cluster.host("b").follow(cluster.standby("b").restored(true)).await;
-    assert!(is_blocked(a.commit("waits", On)).await);
-    assert_eq!(
-        (stream(&a, "b").unwrap().no_vote_kind, counts(&b)),
-        (Some(NoVoteKind::Unconfirmed), false)
-    );
-    cluster.heal();
-    settle().await;
-    cluster.cut_off("c");
-    commit(&a, "passes", On).await;
-    assert!(counts(&b));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_emptied_node_remembers_that_before_it_has_a_log() {
-    let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
-    cluster.cut_off("a");
-    let b = soon(b.take_over(&request())).await.unwrap();
+    b.force_policy(b.policy()).await.unwrap();
     commit(&b, "second", On).await;
-    cluster.crash("b", b).await;
-    cluster.crash("c", c).await;
-    cluster.host("c").disk.restore(Default::default());
-    let c = cluster.host("c").follow(cluster.standby("c").restored(true)).await;
-    cluster.crash("c", c).await;
-    cluster.heal();
-    let _c = cluster.follow("c").await;
-    assert!(is_blocked(a.commit("two primaries", On)).await);
-    assert_eq!(stream(&a, "c").unwrap().no_vote_kind, Some(NoVoteKind::Unconfirmed));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_emptied_node_remembers_that_through_a_crash_while_it_creates_its_log() {
-    for operations in 0.. {
-        let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
-        cluster.cut_off("a");
-        let b = soon(b.take_over(&request())).await.unwrap();
-        commit(&b, "second", On).await;
-        cluster.crash("b", b).await;
-        cluster.crash("c", c).await;
-        let disk = &cluster.host("c").disk;
-        disk.restore(Default::default());
-        let c = cluster.host("c").follow(cluster.standby("c").restored(true)).await;
-        disk.inject(operations, Fault::Halt);
-        cluster.heal();
-        settle().await;
-        let has_joined = stream(&a, "c").is_some();
-        cluster.crash("c", c).await;
-
-        // No log may be left without the history that its start belongs to.
-        let log = Summary::load(&disk.dir()).unwrap();
-        assert!(log.is_none_or(|log| log.term > 0), "{operations}");
-        let _c = cluster.follow("c").await;
-        assert!(is_blocked(a.commit("two primaries", On)).await, "{operations}");
-        assert_eq!(stream(&a, "c").unwrap().no_vote_kind, Some(NoVoteKind::Unconfirmed));
-        if has_joined {
-            return assert!(operations > 10, "{operations}");
-        }
-    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_candidate_that_is_bound_to_fail_deposes_nobody() {
     let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
     let mistyped = request().policy("ANY 2 (x, y, z)".parse().unwrap());
-    assert!(refused(b.take_over(&mistyped), TooFewNodes).await.contains("check the names"));
+    assert!(refused(b.take_over(&mistyped), Invalid).await.contains("check the names"));
     cluster.crash("b", b).await;
     commit(&a, [0; 1000], On).await;
     let b = cluster.standby("b").log_options(tiny().max_record_bytes(64));

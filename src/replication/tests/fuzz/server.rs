@@ -14,7 +14,7 @@ use crate::replication::proto::scram::{self, Proof};
 use crate::replication::proto::wire::backend::{AUTHENTICATED, Message, SASL, SASL_CONTINUE};
 use crate::replication::proto::wire::{self, COPY_DATA, COPY_DONE, frontend};
 use crate::replication::{Durability, Primary};
-use crate::wal::tests::fuzz::small_files::{put, wrap_as};
+use crate::wal::tests::fuzz::small_files::{put, wrap};
 use crate::{Ack, Lsn, Mode};
 
 /// After this long with nothing from the server, it has no more to say.
@@ -51,12 +51,11 @@ fn serve(password: Option<&'static str>, input: &mut Input<'_>) {
     });
 }
 
-/// A file of slots with a good checksum, and any text.
+/// A file of slots in format 2, with any text.
 fn store_slots(host: &Host, input: &mut Input<'_>) {
     let slots = input.text(&["l logical 0/40000000 - 0\np physical 0/40000400 0/40000000 -\n"]);
-    let wal = tiny().open_in(&host.disk.dir()).unwrap();
-    drop(wal);
-    put(&host.disk, "slots.meta", &wrap_as(2, slots.as_bytes()));
+    drop(tiny().open_in(&host.disk.dir()).unwrap());
+    put(&host.disk, "slots.meta", &wrap(2, slots.as_bytes(), input));
 }
 
 struct Run {

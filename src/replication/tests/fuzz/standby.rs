@@ -30,7 +30,7 @@ pub(crate) fn standby(input: &mut Input<'_>) {
         };
         let mut primary = lead().await;
         let relay = Relay::new(&p, primary.wal().id());
-        let builder = s.standby_at(&relay.port, relay.url(), "a");
+        let builder = s.standby_at(&relay.port, relay.url(), "a").apply_unreleased(!plot.one_in(4));
         let (standby, applier) = s.apply(builder.peer_timeout(Some(PEER_TIMEOUT)), Lsn::ZERO).await;
 
         let (mut written, applied) = (BTreeSet::new(), RefCell::new(Vec::new()));

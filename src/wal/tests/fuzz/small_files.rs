@@ -14,16 +14,9 @@ pub(crate) fn put(disk: &Memory, name: &str, bytes: &[u8]) {
     disk.dir().replace(name, |file| file.write_at(0, bytes)).unwrap();
 }
 
-/// Wraps `body` as a sound small file of `version`.
-#[cfg(feature = "replication")]
-pub(crate) fn wrap_as(version: u32, body: &[u8]) -> Vec<u8> {
-    let file = [MAGIC, &version.to_le_bytes(), body].concat();
-    [&file[..], &crc32c(&file).to_le_bytes()].concat()
-}
-
 /// Wraps `body` as a small file. It may then be edited, before or after its checksum is made.
-pub(crate) fn wrap(body: &[u8], input: &mut Input<'_>) -> Vec<u8> {
-    let version = if input.one_in(16) { input.number(&[0, 1, 4]) as u32 } else { VERSION };
+pub(crate) fn wrap(version: u32, body: &[u8], input: &mut Input<'_>) -> Vec<u8> {
+    let version = if input.one_in(16) { input.number(&[0, 1, 4]) as u32 } else { version };
     let mut file = [MAGIC, &version.to_le_bytes(), body].concat();
     while input.one_in(8) {
         input.edit(&mut file);
@@ -57,7 +50,7 @@ pub(crate) fn control(input: &mut Input<'_>) {
         words[word] = input.number(&[words[word], 0, 1, 2, 3, TINY, FIRST_LSN, NUMBER_MAX]);
     }
     let body: Vec<_> = words.iter().map(|word| word.to_le_bytes()).collect();
-    let (file, disk) = (wrap(body.as_flattened(), input), Memory::new(0));
+    let (file, disk) = (wrap(VERSION, body.as_flattened(), input), Memory::new(0));
     put(&disk, "control", &file);
 
     match (disk.dir().require_control(), unwrap(&file)) {
