@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::TakeOver;
-use super::plan::{Own, can_commit};
+use super::plan::{Candidacy, can_commit};
 use super::survey::Survey;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::net::hosts::Hosts;
@@ -47,9 +47,12 @@ impl<'a> Candidate<'a> {
         began: Instant,
         act: Option<String>,
     ) -> Result<Self> {
-        let survey =
-            Survey::new(request, &standby.tenure().node.context, &Own::of_running(standby).await?)
-                .await?;
+        let survey = Survey::new(
+            request,
+            &standby.tenure().node.context,
+            &Candidacy::of_running(standby).await?,
+        )
+        .await?;
         Ok(Candidate { standby, survey, began, act, bid: None, contested: u64::MAX })
     }
 
@@ -59,9 +62,13 @@ impl<'a> Candidate<'a> {
 
     pub(super) async fn run(mut self) -> Result<Primary> {
         match (self.attempts().await, self.bid) {
-            (Err(error), Some(term)) if error.kind() != ErrorKind::Deposed => Err(error.advising(&format!(
-                "some nodes may have promised term {term}, so run a take-over again, here or on another node"
-            ))),
+            (Err(error), Some(term)) if error.kind() != ErrorKind::Deposed => {
+                let advice = format!(
+                    "some nodes may have promised term {term}, so run a take-over again, here or on \
+                     another node"
+                );
+                Err(error.advising(&advice))
+            }
             (outcome, _) => outcome,
         }
     }
@@ -69,7 +76,7 @@ impl<'a> Candidate<'a> {
     async fn attempts(&mut self) -> Result<Primary> {
         let (standby, mut first) = (self.standby, None);
         loop {
-            let own = self.survey.take(|| Own::of_running(standby)).await?;
+            let own = self.survey.take(|| Candidacy::of_running(standby)).await?;
             if self.awaits_rival(&own)? {
                 sleep(RIVAL_INTERVAL).await;
                 continue;
@@ -77,7 +84,7 @@ impl<'a> Candidate<'a> {
             self.survey.plan(&own)?;
             self.catch_up(&own).await?;
             // The standby may have stopped meanwhile, and must then depose nobody.
-            let own = Own::of_running(standby).await?;
+            let own = Candidacy::of_running(standby).await?;
             if self.awaits_rival(&own)? {
                 continue;
             }
@@ -92,9 +99,9 @@ impl<'a> Candidate<'a> {
                 Ok(primary) => return Ok(primary),
                 Err(error) => error,
             };
-            let may_pass = error.is_transient()
+            let may_recover = error.is_transient()
                 || matches!(error.kind(), ErrorKind::TooFewNodes | ErrorKind::Deposed);
-            if !may_pass || began.elapsed() > RETRY_TIMEOUT || standby.tenure().has_ended() {
+            if !may_recover || began.elapsed() > RETRY_TIMEOUT || standby.tenure().has_ended() {
                 return Err(error);
             }
             tracing::warn!(term, %error, "an attempt to take over has failed; trying again");
@@ -105,7 +112,7 @@ impl<'a> Candidate<'a> {
 
     /// Returns `true` while a rival that this node has promised may be about to open. It fails if a
     /// rival has opened since this take-over began.
-    fn awaits_rival(&mut self, own: &Own) -> Result<bool> {
+    fn awaits_rival(&mut self, own: &Candidacy) -> Result<bool> {
         let leader = self.survey.leader(own).map(|(_, leader)| leader);
         let opened = own.identity.history.term().max(leader.map_or(0, |it| it.history.term()));
         let promise = self.node().promise_to_rival(own.identity.state.id);
@@ -129,7 +136,7 @@ impl<'a> Candidate<'a> {
     }
 
     /// Lets the standby get near a primary that still leads, so that commits pause only briefly.
-    async fn catch_up(&self, own: &Own) -> Result<()> {
+    async fn catch_up(&self, own: &Candidacy) -> Result<()> {
         let Some((_, leader)) = self.survey.leader(own) else { return Ok(()) };
         let (node, end, mut before) = (self.node(), leader.history.end, None);
         let _ = timeout(CATCH_UP_TIMEOUT, node.context.wait_for(|| node.readable())).await;
@@ -145,12 +152,12 @@ impl<'a> Candidate<'a> {
 
     async fn attempt(
         &mut self,
-        own: &Own,
+        own: &Candidacy,
         mut election: Election,
         proposal: MemberSet,
     ) -> Result<Primary> {
         self.collect_promises(own, &mut election, proposal).await?;
-        let own = Own::of_running(self.standby).await?;
+        let own = Candidacy::of_running(self.standby).await?;
         let decision = self.survey.check(&own, &election, election.decide())?;
         let (term, policy) = (decision.configuration.term(), &decision.configuration.old.policy);
         if let Some(reason) = self.survey.at_risk(&own, &election, &decision) {
@@ -181,7 +188,7 @@ impl<'a> Candidate<'a> {
     /// Has the nodes promise, and gives their answers to `election`.
     async fn collect_promises(
         &mut self,
-        own: &Own,
+        own: &Candidacy,
         election: &mut Election,
         proposal: MemberSet,
     ) -> Result<()> {
@@ -214,7 +221,11 @@ impl<'a> Candidate<'a> {
                     has_promised = true;
                 }
                 host = timeout_at(deadline, hosts.next()), if is_asking => match host {
-                    Ok(Some(host)) => hosts.answer(host).and_then(Result::ok).into_iter().for_each(|it| election.handle_answer(it.clone())),
+                    Ok(Some(host)) => {
+                        if let Some(Ok(answer)) = hosts.answer(host) {
+                            election.handle_answer(answer.clone());
+                        }
+                    }
                     _ => is_asking = false,
                 },
                 else => return Ok(()),

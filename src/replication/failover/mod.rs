@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use self::candidate::Candidate;
-use self::plan::Own;
+use self::plan::Candidacy;
 use self::survey::Survey;
 use super::config::{Listen, Url};
 use super::error::{ErrorKind, Result};
@@ -113,7 +113,7 @@ impl Standby {
     ///
     /// As there.
     pub async fn plan_take_over(&self, request: &TakeOver) -> Result<TakeOverPlan> {
-        let own = || Own::of_running(self);
+        let own = || Candidacy::of_running(self);
         let mut survey = Survey::new(request, &self.tenure().node.context, &own().await?).await?;
         let own = survey.take(own).await?;
         survey.plan(&own)
@@ -157,7 +157,7 @@ impl PrimaryBuilder {
             .log()
             .filter(|_| primary.as_ref().is_err_and(|it| it.kind() == ErrorKind::Deposed))
         {
-            log.update_state(|state| Ok(state.done = act)).await?;
+            log.store_done(act).await?;
         }
         let stopped = standby.shutdown().await;
         primary.and_then(|primary| stopped.map(|()| primary))
@@ -184,9 +184,9 @@ impl PrimaryBuilder {
     }
 
     /// Reads the directory, with no lock and no change.
-    async fn stored(&self) -> Result<Own> {
+    async fn stored(&self) -> Result<Candidacy> {
         let (settings, name) = (self.settings.clone(), self.opening.name.clone());
-        self.transport.run_blocking(move || Own::of_stopped(name, &settings)).await
+        self.transport.run_blocking(move || Candidacy::of_stopped(name, &settings)).await
     }
 }
 

@@ -35,9 +35,9 @@ pub struct TakeOverPlan {
     missing: Vec<String>,
 }
 
-/// The candidate itself.
+/// Where the candidate itself stands.
 #[derive(Clone)]
-pub(super) struct Own {
+pub(super) struct Candidacy {
     pub(super) identity: Identity,
     /// How far its log must stay as it is.
     keep: Lsn,
@@ -45,8 +45,8 @@ pub(super) struct Own {
     applying: Option<(Arc<Node>, Lsn)>,
 }
 
-impl Own {
-    pub(super) async fn of_running(standby: &Standby) -> Result<Own> {
+impl Candidacy {
+    pub(super) async fn of_running(standby: &Standby) -> Result<Candidacy> {
         let node = &standby.tenure().node;
         let log = node.open_log().await;
         if standby.tenure().has_ended() {
@@ -55,7 +55,7 @@ impl Own {
         let log = log.map_err(|error| if node.log().is_none() { no_log() } else { error })?;
         // The mark is read first, so that it cannot have passed the end that it is compared with.
         let applying = node.context.applied.as_ref().map(|mark| (Arc::clone(node), mark.get()));
-        Ok(Own {
+        Ok(Candidacy {
             keep: node.must_keep(&log, standby.applied()),
             identity: log.identity(),
             applying,
@@ -63,7 +63,7 @@ impl Own {
     }
 
     /// Reads the directory, with no lock and no change. This blocks.
-    pub(super) fn of_stopped(name: Option<String>, settings: &Settings) -> Result<Own> {
+    pub(super) fn of_stopped(name: Option<String>, settings: &Settings) -> Result<Candidacy> {
         let dir = &settings.dir;
         let log = Summary::load(dir)?.filter(|log| log.term > 0).ok_or_else(no_log)?;
         // The side files are read first, so that a running node's cannot be ahead of its log.
@@ -87,7 +87,7 @@ impl Own {
         };
         state.name = Some(state.name.or(name).ok_or_else(nameless)?);
         let (activity, listens) = (Activity::Following, settings.listen.is_some());
-        Ok(Own {
+        Ok(Candidacy {
             identity: Identity { activity, listens, state, history, released },
             keep: released,
             applying: None,
@@ -108,7 +108,8 @@ impl Own {
         let start = source.history.start;
         match self.applying.as_ref().filter(|(_, applied)| join.starts_again && *applied < start) {
             Some((_, applied)) => Err(cannot(ErrorKind::Trimmed.error(format_args!(
-                "it is applied up to {applied}, and the other is trimmed to {start}; build the state again"
+                "it is applied up to {applied}, and the other is trimmed to {start}; build the \
+                 state again"
             )))),
             None => Ok(()),
         }
@@ -119,7 +120,7 @@ impl Survey<'_> {
     /// Fails unless the candidate can carry out what `election` has `decided`.
     pub(super) fn check(
         &self,
-        own: &Own,
+        own: &Candidacy,
         election: &Election,
         decided: Result<Decision, Refusal>,
     ) -> Result<Decision> {
@@ -134,9 +135,9 @@ impl Survey<'_> {
                 .about("listen"));
         }
         let source = election.answers().find(|it| Some(it.state.id) == decision.source);
-        source
-            .iter()
-            .try_for_each(|source| own.check_source(source, &self.describe(own, source)))?;
+        if let Some(source) = source {
+            own.check_source(source, &self.describe(own, source))?;
+        }
         if let Some((node, applied)) = &own.applying {
             node.check_applied(
                 *applied,
@@ -150,7 +151,7 @@ impl Survey<'_> {
     /// Says what may be lost, if `decision` is possible only by force.
     pub(super) fn at_risk(
         &self,
-        own: &Own,
+        own: &Candidacy,
         election: &Election,
         decision: &Decision,
     ) -> Option<String> {
@@ -159,7 +160,7 @@ impl Survey<'_> {
         Some(format!("{risk}: {}", self.explain(own, election, decision.overridden.as_ref()?)))
     }
 
-    pub(super) fn plan(&self, own: &Own) -> Result<TakeOverPlan> {
+    pub(super) fn plan(&self, own: &Candidacy) -> Result<TakeOverPlan> {
         let election = self.election(own, self.request.force);
         let decision = self.check(own, &election, election.plan())?;
         let (configuration, others) = (&decision.configuration, self.others(own));
@@ -176,7 +177,7 @@ impl Survey<'_> {
         })
     }
 
-    fn describe(&self, own: &Own, node: &Identity) -> String {
+    fn describe(&self, own: &Candidacy, node: &Identity) -> String {
         let name = node.state.name.as_deref().unwrap_or("the node");
         let note = match (node.activity, node.state.counts()) {
             (Activity::Leading, _) => " (the primary)",
@@ -191,7 +192,7 @@ impl Survey<'_> {
     }
 
     /// Names who else is needed, and says what became of the hosts that did not answer.
-    fn explain(&self, own: &Own, election: &Election, refusal: &Refusal) -> Error {
+    fn explain(&self, own: &Candidacy, election: &Election, refusal: &Refusal) -> Error {
         let error = election.explain(refusal);
         if error.kind() != ErrorKind::TooFewNodes {
             return error;
@@ -204,7 +205,7 @@ impl Survey<'_> {
 }
 
 /// Returns whether the candidate and the nodes that have answered satisfy `policy`.
-pub(super) fn can_commit(own: &Own, election: &Election, policy: &Policy) -> bool {
+pub(super) fn can_commit(own: &Candidacy, election: &Election, policy: &Policy) -> bool {
     let others = election.answers().filter(|it| it.state.id != own.identity.state.id);
     policy.is_satisfied_with(Some(own.name()), &Vec::from_iter(others.map(Identity::name)))
 }
@@ -214,12 +215,12 @@ impl fmt::Display for TakeOverPlan {
         write!(f, "{} would open term {} under '{}'", self.name, self.term, self.policy)?;
         self.promisers.iter().try_for_each(|node| write!(f, "\npromise from {node}"))?;
         self.missing.iter().try_for_each(|host| write!(f, "\nno answer from {host}"))?;
-        self.source
-            .iter()
-            .try_for_each(|(node, end)| write!(f, "\nfetch up to {end} from {node}"))?;
+        if let Some((node, end)) = &self.source {
+            write!(f, "\nfetch up to {end} from {node}")?;
+        }
         if !self.can_commit {
             write!(f, "\nnothing would commit until more of the policy's nodes have come")?;
         }
-        self.at_risk.iter().try_for_each(|risk| write!(f, "\nat risk: {risk}"))
+        self.at_risk.as_ref().map_or(Ok(()), |risk| write!(f, "\nat risk: {risk}"))
     }
 }

@@ -46,7 +46,12 @@ impl PrimaryBuilder {
         let hosts = take_over.map(|request| request.url(self.settings.listen.as_ref()));
         self.opening.peers = self.opening.peers.or(hosts);
 
-        let opened = match take_over.filter(|_| state.is_none_or(|state| state.done != act)) {
+        let is_done = act.is_some() && state.is_some_and(|state| state.done == act);
+        if is_done {
+            let advice = "to take over again, first start the node once as a standby";
+            tracing::warn!(advice, "this take-over was carried out before, and is not repeated");
+        }
+        let opened = match take_over.filter(|_| !is_done) {
             Some(request) => self.clone().take_over_as(request, act.clone()).await,
             None => self.clone().open_with(act.clone()).await,
         };

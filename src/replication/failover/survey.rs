@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::TakeOver;
-use super::plan::Own;
+use super::plan::Candidacy;
 use crate::replication::error::Result;
 use crate::replication::log::Context;
 use crate::replication::net::credentials::Upstream;
@@ -37,7 +37,7 @@ impl<'a> Survey<'a> {
     pub(super) async fn new(
         request: &'a TakeOver,
         context: &Context,
-        own: &Own,
+        own: &Candidacy,
     ) -> Result<Survey<'a>> {
         check_name(own.name())?;
         let upstream = Upstream::new(request.url(context.settings.listen.as_ref()));
@@ -52,10 +52,10 @@ impl<'a> Survey<'a> {
 
     /// Asks until the answers allow the take-over, or there is no point in waiting longer. A
     /// candidate that is running may change meanwhile, so this returns the latest from `own`.
-    pub(super) async fn take<F: Future<Output = Result<Own>>>(
+    pub(super) async fn take<F: Future<Output = Result<Candidacy>>>(
         &mut self,
         own: impl Fn() -> F,
-    ) -> Result<Own> {
+    ) -> Result<Candidacy> {
         self.hosts.poll(&Internal::IdentifyNode, PAUSES);
         let (began, mut enough_since) = (Instant::now(), None);
         loop {
@@ -80,14 +80,16 @@ impl<'a> Survey<'a> {
     }
 
     /// Returns the election in which the nodes have given their latest answers.
-    pub(super) fn election(&self, own: &Own, force: bool) -> Election {
+    pub(super) fn election(&self, own: &Candidacy, force: bool) -> Election {
         let mut election = Election::new(own.identity.clone(), self.request.policy.clone(), force);
-        self.others(own).into_iter().for_each(|(_, node)| election.handle_answer(node.clone()));
+        for (_, node) in self.others(own) {
+            election.handle_answer(node.clone());
+        }
         election
     }
 
     /// Returns each other node of the candidate's cluster that has answered, with one of its hosts.
-    pub(super) fn others(&self, own: &Own) -> Vec<(usize, &Identity)> {
+    pub(super) fn others(&self, own: &Candidacy) -> Vec<(usize, &Identity)> {
         let nodes = self.hosts.nodes_of(own.identity.state.cluster);
         let mut by_id =
             BTreeMap::from_iter(nodes.map(|(host, node)| (node.state.id, (host, node))));
@@ -98,14 +100,14 @@ impl<'a> Survey<'a> {
     }
 
     /// Returns the node that leads the newest term, if any leads.
-    pub(super) fn leader(&self, own: &Own) -> Option<(usize, &Identity)> {
+    pub(super) fn leader(&self, own: &Candidacy) -> Option<(usize, &Identity)> {
         let leaders =
             self.others(own).into_iter().filter(|(_, it)| it.activity == Activity::Leading);
         leaders.max_by_key(|(_, it)| it.history.term())
     }
 
     /// Says what became of each host that has not answered for the candidate's cluster.
-    pub(super) fn explain_missing(&self, own: &Own) -> Vec<String> {
+    pub(super) fn explain_missing(&self, own: &Candidacy) -> Vec<String> {
         let explain = |host| match self.hosts.answer(host) {
             Some(Ok(node)) if node.state.cluster == own.identity.state.cluster => None,
             Some(Ok(node)) => {

@@ -25,7 +25,7 @@ use super::error::{Result, log_stopped};
 use super::proto::hard_state::HardState;
 use super::proto::history::History;
 use super::proto::identity::{Activity, Identity};
-use super::store::{Progress, Stored, Writer};
+use super::store::{Progress, Stored, Writer, new_id};
 use crate::sync::lock;
 use crate::wal::replica::Pin;
 use crate::wal::{self, Role, Wal};
@@ -74,7 +74,7 @@ impl Log {
         let leader = prepare(&wal, &mut stored)?.map(Arc::new);
         stored.store(wal.dir(), &wal)?;
         if stored.is_copy {
-            let advice = "it takes a new identity, and counts again once the other nodes have confirmed that";
+            let advice = "it takes a new identity, and counts again once it has been admitted";
             tracing::warn!(dir = %wal.dir().path().display(), advice, "this directory is a copy");
         }
 
@@ -103,6 +103,12 @@ impl Log {
     /// Does the background work until the log stops, and then ends all waits on it. None of that
     /// work wakes while the log is idle.
     pub(super) async fn run_background(self: Arc<Self>) {
+        let lead = async {
+            if self.has_begun().await {
+                let (vote, publish) = (self.vote_for_itself(), self.publish_releases());
+                tokio::join!(biased; vote, publish, self.report_too_few_voters());
+            }
+        };
         let work = async {
             tokio::join!(
                 biased;
@@ -110,11 +116,7 @@ impl Log {
                 self.retain(),
                 self.report_blocked_commits(),
                 self.note_ages(),
-                async {
-                    if self.has_begun().await {
-                        tokio::join!(biased; self.vote_for_itself(), self.publish_releases(), self.report_too_few_voters());
-                    }
-                },
+                lead,
             )
         };
         tokio::select! {
@@ -128,7 +130,9 @@ impl Log {
     /// Ends the waits for releases. No standby will be sent what a stopped log has not flushed.
     fn end_waits(&self) {
         let cause = self.wal.failure().cloned().unwrap_or(wal::Error::Closed);
-        self.quorum().iter().for_each(|quorum| quorum.close(cause.clone()));
+        if let Some(quorum) = self.quorum() {
+            quorum.close(cause.clone());
+        }
         self.released.0.close(cause);
         self.context.announce_change();
     }
@@ -196,6 +200,17 @@ impl Log {
         change: impl FnOnce(&mut HardState) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.with_files(|log, _| log.store_state(change)).await
+    }
+
+    /// Stores the one-time act that the node was started with, now that it has been carried out.
+    pub(super) async fn store_done(self: &Arc<Self>, act: Option<String>) -> Result<()> {
+        self.update_state(|state| Ok(std::mem::replace(&mut state.done, act))).await.map(drop)
+    }
+
+    /// Gives the node a new id, because it may have forgotten what it acknowledged and promised.
+    pub(super) async fn renew_id(self: &Arc<Self>) -> Result<()> {
+        let (dir, start) = (self.wal.dir().clone(), self.wal.start());
+        self.update_state(move |state| new_id(&dir).map(|id| state.renew(id, start))).await
     }
 
     /// The caller holds `files`. This blocks.

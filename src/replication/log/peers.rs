@@ -71,6 +71,12 @@ impl Peer {
         self.state().stream.clone().filter(|stream| stream.kind == StreamKind::Physical)
     }
 
+    fn add_acknowledged(&self, to: &mut Acknowledged) {
+        if let Some(stream) = self.physical_stream() {
+            to.add(&self.name, stream.began, stream.progress.ack);
+        }
+    }
+
     fn has_same_name(&self, other: &Peer) -> bool {
         self.name.eq_ignore_ascii_case(&other.name)
     }
@@ -101,7 +107,7 @@ impl Peers {
     pub(crate) fn end_stream(&self, peer: &Peer) {
         // The lock is held throughout, so that `holders` finds the stream in one place or the other.
         let mut ended = lock(&self.ended);
-        peer.physical_stream().inspect(|it| ended.add(&peer.name, it.began, it.progress.ack));
+        peer.add_acknowledged(&mut ended);
         *peer.state() = PeerState::default();
     }
 
@@ -115,7 +121,7 @@ impl Peers {
         let ended = lock(&self.ended);
         let mut all = ended.clone();
         for peer in self.all() {
-            peer.physical_stream().inspect(|it| all.add(&peer.name, it.began, it.progress.ack));
+            peer.add_acknowledged(&mut all);
         }
         all.holders(lsn, mode).into_iter().map(str::to_owned).collect()
     }
@@ -138,14 +144,19 @@ impl Log {
         let (standby, lsn) = (&peer.name, stream.progress.sent);
         if stream.kind == StreamKind::Physical {
             for other in self.peers.all().iter().filter(|other| other.has_same_name(peer)) {
-                other.state().stream.iter_mut().for_each(|stream| stream.is_superseded = true);
+                if let Some(stream) = &mut other.state().stream {
+                    stream.is_superseded = true;
+                }
             }
-            self.leader.iter().for_each(|leader| leader.note_began(stream.began));
+            if let Some(leader) = &self.leader {
+                leader.note_began(stream.began);
+            }
         }
         // Our standbys resume from their durable end, which falls only if they have lost their log.
         let holders = self.peers.holders(Lsn::new(lsn.get() + 1), Mode::Flush);
         if stream.member.is_some() && holders.contains(&standby.to_ascii_lowercase()) {
-            let advice = "it was emptied or restored; until it has caught up, earlier commits have one copy fewer";
+            let advice = "it was emptied or restored; until it has caught up, earlier commits \
+                          have one copy fewer";
             tracing::warn!(standby, %lsn, advice, "a standby lacks what it had acknowledged");
         }
         *peer.state() = PeerState { needs: Some(lsn), stream: Some(stream) };

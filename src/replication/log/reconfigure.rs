@@ -74,10 +74,15 @@ impl Log {
             log.change_holds(|holds| holds.keep_members(&stored, log.wal.start()));
             Ok(stored)
         };
-        let stored = async { self.flush().await.map(|()| self.with_files(store))?.await }.await;
+        let stored = match self.flush().await {
+            Ok(()) => self.with_files(store).await,
+            Err(error) => Err(error),
+        };
         // If nothing was stored, this brings back what commits waited for.
-        let awaited = self.state().own_configuration().awaited();
-        awaited.into_iter().for_each(|awaited| set_policy(leader, awaited));
+        let in_force = self.state().own_configuration();
+        if let Ok(awaited) = in_force.awaited() {
+            set_policy(leader, awaited);
+        }
         self.report_change(leader, &current, &stored?);
         Ok(())
     }

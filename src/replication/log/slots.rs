@@ -157,7 +157,8 @@ impl Log {
             Some(known) => Err(Error::coded(
                 ROLLED_BACK,
                 format_args!(
-                    "this standby had acknowledged {known}, and now ends at {lsn}; it must take a new identity"
+                    "this standby had acknowledged {known}, and now ends at {lsn}; it must take \
+                     a new identity"
                 ),
             )),
             None => Ok(()),

@@ -111,9 +111,12 @@ async fn secure(
         Ok(stream)
     };
     // A server that is full says so in the clear, which is no TLS record.
-    link.wrap(handshake).await.map_err(|error| match direct && is_not_tls(&error) {
-        true => turned_away().advising("check that it has TLS, and takes sslnegotiation=direct"),
-        false => error,
+    link.wrap(handshake).await.map_err(|error| {
+        if direct && is_not_tls(&error) {
+            return turned_away()
+                .advising("check that it has TLS, and takes sslnegotiation=direct");
+        }
+        error
     })
 }
 

@@ -65,7 +65,7 @@ struct Shared {
 impl Node {
     /// Makes a node that has no log and no task yet. Its applier starts at `start`, if that is known
     /// with its history.
-    pub(super) fn new(
+    pub(super) fn create(
         context: Arc<Context>,
         listener: Option<(SocketAddr, Arc<Handshake>)>,
         start: Option<Position>,

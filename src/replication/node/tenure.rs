@@ -63,9 +63,13 @@ impl Drop for Tenure {
     fn drop(&mut self) {
         if self.is_current() {
             let task = self.node.shared().task.take();
-            task.inspect(|task| task.abort());
+            if let Some(task) = task {
+                task.abort();
+            }
             // The tasks keep the log open until the runtime drops them, and the user may reopen it now.
-            self.node.log().inspect(|log| log.abandon());
+            if let Some(log) = self.node.log() {
+                log.abandon();
+            }
             self.node.end(Some(Ok(())));
         }
     }

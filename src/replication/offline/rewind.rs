@@ -54,7 +54,8 @@ pub(in crate::replication) fn rewind_in(dir: &Dir, to: Lsn, force: bool) -> Resu
             let error = format!(
                 "the records from {to} to {released} are released commits, and nothing was changed"
             );
-            let advice = "if this node holds their only copy, take over with it; to give them up, force the rewind";
+            let advice = "if this node holds their only copy, take over with it; to give them \
+                          up, force the rewind";
             return Err(ErrorKind::Diverged.error(error).advising(advice).about("force"));
         }
         if to < end {

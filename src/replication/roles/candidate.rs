@@ -112,10 +112,12 @@ impl Driver {
         let fetch = async {
             let mut link = client.start(&start).await?;
             tracing::info!(%lsn, bytes = end.get() - lsn.get(), "fetching from the furthest node");
+            let (role, applied) = (wal::Role::Standby, &following.applied);
+            let receive = stream::run(&mut link, role, &log, follower, applied, FETCH_TIMEOUT);
             tokio::select! {
                 biased;
                 flushed = log.wal.flushed().wait(end) => flushed.map(drop).map_err(log_stopped),
-                ended = stream::run(&mut link, wal::Role::Standby, &log, follower, &following.applied, FETCH_TIMEOUT) => match ended? {},
+                ended = receive => match ended? {},
             }
         };
         self.inbox.unless_asked(fetch).await

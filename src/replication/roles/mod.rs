@@ -21,6 +21,7 @@ use super::server::Server;
 use crate::wal::replica::Follower;
 
 pub(super) use primary::{Opening, check_name};
+pub(super) use standby::Prepare;
 
 /// A standby becomes a candidate once it has won an election. A candidate fetches what it lacks and
 /// becomes the primary, or else a standby again. A primary that steps down becomes a standby.
@@ -68,7 +69,7 @@ impl NewNode {
         let server = Server::bind(context.settings.listen.clone(), &context.transport).await?;
         let listener =
             server.as_ref().map(|server| (server.address, Arc::clone(&server.handshake)));
-        let (tenure, inbox) = Node::new(context, listener, from.and_then(ApplyFrom::position));
+        let (tenure, inbox) = Node::create(context, listener, from.and_then(ApplyFrom::position));
         let driver = Driver { node: Arc::clone(&tenure.node), inbox, follower: None };
         Ok(NewNode { tenure, driver, server })
     }
@@ -87,11 +88,7 @@ impl NewNode {
 
     /// Opens the log as a standby's, if there is one, and starts the node. `prepare` may change the
     /// hard state first.
-    pub(super) async fn follow(
-        mut self,
-        following: Following,
-        prepare: standby::Prepare,
-    ) -> Result<Tenure> {
+    pub(super) async fn follow(mut self, following: Following, prepare: Prepare) -> Result<Tenure> {
         self.driver.open_standby(&following, prepare).await?;
         Ok(self.start(Role::Standby(following)))
     }
@@ -101,7 +98,9 @@ impl NewNode {
         let ended = Ended(Arc::clone(&tenure.node));
         let task = tokio::spawn(async move {
             let mut serving = JoinSet::new();
-            server.map(|server| serving.spawn(server.run(Arc::clone(&ended.0))));
+            if let Some(server) = server {
+                serving.spawn(server.run(Arc::clone(&ended.0)));
+            }
             let outcome = driver.run(role).await;
             serving.shutdown().await;
             ended.0.end(Some(outcome));
@@ -110,8 +109,6 @@ impl NewNode {
         tenure
     }
 }
-
-pub(super) use standby::Prepare;
 
 /// Ends a node whose task is dropped.
 struct Ended(Arc<Node>);

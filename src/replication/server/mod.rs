@@ -84,7 +84,8 @@ impl Server {
             tracing::warn!(advice, "every local user has the admin's rights");
         }
         if self.listen.password.is_some() && self.listen.admin_password.is_none() {
-            let advice = "give each node an admin password with --admin-password-file, or Listen::admin_password";
+            let advice = "give each node an admin password with --admin-password-file, or \
+                          Listen::admin_password";
             tracing::warn!(advice, "no take-over or change of policy can reach this node");
         }
         let (mut sessions, mut refusals) = (JoinSet::new(), JoinSet::new());

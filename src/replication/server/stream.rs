@@ -10,9 +10,11 @@ use crate::replication::log::{Log, Peer, StreamState};
 use crate::replication::net::link::Link;
 use crate::replication::net::time::{Timer, now, success};
 use crate::replication::proto::configuration::Member;
+use crate::replication::proto::holds::Holds;
 use crate::replication::proto::progress::Began;
 use crate::replication::proto::vote::{NoVote, Voter};
 use crate::replication::proto::walsender::{Audience, End, Transmit, WalSender};
+use crate::replication::proto::wire::backend;
 use crate::replication::proto::wire::command::Start;
 use crate::replication::status::StreamKind;
 use crate::wal::Wal;
@@ -138,6 +140,10 @@ impl Stream {
         let (_tracked, mut shutdown) = (log.streams.token(), pin!(log.shutdown.cancelled()));
         let mut timer = Timer::default();
         walsender.start(&mut link.output, now());
+        if releases.is_some() && side_files.is_none() {
+            // The holds that this standby has from an earlier primary would never move again.
+            backend::put_holds(&mut link.output, &Holds::default());
+        }
         // These events are rare, so their waits stay registered from turn to turn.
         let (mut next_store, mut has_stored) =
             (log.stores().wait(log.stores().get().get() + 1), true);
@@ -148,7 +154,9 @@ impl Stream {
         loop {
             if std::mem::take(&mut has_stored) {
                 replies.refresh();
-                side_files.iter_mut().for_each(|it| it.transmit(&log, &mut link.output));
+                if let Some(side_files) = &mut side_files {
+                    side_files.transmit(&log, &mut link.output);
+                }
             }
             let no_vote = replies.why_not_counted(&walsender);
             if let Some(end) = replies.drain(&mut walsender, &mut link.input, no_vote.is_none())? {
@@ -184,7 +192,9 @@ impl Stream {
                 // takes that epoch's bytes.
                 check_epoch(&log, epoch).inspect_err(|_| link.output.clear())?;
                 if transmit == Transmit::Finished {
-                    side_files.iter_mut().for_each(|it| it.transmit(&log, &mut link.output));
+                    if let Some(side_files) = &mut side_files {
+                        side_files.transmit(&log, &mut link.output);
+                    }
                     return Ok(End::Finished);
                 }
             }
@@ -199,7 +209,9 @@ impl Stream {
                 biased;
                 exchanged = link.exchange() => exchanged?,
                 more = walsender.wait(), if has_room => more.map(drop).map_err(|_| log_closed())?,
-                Ok(count) = &mut next_store, if has_room => (next_store, has_stored) = (log.stores().wait(count.get() + 1), true),
+                Ok(count) = &mut next_store, if has_room => {
+                    (next_store, has_stored) = (log.stores().wait(count.get() + 1), true);
+                }
                 () = Releases::wait(releases.as_mut(), &log), if has_room => {}
                 () = success(gains_vote) => {}
                 () = &mut write_demand, if demands_write => {

@@ -18,7 +18,6 @@ use crate::replication::net::hosts::Hosts;
 use crate::replication::node::{Interrupt, Node, Request};
 use crate::replication::proto::identity::{Activity, Identity, Outdated};
 use crate::replication::proto::wire::command::Internal;
-use crate::replication::store::new_id;
 
 pub(crate) use opening::{Opening, check_name};
 
@@ -50,16 +49,13 @@ impl Driver {
                 log.context.wait_for(|| log.can_reconfigure().then_some(Ok(()))).await
             };
             match self.inbox.unless_asked(can_reconfigure).await {
-                Ok(()) => {
-                    let error = log
-                        .reconfigure(&leader, None, false)
-                        .await
-                        .err()
-                        .filter(|_| log.is_running());
-                    pause = error
-                        .inspect(|error| tracing::error!(%error, "cannot store the members"))
-                        .map_or(Duration::ZERO, |_| RECONFIGURE_PAUSE);
-                }
+                Ok(()) => match log.reconfigure(&leader, None, false).await {
+                    Err(error) if log.is_running() => {
+                        tracing::error!(%error, "cannot store the members");
+                        pause = RECONFIGURE_PAUSE;
+                    }
+                    _ => pause = Duration::ZERO,
+                },
                 Err(Interrupt::Asked(Request::Follow(following, tenure), reply)) => {
                     drop(leading);
                     self.close().await?;
@@ -89,11 +85,15 @@ impl Leading {
             Request::LearnTerm(term) => self.learn_term(term).await,
             Request::Hear { node, follows } => self.hear(*node, follows).await,
             Request::HearBystander(name) => {
-                self.copy.iter_mut().for_each(|copy| copy.hear_bystander(&name));
+                if let Some(copy) = &mut self.copy {
+                    copy.hear_bystander(&name);
+                }
                 self.campaign().await
             }
             Request::Begin => {
-                self.copy.is_none().then(|| self.log.begin());
+                if self.copy.is_none() {
+                    self.log.begin();
+                }
                 Ok(())
             }
             Request::SetPolicy { policy, force } => match &mut self.copy {
@@ -102,7 +102,9 @@ impl Leading {
                     self.campaign().await.and_then(|()| self.leader.check_leading())
                 }
                 _ => {
-                    force.then(|| self.log.begin());
+                    if force {
+                        self.log.begin();
+                    }
                     self.leader.check_leading()?;
                     self.log.reconfigure(&self.leader, Some(policy), force).await
                 }
@@ -133,20 +135,19 @@ impl Leading {
             Some(it @ Outdated::Rival) => (it, "start it as a standby, under a name of its own"),
             Some(it @ Outdated::Behind) => (it, "start it as a standby, and take over on any node"),
             None => {
-                let copy = self
-                    .copy
-                    .as_mut()
-                    .filter(|_| follows && node.state.cluster == own.state.cluster);
-                copy.into_iter().for_each(|copy| copy.hear(node.clone()));
+                if let Some(copy) = &mut self.copy
+                    && follows
+                    && node.state.cluster == own.state.cluster
+                {
+                    copy.hear(node.clone());
+                }
                 return self.campaign().await;
             }
         };
         let cause = format!("this primary has given way, because {name} {outdated}; {advice}");
         self.give_way(ErrorKind::Deposed.error(cause), outdated == Outdated::Rival, Duration::ZERO)
             .await;
-        // It may have forgotten what it acknowledged and promised.
-        let (dir, start) = (self.log.wal.dir().clone(), self.log.wal.start());
-        self.log.update_state(move |state| new_id(&dir).map(|id| state.renew(id, start))).await
+        self.log.renew_id().await
     }
 
     /// Takes no more records, and ends the waiting commits. If a candidate may need the log for a

@@ -76,7 +76,8 @@ impl Driver {
             leading.copy = Some(Box::new(Campaign::new(opening.policy.clone(), force)));
             leading.campaign().await?;
             if leading.copy.is_some() && node.address.is_none() {
-                let error = "this directory is a copy, and may lack commits, and no other node can reach it to say";
+                let error = "this directory is a copy, and may lack commits, and no other node \
+                             can reach it to say";
                 return Err(ErrorKind::Invalid
                     .error(error)
                     .advising("give it an address to listen on, or force a policy")
@@ -94,10 +95,12 @@ impl Driver {
                 leading.leader.warn_if_alone(&stored.policy);
             }
             log.reconfigure(&leading.leader, opening.policy.clone(), force).await?;
-            log.why_pending().inspect(|reason| tracing::info!(%reason, "a change is pending"));
+            if let Some(reason) = log.why_pending() {
+                tracing::info!(%reason, "a change is pending");
+            }
         }
         if let Some(act) = opening.act {
-            log.update_state(|state| Ok(state.done = act)).await?;
+            log.store_done(act).await?;
         }
         match peers {
             Some(upstream) => {
@@ -211,10 +214,11 @@ impl Opening {
         self.check_role(&stored.state, &wal.summary())?;
         stored.state.name = self.name.clone().or(stored.state.name.take());
         match &stored.state.configuration {
-            None => self
-                .first_policy()
-                .into_iter()
-                .for_each(|policy| found(wal, &mut stored.state, policy.clone())),
+            None => {
+                if let Some(policy) = self.first_policy() {
+                    found(wal, &mut stored.state, policy.clone());
+                }
+            }
             // The log was promoted by itself, with `wal::Options::promote`.
             Some(old) if old.term() < wal.summary().term => {
                 let policy = self.first_policy().unwrap_or(&old.latest().policy).clone();

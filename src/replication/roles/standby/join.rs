@@ -8,7 +8,6 @@ use crate::replication::log::{Context, Log};
 use crate::replication::node::{Following, Node};
 use crate::replication::proto::hard_state::HardState;
 use crate::replication::proto::history::{History, Join};
-use crate::replication::proto::holds::Holds;
 use crate::replication::proto::identity::Identity;
 use crate::replication::roles::Driver;
 use crate::replication::store::{Empty, Writer, new_id};
@@ -49,9 +48,6 @@ impl Driver {
             Ok(())
         };
         log.update_state(follow).await?;
-        if cluster != state.cluster {
-            log.change_holds(|holds| holds.inherit(Holds::default()));
-        }
         let log = self.adopt(&log, join, server.history.clone(), sends_early).await?;
         log.learn_release(server.released.min(log.wal.end()));
         following.applied.catch_up(&log);
@@ -107,7 +103,11 @@ impl Driver {
         }
         let start = server.start;
         if join.starts_again {
-            log.update_state(move |state| Ok(state.began = start)).await?;
+            let begin = move |state: &mut HardState| {
+                state.began = start;
+                Ok(())
+            };
+            log.update_state(begin).await?;
         }
         // A snapshot from beyond the gap replaces the records before it.
         let has_snapshot = self.node.unchecked().is_some_and(|position| position.lsn() >= start);
@@ -115,9 +115,9 @@ impl Driver {
         self.follower = None;
         let reopen = move || {
             let dir = &context.settings.dir;
-            join.set_aside
-                .into_iter()
-                .try_for_each(|(fork, reason)| set_aside(dir, fork, reason))?;
+            if let Some((fork, reason)) = join.set_aside {
+                set_aside(dir, fork, reason)?;
+            }
             if join.starts_again {
                 start_again(&context, &server, has_snapshot)?;
             }

@@ -25,7 +25,7 @@ use crate::replication::proto::identity::{Activity, Identity, Welcome};
 use crate::replication::proto::progress::Began;
 use crate::replication::proto::wire::command::{Internal, StandbyOptions, Start};
 use crate::replication::status::{StandbyState, StreamKind};
-use crate::replication::store::new_id;
+
 use crate::wal;
 
 pub(super) use join::plan_join;
@@ -181,9 +181,10 @@ impl Driver {
             node.show(StandbyState::Streaming, None);
             let role = if server.is_primary() { wal::Role::Primary } else { wal::Role::Standby };
             let timeout = node.context.settings.limits.peer_timeout;
+            let receive = stream::run(&mut link, role, &log, follower, &following.applied, timeout);
             tokio::select! {
                 biased;
-                ended = stream::run(&mut link, role, &log, follower, &following.applied, timeout) => match ended? {},
+                ended = receive => match ended? {},
                 term = find_successor(hosts, &server) => Ok(term),
             }
         };
@@ -195,9 +196,7 @@ impl Driver {
                     .into())
             }
             Err(Interrupt::Failed(error)) if error.code() == ROLLED_BACK => {
-                let (dir, start) = (log.wal.dir().clone(), log.wal.start());
-                log.update_state(move |state| new_id(&dir).map(|id| state.renew(id, start)))
-                    .await?;
+                log.renew_id().await?;
                 Err(error.into())
             }
             Err(interrupt) => Err(interrupt),
@@ -256,7 +255,9 @@ async fn flush(node: &Node, following: &Following) -> Result<()> {
     if !log.is_running() {
         return Err(log_stopped(log.wal.failure().cloned().unwrap_or(wal::Error::Closed)));
     }
-    node.readable().inspect(|log| _ = following.applied.catch_up(log));
+    if let Some(log) = node.readable() {
+        following.applied.catch_up(&log);
+    }
     Ok(())
 }
 

@@ -46,7 +46,9 @@ impl Driver {
         if let Some((follower, log)) = self.node.context.transport.run_blocking(open).await? {
             self.follower = Some(follower);
             self.node.set_log(&log);
-            self.node.readable().inspect(|log| _ = following.applied.catch_up(log));
+            if let Some(log) = self.node.readable() {
+                following.applied.catch_up(&log);
+            }
         }
         Ok(())
     }
