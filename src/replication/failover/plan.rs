@@ -124,7 +124,13 @@ impl Survey<'_> {
         election: &Election,
         decided: Result<Decision, Refusal>,
     ) -> Result<Decision> {
-        let decision = decided.map_err(|refusal| self.explain(own, election, &refusal))?;
+        let decision = decided.map_err(|refusal| match self.explain(own, election, &refusal) {
+            error if error.kind() == ErrorKind::TooFewNodes => {
+                let advice = "start those nodes, or if they are gone for good, force the take-over";
+                error.advising(advice).about("force")
+            }
+            error => error,
+        })?;
         let policy = &decision.configuration.old.policy;
         if !own.identity.listens && !policy.is_satisfied_with(Some(own.name()), &[]) {
             let error =
