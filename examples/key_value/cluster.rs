@@ -16,7 +16,7 @@ use crate::Result;
 use crate::client::{Client, Http};
 use crate::http::Status;
 use crate::node::LISTENING;
-use crate::settings::{Member, Settings, Start, VARIABLE};
+use crate::settings::{Member, Settings, VARIABLE};
 
 /// Snapshots are frequent, so that a short run trims the log.
 const SNAPSHOT_BYTES: u64 = 4 << 10;
@@ -41,9 +41,7 @@ impl Cluster {
         let (members, dir) = (members.collect(), tempfile::tempdir()?);
         let mut cluster =
             Cluster { processes: [None, None, None], members, http: Http::new(), dir };
-        for (node, start) in [Start::Create, Start::Resume, Start::Resume].into_iter().enumerate() {
-            cluster.start_node(node, start)?;
-        }
+        (0..3).try_for_each(|node| cluster.start_node(node))?;
         cluster.wait_until_healthy().await?;
         Ok(cluster)
     }
@@ -70,11 +68,11 @@ impl Cluster {
     }
 
     /// Starts a node, and blocks until it listens.
-    pub(crate) fn start_node(&mut self, node: usize, start: Start) -> Result {
+    pub(crate) fn start_node(&mut self, node: usize) -> Result {
         let (name, dir) = (self.members[node].name.clone(), self.dir(node));
         let log = File::options().create(true).append(true).open(dir.with_extension("txt"))?;
         let members = self.members.clone();
-        let settings = Settings { name, dir, members, start, snapshot_bytes: SNAPSHOT_BYTES };
+        let settings = Settings { name, dir, members, snapshot_bytes: SNAPSHOT_BYTES };
         let mut command = Command::new(env::current_exe()?);
         #[cfg(all(test, unix))]
         command.args(crate::tests::NODE_ARGUMENTS);

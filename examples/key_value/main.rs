@@ -25,7 +25,7 @@ use tokio::sync::oneshot;
 
 use self::cluster::Cluster;
 use self::machine::Change;
-use self::settings::{Settings, Start};
+use self::settings::Settings;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Result<T = (), E = Error> = std::result::Result<T, E>;
@@ -76,7 +76,7 @@ async fn demonstrate(cluster: &mut Cluster) -> Result<Option<String>> {
     let position = client.write(&world).await?.position;
     println!("b was sent that write again, and has committed another at {position}");
 
-    cluster.start_node(0, Start::Resume)?;
+    cluster.start_node(0)?;
     cluster.wait_until_healthy().await?;
     client.prefer(0);
     let value = client.read("greeting", Some(position)).await?;

@@ -6,14 +6,14 @@ use std::time::Duration;
 use commitwait::replication::{
     self, Applier, ApplyFrom, ErrorKind, Listen, Primary, Standby, TakeOver,
 };
-use commitwait::wal::{self, Options};
+use commitwait::wal::Options;
 use futures::future::select_ok;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::client::Http;
-use crate::settings::{Settings, Start};
+use crate::settings::Settings;
 use crate::snapshot::SnapshotFile;
 use crate::store::{Role, Store};
 use crate::{Error, Result, http};
@@ -25,6 +25,8 @@ pub(crate) const LISTENING: &str = "listening on ";
 pub(crate) const SEGMENT_BYTES: u64 = 8 << 10;
 /// A primary that has lost its quorum stops taking records once this much is waiting.
 const UNRELEASED_BYTES_MAX: u64 = 16 << 20;
+/// The log is kept this much longer for a node that is down. After that it needs a snapshot.
+const HELD_BYTES_MAX: u64 = 2 * SEGMENT_BYTES;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(30);
 const REOPEN_PAUSE: Duration = Duration::from_millis(50);
 
@@ -60,11 +62,9 @@ impl Node {
     /// Runs the log. If the records that the state needs have been trimmed, it gets another node's
     /// snapshot and opens the log again from there.
     async fn keep_log_open(&self, mut requests: mpsc::Receiver<TakeOverRequest>) -> Result {
-        let mut start = self.settings.start;
         loop {
             let run = async {
-                let (role, applier) = self.open(start).await?;
-                start = Start::Resume;
+                let (role, applier) = self.open().await?;
                 tokio::try_join!(self.change_roles(role, &mut requests), self.store.apply(applier))
             };
             match run.await.map(drop).and(self.close().await) {
@@ -75,35 +75,36 @@ impl Node {
         }
     }
 
-    async fn open(&self, start: Start) -> Result<(Role, Applier)> {
+    /// Opens the log in the role that this node last had. With an empty directory it is a standby,
+    /// unless it is the founder and no other node has a log.
+    async fn open(&self) -> Result<(Role, Applier)> {
         let (settings, dir) = (&self.settings, self.settings.dir.join("log"));
         let from = self.store.position().map_or(ApplyFrom::Beginning, ApplyFrom::Position);
         let listen = Listen::on(settings.own()?.replication);
         let options = Options::new().segment_bytes(SEGMENT_BYTES);
-        let leads = match wal::inspect(&dir) {
-            Err(wal::Error::NotFound { .. }) => start == Start::Create,
-            report => report?.role == wal::Role::Primary && start != Start::Restored,
-        };
 
         // A node keeps its settings when it changes its role, so each builder gets those of both.
-        if leads {
-            let primary = Primary::builder(&dir)
-                .name(&settings.name)
-                .peers(settings.hosts()?)
-                .initial_policy(settings.policy()?)
-                .listen(listen.clone())
-                .log_options(options.clone())
-                .max_unreleased_bytes(UNRELEASED_BYTES_MAX);
-            match primary.open_applying_from(from).await {
-                Ok((primary, applier)) => return Ok((Role::Primary(primary), applier)),
-                Err(error) if error.kind() == ErrorKind::Deposed => {}
-                Err(error) => return Err(error.into()),
-            }
+        let mut primary = Primary::builder(&dir)
+            .name(&settings.name)
+            .peers(settings.hosts()?)
+            .listen(listen.clone())
+            .log_options(options.clone())
+            .max_held_bytes(HELD_BYTES_MAX)
+            .max_unreleased_bytes(UNRELEASED_BYTES_MAX);
+        if settings.is_founder() {
+            primary = primary.initial_policy(settings.policy()?);
+        }
+        match primary.open_applying_from(from).await {
+            Ok((primary, applier)) => return Ok((Role::Primary(primary), applier)),
+            // A new log needs a policy, so only the founder can create one.
+            Err(error) if error.setting() == Some("policy") => {}
+            Err(error) if error.kind() == ErrorKind::Deposed => {}
+            Err(error) => return Err(error.into()),
         }
         let standby = Standby::builder(&dir, settings.hosts()?, &settings.name)
-            .restored(start == Start::Restored)
             .listen(listen)
             .log_options(options)
+            .max_held_bytes(HELD_BYTES_MAX)
             .max_unreleased_bytes(UNRELEASED_BYTES_MAX);
         let (standby, applier) = standby.open_applying_from(from).await?;
         Ok((Role::Standby(standby), applier))

@@ -1,4 +1,4 @@
-//! What a node is told when it starts.
+//! What a node is told. It is the same at every start.
 
 use std::env;
 use std::net::SocketAddr;
@@ -19,7 +19,6 @@ pub(crate) struct Settings {
     pub(crate) dir: PathBuf,
     /// Every node, this one included.
     pub(crate) members: Vec<Member>,
-    pub(crate) start: Start,
     /// How far the log grows between two snapshots.
     pub(crate) snapshot_bytes: u64,
 }
@@ -31,16 +30,6 @@ pub(crate) struct Member {
     pub(crate) http: SocketAddr,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
-pub(crate) enum Start {
-    /// The node creates the log, and is its first primary. This is for one node, once.
-    Create,
-    /// The node takes the role that it last had. With an empty directory it is a standby.
-    Resume,
-    /// The node's directory was emptied or restored, so it may have forgotten its promises.
-    Restored,
-}
-
 impl Settings {
     /// Returns this process's settings, if it was started as a node.
     pub(crate) fn from_environment() -> Result<Option<Settings>> {
@@ -50,6 +39,11 @@ impl Settings {
     pub(crate) fn own(&self) -> Result<&Member> {
         let own = self.members.iter().find(|member| member.name == self.name);
         Ok(own.ok_or_else(|| format!("{} is not among the members", self.name))?)
+    }
+
+    /// Returns `true` for the first member, which creates the log and is its first primary.
+    pub(crate) fn is_founder(&self) -> bool {
+        self.members.first().is_some_and(|first| first.name == self.name)
     }
 
     /// Returns a URL that lists every member, so that it serves whichever of them leads.

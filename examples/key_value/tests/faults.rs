@@ -12,7 +12,6 @@ use crate::Result;
 use crate::cluster::Cluster;
 use crate::machine::Change;
 use crate::node::SEGMENT_BYTES;
-use crate::settings::Start;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
@@ -81,30 +80,30 @@ impl Operator<'_> {
                 _ = request.await?;
                 self.take_over(&[other, primary]).await?;
                 self.load.progress().await?;
-                self.cluster.start_node(one, Start::Resume)?;
+                self.cluster.start_node(one)?;
             }
             KillThePrimary => {
                 self.cluster.kill(primary)?;
                 self.take_over(&standbys).await?;
                 self.load.progress().await?;
-                self.cluster.start_node(primary, Start::Resume)?;
+                self.cluster.start_node(primary)?;
             }
             KillThePrimaryWithATail => self.kill_with_a_tail(primary, standbys).await?,
             RestartThePrimary => {
                 self.cluster.kill(primary)?;
-                self.cluster.start_node(primary, Start::Resume)?;
+                self.cluster.start_node(primary)?;
             }
             FreezeThePrimary => self.freeze_and_replace(primary, standbys).await?,
             TrimPastAStandby => {
                 self.cluster.kill(one)?;
                 self.trim_past_a_stopped_standby(primary).await?;
-                self.rejoin_from_a_snapshot(one, Start::Resume).await?;
+                self.rejoin_from_a_snapshot(one).await?;
             }
             EmptyAStandby => {
                 self.cluster.kill(one)?;
                 fs::remove_dir_all(self.cluster.dir(one))?;
                 self.trim_past_a_stopped_standby(primary).await?;
-                self.rejoin_from_a_snapshot(one, Start::Restored).await?;
+                self.rejoin_from_a_snapshot(one).await?;
             }
             KillAll => self.restart_all()?,
         }
@@ -113,7 +112,7 @@ impl Operator<'_> {
 
     pub(super) fn restart_all(&mut self) -> Result {
         (0..3).try_for_each(|node| self.cluster.kill(node))?;
-        (0..3).try_for_each(|node| self.cluster.start_node(node, Start::Resume))
+        (0..3).try_for_each(|node| self.cluster.start_node(node))
     }
 
     /// Has the first of `candidates` take over. The next is tried only if the first is so far behind
@@ -143,10 +142,10 @@ impl Operator<'_> {
         self.cluster.wait_for(&[primary], |it| it[0].flushed >= flushed + (4 << 10)).await?;
         self.cluster.kill(primary)?;
 
-        standbys.iter().try_for_each(|&node| self.cluster.start_node(node, Start::Resume))?;
+        standbys.iter().try_for_each(|&node| self.cluster.start_node(node))?;
         self.take_over(&standbys).await?;
         write.await??;
-        self.cluster.start_node(primary, Start::Resume)?;
+        self.cluster.start_node(primary)?;
         self.cluster.wait_until_healthy().await?;
         assert!(rewinds(self.cluster) > before, "the old primary has kept its tail");
         Ok(())
@@ -192,10 +191,10 @@ impl Operator<'_> {
     }
 
     /// Starts a node that needs a snapshot, and has it serve the clients from that.
-    async fn rejoin_from_a_snapshot(&mut self, node: usize, start: Start) -> Result {
+    async fn rejoin_from_a_snapshot(&mut self, node: usize) -> Result {
         let fetches = |cluster: &Cluster| cluster.output(node).matches("from a snapshot").count();
         let before = fetches(self.cluster);
-        self.cluster.start_node(node, start)?;
+        self.cluster.start_node(node)?;
         self.cluster.wait_until_healthy().await?;
         assert!(fetches(self.cluster) > before, "the node has fetched no snapshot");
         self.take_over(&[node]).await
