@@ -4,11 +4,15 @@
 
 mod certificates;
 mod clients;
+mod cluster;
 mod command;
 mod drivers;
 mod metrics;
+mod mistakes;
 mod node;
 mod policies;
+mod readers;
+mod restarts;
 mod samples;
 mod security;
 #[cfg(target_os = "linux")]

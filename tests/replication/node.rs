@@ -10,7 +10,7 @@ use commitwait::Lsn;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::Value;
 
-use crate::support::PATIENCE;
+use crate::support::{PATIENCE, wait_until};
 
 /// The command, run in `dir`. Arguments are split at spaces, and `_` inside `ANY_1_(a)` is one.
 pub(crate) fn command(dir: impl AsRef<Path>, line: &str) -> Command {
@@ -65,8 +65,11 @@ impl Node {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        let (stdout, stderr) =
-            (lines(child.stdout.take().unwrap()), lines(child.stderr.take().unwrap()));
+        let pid = child.id();
+        // The test harness shows what is printed here if the test fails.
+        println!("{pid}: {:?}", Vec::from_iter(command.get_args()));
+        let stdout = lines(child.stdout.take().unwrap(), |_| {});
+        let stderr = lines(child.stderr.take().unwrap(), move |line| println!("{pid}: {line}"));
         let mut node = Node { child, stdout, stderr, port: 0 };
         if listens {
             node.port = node.says("listening").rsplit(':').next().unwrap().parse().unwrap();
@@ -103,6 +106,11 @@ impl Node {
         self.stdout = all;
     }
 
+    /// Returns the lines that have not been taken, once it has ended.
+    pub(crate) fn rest_of_output(&self) -> Vec<String> {
+        self.stdout.iter().collect()
+    }
+
     pub(crate) fn has_printed(&self) -> bool {
         self.stdout.try_recv().is_ok()
     }
@@ -131,6 +139,19 @@ impl Node {
             .unwrap()
     }
 
+    /// Returns `None` while it cannot answer, as before it has a log.
+    pub(crate) fn try_status(&self) -> Option<Value> {
+        let output = command("/", &format!("status {} --json", self.url())).output().unwrap();
+        serde_json::from_slice(&output.stdout).ok()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_alert(&self, kind: &str) {
+        wait_until(&format!("it has the alert {kind}"), || {
+            self.status()["alerts"].as_array().unwrap().iter().any(|alert| alert["kind"] == kind)
+        });
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
@@ -143,11 +164,17 @@ impl Node {
         assert!(status.is_some_and(|status| status.stopped()), "it has exited");
     }
 
+    pub(crate) fn thaw(&self) {
+        self.signal(Signal::CONT);
+    }
+
     pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
+    #[track_caller]
     pub(crate) fn exit_code(&mut self) -> Option<i32> {
+        wait_until("it has ended", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap().code()
     }
 
@@ -165,10 +192,17 @@ impl Drop for Node {
     }
 }
 
-fn lines(pipe: impl Read + Send + 'static) -> Receiver<String> {
+fn lines(
+    pipe: impl Read + Send + 'static,
+    see: impl Fn(&String) + Send + 'static,
+) -> Receiver<String> {
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || {
-        BufReader::new(pipe).lines().map_while(Result::ok).try_for_each(|l| sender.send(l))
+        BufReader::new(pipe)
+            .lines()
+            .map_while(Result::ok)
+            .inspect(see)
+            .try_for_each(|l| sender.send(l))
     });
     lines
 }

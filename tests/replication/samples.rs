@@ -1,24 +1,27 @@
 //! Stored data always opens: today's command runs on copies of the nodes in `tests/data`.
 
-use std::fs;
-use std::ops::RangeInclusive;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::{TempDir, tempdir};
-use tokio::net::TcpSocket;
 
-use crate::node::{Node, command, stderr, stdout};
+use crate::cluster::{Cluster, record, records};
+use crate::node::{Node, stderr, stdout};
 use crate::support::wait_until;
 
-fn record(number: u32) -> String {
-    format!("{number:.<500}")
+/// Returns a cluster whose directory is a copy of the samples in `name`.
+fn copy(name: &str) -> Cluster {
+    let cluster = Cluster::of("abc");
+    cluster.copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name), ".");
+    cluster
 }
 
-/// What `cat` prints for these records.
-fn records(numbers: RangeInclusive<u32>) -> String {
-    numbers.map(|number| record(number) + "\n").collect()
+fn inspect(samples: &Cluster, dir: &str) -> Value {
+    serde_json::from_str(&stdout(&mut samples.command(&format!("inspect {dir} --json")))).unwrap()
+}
+
+/// Starts a node whose `line` gives its directory, and its name and address if it has any.
+fn start(samples: &Cluster, line: &str) -> Node {
+    Node::spawn(&mut samples.command(line))
 }
 
 /// The name, kind and position of each slot, in the order of their names.
@@ -31,85 +34,9 @@ fn slots(status: &Value) -> Vec<String> {
     slots
 }
 
-fn copy_tree(from: &Path, to: &Path) {
-    fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
-        let target = to.join(entry.file_name());
-        if entry.path().is_dir() {
-            copy_tree(&entry.path(), &target);
-        } else {
-            fs::copy(entry.path(), target).unwrap();
-        }
-    }
-}
-
-/// A copy of some samples, with an address for each of the nodes `a`, `b` and `c`.
-struct Samples {
-    dir: TempDir,
-    /// A bound socket keeps its port from other tests, and lets a node listen there all the same.
-    ports: [TcpSocket; 3],
-}
-
-impl Samples {
-    fn copy(name: &str) -> Samples {
-        let dir = tempdir().unwrap();
-        copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name), dir.path());
-        let ports = [(); 3].map(|()| {
-            let socket = TcpSocket::new_v4().unwrap();
-            socket.set_reuseaddr(true).unwrap();
-            socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-            socket
-        });
-        Samples { dir, ports }
-    }
-
-    /// The command for `line`, in which `HOSTS` stands for the URL of all three nodes.
-    fn command(&self, line: &str) -> Command {
-        let hosts = self.ports.each_ref().map(|port| port.local_addr().unwrap().to_string());
-        command(&self.dir, &line.replace("HOSTS", &format!("postgres://{}", hosts.join(","))))
-    }
-
-    fn start(&self, line: &str) -> Node {
-        Node::spawn(&mut self.command(line))
-    }
-
-    /// The command for the node whose name is the first letter of `dir`, at its own address.
-    fn member(&self, dir: &str, line: &str) -> Command {
-        let name = &dir[..1];
-        let address = self.ports["abc".find(name).unwrap()].local_addr().unwrap();
-        self.command(&format!("{line} --dir {dir} --name {name} --listen {address}"))
-    }
-
-    fn lead(&self, dir: &str) -> Node {
-        Node::spawn(&mut self.member(dir, "primary"))
-    }
-
-    fn follow(&self, dir: &str) -> Node {
-        Node::spawn(&mut self.member(dir, "standby --primary HOSTS"))
-    }
-
-    fn take_over(&self, dir: &str) -> Node {
-        Node::spawn(&mut self.member(dir, "primary --take-over HOSTS"))
-    }
-
-    fn cat(&self, dir: &str) -> String {
-        stdout(&mut self.command(&format!("cat {dir}")))
-    }
-
-    fn inspect(&self, dir: &str) -> Value {
-        serde_json::from_str(&stdout(&mut self.command(&format!("inspect {dir} --json")))).unwrap()
-    }
-
-    #[track_caller]
-    fn wait_until_holds(&self, dir: &str, numbers: RangeInclusive<u32>) {
-        let expected = records(numbers);
-        wait_until(&format!("{dir} holds every record"), || self.cat(dir) == expected);
-    }
-}
-
 #[test]
 fn every_record_of_every_sample_reads_back() {
-    let (first, second) = (Samples::copy("aeee7f4"), Samples::copy("69df590"));
+    let (first, second) = (copy("aeee7f4"), copy("69df590"));
     for (samples, dir, role, term, expected) in [
         (&first, "primary", "primary", 1, records(1..=10)),
         (&first, "standby", "standby", 1, records(1..=10)),
@@ -128,7 +55,7 @@ fn every_record_of_every_sample_reads_back() {
         (&second, "nameless/full-disk", "standby", 1, records(29..=32)),
     ] {
         assert!(samples.cat(dir) == expected, "{dir}");
-        let report = samples.inspect(dir);
+        let report = inspect(samples, dir);
         let epoch = report["epochs"].as_array().unwrap().last().unwrap();
         assert_eq!(json!([report["role"], epoch["term"]]), json!([role, term]), "{dir}");
     }
@@ -140,8 +67,8 @@ fn a_nameless_primary_keeps_its_policy_and_slots_and_commits_with_its_old_standb
         ("aeee7f4", 1, 10, "0/40001450", "0/40001040"),
         ("69df590/nameless", 24, 34, "0/40004510", "0/40004100"),
     ] {
-        let samples = Samples::copy(name);
-        let primary = samples.start("primary --dir primary --listen 127.0.0.1:0");
+        let samples = copy(name);
+        let primary = start(&samples, "primary --dir primary --listen 127.0.0.1:0");
         let status = primary.status();
         let kept = json!([status["policy"], status["name"], status["term"]]);
         assert_eq!(kept, json!(["FIRST 1 (a)", null, 1]), "{name}");
@@ -154,7 +81,7 @@ fn a_nameless_primary_keeps_its_policy_and_slots_and_commits_with_its_old_standb
         assert!(status["slots"].as_array().unwrap().iter().all(|slot| slot["lost"].is_null()));
 
         let line = format!("standby --dir standby --name a --slot a --primary {}", primary.url());
-        let standby = samples.start(&line);
+        let standby = start(&samples, &line);
         primary.commit(&record(last + 1));
         (1..=last + 1).for_each(|number| assert_eq!(standby.line(), record(number)));
         [primary, standby].into_iter().for_each(Node::stop);
@@ -164,8 +91,8 @@ fn a_nameless_primary_keeps_its_policy_and_slots_and_commits_with_its_old_standb
 
 #[test]
 fn a_promoted_node_keeps_its_term_and_its_empty_policy() {
-    let samples = Samples::copy("aeee7f4");
-    let primary = samples.start("primary --dir promoted --listen 127.0.0.1:0");
+    let samples = copy("aeee7f4");
+    let primary = start(&samples, "primary --dir promoted --listen 127.0.0.1:0");
     let status = primary.status();
     assert_eq!(json!([status["policy"], status["term"]]), json!(["", 2]));
     primary.commit(&record(13));
@@ -180,22 +107,22 @@ fn a_trim_goes_as_far_as_the_stored_released_position_and_no_further() {
         ("69df590/cluster", "a-deposed", "0/40000000"),
         ("aeee7f4", "primary", "0/40000000"),
     ] {
-        let samples = Samples::copy(name);
-        let end = samples.inspect(dir)["flushed"].as_str().unwrap().to_owned();
+        let samples = copy(name);
+        let end = inspect(&samples, dir)["flushed"].as_str().unwrap().to_owned();
         stdout(&mut samples.command(&format!("trim {dir} --to {end}")));
-        assert_eq!(samples.inspect(dir)["start"], start, "{name}");
+        assert_eq!(inspect(&samples, dir)["start"], start, "{name}");
     }
 }
 
 #[test]
 fn standbys_that_were_trimmed_or_copied_catch_up_and_vote() {
     for (dir, name) in [("trimmed", "b"), ("copied", "c"), ("full-disk", "d")] {
-        let samples = Samples::copy("69df590/nameless");
-        let primary = samples.start("primary --dir primary --listen 127.0.0.1:0");
+        let samples = copy("69df590/nameless");
+        let primary = start(&samples, "primary --dir primary --listen 127.0.0.1:0");
         let url = primary.url();
-        let old = samples.start(&format!("standby --dir standby --name a --primary {url}"));
+        let old = start(&samples, &format!("standby --dir standby --name a --primary {url}"));
         primary.commit(&record(35));
-        let _new = samples.start(&format!("standby --dir {dir} --name {name} --primary {url}"));
+        let _new = start(&samples, &format!("standby --dir {dir} --name {name} --primary {url}"));
         samples.wait_until_holds(dir, 29..=35);
 
         stdout(&mut samples.command(&format!("policy {url} {name} --wait --timeout 60s")));
@@ -207,8 +134,8 @@ fn standbys_that_were_trimmed_or_copied_catch_up_and_vote() {
 
 #[test]
 fn a_cluster_starts_again_and_a_standby_takes_over_when_its_primary_dies() {
-    let samples = Samples::copy("69df590/cluster");
-    let [a, b, c] = [samples.follow("a"), samples.lead("b"), samples.follow("c")];
+    let samples = copy("69df590/cluster");
+    let [a, b, c] = [samples.follow("a"), samples.run("b", "primary"), samples.follow("c")];
     b.commit(&record(19));
     for (node, name) in [(&a, "a"), (&b, "b"), (&c, "c")] {
         samples.wait_until_holds(name, 1..=19);
@@ -232,7 +159,7 @@ fn a_cluster_starts_again_and_a_standby_takes_over_when_its_primary_dies() {
 #[test]
 fn a_standby_takes_over_from_a_primary_that_never_starts_again() {
     for (candidate, other) in [("a", "c"), ("c", "a")] {
-        let samples = Samples::copy("69df590/cluster");
+        let samples = copy("69df590/cluster");
         let _standby = samples.follow(other);
         let primary = samples.take_over(candidate);
         primary.commit(&record(19));
@@ -244,21 +171,22 @@ fn a_standby_takes_over_from_a_primary_that_never_starts_again() {
 
 #[test]
 fn a_deposed_primary_follows_once_its_unreleased_record_is_rewound() {
-    let samples = Samples::copy("69df590/cluster");
+    let samples = copy("69df590/cluster");
     stdout(&mut samples.command("rewind a-deposed --to 0/40001248"));
-    let [_a, b, _c] = [samples.follow("a-deposed"), samples.lead("b"), samples.follow("c")];
+    let [_a, b, _c] =
+        [samples.follow("a-deposed"), samples.run("b", "primary"), samples.follow("c")];
     b.commit(&record(19));
     samples.wait_until_holds("a-deposed", 1..=19);
 }
 
 #[test]
 fn a_restored_standby_helps_no_take_over_until_it_has_caught_up() {
-    let samples = Samples::copy("69df590/cluster");
+    let samples = copy("69df590/cluster");
     let c = samples.follow("c-restored");
-    let plan = |hosts: &str| samples.member("a", &format!("primary --take-over {hosts} --dry-run"));
+    let plan = |hosts: &str| samples.node("a", &format!("primary --take-over {hosts} --dry-run"));
     stderr(&mut plan(&c.url()), 1);
 
-    let [a, b] = [samples.follow("a"), samples.lead("b")];
+    let [a, b] = [samples.follow("a"), samples.run("b", "primary")];
     b.commit(&record(19));
     samples.wait_until_holds("c-restored", 1..=19);
     wait_until("c is enough for a take-over", || plan(&c.url()).output().unwrap().status.success());
@@ -270,8 +198,8 @@ fn a_restored_standby_helps_no_take_over_until_it_has_caught_up() {
 
 #[test]
 fn a_pending_change_of_policy_still_waits_for_its_new_node() {
-    let samples = Samples::copy("69df590/pending");
-    let [a, b] = [samples.lead("a"), samples.follow("b")];
+    let samples = copy("69df590/pending");
+    let [a, b] = [samples.run("a", "primary"), samples.follow("b")];
     a.send(&record(4));
     wait_until("b has flushed the record", || b.status()["flushed"] == "0/40000820");
     wait_until("a knows that", || a.status()["standbys"][0]["flush"] == "0/40000820");
