@@ -118,7 +118,7 @@ struct Standing {
     in_force: Vec<MemberSet>,
     promises: Vec<MemberSet>,
     counts: bool,
-    /// Every name that has ever counted, if the node knows that.
+    /// Every name that had ever counted when the node last led, if it knows that.
     admitted: Option<Vec<String>>,
     rewinds: u64,
     copied: Lsn,
@@ -152,8 +152,11 @@ impl Standing {
         }
         (state.name, state.promised) = (self.name, self.promised);
         state.began = state.began.max(self.copied);
+        // An old primary knows whom it admitted, and not whom its successors did.
         if let Some(admitted) = &self.admitted {
-            for MemberSet { members, primary, .. } in &mut self.in_force {
+            let own = id_of(state.name.as_deref());
+            let led = self.in_force.iter_mut().filter(|set| set.primary == own);
+            for MemberSet { members, primary, .. } in led {
                 members.retain(|name, member| member.id == *primary || admitted.contains(name));
             }
         }
