@@ -103,8 +103,9 @@ impl Leader {
                 Err(ErrorKind::Unavailable.error("this primary is starting; try again later"))
             }
             Phase::Electing { needs, .. } => Err(ErrorKind::Unavailable.error(format_args!(
-                "this primary's directory is a copy, and may lack commits: {needs}; start those \
-                 nodes, or if they are gone for good, run: commitwait policy URL '{}' --force",
+                "this primary's directory is a copy, and may lack commits: {needs}; if the \
+                 original still runs, stop this copy; otherwise start those nodes, or if they are \
+                 gone for good, run: commitwait policy URL '{}' --force",
                 self.quorum.policy()
             ))),
             Phase::Deposed { cause, .. } => Err(cause.clone()),

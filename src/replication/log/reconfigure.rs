@@ -51,8 +51,10 @@ impl Log {
             Ok(both) => set_policy(leader, both),
             Err(_) if force => {}
             Err(error) => {
-                let both = "commits cannot wait for the old policy and the new together";
-                return Err(ErrorKind::Invalid.error(both).caused_by(error));
+                let both = "the old policy and the new are too large for commits to wait for both";
+                let advice = "change to a smaller policy first, or force the change";
+                let error = ErrorKind::Invalid.error(format_args!("{both} ({error})"));
+                return Err(error.advising(advice).about("force"));
             }
         }
         let (end, was_local) = (self.wal.end(), state.commits_locally());
