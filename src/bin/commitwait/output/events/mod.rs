@@ -17,7 +17,7 @@ pub fn show(level: Level) {
     // Whichever events are shown, so are the counts of those that went missing.
     let filter = filter.with_targets([stderr::TARGET, repeats::TARGET].map(|t| (t, Level::WARN)));
     // The command ends with this error, and adds what to do about it.
-    let filter = filter.with_target("commitwait::replication::standby::stopped", LevelFilter::OFF);
+    let filter = filter.with_target("commitwait::replication::roles::stopped", LevelFilter::OFF);
     let output = tracing_subscriber::fmt::layer().with_writer(ToQueue).log_internal_errors(false);
     tracing_subscriber::registry().with(output).with(repeats::Limit).with(filter).init();
 }
