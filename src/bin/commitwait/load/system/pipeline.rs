@@ -231,8 +231,10 @@ impl System for Pipeline {
         }
         let end = self.leader().wal().end();
         self.leader().wal().wait(end).await?;
+        // A standby applies only what is released, and the policy may no longer be met.
+        let released = self.leader().status().released.flush;
         for replica in &self.replicas {
-            replica.catch_up(end, self.stall_timeout).await?;
+            replica.catch_up(released, end, self.stall_timeout).await?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use commitwait::replication::{Standby, StandbyBuilder, Url};
 use commitwait::wal::Wal;
-use commitwait::{Lsn, Mode};
+use commitwait::{Lsn, Mode, Watermark};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -96,12 +96,22 @@ impl Replica {
         }
     }
 
-    /// Waits until the standby has applied the log up to `lsn`, unless it has been killed.
-    pub async fn catch_up(&self, lsn: Lsn, stall_timeout: Duration) -> Result<(), Failure> {
+    /// Waits until the standby has applied the log up to `released` and flushed it up to `end`,
+    /// unless it has been killed.
+    pub async fn catch_up(
+        &self,
+        released: Lsn,
+        end: Lsn,
+        stall_timeout: Duration,
+    ) -> Result<(), Failure> {
         if !*self.is_running.lock().await {
             return Ok(());
         }
-        wait_until_applied(&self.name, &self.instance.load_full().standby, lsn, stall_timeout).await
+        let standby = &self.instance.load_full().standby;
+        wait_until_reached(&self.name, standby, standby.applied(), released, stall_timeout).await?;
+        self.refresh_log();
+        let wal = &self.instance.load_full().wal;
+        wait_until_reached(&self.name, standby, wal.flushed(), end, stall_timeout).await
     }
 
     /// Drops the standby's connection without notice, and closes its log.
@@ -166,20 +176,22 @@ async fn poll(
     }
 }
 
-async fn wait_until_applied(
+/// Waits until `mark`, which is one of the standby's, has reached `lsn`.
+async fn wait_until_reached(
     name: &str,
     standby: &Standby,
+    mark: &Watermark,
     lsn: Lsn,
     stall_timeout: Duration,
 ) -> Result<(), Failure> {
     loop {
-        let before = standby.applied().get();
-        match timeout(stall_timeout, standby.applied().wait(lsn)).await {
+        let before = mark.get();
+        match timeout(stall_timeout, mark.wait(lsn)).await {
             Ok(Ok(_)) => return Ok(()),
             Ok(Err(ended)) => {
                 return Err(standby.stopped().await.map_or_else(Failure::from, |()| ended.into()));
             }
-            Err(_) if standby.applied().get() > before => {}
+            Err(_) if mark.get() > before => {}
             Err(_) => {
                 return Err(Failure::Failed(format!(
                     "stall: the standby {name} stands at {before}, short of {lsn}"
