@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, record, records};
+use crate::cluster::{Cluster, TAKE_OVER, record, records};
 use crate::node::{Node, stderr, stdout};
 use crate::support::wait_until;
 
@@ -36,7 +36,7 @@ fn slots(status: &Value) -> Vec<String> {
 
 #[test]
 fn every_record_of_every_sample_reads_back() {
-    let (first, second) = (copy("aeee7f4"), copy("69df590"));
+    let (first, second, third) = (copy("aeee7f4"), copy("69df590"), copy("format-3"));
     for (samples, dir, role, term, expected) in [
         (&first, "primary", "primary", 1, records(1..=10)),
         (&first, "standby", "standby", 1, records(1..=10)),
@@ -53,6 +53,10 @@ fn every_record_of_every_sample_reads_back() {
         (&second, "nameless/trimmed", "standby", 1, records(29..=32)),
         (&second, "nameless/copied", "standby", 1, records(29..=32)),
         (&second, "nameless/full-disk", "standby", 1, records(29..=32)),
+        (&third, "a", "standby", 2, records(1..=18)),
+        (&third, "b", "primary", 2, records(1..=18)),
+        (&third, "c", "standby", 2, records(1..=18)),
+        (&third, "a-deposed", "primary", 1, records(1..=9) + "never released\n"),
     ] {
         assert!(samples.cat(dir) == expected, "{dir}");
         let report = inspect(samples, dir);
@@ -170,13 +174,14 @@ fn a_standby_takes_over_from_a_primary_that_never_starts_again() {
 }
 
 #[test]
-fn a_deposed_primary_follows_once_its_unreleased_record_is_rewound() {
-    let samples = copy("69df590/cluster");
-    stdout(&mut samples.command("rewind a-deposed --to 0/40001248"));
-    let [_a, b, _c] =
-        [samples.follow("a-deposed"), samples.run("b", "primary"), samples.follow("c")];
-    b.commit(&record(19));
-    samples.wait_until_holds("a-deposed", 1..=19);
+fn a_deposed_primary_sets_its_unreleased_record_aside_and_follows() {
+    for name in ["69df590/cluster", "format-3"] {
+        let samples = copy(name);
+        let [_a, b, _c] =
+            [samples.follow("a-deposed"), samples.run("b", "primary"), samples.follow("c")];
+        b.commit(&record(19));
+        samples.wait_until_holds("a-deposed", 1..=19);
+    }
 }
 
 #[test]
@@ -209,4 +214,33 @@ fn a_pending_change_of_policy_still_waits_for_its_new_node() {
     assert_eq!(a.line(), "0/40000820");
     wait_until("the change has settled", || a.status()["policy"] == "ANY 3 (a, b, c)");
     samples.wait_until_holds("c", 1..=4);
+}
+
+/// From format 3 on, each node of a sample knows that it is a copy, and takes a new id. So the
+/// primary must hear from every member, and opens a new term.
+#[test]
+fn a_cluster_that_was_copied_whole_keeps_its_policy_and_slots_and_commits_again() {
+    let samples = copy("format-3");
+    let (b, _c) = (samples.run("b", TAKE_OVER), samples.follow("c"));
+    b.wait_for_alert("copied");
+    let _a = samples.follow("a");
+    b.commit(&record(19));
+    let status = b.status();
+    let kept = json!([status["name"], status["policy"], status["term"]]);
+    assert_eq!(kept, json!(["b", "ANY 2 (a, b, c)", 3]));
+    for slot in ["archive physical 0/40001248", "feed logical 0/40001248"] {
+        assert!(slots(&status).iter().any(|kept| kept == slot), "{status}");
+    }
+    for dir in ["a", "b", "c"] {
+        samples.wait_until_holds(dir, 1..=19);
+    }
+}
+
+#[test]
+fn a_rewind_knows_how_far_a_sample_was_released() {
+    let samples = copy("format-3");
+    let said = stderr(&mut samples.command("rewind a-deposed --to 0/40001040"), 1);
+    assert!(said.contains("to 0/40001248 are released"), "{said}");
+    stdout(&mut samples.command("rewind a-deposed --to 0/40001248"));
+    assert!(samples.cat("a-deposed") == records(1..=9));
 }
