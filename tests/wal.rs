@@ -222,7 +222,7 @@ fn a_log_of_format_1_opens() {
     let expected: [&[u8]; 7] = [b"first", b"", &long, b"one", b"two", b"three", b"after a restart"];
     assert_eq!(read_all(wal.read_records(Lsn::ZERO).unwrap()), expected);
     assert_eq!(wal.commit_blocking("more").unwrap().start, report.end);
-    assert_eq!(wal::inspect(&dir).unwrap().format_version, 2);
+    assert_eq!(wal::inspect(&dir).unwrap().format_version, 3);
 }
 
 #[test]

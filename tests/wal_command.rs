@@ -174,8 +174,8 @@ fn mistakes_get_a_reason_and_the_right_exit_code() {
     for line in ["cat DIR", "inspect DIR", "primary --dir DIR --promote"] {
         fail(line, &dir, b"", 1, "there is no log in");
     }
-    fail("primary --dir DIR --segment-bytes 5000", &dir, b"", 2, "--segment-bytes must be a power");
-    fail("primary --dir DIR --max-record-bytes 2GB", &dir, b"", 2, "--max-record-bytes must be");
+    fail("primary --dir DIR --segment-bytes 5000", &dir, b"", 2, "(see --segment-bytes)");
+    fail("primary --dir DIR --max-record-bytes 2GB", &dir, b"", 2, "(see --max-record-bytes)");
     fail("primary --dir DIR --timeout 0s", &dir, b"", 2, "above zero");
     fail("primary --dir DIR --retain lots", &dir, b"", 2, "such as 64MB");
     fail("cat DIR --from nowhere", &dir, b"", 2, "nowhere");

@@ -1,6 +1,6 @@
 //! What our clients take from a server.
 
-use commitwait::replication::{Client, Error};
+use commitwait::replication::{Client, Error, Primary};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 
@@ -22,7 +22,8 @@ async fn connect(script: Vec<u8>) -> Result<Client, Error> {
 /// Connects to a server that admits us, and then says each of `answers` and that it is ready.
 async fn admitted(answers: &[&[u8]]) -> Result<Client, Error> {
     let ready = message("Z", b"I");
-    connect([&message("R", &[0; 4])[..], &answers.join(&ready[..]), &ready].concat()).await
+    let welcome = [message("R", &[0; 4]), message("S", b"commitwait.protocol\x003\0")].concat();
+    connect([&welcome[..], &answers.join(&ready[..]), &ready].concat()).await
 }
 
 fn row(columns: &[&str]) -> Vec<u8> {
@@ -42,13 +43,19 @@ async fn a_message_may_have_1_mib() {
 
 #[tokio::test]
 async fn an_answer_may_have_4096_rows_and_16_mib() {
-    let status = row(&["primary", &"0".repeat(32), "1", "0/8", "0/8", "", "0/8", "0/8", "0/8"]);
-    for (name_bytes, most) in [(1, 4096), (512 << 10, 32)] {
-        let slot = row(&[&"s".repeat(name_bytes), "physical", "0/8", "false", "lost"]);
-        let ask = async |slots| {
-            admitted(&[&[], &status, &[], &slot.repeat(slots), &[]]).await?.status().await
+    let dir = tempfile::tempdir().unwrap();
+    let status = Primary::builder(&dir).open().await.unwrap().status();
+    let status = row(&[&serde_json::to_string(&status).unwrap()]);
+    for (blanks, most) in [(1, 4096), (512 << 10, 32)] {
+        // A client joins the rows, and JSON may begin with blanks.
+        let padding = row(&[&" ".repeat(blanks)]);
+        let ask = async |rows: usize| {
+            admitted(&[&[], &[&padding.repeat(rows - 1)[..], &status].concat()])
+                .await?
+                .status()
+                .await
         };
-        assert_eq!(ask(most).await.unwrap().slots.len(), most);
+        ask(most).await.unwrap();
         assert_says(ask(most + 1).await.unwrap_err(), "over 4096 rows or 16777216 bytes");
     }
 }

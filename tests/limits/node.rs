@@ -59,6 +59,9 @@ async fn the_longest_policy_crosses_the_network_and_is_stored() {
     let dir = tempdir().unwrap();
     let primary = primary(&dir).open().await.unwrap();
     let mut client = Client::connect(&url(&primary)).await.unwrap();
+    // During a change, commits wait for both policies, which together must be within the limit.
+    assert_says(client.set_policy(&policy).await.unwrap_err(), "a smaller policy first");
+    client.set_policy(&Policy::none()).await.unwrap();
     client.set_policy(&policy).await.unwrap();
     assert_eq!(client.status().await.unwrap().policy, policy);
     primary.shutdown().await.unwrap();
@@ -139,6 +142,8 @@ async fn a_node_may_have_1024_slots_with_names_of_63_bytes() {
     let dir = tempdir().unwrap();
     primary(&dir).open().await.unwrap().shutdown().await.unwrap();
     let slots: String = (1..1024).map(|i| format!("{i:063} physical 0/40000000 - -\n")).collect();
+    // Slots are simplest to write in format 1, which is read if there is no later file.
+    std::fs::remove_file(dir.path().join("progress.meta")).unwrap();
     files::store(&dir.path().join("slots.meta"), slots.as_bytes());
 
     let primary = primary(&dir).open().await.unwrap();

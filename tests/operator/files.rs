@@ -90,7 +90,7 @@ fn a_shortened_emptied_or_deleted_segment_is_damage_after_a_kill() {
 #[test]
 fn commits_that_a_restored_primary_lacks_stay_on_the_standby() {
     let dir = tempdir().unwrap();
-    let (p, copy, a) = (dir.path().join("p"), dir.path().join("copy"), dir.path().join("a"));
+    let (p, copy) = (dir.path().join("p"), dir.path().join("copy"));
     let lead = |name: &str| {
         let flags = "--listen 127.0.0.1:0 --policy a --segment-bytes 64kB";
         Node::start(&dir, &format!("primary --dir {name} {flags}"))
@@ -110,15 +110,11 @@ fn commits_that_a_restored_primary_lacks_stay_on_the_standby() {
     standby.kill();
     primary.kill();
 
-    // It refuses the primary if it had stored a confirmation of any of them, and else saves them.
-    let primary = lead("copy");
-    let said = follow(&primary).says("acknowledged");
-    assert!(said.contains("nothing was changed") || said.contains(".tail"), "{said}");
-    let mut kept = stdout(&mut command(&dir, "cat a")).into_bytes();
-    for name in names(&a) {
-        kept.extend(fs::read(a.join(name)).unwrap_or_default());
-    }
-    let kept = String::from_utf8_lossy(&kept);
+    let mut primary = lead("copy");
+    let _standby = follow(&primary);
+    assert!(primary.says("has given way").contains("start it as a standby"));
+    assert_eq!(primary.exit_code(), Some(1));
+    let kept = stdout(&mut command(&dir, "cat a"));
     assert!((0..20).all(|n| kept.contains(&format!("commit {n}."))));
 }
 

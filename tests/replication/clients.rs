@@ -115,7 +115,7 @@ fn real_postgres_a_slot_lets_pg_receivewal_vote_after_a_restart() {
 
 #[test]
 fn real_postgres_pg_recvlogical_prints_the_records_and_resumes() {
-    for_each_version("--policy a --durability local", |scene| {
+    for_each_version("--policy=", |scene| {
         stdout(&mut scene.client("pg_recvlogical", "-d log --create-slot --slot s"));
         for records in [&["one", "", "", "", "two"][..], &["three"]] {
             let end = records.iter().map(|record| scene.primary.commit(record)).max().unwrap();

@@ -31,17 +31,17 @@ fn a_commit_waits_for_its_quorum_and_the_primary_says_whom_it_lacks() {
     let a = standby(&dir, &primary, "a", "--listen 127.0.0.1:0");
     let cascading = standby(&dir, &a, "c", "--show-lsn");
     primary.send("one");
-    assert_eq!(a.line(), "one");
+    wait_until("a has the record", || primary.status()["standbys"][0]["flush"] == "0/40000018");
     let blocked = primary.says("commits are blocked");
     assert!(
         blocked.contains("waiting=1 ") && blocked.contains("\"b\" is not connected"),
         "{blocked}"
     );
-    assert!(!primary.has_printed());
+    assert!(!primary.has_printed() && !a.has_printed());
 
     let b = standby(&dir, &primary, "b", "--slot b");
     let end = primary.line();
-    assert_eq!((b.line(), cascading.line()), ("one".into(), format!("{end}\tone")));
+    assert_eq!([a.line(), b.line(), cascading.line()], ["one", "one", &format!("{end}\tone")]);
 
     let status = primary.status();
     let row = &status["standbys"][0];
@@ -66,7 +66,7 @@ fn a_new_policy_releases_at_once_and_outlives_a_crash() {
     let primary = Node::start(&dir, &format!("{PRIMARY} --policy ANY_2_(a,b)"));
     let a = standby(&dir, &primary, "a", "");
     primary.send("one");
-    a.line();
+    a.says("streaming");
     stdout(&mut command(&dir, &format!("policy {} ANY_1_(a,b)", primary.url())));
     primary.line();
     drop(primary);
@@ -110,7 +110,7 @@ fn a_signal_lets_waiting_commits_finish() {
     primary.send("two");
     wait_until("the record is flushed", || primary.status()["flushed"] != *first);
     primary.signal(Signal::TERM);
-    a.signal(Signal::CONT);
+    a.thaw();
     assert_eq!(primary.line(), inspect(&dir, "a")["flushed"]);
     assert_eq!(primary.exit_code(), Some(0));
 }
@@ -138,14 +138,14 @@ fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
         )
     };
     assert_eq!(["a", "b"].into_iter().max_by_key(rank), Some("b"));
-    assert!(stderr(&mut command(&dir, "primary --dir b"), 1).contains("--promote"));
+    assert!(stderr(&mut command(&dir, "primary --dir b"), 1).contains("belongs to a standby"));
     assert!(stderr(&mut command(&dir, "primary --dir b --promote"), 2).contains("needs a policy"));
     let new =
         Node::start(&dir, "primary --dir b --promote --policy ANY_2_(a,p) --listen 127.0.0.1:0");
     let a = standby(&dir, &new, "a", &format!("--from {fork}"));
 
     let mut refused = standby(&dir, &new, "p", "");
-    assert!(refused.says("rewind").ends_with(&format!("commitwait rewind p --to {fork}")));
+    assert!(refused.says("error:").ends_with(&format!("commitwait rewind p --to {fork}")));
     assert_eq!(refused.exit_code(), Some(1));
     let said = stdout(&mut command(&dir, &format!("rewind p --to {fork}")));
     let saved = fs::read(dir.path().join(said.trim_end().rsplit(' ').next().unwrap())).unwrap();
@@ -164,15 +164,15 @@ fn failover_keeps_every_acknowledged_commit_and_the_old_primary_rejoins() {
 fn wrong_flags_are_refused_with_the_reason() {
     let dir = tempdir().unwrap();
     for (line, code, reason) in [
-        ("primary --dir p --listen 127.0.0.1:0", 2, "pass --policy"),
+        ("primary --dir p --listen 127.0.0.1:0", 2, "(see --policy)"),
         (
             "primary --dir p --policy a --listen 127.0.0.1:0 --max-connections 0",
             2,
-            "--max-connections must",
+            "(see --max-connections)",
         ),
         ("standby --dir a --name= --primary postgres://127.0.0.1:1", 2, "--name"),
         ("primary --dir p --policy a", 2, "could ever commit"),
-        ("primary --dir p --policy a --listen 0.0.0.0:0", 2, "with --allow-no-password"),
+        ("primary --dir p --policy a --listen 0.0.0.0:0", 2, "(see --allow-no-password)"),
         ("primary --dir p --policy a --promote --listen 127.0.0.1:0", 1, "there is no log"),
         ("standby --dir a --name a --primary 127.0.0.1:1", 2, "postgres://"),
         ("standby --dir a --name a --primary postgres://127.0.0.1:1 --slot A-1", 2, "lower-case"),

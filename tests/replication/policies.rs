@@ -32,7 +32,7 @@ a commit needs any 2 of these:
         ("ANY 2 (a, A)", "no commit can pass"),
         ("ANY 2 (*)", "depends on how many standbys match *"),
         ("ANY 1 (a, b, *)", "any 1 of the 2 named, if no others are connected"),
-        ("\"a\nb\"", "(\"a\u{FFFD}b\")"),
+        ("\"a\nb\"", r#"("a\nb")"#),
     ] {
         assert!(explain(policy).contains(words), "{}", explain(policy));
     }
@@ -49,11 +49,12 @@ fn the_status_names_a_short_operand_and_a_restart_keeps_the_operators_policy() {
     let url = primary.url();
     let a = Node::start(&dir, &format!("standby --dir a --name a --primary {url}"));
     primary.send("x");
-    assert_eq!(a.line(), "x");
+    a.says("streaming");
     assert!(primary.says("commits are blocked").contains("the operand ANY 1 (b, c) is short"));
 
     let either = stdout(&mut command(&dir, &format!("policy {url} ANY_1_(a)_or_ANY_1_(b,c)")));
     primary.line();
+    assert_eq!(a.line(), "x");
     assert_eq!(primary.status()["short_operands"], json!(["ANY 1 (b, c)"]));
     let summary = stdout(&mut command(&dir, &format!("status {url}")));
     assert!(summary.contains("\nshort     ANY 1 (b, c): too few are voting\n"), "{summary}");

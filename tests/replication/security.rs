@@ -100,7 +100,8 @@ fn only_a_listener_that_makes_every_local_user_an_admin_warns() {
         let guarded = Node::spawn(command(&dir, line).envs(password));
         let _standby =
             Node::start(&dir, &format!("standby --dir a --name a --primary {}", guarded.url()));
-        assert!(guarded.says("").contains("a stream has started"));
+        // The warning would be the next line after the address.
+        assert!(!guarded.says("").contains("every local user"));
     }
 }
 
@@ -133,14 +134,12 @@ fn a_bad_password_file_is_wrong_usage_and_a_pipe_is_read_once() {
 #[test]
 fn of_several_hosts_one_that_answers_is_taken() {
     let dir = tempdir().unwrap();
-    let start = |name: &str| {
-        Node::start(&dir, &format!("primary --dir {name} --policy {name} --listen 127.0.0.1:0"))
-    };
+    let primary = Node::start(&dir, "primary --dir p --policy a --listen 127.0.0.1:0");
     // A port that is bound and not listening refuses connections, and nobody else can take it.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let (closed, one, two) = (closed.local_addr().unwrap(), start("one"), start("two"));
-    let line = format!("status postgres://{closed},127.0.0.1:{},127.0.0.1:{}", one.port, two.port);
+    let closed = closed.local_addr().unwrap();
+    let line = format!("status postgres://{closed},127.0.0.1:{}", primary.port);
     assert!(stdout(&mut command(&dir, &line)).starts_with("primary of log"));
     let said = stderr(&mut command(&dir, &format!("status postgres://{closed},{closed}")), 1);
     assert_eq!(said.matches("cannot reach").count(), 2, "{said}");

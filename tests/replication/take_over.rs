@@ -76,11 +76,11 @@ fn a_take_over_that_is_not_safe_names_who_is_needed_and_can_be_forced() {
     // With only hosts that answer, the refusal need not wait for any.
     let before = stored(&cluster);
     let said = stderr(&mut cluster.node("b", &format!("primary --take-over {}", c.url())), 1);
-    assert!(said.contains("needs more of a"), "{said}");
+    assert!(said.contains("only the primary of term 1, a,") && said.contains("--force"), "{said}");
     assert!(before == stored(&cluster));
 
     let b = cluster.run("b", &format!("primary --take-over {} --force", c.url()));
-    assert!(b.says("forcing a take-over").contains("needs more of a"));
+    assert!(b.says("forcing a take-over").contains("only the primary of term 1, a,"));
     b.commit("second");
 }
 

@@ -84,7 +84,8 @@ final class Client {
 
     private void start(String slot, LogSequenceNumber from) throws SQLException {
         stream = isLogical
-                ? replication.replicationStream().logical().withSlotName(slot).withStartPosition(from).start()
+                ? replication.replicationStream().logical().withSlotName(slot).withStartPosition(from)
+                        .withSlotOption("unreleased", true).start()
                 : replication.replicationStream().physical().withSlotName(slot).withStartPosition(from).start();
     }
 

@@ -42,7 +42,8 @@ def obey(cursor: ReplicationCursor, is_logical: bool, line: str) -> str:
         case "start":
             slot, position = argument.split()
             high, low = (int(half, 16) for half in position.split("/"))
-            cursor.start_replication(slot_name=slot, start_lsn=high << 32 | low)
+            options = {"unreleased": "on"} if is_logical else None
+            cursor.start_replication(slot_name=slot, start_lsn=high << 32 | low, options=options)
         case "read":
             return read(cursor, int(argument))
         case "idle":

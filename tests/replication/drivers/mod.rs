@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `sql TEXT` | sends a query |
 //! | `create SLOT`, `create-temporary SLOT` | creates a slot of its own kind |
-//! | `start SLOT LSN` | starts to stream |
+//! | `start SLOT LSN` | starts to stream; a logical client asks for unreleased records too, since nobody votes |
 //! | `read N` | takes one message, acknowledges N bytes more than usual, and asks for a reply; it answers with the message's size and that position |
 //! | `idle` | takes the keepalives that have come, acknowledges, and asks for a reply |
 

@@ -52,7 +52,7 @@ fn dropped_events_are_counted_once_stderr_is_read_again() {
     let dir = tempdir().unwrap();
     let mut primary = command(&dir, &format!("primary --dir p --policy a {LISTEN}"));
     // Nobody meets these policies, and the warnings of that would be counted too.
-    primary.env("RUST_LOG", "commitwait=info,commitwait::replication::node::alerts=off");
+    primary.env("RUST_LOG", "commitwait=info,commitwait::replication::log::alerts=off");
     let (_primary, address, stderr) = with_stuck_stderr(&mut primary);
     // Each of these events is different, and has over 50 kB.
     let policy = |number| {
@@ -60,7 +60,7 @@ fn dropped_events_are_counted_once_stderr_is_read_again() {
         names.collect::<Vec<_>>().join(",")
     };
     for number in 0..20 {
-        stdout(command(&dir, &format!("policy postgres://{address}")).arg(policy(number)));
+        stdout(command(&dir, &format!("policy --force postgres://{address}")).arg(policy(number)));
     }
 
     let mut shown = 0;
