@@ -89,7 +89,7 @@ fn a_change_of_policy_that_cannot_settle_is_left_pending_and_can_be_forced() {
     let (cluster, [a, b, c]) = Cluster::start(FOUND);
     drop((b, c));
     let said = stderr(&mut cluster.command("policy HOSTS ANY_1_(b) --wait --timeout 100ms"), 3);
-    assert!(said.contains("pending"), "{said}");
+    assert!(said.contains("stays pending"), "{said}");
     wait_until("the change to arrive", || a.status()["policy"] == "ANY 2 (a, b, c) AND ANY 1 (b)");
     assert!(stderr(&mut cluster.command("policy HOSTS ANY_1_(a)"), 3).contains("--force"));
     stdout(&mut cluster.command("policy HOSTS ANY_1_(a) --force"));

@@ -89,9 +89,16 @@ fn change_and_wait(
     let pending = |_| {
         Failure::OutcomeUnknown(format!(
             "outcome unknown: the change has not settled within {}; once the primary has it, it \
-             stays pending, and commits wait for both policies; to undo it, set the old policy again",
-            humantime::format_duration(limit)
+             stays pending, and commits wait for both policies; to undo it, set the old policy again{}",
+            humantime::format_duration(limit),
+            why_pending(node).map_or(String::new(), |reason| format!("; {reason}"))
         ))
     };
     change_outcome(node.run(true, change)?.map_err(pending)?, "see `commitwait status`")
+}
+
+/// Asks the primary whom a change is waiting for.
+fn why_pending(node: &ConnectArgs) -> Option<String> {
+    let alerts = node.run(true, async |client| client.status().await).ok()?.alerts;
+    alerts.into_iter().find(|it| it.kind == AlertKind::ChangePending).map(|it| it.message)
 }
