@@ -3,6 +3,7 @@
 use serde_json::json;
 use tempfile::tempdir;
 
+use crate::cluster::wait_until_settled;
 use crate::node::{Node, command, stderr, stdout};
 
 fn explain(policy: &str) -> String {
@@ -61,4 +62,20 @@ fn the_status_names_a_short_operand_and_a_restart_keeps_the_operators_policy() {
 
     [a, primary].into_iter().for_each(Node::stop);
     assert_eq!(Node::start(&dir, line).status()["policy"], either.trim_end());
+}
+
+#[test]
+fn a_standby_that_no_longer_listens_holds_up_no_change() {
+    let dir = tempdir().unwrap();
+    let primary = Node::start(&dir, "primary --dir p --listen 127.0.0.1:0 --policy a");
+    let follow = format!("standby --dir a --name a --primary {}", primary.url());
+    let a = Node::start(&dir, &format!("{follow} --listen 127.0.0.1:0"));
+    wait_until_settled(&[&primary, &a]);
+    a.stop();
+
+    let change = |flags| command(&dir, &format!("policy {} ANY_1_(a,b) {flags}", primary.url()));
+    assert!(stderr(&mut change("--timeout=1s --wait"), 3).contains("more of a have stored it"));
+    let _a = Node::start(&dir, &follow);
+    stdout(&mut change("--timeout=60s --wait"));
+    primary.commit("x");
 }

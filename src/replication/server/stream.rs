@@ -9,7 +9,7 @@ use crate::replication::error::{ErrorKind, Result, log_closed};
 use crate::replication::log::{Log, Peer, StreamState};
 use crate::replication::net::link::Link;
 use crate::replication::net::time::{Timer, now, success};
-use crate::replication::proto::configuration::Member;
+use crate::replication::proto::configuration::{Member, NodeId};
 use crate::replication::proto::holds::Holds;
 use crate::replication::proto::progress::Began;
 use crate::replication::proto::vote::{NoVote, Voter};
@@ -119,7 +119,7 @@ impl Stream {
             },
             releases: standby.map(|_| Releases::default()),
             side_files: member
-                .filter(|it| it.counts && leader.is_some())
+                .filter(|it| leader.is_some() && (it.counts || has_counted(log, it.id)))
                 .map(|_| SideFiles::default()),
             epoch: epoch.filter(|_| log.leader.is_none()),
         })
@@ -274,4 +274,10 @@ fn first_unit_from(wal: &Wal, first: Lsn) -> Lsn {
         }
     };
     find().unwrap_or(end)
+}
+
+/// Returns `true` if the stored configuration counts the standby `id`. One that has since stopped
+/// listening must still store the change by which it ceases to count.
+fn has_counted(log: &Log, id: NodeId) -> bool {
+    log.state().sets().any(|set| set.counts(id))
 }
