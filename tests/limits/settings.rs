@@ -24,7 +24,7 @@ fn a_file_of_settings_may_have_16_mib() {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("postgres://u@{}", socket.local_addr().unwrap());
     let primary = "primary --dir p --policy a --listen 127.0.0.1:0";
-    let pg_wait = format!("pg-wait --policy a --timeout 1s {url}");
+    let pg_wait = format!("pg-wait --policy a --timeout 60s {url}");
     // At the limit the file is read, and the command gets as far as its next error.
     for (line, variable, next_error) in [
         (format!("{primary} --tls-cert big --tls-key good"), None, "none was found"),

@@ -209,7 +209,8 @@ fn hosts_of_two_clusters_are_refused_by_an_empty_node_and_by_a_command() {
     let empty = cluster.node("c", &format!("standby --primary {mixed}"));
     for mut command in [empty, cluster.command(&format!("policy {mixed} ANY_1_(b,c)"))] {
         let said = stderr(&mut command, 1);
-        assert!(said.contains("not one cluster") && said.contains(&cluster.address('d')), "{said}");
+        assert!(said.contains(&cluster.address('d')), "{said}");
+        assert_eq!(said.matches("not one cluster").count(), 1, "{said}");
     }
     assert_eq!(
         [&theirs, &a].map(|it| it.status()["policy"].take()),

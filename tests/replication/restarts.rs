@@ -46,6 +46,11 @@ fn a_restart_does_not_repeat_a_take_over() {
     commit(&c, 1..=1);
     cluster.wait_until_holds("b", 0..=1);
     assert_eq!([&b, &c].map(|node| node.status()["promised"].take()), [3, 3]);
+
+    // The operator can still have the same node take over again.
+    drop((b, c));
+    cluster.follow("b").stop();
+    commit(&cluster.take_over("b"), 2..=2);
 }
 
 #[test]
