@@ -1,7 +1,7 @@
 //! Ordinary mistakes of an operator who passes no flag for safety. None may lose a commit or make a
 //! second primary. Each test then does what the messages advise, until a commit passes.
 
-use crate::cluster::{Cluster, FOLLOW, FOUND, commit, records, send, wait_until_settled};
+use crate::cluster::{Cluster, FOLLOW, FOUND, commit, record, records, send, wait_until_settled};
 use crate::node::{Node, stderr, stdout};
 
 /// Returns why the node in `dir` cannot take over with the answer of `other` alone. A host that is
@@ -92,8 +92,8 @@ fn a_primary_that_starts_from_a_copy_gives_way_to_the_standby_that_has_more() {
     let c = cluster.follow("c");
     c.says("is a copy");
     b.thaw();
-    a.says("start it as a standby, and take over on any node");
-    assert_ne!(a.exit_code(), Some(0));
+    assert!(a.says("error:").ends_with("start it as a standby, and take over on any node"));
+    assert_eq!(a.exit_code(), Some(1));
     assert_eq!(a.rest_of_output(), [""; 0]);
 
     let _a = cluster.follow("a-copy");
@@ -180,6 +180,8 @@ fn a_promoted_copy_is_ignored_and_rewind_keeps_released_commits() {
     c.stop();
     cluster.copy("c", "c-copy");
     commit(&a, 1..=100);
+    // A standby prints a record once it knows that to be released.
+    (0..=100).for_each(|number| assert_eq!(b.line(), record(number)));
     let promoted = cluster.run("c-copy", "primary --promote --policy=");
     commit(&promoted, 201..=201);
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use commitwait::Lsn;
 use commitwait::replication::Primary;
+use commitwait::wal::AppendError;
 use futures_lite::future::{block_on, or};
 use tokio_util::sync::CancellationToken;
 
@@ -103,7 +104,12 @@ impl Input {
             };
             let end = match block_on(or(async { Some(wal.append(record).await) }, closed)) {
                 Some(Ok(range)) => range.end,
-                Some(Err(error)) if primary.status().is_leading() => return Err(error.into()),
+                // A primary that gives way refuses appends before its status says so.
+                Some(Err(error))
+                    if !matches!(error, AppendError::Closed) && primary.status().is_leading() =>
+                {
+                    return Err(error.into());
+                }
                 _ => {
                     progress.set_taken(number - 1);
                     stop_at(number);
