@@ -105,6 +105,8 @@ fn a_standby_that_is_down_during_a_switchover_catches_up_by_its_slot() {
 
     let c = cluster.run("c", &follow("c"));
     (0..=MEGABYTE).for_each(|number| assert_eq!(c.line(), record(number)));
+    wait_until_trimmed(&c);
+    assert_eq!(c.status()["slots"], serde_json::json!([]));
 }
 
 #[test]

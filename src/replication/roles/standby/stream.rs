@@ -11,6 +11,7 @@ use crate::replication::net::link::Link;
 use crate::replication::net::time::{Timer, now, success};
 use crate::replication::node::Applied;
 use crate::replication::proto::configuration::Configuration;
+use crate::replication::proto::holds::SlotClient;
 use crate::replication::proto::walreceiver::{Received, WalReceiver};
 use crate::replication::proto::wire::frontend;
 use crate::wal::Role;
@@ -52,7 +53,12 @@ pub(in crate::replication::roles) async fn run(
                 }
                 Received::Released(lsn) => log.learn_release(lsn.min(wal.end())),
                 Received::Configuration(configuration) => unstored = Some(configuration),
-                Received::Holds(primary) => log.change_holds(|holds| holds.inherit(primary)),
+                Received::Holds(mut primary) => {
+                    // This node's own slot holds nothing here, and would seem lost at each trim.
+                    let own = SlotClient::Standby(Some(log.state().id));
+                    primary.slots.retain(|_, slot| slot.client != own);
+                    log.change_holds(|holds| holds.inherit(primary));
+                }
             }
         }
         // A write that is to be reported must not wait for a flush on this thread.
