@@ -110,7 +110,9 @@ impl Log {
                 sleep(VOTERS_AFTER).await;
                 seen = quorum.status();
             }
-            let reason = self.status().explain_too_few_voters();
+            // The standbys of a deposed primary have left for good reason.
+            let status = self.status();
+            let reason = status.explain_too_few_voters().filter(|_| status.is_leading());
             if let Some(reason) = reason.as_ref().filter(|_| reason != reported) {
                 tracing::warn!(policy = seen.policy.to_string(), reason, "no commit can pass");
             }

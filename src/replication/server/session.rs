@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::commands::{Answer, Session};
-use crate::replication::error::{ErrorKind, Result, log_closed, no_log_yet};
+use crate::replication::error::{Error, ErrorKind, Result, log_closed, no_log_yet};
 use crate::replication::net::handshake::Handshake;
 use crate::replication::net::link::Link;
 use crate::replication::net::time::within;
@@ -45,7 +45,7 @@ async fn serve(
     node: Arc<Node>,
 ) -> Result<()> {
     let client = within(Some(timeout), "the handshake", handshake.admit(link, is_own_user)).await?;
-    let log = node.log().ok_or_else(no_log_yet)?;
+    let Some(log) = node.log() else { return turn_away(link, &no_log_yet()) };
     let limit = if client.is_ours { NODE_MESSAGE_BYTES_MAX } else { MESSAGE_BYTES_MAX };
     let session = Session { peer: log.peers.add(client.name.clone()), node, log, client };
     let (log, idle) = (&session.log, session.node.context.settings.limits.peer_timeout);
@@ -58,7 +58,7 @@ async fn serve(
         let only_looks =
             matches!(command, Ok(Command::Show(_) | Command::Internal(Internal::Status)));
         if !(log.is_running() || only_looks && log.wal.failure().is_some()) {
-            return Err(log_closed());
+            return turn_away(link, &log_closed());
         }
         let answer = match command {
             // A client that gives up waiting must not have its slot dropped later.
@@ -88,6 +88,14 @@ async fn serve(
             },
         }
     }
+}
+
+/// Ends a connection because the node has no open log. Its peers ask all the time, and this is
+/// normal as it starts or changes its role, so there is no warning.
+fn turn_away(link: &mut Link, error: &Error) -> Result<()> {
+    tracing::debug!(%error, "a connection has ended");
+    backend::put_error(&mut link.output, error, true);
+    Ok(())
 }
 
 /// Reads the next command. Returns `None` if the client ends the connection instead.
