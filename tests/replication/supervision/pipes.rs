@@ -54,7 +54,7 @@ fn dropped_events_are_counted_once_stderr_is_read_again() {
     // Nobody meets these policies, and the warnings of that would be counted too.
     primary.env("RUST_LOG", "commitwait=info,commitwait::replication::log::alerts=off");
     let (_primary, address, stderr) = with_stuck_stderr(&mut primary);
-    // Each of these events is different, and has over 50 kB.
+    // Each change gives two events. All are different, and have over 50 kB.
     let policy = |number| {
         let names = (0..50).map(|name| format!("s{number}_{name}_{}", "x".repeat(1000)));
         names.collect::<Vec<_>>().join(",")
@@ -66,10 +66,10 @@ fn dropped_events_are_counted_once_stderr_is_read_again() {
     let mut shown = 0;
     let mut lines = stderr.lines().map(Result::unwrap);
     let notice = lines.find(|line| {
-        shown += usize::from(line.contains("a new policy is stored"));
+        shown += usize::from(line.contains("policy="));
         line.contains("events were dropped")
     });
-    assert_eq!((shown, count_in(&notice.unwrap())), (11, 9));
+    assert_eq!((shown, count_in(&notice.unwrap())), (11, 29));
 }
 
 #[test]
