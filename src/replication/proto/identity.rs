@@ -73,6 +73,12 @@ impl Identity {
         self.history.shared_with(other).is_none_or(|(shared, _)| released <= shared)
     }
 
+    /// Returns `true` if this node has a newer configuration than `other`.
+    pub(crate) fn knows_more_than(&self, other: &Identity) -> bool {
+        let version = |it: &Identity| it.state.configuration.as_ref().map(Configuration::version);
+        self.state.cluster == other.state.cluster && version(self) > version(other)
+    }
+
     /// Returns why `primary` must commit no more, if this node shows that. The primary's identity
     /// must have been taken after this one.
     pub(crate) fn outdates(&self, primary: &Identity) -> Option<Outdated> {

@@ -94,7 +94,9 @@ impl Stored {
         let state = state.filter(|(it, _): &(HardState, _)| it.cluster.log == log.id);
         let progress = read(dir, PROGRESS, "remove it, and create the slots again")?;
         let progress = progress.filter(|(it, _): &(Progress, _)| it.log == log.id);
-        let is_copy = matches!(state, Some((_, true))) || matches!(progress, Some((_, true)));
+        // The state is stored first, so progress with no state shows that the state was removed.
+        let is_copy = state.as_ref().map_or(progress.is_some(), |it| it.1)
+            || matches!(progress, Some((_, true)));
         let state_on_disk = state.map(|(state, _)| state);
         if state_on_disk.as_ref().is_some_and(|state| !state.is_possible()) {
             return Err(senseless(

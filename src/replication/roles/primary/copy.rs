@@ -18,9 +18,15 @@ use crate::replication::proto::holds::Holds;
 use crate::replication::proto::identity::Identity;
 use crate::replication::roles::store_promise;
 
+/// How long a copy listens for standbys, even if it knows of none. They try every second.
+pub(super) const LISTEN_TIME: Duration = Duration::from_millis(1500);
+
 pub(super) struct Campaign {
     policy: Option<Policy>,
     force: bool,
+    /// Whether the other nodes have had their time to be heard. The copy may be older than some of
+    /// them, and would then take itself to be enough.
+    pub(super) is_due: bool,
     /// The latest word from each peer.
     answers: BTreeMap<NodeId, Identity>,
     bystanders: BTreeSet<String>,
@@ -33,6 +39,7 @@ impl Campaign {
         Campaign {
             policy,
             force,
+            is_due: force,
             answers: BTreeMap::new(),
             bystanders: BTreeSet::new(),
             proposed: None,
@@ -40,7 +47,7 @@ impl Campaign {
     }
 
     pub(super) fn force(&mut self, policy: Policy) {
-        (self.policy, self.force, self.proposed) = (Some(policy), true, None);
+        (self.policy, self.force, self.is_due, self.proposed) = (Some(policy), true, true, None);
     }
 
     pub(super) fn hear(&mut self, node: Identity) {
@@ -108,6 +115,7 @@ impl Leading {
                     ));
                     self.give_way(cause, false, Duration::ZERO).await;
                 }
+                Ok(_) if !copy.is_due => break,
                 Ok(decision) if proposal.is_some() => self.win(decision).await?,
                 Ok(_) => {
                     let plan = election.propose().map_err(|refusal| election.explain(&refusal))?;

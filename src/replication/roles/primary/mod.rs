@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{Driver, Prepare, Role, store_promise, store_term};
 use crate::Mode;
@@ -91,10 +91,11 @@ impl Leading {
                 self.campaign().await
             }
             Request::Begin => {
-                if self.copy.is_none() {
-                    self.log.begin();
+                match &mut self.copy {
+                    Some(copy) => copy.is_due = true,
+                    None => self.log.begin(),
                 }
-                Ok(())
+                self.campaign().await
             }
             Request::SetPolicy { policy, force } => match &mut self.copy {
                 Some(copy) if force => {
@@ -136,7 +137,7 @@ impl Leading {
             Some(it @ Outdated::Behind) => (it, "start it as a standby, and take over on any node"),
             None => {
                 if let Some(copy) = &mut self.copy
-                    && follows
+                    && (follows || node.knows_more_than(&own))
                     && node.state.cluster == own.state.cluster
                 {
                     copy.hear(node.clone());
@@ -184,8 +185,20 @@ impl Leading {
     /// Tells `hosts` that this term has opened, and watches them for a later one.
     pub(super) fn announce_to(&mut self, node: &Arc<Node>, hosts: Hosts) {
         let question = Internal::AnnounceTerm(self.log.state().cluster, self.log.term());
-        self.watching.spawn(watch(Arc::clone(node), Arc::clone(&self.log), hosts, question));
+        self.watching.spawn(watch(
+            Arc::clone(node),
+            Arc::clone(&self.log),
+            hosts,
+            question,
+            Instant::now(),
+        ));
     }
+}
+
+/// Returns `true` if the primary `own` must hear what `other` has said.
+fn is_news(other: &Identity, own: &Identity) -> bool {
+    other.outdates(own).is_some()
+        || (own.activity == Activity::Starting && other.knows_more_than(own))
 }
 
 fn gave_way_to(term: u64) -> Error {
@@ -195,9 +208,23 @@ fn gave_way_to(term: u64) -> Error {
     ))
 }
 
+async fn begin_at(node: &Node, earliest: Instant) {
+    if earliest > Instant::now() {
+        sleep_until(earliest).await;
+    }
+    // A failure stops the log, which reports it.
+    let _ = node.ask(Request::Begin).await;
+}
+
 /// Asks `hosts` every second, and has the primary hear each answer that outdates it. The primary may
-/// begin once all have answered or failed, or a silent one has had its time.
-async fn watch(node: Arc<Node>, log: Arc<Log>, mut hosts: Hosts, question: Internal) {
+/// begin once all have answered or failed, or a silent one has had its time, and not before `earliest`.
+async fn watch(
+    node: Arc<Node>,
+    log: Arc<Log>,
+    mut hosts: Hosts,
+    question: Internal,
+    earliest: Instant,
+) {
     hosts.poll(&question, WATCH_PAUSES);
     let (mut has_warned, deadline) = (false, Instant::now() + ANSWER_TIMEOUT);
     let mut hear = async |hosts: &mut Hosts, deadline: Option<Instant>| {
@@ -206,7 +233,7 @@ async fn watch(node: Arc<Node>, log: Arc<Log>, mut hosts: Hosts, question: Inter
             None => hosts.next().await,
         }?;
         match hosts.answer(host)? {
-            Ok(other) if other.outdates(&log.identity()).is_some() => {
+            Ok(other) if is_news(other, &log.identity()) => {
                 // A failure stops the log, which reports it.
                 let _ =
                     node.ask(Request::Hear { node: Box::new(other.clone()), follows: false }).await;
@@ -219,6 +246,6 @@ async fn watch(node: Arc<Node>, log: Arc<Log>, mut hosts: Hosts, question: Inter
         Some(())
     };
     while hosts.has_silent_host() && hear(&mut hosts, Some(deadline)).await.is_some() {}
-    let _ = node.ask(Request::Begin).await;
+    begin_at(&node, earliest).await;
     while hear(&mut hosts, None).await.is_some() {}
 }

@@ -1,19 +1,22 @@
 //! Opens a directory as a primary's, if that was its last role or it is being promoted.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
-use super::copy::Campaign;
-use super::{Leading, watch};
+use super::copy::{Campaign, LISTEN_TIME};
+use super::{Leading, begin_at, watch};
 use crate::replication::config::Url;
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::log::{Context, Leader, Log};
+use crate::replication::log::{Context, Leader, Log, Phase};
 use crate::replication::net::credentials::Upstream;
 use crate::replication::net::hosts::{Dialer, Hosts};
+use crate::replication::node::Node;
 use crate::replication::proto::configuration::{Configuration, MemberSet};
 use crate::replication::proto::hard_state::HardState;
-use crate::replication::proto::history::History;
+use crate::replication::proto::history::{History, Reached};
 use crate::replication::proto::wire::command::Internal;
 use crate::replication::roles::Driver;
 use crate::replication::store::{Stored, new_id};
@@ -73,9 +76,11 @@ impl Driver {
         let mut leading =
             Leading { log: Arc::clone(&log), leader, copy: None, watching: JoinSet::new() };
         if state.configuration.is_some() && !state.leads() {
-            leading.copy = Some(Box::new(Campaign::new(opening.policy.clone(), force)));
+            let mut copy = Campaign::new(opening.policy.clone(), force);
+            copy.is_due |= node.address.is_none() && peers.is_none();
+            leading.copy = Some(Box::new(copy));
             leading.campaign().await?;
-            if leading.copy.is_some() && node.address.is_none() {
+            if matches!(*leading.leader.phase(), Phase::Electing { .. }) && node.address.is_none() {
                 let error = "this directory is a copy, and may lack commits, and no other node \
                              can reach it to say";
                 return Err(ErrorKind::Invalid
@@ -102,21 +107,29 @@ impl Driver {
         if let Some(act) = opening.act {
             log.store_done(act).await?;
         }
-        match peers {
-            Some(upstream) => {
-                let name = state.name.unwrap_or_else(|| "commitwait".to_owned());
-                let (node, dialer) = (
-                    Arc::clone(node),
-                    Dialer { transport: Arc::clone(&node.context.transport), upstream, name },
-                );
-                leading.watching.spawn(async move {
-                    watch(node, log, Hosts::resolve(&dialer).await, Internal::IdentifyNode).await
-                });
-            }
-            None if leading.copy.is_none() => log.begin(),
-            None => {}
-        }
+        leading.begin_when_sure(node, peers);
         Ok(leading)
+    }
+}
+
+impl Leading {
+    /// Lets the primary begin, once it has asked its `peers` and a copy has listened for its standbys.
+    fn begin_when_sure(&mut self, node: &Arc<Node>, peers: Option<Arc<Upstream>>) {
+        let (node, log) = (Arc::clone(node), Arc::clone(&self.log));
+        let earliest =
+            Instant::now() + if self.copy.is_some() { LISTEN_TIME } else { Duration::ZERO };
+        if let Some(upstream) = peers {
+            let name = self.leader.name.clone().unwrap_or_else(|| "commitwait".to_owned());
+            let dialer = Dialer { transport: Arc::clone(&node.context.transport), upstream, name };
+            self.watching.spawn(async move {
+                watch(node, log, Hosts::resolve(&dialer).await, Internal::IdentifyNode, earliest)
+                    .await;
+            });
+        } else if self.copy.is_some() {
+            self.watching.spawn(async move { begin_at(&node, earliest).await });
+        } else {
+            log.begin();
+        }
     }
 }
 
@@ -214,6 +227,24 @@ impl Opening {
         self.check_role(&stored.state, &wal.summary())?;
         stored.state.name = self.name.clone().or(stored.state.name.take());
         match &stored.state.configuration {
+            // The state has been removed. Any standby's configuration is newer than this one, and the
+            // node must win a term as a copy does.
+            None if stored.is_copy && stored.state_on_disk.is_none() => {
+                let policy = self
+                    .first_policy()
+                    .ok_or_else(|| lacks_policy("a primary that has lost its state"))?;
+                let state = &mut stored.state;
+                let set = MemberSet::alone(
+                    state.promised,
+                    new_id(wal.dir())?,
+                    state.name.as_deref(),
+                    policy.clone(),
+                );
+                state.configure(&Configuration {
+                    generation: 0,
+                    ..Configuration::first(set, Reached::default())
+                });
+            }
             None => {
                 if let Some(policy) = self.first_policy() {
                     found(wal, &mut stored.state, policy.clone());

@@ -1,7 +1,7 @@
 //! Nodes that were emptied, copied or rolled back.
 
 use super::super::{Host, commit, is_blocked, records, settle, soon, stream};
-use super::{Cluster, MAJORITY, counts, refused, request};
+use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::On;
 use crate::replication::ErrorKind::{Invalid, TooFewNodes};
 use crate::replication::{AlertKind, NoVoteKind};
@@ -177,4 +177,35 @@ async fn a_standby_that_was_rolled_back_is_found_out_by_its_primary() {
     cluster.host("b").disk.roll_back(&snapshot);
     let b = cluster.follow("b").await;
     assert!(is_blocked(a.commit("waits", On)).await && !counts(&b));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_from_when_the_primary_was_alone_hears_of_the_others_before_it_commits() {
+    for knows_hosts in [false, true] {
+        let cluster = Cluster::new();
+        let a = cluster.lead(cluster.primary("a").policy("".parse().unwrap())).await;
+        let copy = cluster.host("a").disk.files();
+        let _standbys = (cluster.follow("b").await, cluster.follow("c").await);
+        soon(a.change_policy(MAJORITY.parse().unwrap())).await.unwrap();
+        commit(&a, "first", On).await;
+        cluster.crash("a", a).await;
+        cluster.host("a").disk.restore(copy);
+
+        let line = cluster.primary("a");
+        let a = cluster.lead(if knows_hosts { line.peers(all()) } else { line }).await;
+        soon(a.wal().append("over the commit")).await.unwrap_err();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_whose_state_was_removed_leads_again_only_in_a_new_term() {
+    let (cluster, a, _b, _c) = Cluster::start(MAJORITY).await;
+    cluster.crash("a", a).await;
+    cluster.host("a").disk.delete("node.meta");
+    cluster.cut_off("c");
+    let a = cluster.lead(cluster.primary("a").policy(MAJORITY.parse().unwrap())).await;
+    assert!(is_blocked(a.wal().append("too soon")).await);
+    cluster.heal();
+    commit(&a, "second", On).await;
+    assert_eq!(a.status().term, 2);
 }
