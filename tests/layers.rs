@@ -9,7 +9,7 @@ use syn::{Item, UseTree};
 
 /// The children of each module, in order. A child may use only those before the last
 /// comma to its left.
-const LAYERS: [(&str, &str); 4] = [
+const LAYERS: [(&str, &str); 5] = [
     (
         "",
         "serialize, sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication openraft_0_10",
@@ -19,6 +19,7 @@ const LAYERS: [(&str, &str); 4] = [
         "history, format, error ring settings storage, dir mark, segments, scan, read tail, \
          counters inspect recover trim view, cut write, log, options, follower, replica",
     ),
+    ("postgres", "error schedule, token rounds, client, probe, topology, monitor reader"),
     ("openraft_0_10", "record, state, log, reader, store, proposal, commits"),
     (
         "replication",
@@ -32,7 +33,7 @@ const NOT_IN_PROTO: [&str; 5] =
     ["tokio", "std::net", "std::thread", "Instant::now", "SystemTime::now"];
 
 /// Modules that only tests and fuzzers compile.
-const HARNESSES: [&str; 4] = ["tests", "fuzz", "loom", "memory"];
+const HARNESSES: [&str; 5] = ["tests", "fixtures", "fuzz", "loom", "memory"];
 
 /// A path from the crate's root, or one that starts with another crate's name.
 type Segments = Vec<String>;

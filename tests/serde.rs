@@ -34,7 +34,7 @@ fn settings_are_written_as_they_print_and_read_as_people_type_them() {
     let policy = "ANY 1 (a) AND FIRST 1 (\"b-1\")";
     let typed = json!("any 1(a)\r\nand first 1(\"b-1\")\n");
     check(policy.parse::<Policy>().unwrap(), policy, typed, json!("a AND b"));
-    let token = "7301234567890123456:0000000A:16/B374D848";
+    let token = "7301234567890123456:0000000A:16/B374D848:1798243200123456";
     check(
         token.parse::<Token>().unwrap(),
         token,

@@ -28,7 +28,7 @@ impl Commit {
             Commit::Synchronous => "`synchronous_commit = on`",
             Commit::Direct => "`wait_direct`",
             Commit::Pipelined => "`Token::commit`, then `wait`",
-            Commit::Separate => "`Token::exact`, then `wait`",
+            Commit::Separate => "`Token::after_commit`, then `wait`",
             Commit::Local => "`local` alone, not replicated",
         }
     }
@@ -119,7 +119,7 @@ async fn commit(pool: &Pool, requirement: &Requirement, way: Commit, explicit: b
     } else if way.polls() {
         let token = match token {
             Some(token) => token,
-            None => Token::exact(&client).await.unwrap(),
+            None => Token::after_commit(&client).await.unwrap(),
         };
         drop(client);
         requirement.wait(token, Mode::Flush).await.unwrap();

@@ -89,8 +89,10 @@ pub(super) fn token(input: &mut Input<'_>) {
         "-9:ffffffff:0/0:1798243200123456",
         "refused: standby",
     ];
-    if let Ok(token) = input.text(&examples).parse::<Token>() {
+    let text = input.text(&examples);
+    if let Ok(token) = text.parse::<Token>() {
         reach("a token");
+        assert_eq!(text.split(':').count(), 4);
         assert_eq!(token.to_string().parse().ok(), Some(token));
     }
 }

@@ -32,44 +32,20 @@
 //! outcome is unknown. Its source is an [`Error`] that says why.
 
 mod client;
-mod connector;
-mod driver;
-mod endpoint;
 mod error;
-mod history;
-mod lineage;
+#[cfg(test)]
+mod fixtures;
 mod monitor;
-mod origin;
-mod policy_quorum;
-mod poller;
-mod positions;
-mod publisher;
+mod probe;
 mod reader;
-mod receiver;
-mod refusal;
-mod replicas;
-mod requirement;
 mod rounds;
 mod schedule;
-mod senders;
-mod server;
-mod session;
-mod shared;
-mod snapshot;
-mod standby;
-mod successors;
-mod survey;
-mod surveyor;
-#[cfg(test)]
-mod tests;
 mod token;
+mod topology;
 
 pub use client::{Connection, Transaction};
 pub use error::{Error, ErrorKind};
-pub use monitor::{Monitor, MonitorBuilder, Status};
-pub use origin::Origin;
+pub use monitor::{Monitor, MonitorBuilder, Replicas, Requirement, Status};
+pub use probe::StandbyStatus;
 pub use reader::Reader;
-pub use replicas::Replicas;
-pub use requirement::Requirement;
-pub use standby::StandbyStatus;
-pub use token::Token;
+pub use token::{Origin, Token};

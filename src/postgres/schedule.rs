@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 /// After an idle time, polls have no pause until both this count and [`EAGER_TIME`] are used up.
 const EAGER_POLLS: u32 = 4;
@@ -62,8 +62,16 @@ impl PollSchedule {
     }
 }
 
+/// Holds back a wait that began at `began`, before it asks again. `asks` counts its calls.
+pub(super) async fn pause_to_retry(began: Instant, asks: &mut u32) {
+    *asks = asks.saturating_add(1);
+    if *asks >= EAGER_POLLS {
+        sleep(slack(began.elapsed()).max(Duration::from_millis(1))).await;
+    }
+}
+
 /// Returns a pause that lengthens a wait which has lasted `waited` by at most a sixteenth.
-pub(super) fn slack(waited: Duration) -> Duration {
+fn slack(waited: Duration) -> Duration {
     (waited / 16).min(LONGEST_PAUSE)
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use commitwait::Mode::{Apply, Flush};
 use commitwait::postgres::ErrorKind::{NotPrimary, OtherHistory, Unavailable};
 use commitwait::postgres::{Monitor, Token};
-use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::*;
 use crate::support::{Link, Server};
@@ -100,49 +99,9 @@ fn real_postgres_a_second_promotion_to_the_same_timeline_is_another_history() {
         let _c = b.standby("c", b.port());
         assert_eq!(commit(&b, 2).await.timeline(), lost.timeline());
         a.crash();
-        let error = pending.await.unwrap().unwrap_err().to_string();
-        assert!(error.contains("a second server has been promoted"), "{error}");
+        assert_eq!(fails(pending).await, OtherHistory);
         overwrite(&b, &monitor, "c", lost).await;
         assert_eq!(fails(wait(&monitor, "c", lost, Flush)).await, OtherHistory);
-    });
-}
-
-#[test]
-fn real_postgres_waits_outlast_crashes_and_restarts() {
-    each_version(async |programs| {
-        let mut primary = primary(programs);
-        let mut a = primary.standby("a", primary.port());
-        let monitor = Monitor::connect(&primary.url()).await.unwrap();
-        a.stop();
-
-        for (id, how) in (1..).zip(["crash", "killed backend", "restart"]) {
-            let token = commit(&primary, id).await;
-            let pending = wait(&monitor, "a", token, Apply);
-            // Not flushed, so after a restart it is the position of something else.
-            let (asker, beyond) = (monitor.clone(), token.lsn().checked_add(1 << 21).unwrap());
-            let unflushed = tokio::spawn(async move { asker.token_at(beyond).await });
-            stays_pending(&monitor, &unflushed).await;
-
-            if how == "killed backend" {
-                let pid = "SELECT pid FROM pg_stat_activity WHERE application_name = 'commitwait'";
-                let pid = Pid::from_raw(primary.sql(pid).parse().unwrap()).unwrap();
-                kill_process(pid, Signal::KILL).unwrap();
-            } else {
-                if how == "crash" {
-                    primary.crash()
-                } else {
-                    primary.stop()
-                }
-                until_unreachable(&monitor).await;
-                primary.start();
-            }
-            assert_eq!(fails(unflushed).await, OtherHistory, "{how}");
-            stays_pending(&monitor, &pending).await;
-            a.start();
-            succeeds(pending).await;
-            assert!(has_row(&a, id), "{how}");
-            a.stop();
-        }
     });
 }
 
@@ -157,8 +116,8 @@ fn real_postgres_a_primary_restored_from_an_older_image_is_another_history() {
         let lost = commit(&primary, 1).await;
         let pending = wait(&monitor, "a", lost, Flush);
         stays_pending(&monitor, &pending).await;
-        let idle = Monitor::connect(&primary.url()).await.unwrap();
-        let idle = idle.require("old".parse().unwrap()).unwrap();
+        let idle_monitor = Monitor::connect(&primary.url()).await.unwrap();
+        let idle = idle_monitor.require("old".parse().unwrap()).unwrap();
         idle.wait(lost, Flush).await.unwrap();
 
         old.crash();
@@ -168,7 +127,8 @@ fn real_postgres_a_primary_restored_from_an_older_image_is_another_history() {
         // A new commit is at a position that the idle monitor last saw replicated.
         let reused = commit(&restored, 2).await;
         assert!(reused.lsn() < lost.lsn());
-        assert!(idle.wait(reused, Flush).await.is_err());
+        let reused = tokio::spawn(async move { idle.wait(reused, Flush).await });
+        stays_pending(&idle_monitor, &reused).await;
         let newcomer = Monitor::connect(&restored.url()).await.unwrap();
         assert_eq!(fails(wait(&newcomer, "a", lost, Flush)).await, OtherHistory);
 

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+use std::collections::BTreeSet;
 use std::error::Error as _;
 use std::fmt::Debug;
 use std::time::Duration;
@@ -44,8 +45,14 @@ impl Cluster {
         let links = [(); 2].map(|()| Link::to(primary.port()));
         let (a, b) = (primary.standby("a", links[0].port()), primary.standby("b", links[1].port()));
         let monitor = Monitor::connect(&url_of(&[&primary, &a, &b])).await.unwrap();
+        prove(&monitor, "ANY 2 (a, b)").await;
         Cluster { monitor, a, b, primary, links }
     }
+}
+
+/// Waits until the monitor counts the standbys that `policy` asks for.
+pub(crate) async fn prove(monitor: &Monitor, policy: &str) {
+    monitor.require(policy.parse().unwrap()).unwrap().wait_all(Mode::Apply).await.unwrap();
 }
 
 pub(crate) fn url_of(servers: &[&Server]) -> String {
@@ -66,11 +73,6 @@ pub(crate) async fn commit(server: &Server, id: i32) -> Token {
     Token::after_commit(&client).await.unwrap()
 }
 
-/// Commits a row, and returns a four-part token.
-pub(crate) async fn commit_exact(server: &Server, id: i32) -> Token {
-    commit_on(&mut connect(&server.url()).await, id).await
-}
-
 pub(crate) async fn commit_on(client: &mut Client, id: i32) -> Token {
     let transaction = client.transaction().await.unwrap();
     transaction.batch_execute(&format!("INSERT INTO t VALUES ({id})")).await.unwrap();
@@ -79,6 +81,11 @@ pub(crate) async fn commit_on(client: &mut Client, id: i32) -> Token {
 
 pub(crate) fn has_row(server: &Server, id: i32) -> bool {
     server.sql(&format!("SELECT count(*) FROM t WHERE id = {id}")) == "1"
+}
+
+pub(crate) fn pause_replay(standby: &Server) {
+    standby.sql("SELECT pg_wal_replay_pause()");
+    standby.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
 }
 
 pub(crate) fn has_flushed(standby: &Server, token: Token) -> bool {
@@ -127,5 +134,16 @@ pub(crate) async fn stays_pending<T>(monitor: &Monitor, wait: &JoinHandle<T>) {
 pub(crate) async fn until(mut happened: impl FnMut() -> bool) {
     while !happened() {
         tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// Reads until each of `hosts` has been chosen, and fails if another is.
+pub(crate) async fn spreads_over(reader: &Reader, token: Token, hosts: &[usize]) {
+    let (mut chosen, mut reads) = (BTreeSet::new(), 0);
+    while chosen.len() < hosts.len() || reads < 10 {
+        let host = succeeds(read(reader, token)).await;
+        assert!(hosts.contains(&host), "host {host} was chosen: {reader:#?}");
+        chosen.insert(host);
+        reads += 1;
     }
 }

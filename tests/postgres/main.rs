@@ -4,13 +4,15 @@
 
 mod command;
 mod connecting;
-#[cfg(all(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8"))]
+#[cfg(all(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8", feature = "sqlx-0_9"))]
 mod drivers;
-mod exact;
 mod failover;
 mod harness;
+mod lost_history;
 mod pooler;
+mod random;
 mod reader;
+mod runs;
 mod senders;
 mod settings;
 #[path = "../support/mod.rs"]

@@ -1,7 +1,7 @@
 //! PgBouncer between a server and the application, the monitor and the reader.
 
 use commitwait::Mode::Apply;
-use commitwait::postgres::{ErrorKind, Monitor, Origin, Reader, Token};
+use commitwait::postgres::{ErrorKind, Monitor, Origin, Reader};
 use futures::future::join_all;
 
 use crate::harness::*;
@@ -28,7 +28,6 @@ fn real_postgres_behind_pgbouncer_everything_but_a_direct_wait_works() {
                     succeeds(wait(&monitors[id as usize % 2], "a", token, Apply)).await;
                     assert_eq!(succeeds(read(&reader, token)).await, 1);
                 }
-                assert!(Token::exact(&client).await.unwrap().is_exact());
                 assert_eq!(Origin::direct(&client).await.unwrap_err().kind(), ErrorKind::Invalid);
             };
             join_all((0..4).map(write_and_read)).await;
@@ -37,7 +36,11 @@ fn real_postgres_behind_pgbouncer_everything_but_a_direct_wait_works() {
                 "20",
                 "{mode}"
             );
-            #[cfg(all(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8"))]
+            #[cfg(all(
+                feature = "deadpool-postgres-0_15",
+                feature = "sqlx-0_8",
+                feature = "sqlx-0_9"
+            ))]
             crate::drivers::commit_through_a_pooler(&url, &monitors[0], &a, base + 50).await;
 
             let error = Monitor::connect(&format!("{url}?dbname=other")).await.unwrap_err();
@@ -46,27 +49,39 @@ fn real_postgres_behind_pgbouncer_everything_but_a_direct_wait_works() {
 
             // The pooler outlives its server, and must not hide that the server has restarted.
             a.stop();
-            let before = commit_exact(&primary, base + 60).await;
-            let (exact, loose) =
-                (wait(&monitors[0], "a", before, Apply), commit(&primary, base + 61).await);
-            let loose = wait(&monitors[0], "a", loose, Apply);
-            stays_pending(&monitors[0], &loose).await;
+            let pending = wait(&monitors[0], "a", commit(&primary, base + 60).await, Apply);
+            stays_pending(&monitors[0], &pending).await;
             primary.stop();
             primary.start();
-            assert_eq!(fails(exact).await, ErrorKind::OtherHistory, "{mode}");
+            assert_eq!(fails(pending).await, ErrorKind::OtherHistory, "{mode}");
             a.start();
-            succeeds(loose).await;
-            assert_eq!(succeeds(read(&reader, commit_exact(&primary, base + 62).await)).await, 1);
+            assert_eq!(succeeds(read(&reader, commit(&primary, base + 62).await)).await, 1);
         }
+    });
+}
 
-        // This one sends an encoding as a driver does, so it shows only when a statement collides.
-        let hidden =
-            Pooler::start_with(programs, primary.port(), "transaction", "client_encoding=UTF8");
-        let commit_and_wait = async |id| {
-            let monitor = Monitor::connect(&hidden.url()).await.unwrap();
-            succeeds(wait(&monitor, "a", commit_exact(&primary, id).await, Apply)).await;
-        };
-        join_all((200..203).map(commit_and_wait)).await;
-        assert_eq!(a.sql("SELECT count(*) FROM t WHERE id >= 200"), "3");
+#[test]
+fn real_postgres_behind_pgbouncer_no_login_setting_passes_for_a_direct_connection() {
+    each_version(async |programs| {
+        let primary = primary(programs);
+        let a = primary.standby("a", primary.port());
+        // With these, the pooler's startup packet has what a driver's has.
+        let all = "client_encoding=UTF8 datestyle='ISO, MDY' timezone=UTC application_name=shop";
+        for (base, mode, options) in
+            [(0, "session", "client_encoding=UTF8"), (100, "transaction", all)]
+        {
+            let pooler = Pooler::start_with(programs, primary.port(), mode, options);
+            let refused = Origin::direct(&connect(&pooler.url()).await).await;
+            assert_eq!(refused.unwrap_err().kind(), ErrorKind::Invalid);
+            let monitor = Monitor::connect(&pooler.url()).await.unwrap();
+            succeeds(wait(&monitor, "a", commit(&primary, base).await, Apply)).await;
+            assert!(has_row(&a, base));
+            #[cfg(all(
+                feature = "deadpool-postgres-0_15",
+                feature = "sqlx-0_8",
+                feature = "sqlx-0_9"
+            ))]
+            crate::drivers::commit_through_a_pooler(&pooler.url(), &monitor, &a, base + 50).await;
+        }
     });
 }

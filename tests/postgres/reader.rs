@@ -1,6 +1,5 @@
 //! Reads that ask the replicas themselves, and apply waits on a quiet server.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use commitwait::Mode::{Apply, Flush};
@@ -10,17 +9,6 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::command::pg_wait;
 use crate::harness::*;
-
-/// Reads until each of `hosts` has been chosen, and fails if another is.
-async fn spreads_over(reader: &Reader, token: Token, hosts: &[usize]) {
-    let (mut chosen, mut reads) = (BTreeSet::new(), 0);
-    while chosen.len() < hosts.len() || reads < 10 {
-        let host = succeeds(read(reader, token)).await;
-        assert!(hosts.contains(&host), "host {host} was chosen: {reader:#?}");
-        chosen.insert(host);
-        reads += 1;
-    }
-}
 
 #[test]
 fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
@@ -32,12 +20,11 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
         let url = url_of(&[&primary, &a, &b, &cascading]);
         let reader = Reader::connect(&url).await.unwrap();
         assert_eq!(Reader::connect(&primary.url()).await.unwrap_err().kind(), ErrorKind::Invalid);
-        let first = commit_exact(&primary, 1).await;
+        let first = commit(&primary, 1).await;
         spreads_over(&reader, first, &[1, 2, 3]).await;
 
-        // Without the primary among its hosts, a reader can serve only three-part tokens.
+        // Without the primary among its hosts, a reader can prove nothing.
         let blind = Reader::connect(&b.url()).await.unwrap();
-        assert_eq!(succeeds(read(&blind, commit(&primary, 2).await)).await, 0);
         assert_eq!(fails(read(&blind, first)).await, ErrorKind::OtherHistory);
 
         // The primary cannot count a cascading standby, and a wait that needs one says so.
@@ -49,9 +36,8 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
         let (code, _, errors) = pg_wait(&[&primary.url(), "--policy=cascading", "--timeout=1s"]);
         assert!(code == 3 && errors.contains("a cascading standby does not count"), "{errors}");
 
-        a.sql("SELECT pg_wal_replay_pause()");
-        a.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
-        let second = commit_exact(&primary, 3).await;
+        pause_replay(&a);
+        let second = commit(&primary, 3).await;
         spreads_over(&reader, second, &[2, 3]).await;
         assert!(has_row(&b, 3) && has_row(&cascading, 3) && !has_row(&a, 3));
 
@@ -65,7 +51,7 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
         b.start();
         spreads_over(&reader, second, &[1, 3]).await;
         primary.start();
-        let third = commit_exact(&primary, 4).await;
+        let third = commit(&primary, 4).await;
         spreads_over(&reader, third, &[1, 2, 3]).await;
 
         let (system, started) = (third.system_identifier(), third.to_string());
@@ -111,7 +97,7 @@ fn real_postgres_an_apply_wait_ends_although_the_flush_stopped_inside_a_record()
             let long = "SELECT pg_logical_emit_message(true, '', repeat('x', 20000))";
             other.batch_execute(long).await.unwrap();
             primary.wait_for("(pg_current_wal_flush_lsn() - '0/0') % 8192 = 0");
-            let token = Token::exact(&client).await.unwrap();
+            let token = Token::after_commit(&client).await.unwrap();
             a.wait_for(&format!("pg_last_wal_receive_lsn() >= '{}'", token.lsn()));
             assert_eq!(a.sql(&format!("SELECT pg_last_wal_replay_lsn() < '{}'", token.lsn())), "t");
             match way {

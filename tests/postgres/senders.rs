@@ -1,8 +1,9 @@
 //! Which rows of `pg_stat_replication` count.
 
 use commitwait::Mode::{Apply, Flush};
-use commitwait::postgres::{Monitor, Reader, Token};
+use commitwait::postgres::{ErrorKind, Monitor, Reader, Token};
 
+use crate::command::pg_wait;
 use crate::harness::*;
 use crate::support::{Link, Process, Programs, Server};
 
@@ -35,13 +36,13 @@ fn real_postgres_logical_senders_and_base_backups_do_not_count() {
         primary.wait_for("count(*) = 3 FROM pg_stat_replication WHERE state = 'streaming'");
 
         let token = commit(&primary, 1).await;
+        // What only stores WAL counts if it is asked for by name.
+        succeeds(wait(&monitor, "archive", token, Flush)).await;
         write_wal(&primary, 2000);
         for name in ["logical", "backup", "archive"] {
             wait_until_claimed(&primary, name, token);
         }
         stays_pending(&monitor, &wait(&monitor, "ANY 1 (logical, backup, *)", token, Flush)).await;
-        // What only stores WAL counts if it is asked for by name.
-        succeeds(wait(&monitor, "archive", token, Flush)).await;
     });
 }
 
@@ -71,46 +72,70 @@ fn real_postgres_a_standby_counts_only_once_it_has_caught_up() {
 }
 
 #[test]
-fn real_postgres_newcomers_count_a_standby_whose_replay_is_paused() {
+fn real_postgres_an_archive_counts_only_for_what_it_is_known_to_hold() {
     each_version(async |programs| {
         let primary = primary(programs);
-        let a = primary.standby("a", primary.port());
-        let applied = commit_exact(&primary, 1).await;
-        a.wait_for(&format!("pg_last_wal_replay_lsn() >= '{}'", applied.lsn()));
-        a.sql("SELECT pg_wal_replay_pause()");
-        a.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
-        let flushed = commit_exact(&primary, 2).await;
+        let (url, monitor) = (primary.url(), Monitor::connect(&primary.url()).await.unwrap());
+        let early = commit(&primary, 1).await;
+        let pending = wait(&monitor, "archive", early, Flush);
+        primary.sql("SELECT pg_switch_wal()");
+        write_wal(&primary, 1);
+        let out = Programs::temp_dir();
+        let mut command = primary.client("pg_receivewal");
+        command.env("PGAPPNAME", "archive").args(["-D", ".", "--synchronous"]).current_dir(&out);
+        let _archive = Process::spawn(&mut command);
+        wait_until_claimed(&primary, "archive", early);
 
-        let url = url_of(&[&primary, &a]);
-        succeeds(wait(&Monitor::connect(&url).await.unwrap(), "a", flushed, Flush)).await;
-        assert_eq!(succeeds(read(&Reader::connect(&url).await.unwrap(), applied)).await, 1);
+        let late = commit(&primary, 2).await;
+        succeeds(wait(&monitor, "archive", late, Flush)).await;
+        stays_pending(&monitor, &pending).await;
+        stays_pending(&monitor, &wait(&monitor, "archive", early, Flush)).await;
+        assert_eq!(pg_wait(&[&url, "--policy=archive", "--token", &late.to_string()]).0, 0);
+        for target in [&["--token", &early.to_string()][..], &[]] {
+            let args = [&[&*url, "--policy=archive", "--timeout=500ms"], target].concat();
+            let (code, _, errors) = pg_wait(&args);
+            assert!(code == 3 && errors.contains("it only stores WAL"), "{errors}");
+        }
+
+        // A monitor that has watched the archive knows more than the last segment.
+        write_wal(&primary, 2000);
+        wait_until_claimed(&primary, "archive", commit(&primary, 3).await);
+        succeeds(wait(&monitor, "archive", late, Flush)).await;
     });
 }
 
 #[test]
-fn real_postgres_a_standby_that_was_never_seen_to_move_covers_no_exact_token() {
+fn real_postgres_a_standby_counts_only_once_it_is_seen_to_replay() {
     each_version(async |programs| {
         let primary = primary(programs);
-        let mut a = primary.standby("a", primary.port());
-        let (exact, loose) = (commit_exact(&primary, 1).await, commit(&primary, 2).await);
-        let sender = |condition: &str| format!("bool_or({condition}) FROM pg_stat_replication");
-        primary.wait_for(&sender(&format!("replay_lsn >= '{}'", loose.lsn())));
-        primary.wait_for(&sender("now() - backend_start > '1s' AND replay_lsn = sent_lsn"));
-        a.pause();
-        write_wal(&primary, 1);
-        primary.wait_for(&sender("sent_lsn > write_lsn"));
+        let a = primary.standby("a", primary.port());
+        let url = url_of(&[&primary, &a]);
+        let (early, early_reader) = (Monitor::connect(&url).await, Reader::connect(&url).await);
+        let (early, early_reader) = (early.unwrap(), early_reader.unwrap());
+        prove(&early, "a").await;
+        let applied = commit(&primary, 1).await;
+        succeeds(read(&early_reader, applied)).await;
+        pause_replay(&a);
+        let flushed = commit(&primary, 2).await;
+        succeeds(wait(&early, "a", flushed, Flush)).await;
+        assert_eq!(succeeds(read(&early_reader, applied)).await, 1);
 
-        // A standby from a lost history looks the same if its link stalls just after it connects.
-        let monitor = Monitor::connect(&primary.url()).await.unwrap();
-        succeeds(wait(&monitor, "a", loose, Apply)).await;
-        let pending = wait(&monitor, "a", exact, Apply);
+        // To a newcomer, a standby from a lost history would look the same.
+        let (monitor, reader) = (Monitor::connect(&url).await, Reader::connect(&url).await);
+        let (monitor, reader) = (monitor.unwrap(), reader.unwrap());
+        let pending = wait(&monitor, "a", flushed, Flush);
         let replicas = monitor.replicas(["a"]).unwrap();
-        let reading = tokio::spawn(async move { replicas.wait(exact).await });
+        let reading = tokio::spawn(async move { replicas.wait(applied).await });
+        assert_eq!(fails(read(&reader, applied)).await, ErrorKind::OtherHistory);
         stays_pending(&monitor, &pending).await;
         stays_pending(&monitor, &reading).await;
-        a.resume();
+        let status = monitor.status().standbys[0].to_string();
+        assert!(status.contains("until it is seen to replay"), "{status}");
+
+        a.sql("SELECT pg_wal_replay_resume()");
         succeeds(pending).await;
         succeeds(reading).await;
+        assert_eq!(succeeds(read(&reader, flushed)).await, 1);
     });
 }
 
@@ -129,9 +154,9 @@ fn real_postgres_standbys_that_share_a_name_count_once() {
         stays_pending(&monitor, &wait(&monitor, "ANY 2 (*)", token, Flush)).await;
 
         let (url, two) = (primary.url(), "--policy=ANY 2 (*)");
-        let (code, _, errors) = crate::command::pg_wait(&[&url, "--policy=*"]);
+        let (code, _, errors) = pg_wait(&[&url, "--policy=*"]);
         assert!(code == 0 && errors.contains("share a name"), "{errors}");
-        let (code, _, errors) = crate::command::pg_wait(&[&url, two, "--count-duplicate-names"]);
+        let (code, _, errors) = pg_wait(&[&url, two, "--count-duplicate-names"]);
         assert_eq!((code, &*errors), (0, ""));
 
         // Either can cast the vote, but a reader could be sent to the one that is behind.

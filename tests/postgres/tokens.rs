@@ -34,23 +34,25 @@ fn real_postgres_a_token_is_made_only_if_it_covers_the_commit() {
         assert!(has_row(&a, 2));
 
         let (system, lsn) = (token.system_identifier(), token.lsn());
+        let (three_parts, started) = text.rsplit_once(':').unwrap();
         for forged in [
-            format!("1:00000001:{lsn}"),
-            format!("{system}:00000000:{lsn}"),
-            format!("{system}:FFFFFFFF:{lsn}"),
-            format!("{system}:00000001:FFFFFFFF/FFFFFFFF"),
+            format!("1:00000001:{lsn}:{started}"),
+            format!("{system}:00000000:{lsn}:{started}"),
+            format!("{system}:FFFFFFFF:{lsn}:{started}"),
+            format!("{system}:00000001:FFFFFFFF/FFFFFFFF:{started}"),
+            format!("{three_parts}:1"),
         ] {
             let waiting = wait(&monitor, "a", forged.parse().unwrap(), Flush);
             assert_eq!(fails(waiting).await, ErrorKind::OtherHistory, "{forged}");
         }
         succeeds(wait(&monitor, "a", commit(&primary, 3).await, Flush)).await;
 
-        // A bare position becomes a token when the primary gets there.
-        let (asker, ahead) = (monitor.clone(), lsn.checked_add(1 << 20).unwrap());
-        let asking = tokio::spawn(async move { asker.token_at(ahead).await });
-        stays_pending(&monitor, &asking).await;
-        write_wal(&primary, 1100);
-        assert_eq!(succeeds(asking).await.lsn(), ahead);
-        assert!(monitor.current_token().await.unwrap().lsn() > ahead);
+        assert_eq!(monitor.current_token().await.unwrap().merge(token).map(drop), Some(()));
+
+        // Text of three parts is refused, with a query that gives a token.
+        let error = three_parts.parse::<Token>().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidToken);
+        let advised = primary.sql(error.to_string().split_once("instead: ").unwrap().1);
+        assert!(advised.parse::<Token>().unwrap().merge(token).is_some());
     });
 }

@@ -64,8 +64,7 @@ fn real_postgres_readers_are_sent_to_a_replica_that_has_their_write() {
             tokio::spawn(async move { replicas.wait(token).await })
         };
 
-        a.sql("SELECT pg_wal_replay_pause()");
-        a.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
+        pause_replay(&a);
         links[1].set_round_trip(Duration::from_millis(50));
         let token = commit(&primary, 1).await;
         let on_a = read(&["A"], token);

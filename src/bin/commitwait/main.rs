@@ -57,8 +57,10 @@ enum Command {
     Policy(policy::Args),
     /// List, create or drop a running node's replication slots
     Slot(slot::Args),
-    /// Wait until the standbys of a PostgreSQL cluster have reached a position
+    /// Wait until the standbys of a PostgreSQL cluster have a commit
     PgWait(pg_wait::Args),
+    /// Print a token for all that a PostgreSQL primary has committed
+    PgToken(pg_wait::TokenArgs),
 }
 
 fn main() -> ExitCode {
@@ -97,5 +99,6 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Policy(args) => policy::run(args),
         Command::Slot(args) => slot::run(args),
         Command::PgWait(args) => pg_wait::run(args),
+        Command::PgToken(args) => pg_wait::print_token(args),
     }
 }

@@ -1,24 +1,23 @@
-//! `commitwait pg-wait`.
+//! `commitwait pg-wait` and `commitwait pg-token`.
 
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::time::Duration;
 
-use commitwait::postgres::{self, ErrorKind, Monitor, Token};
+use commitwait::postgres::{self, ErrorKind, Monitor, MonitorBuilder, Token};
 use commitwait::{Lsn, Mode, Policy};
 use tokio::time::{Instant, timeout};
 
 use crate::failure::{Failure, print};
 use crate::time;
 
+/// The longest that one host may take to answer, before the next is tried.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The primary, as a postgres:// URL or key=value pairs; PGPASSWORD and ~/.pgpass are read
-    url: String,
-
-    /// The rest of a connection string that lacks its quotes, which clap's own error would show
-    #[arg(hide = true)]
-    stray: Vec<OsString>,
+    #[command(flatten)]
+    cluster: Cluster,
 
     /// Who must have it, as in synchronous_standby_names
     #[arg(long, value_parser = policy)]
@@ -28,61 +27,101 @@ pub struct Args {
     #[arg(long, default_value_t = Mode::Flush)]
     mode: Mode,
 
-    /// The position to wait for [default: all that the primary has flushed]
-    #[arg(long)]
-    lsn: Option<Lsn>,
-
-    /// A commit's token to wait for, which unlike a position is safe across a failover
-    #[arg(long, conflicts_with = "lsn", allow_hyphen_values = true)]
+    /// The token of the commit to wait for [default: all that the primary has committed]
+    #[arg(long, allow_hyphen_values = true)]
     token: Option<Token>,
-
-    /// How long to wait in all, such as 500ms or 2m
-    #[arg(long, default_value = "10s", value_name = "T", value_parser = time::limit)]
-    timeout: Duration,
 
     /// Give a vote to each of the standbys that share a name
     #[arg(long)]
     count_duplicate_names: bool,
 }
 
+#[derive(clap::Args)]
+pub struct TokenArgs {
+    #[command(flatten)]
+    cluster: Option<Cluster>,
+
+    /// Connect to nothing, and print the query that gives a token on the connection that committed
+    #[arg(long, exclusive = true)]
+    sql: bool,
+}
+
+#[derive(clap::Args)]
+struct Cluster {
+    /// The primary, as a postgres:// URL or key=value pairs; PGPASSWORD and ~/.pgpass are read
+    url: String,
+
+    /// The rest of a connection string that lacks its quotes, which clap's own error would show
+    #[arg(hide = true)]
+    stray: Vec<OsString>,
+
+    /// How long to wait in all, such as 500ms or 2m
+    #[arg(long, default_value = "10s", value_name = "T", value_parser = time::limit)]
+    timeout: Duration,
+}
+
 pub fn run(args: Args) -> Result<(), Failure> {
-    if !args.stray.is_empty() {
-        let advice = "too many arguments; put quotes around the connection string and the policy";
-        return Err(Failure::Usage(advice.to_owned()));
+    print(block_on(wait(&args))?)
+}
+
+pub fn print_token(args: TokenArgs) -> Result<(), Failure> {
+    match args.cluster.filter(|_| !args.sql) {
+        Some(cluster) => print(block_on(current_token(&cluster))?),
+        None => print(Token::SQL),
     }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(wait(&args));
+    let result = runtime.block_on(work);
     // A name lookup that hangs must not outlast the timeout.
     runtime.shutdown_background();
-    print(result?)
+    result
 }
 
 async fn wait(args: &Args) -> Result<Lsn, Failure> {
-    let start = Instant::now();
     let builder = Monitor::builder().count_duplicate_names(args.count_duplicate_names);
-    let monitor = timeout(args.timeout, builder.connect(&args.url))
-        .await
-        .map_err(|_| {
-            Failure::Failed(format!(
-                "no server answered in {:?}; check the address, or raise --timeout",
-                args.timeout
-            ))
-        })?
-        .map_err(setup_failure)?;
+    let (monitor, time_left) = args.cluster.connect(builder).await?;
     let requirement = monitor.require(args.policy.clone()).map_err(setup_failure)?;
-
-    let mut token = args.token;
     let waiting = async {
-        let token = *token.insert(match (args.token, args.lsn) {
-            (Some(token), _) => token,
-            (None, Some(lsn)) => monitor.token_at(lsn).await?,
-            (None, None) => monitor.current_token().await?,
-        });
-        requirement.wait(token, args.mode).await?;
-        Ok(token.lsn())
+        match args.token {
+            Some(token) => requirement.wait(token, args.mode).await.map(|_| token),
+            None => requirement.wait_all(args.mode).await,
+        }
     };
-    let result = timeout(args.timeout.saturating_sub(start.elapsed()), waiting).await;
-    result.unwrap_or_else(|_| Err(timed_out(args, token, &monitor)))
+    let token = timeout(time_left, waiting).await.map_err(|_| timed_out(args, &monitor))??;
+    Ok(token.lsn())
+}
+
+async fn current_token(cluster: &Cluster) -> Result<Token, Failure> {
+    let (monitor, time_left) = cluster.connect(Monitor::builder()).await?;
+    Ok(timeout(time_left, monitor.current_token()).await.map_err(|_| cluster.silence())??)
+}
+
+impl Cluster {
+    /// Returns a monitor, and how much of the timeout is left.
+    async fn connect(&self, builder: MonitorBuilder) -> Result<(Monitor, Duration), Failure> {
+        if !self.stray.is_empty() {
+            let advice =
+                "too many arguments; put quotes around the connection string and the policy";
+            return Err(Failure::Usage(advice.to_owned()));
+        }
+        // Connecting spends a share of this on standbys that are stuck, which must leave time to
+        // say so.
+        let builder =
+            builder.response_timeout(RESPONSE_TIMEOUT.min(self.timeout.saturating_mul(2)));
+        let start = Instant::now();
+        let connected = timeout(self.timeout, builder.connect(&self.url)).await;
+        let monitor = connected.map_err(|_| self.silence())?.map_err(setup_failure)?;
+        Ok((monitor, self.timeout.saturating_sub(start.elapsed())))
+    }
+
+    fn silence(&self) -> Failure {
+        Failure::Failed(format!(
+            "no server answered in {:?}; check the address, or raise --timeout",
+            self.timeout
+        ))
+    }
 }
 
 fn setup_failure(error: postgres::Error) -> Failure {
@@ -93,14 +132,12 @@ fn setup_failure(error: postgres::Error) -> Failure {
 }
 
 /// Says what was missing, and where each standby stood.
-fn timed_out(args: &Args, token: Option<Token>, monitor: &Monitor) -> Failure {
-    let Args { policy, mode, timeout, .. } = args;
-    let missing = match (token, args.lsn) {
-        (Some(token), _) => format!("{policy} had not reached {} in {mode} mode", token.lsn()),
-        (None, Some(lsn)) => format!("the primary itself had not flushed {lsn}"),
-        (None, None) => "the primary had not told its position".to_owned(),
-    };
-    let mut message = format!("outcome unknown: after {timeout:?}, {missing}");
+fn timed_out(args: &Args, monitor: &Monitor) -> Failure {
+    let Args { policy, mode, cluster: Cluster { timeout, .. }, .. } = args;
+    let target = args.token.map_or("the primary's position".to_owned(), |t| t.lsn().to_string());
+    let mut message = format!(
+        "outcome unknown: after {timeout:?}, {policy} had not reached {target} in {mode} mode"
+    );
 
     let status = monitor.status();
     if let Some(error) = &status.error {

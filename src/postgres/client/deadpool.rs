@@ -2,15 +2,19 @@
 
 use deadpool_postgres::{Client, Transaction};
 
-use super::tokio_postgres::texts;
-use super::{memo, sealed, send_only};
+use super::tokio_postgres::{read_texts, send_if_outermost};
+use super::{memo, sealed};
 use crate::postgres::Error;
 
 impl super::Connection for &Client {}
 
 impl sealed::Connection for &Client {
     async fn texts(&mut self, sql: &str) -> Result<Vec<String>, Error> {
-        texts(self, sql).await
+        bare(self).texts(sql).await
+    }
+
+    async fn is_direct(&mut self) -> Result<bool, Error> {
+        bare(self).is_direct().await
     }
 
     async fn recall(&mut self) -> Option<String> {
@@ -27,12 +31,16 @@ impl sealed::Connection for &Client {
     }
 }
 
+fn bare(client: &Client) -> &tokio_postgres::Client {
+    client
+}
+
 impl super::Transaction for Transaction<'_> {}
 
 impl sealed::Transaction for Transaction<'_> {
-    async fn end_with(self, sql: &str) -> Result<Vec<String>, Error> {
-        let texts = texts(self.client(), sql).await?;
-        send_only(self.commit());
-        Ok(texts)
+    async fn end_with(mut self, sql: &str) -> Result<Vec<String>, Error> {
+        let answer = send_if_outermost(&mut self, sql).await?;
+        drop(self);
+        read_texts(answer).await
     }
 }

@@ -1,8 +1,11 @@
-//! The application's own connections, in each driver that we support.
+//! The application's own connections, in each driver that we support, and what is read from them.
 
+mod backend_key;
+mod commit;
 #[cfg(feature = "deadpool-postgres-0_15")]
 mod deadpool;
-#[cfg(feature = "sqlx-0_8")]
+mod origin;
+#[cfg(any(feature = "sqlx-0_8", feature = "sqlx-0_9"))]
 mod sqlx;
 mod tokio_postgres;
 
@@ -16,7 +19,7 @@ use std::task::{Context, Waker};
 /// |---|---|
 /// | `&tokio_postgres::Client` | `postgres` |
 /// | `&deadpool_postgres::Client` | `deadpool-postgres-0_15` |
-/// | `&mut sqlx::PgConnection`, `&mut sqlx::pool::PoolConnection<Postgres>` | `sqlx-0_8` |
+/// | `&mut sqlx::PgConnection`, `&mut sqlx::pool::PoolConnection<Postgres>` | `sqlx-0_8`, `sqlx-0_9` |
 pub trait Connection: sealed::Connection {}
 
 /// An open transaction, which [`Token::commit`](super::Token::commit) can commit. This trait is
@@ -26,15 +29,23 @@ pub trait Connection: sealed::Connection {}
 /// |---|---|
 /// | `tokio_postgres::Transaction` | `postgres` |
 /// | `deadpool_postgres::Transaction` | `deadpool-postgres-0_15` |
-/// | `sqlx::Transaction<Postgres>` | `sqlx-0_8` |
+/// | `sqlx::Transaction<Postgres>` | `sqlx-0_8`, `sqlx-0_9` |
 pub trait Transaction: sealed::Transaction {}
 
 pub(super) mod sealed {
     use crate::postgres::Error;
 
     pub trait Connection: Send {
-        /// Sends `sql` as one message, and returns the first column of each row.
+        /// Sends `sql` as one message, and returns the values of all its rows, except nulls.
         fn texts(&mut self, sql: &str) -> impl Future<Output = Result<Vec<String>, Error>> + Send;
+
+        /// Returns `true` if the driver logged in to the server itself, and not to a pooler.
+        fn is_direct(&mut self) -> impl Future<Output = Result<bool, Error>> + Send;
+
+        /// Returns `true` if the driver has begun a transaction, or can have left one open.
+        fn may_be_in_transaction(&mut self) -> bool {
+            false
+        }
 
         /// Returns what [`remember`](Connection::remember) was given on this connection.
         fn recall(&mut self) -> impl Future<Output = Option<String>> + Send {
@@ -48,17 +59,18 @@ pub(super) mod sealed {
     }
 
     pub trait Transaction: Send {
-        /// Runs `sql` as [`Connection::texts`] does, and ends the transaction.
+        /// Runs `sql` as [`Connection::texts`] does, and ends the transaction. It fails without
+        /// running `sql` if the transaction is nested, has failed, or has ended on the server.
         ///
         /// A driver ends its transaction whether or not the server has one. So `sql` must commit
-        /// and then begin an empty transaction, whose end is sent but not waited for.
+        /// and then begin an empty transaction, whose rollback is sent but not waited for.
         fn end_with(self, sql: &str) -> impl Future<Output = Result<Vec<String>, Error>> + Send;
     }
 }
 
 /// The pools give a connection no place for our data, but they cache the names of a statement's
 /// columns. So a text is kept as the name of a column of this statement, which is never run.
-#[cfg(any(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8"))]
+#[cfg(any(feature = "deadpool-postgres-0_15", feature = "sqlx-0_8", feature = "sqlx-0_9"))]
 mod memo {
     pub(super) const RECALL: &str = "EXECUTE commitwait_origin";
 

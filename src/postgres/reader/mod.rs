@@ -1,10 +1,8 @@
 //! Finds a replica that has a commit, by asking the replicas themselves.
 
-mod cluster;
 mod state;
 mod tasks;
-#[cfg(test)]
-mod tests;
+mod view;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,13 +11,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use self::cluster::Outlook;
 use self::state::State;
-use super::connector::Connector;
-use super::monitor::RESPONSE_TIMEOUT;
-use super::schedule::slack;
+use self::view::Outlook;
+use super::probe::{Connector, RESPONSE_TIMEOUT};
+use super::schedule::pause_to_retry;
 use super::{Error, Token};
 use crate::{Deadline, Lsn, WaitError};
 
@@ -30,8 +27,6 @@ const SPREAD_TIME: Duration = Duration::from_millis(2);
 const SEARCH_TIME: Duration = Duration::from_secs(1);
 /// How many surveys a wait allows for finding a replica's upstream. They take about two seconds.
 const MAX_SURVEYS: u32 = 20;
-/// How many times a wait asks the replicas before it starts to pause.
-const EAGER_ASKS: u32 = 3;
 
 /// Chooses a replica on which a client can read its own writes, without asking the primary.
 ///
@@ -49,10 +44,11 @@ const EAGER_ASKS: u32 = 3;
 /// # Ok(()) }
 /// ```
 ///
-/// An [exact](Token#three-parts-or-four) token is served only by a replica that this reader has
-/// seen stream from the server that made the token, directly or through other listed hosts. To see
-/// that, it looks at each replica ten times a second, even while nobody waits. Make one reader when
-/// the service starts, and keep it. Clones share the connections.
+/// A token is served only by a replica that this reader has proven to stream from the server that
+/// made the token, directly or through other listed hosts. For that, the reader runs some empty
+/// transactions on the primary whenever a replica connects to it. It also looks at each replica ten
+/// times a second, even while nobody waits. Make one reader when the service starts, and keep it.
+/// Clones share the connections.
 #[derive(Clone)]
 pub struct Reader(Arc<Inner>);
 
@@ -83,7 +79,7 @@ impl Reader {
         let hosts = connector.load().await?.0.len();
         let (state, tasks) = tasks::spawn(&connector, hosts);
         state.ask_all().await?;
-        state.view().cluster.check_has_standby()?;
+        state.view().check_has_standby()?;
         state.surveys.next().await?;
         Ok(Reader(Arc::new(Inner { state, turn: AtomicUsize::new(0), _tasks: tasks })))
     }
@@ -124,15 +120,15 @@ impl Reader {
     async fn choose(&self, token: Token) -> Result<usize, Error> {
         let Inner { state, turn, .. } = &*self.0;
         let began = Instant::now();
-        let (mut asks, mut surveys, mut has_searched) = (0u32, 0, false);
+        let (mut asks, mut surveys, mut has_searched) = (0, 0, false);
         loop {
             let view = state.view();
             let ready = view.ready(token, began);
             if !ready.is_empty() {
                 return Ok(ready[turn.fetch_add(1, Relaxed) % ready.len()]);
             }
-            let outlook = if asks == 0 { Outlook::Coming } else { view.cluster.outlook(token) };
-            if view.cluster.needs_flush(token) {
+            let outlook = if asks == 0 { Outlook::Coming } else { view.outlook(token) };
+            if view.needs_flush(token) {
                 state.flush_wanted.notify_one();
             }
             // A view keeps its connections open.
@@ -140,11 +136,9 @@ impl Reader {
 
             match outlook {
                 Outlook::Coming => {
-                    if asks >= EAGER_ASKS {
-                        sleep(slack(began.elapsed()).max(Duration::from_millis(1))).await;
-                    }
+                    pause_to_retry(began, &mut asks).await;
                     state.ask_standbys(SPREAD_TIME).await?;
-                    (asks, has_searched) = (asks.saturating_add(1), false);
+                    has_searched = false;
                 }
                 _ if !has_searched => {
                     tokio::time::timeout(SEARCH_TIME, state.ask_all()).await.unwrap_or(Ok(()))?;
@@ -163,6 +157,6 @@ impl Reader {
 
 impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Reader").field(&self.0.state.view().cluster).finish()
+        f.debug_tuple("Reader").field(&self.0.state.view().topology).finish()
     }
 }

@@ -6,16 +6,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-use super::cluster::{Cluster, Host};
+use super::view::View;
+use crate::postgres::Error;
 use crate::postgres::rounds::Rounds;
-use crate::postgres::session::Session;
-use crate::postgres::{Error, Token};
 use crate::sync::{ArcSwap, Mutex, lock};
-
-/// How long an answer is reused. A host that loses its power does not close its connections.
-pub(super) const REUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct State {
     view: ArcSwap<View>,
@@ -28,36 +24,9 @@ pub(super) struct State {
     pub(super) flush_wanted: Notify,
 }
 
-#[derive(Clone)]
-pub(super) struct View {
-    pub(super) cluster: Cluster,
-    /// For each host that answers, the connection that gave its last answer.
-    pub(super) sessions: Vec<Option<Arc<Session>>>,
-}
-
-impl View {
-    /// Returns the replicas that can serve a wait for `token` which began at `began`.
-    ///
-    /// Replay can go back when a replica restarts, so an older answer counts only if its connection
-    /// would have ended with the server.
-    pub(super) fn ready(&self, token: Token, began: Instant) -> Vec<usize> {
-        let is_ready = |&host: &usize| {
-            let (Some(asked), Some(session)) =
-                (self.cluster.0[host].confirmed(token), &self.sessions[host])
-            else {
-                return false;
-            };
-            let is_reusable = !session.is_pooled() && began.duration_since(asked) <= REUSE;
-            !session.is_closed() && (asked > began || is_reusable)
-        };
-        (0..self.sessions.len()).filter(is_ready).collect()
-    }
-}
-
 impl State {
     pub(super) fn new(looks: Vec<Rounds>, surveys: Rounds) -> State {
-        let cluster = Cluster(vec![Host::default(); looks.len()]);
-        let view = ArcSwap::new(Arc::new(View { cluster, sessions: vec![None; looks.len()] }));
+        let view = ArcSwap::new(Arc::new(View::new(looks.len())));
         State { view, updating: Mutex::default(), looks, surveys, flush_wanted: Notify::new() }
     }
 
@@ -82,8 +51,7 @@ impl State {
     /// that answered last time.
     pub(super) async fn ask_standbys(&self, grace: Duration) -> Result<(), Error> {
         let view = self.view();
-        let is_standby =
-            |host: usize| view.sessions[host].is_some() && !view.cluster.0[host].is_primary();
+        let is_standby = |host: usize| view.hosts[host].standby().is_some();
         let has_standby = (0..self.looks.len()).any(is_standby);
         let mut looks = self.ask(|host| !has_standby || is_standby(host));
         drop(view);

@@ -1,0 +1,61 @@
+//! Reads a token on the connection that commits.
+
+use super::{Connection, Transaction};
+use crate::postgres::{Error, Token};
+
+/// Commits, and gives the cluster's identifier, a WAL file's name, the server's start and the
+/// position. The first statement makes the commit flush, and fails if a function is not allowed.
+///
+/// It is planned each time, since a pooler may keep no prepared statement. So it leaves the
+/// formatting to us: each function and cast costs more to look up than to run.
+const COMMIT: &str = "\
+SELECT (pg_control_system()).system_identifier, pg_walfile_name(pg_current_wal_flush_lsn()),
+  extract(epoch FROM pg_postmaster_start_time()),
+  CASE current_setting('synchronous_commit')
+    WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END;
+COMMIT; SELECT pg_current_wal_flush_lsn(); BEGIN";
+
+impl Token {
+    /// Commits `transaction`, and returns a token for it, in one round trip.
+    ///
+    /// The query travels in one message with `COMMIT`, so this is safe behind any pooler. If
+    /// `synchronous_commit` is `off`, this commit is made at `local`.
+    ///
+    /// # Errors
+    ///
+    /// With the kind [`NotFlushed`](crate::postgres::ErrorKind::NotFlushed), if the transaction has
+    /// ended already, or is nested. A nested one is rolled back, and the outer one stays open.
+    ///
+    /// If the transaction had failed, or fails to commit, the error's source is the driver's own,
+    /// with the SQLSTATE. As with any `COMMIT`, an error of the kind
+    /// [`Unavailable`](crate::postgres::ErrorKind::Unavailable) leaves it unknown whether the server
+    /// committed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the transaction may or may not have committed. It is not left open.
+    pub async fn commit(transaction: impl Transaction) -> Result<Token, Error> {
+        parse_commit(&transaction.end_with(COMMIT).await?).ok_or_else(Error::malformed)
+    }
+
+    /// Reads a token that covers all that `connection` has committed. Call it after `COMMIT` has
+    /// returned, on the same connection.
+    ///
+    /// The connection must stay with one server, so behind a pooler in transaction mode use
+    /// [`commit`](Token::commit). Use that too for a transaction that has `SET LOCAL
+    /// synchronous_commit = off`, which asks not to be flushed or waited for.
+    ///
+    /// # Errors
+    ///
+    /// If `synchronous_commit` is `off`, a transaction that has written is still open, the server
+    /// is a standby, or the query fails. None of these undoes a commit.
+    pub async fn after_commit(mut connection: impl Connection) -> Result<Token, Error> {
+        connection.texts(Token::SQL).await?.first().ok_or_else(Error::malformed)?.parse()
+    }
+}
+
+fn parse_commit(texts: &[String]) -> Option<Token> {
+    let [system, wal_file, started, .., lsn] = texts else { return None };
+    let (seconds, fraction) = started.split_once('.').unwrap_or((started, ""));
+    Token::from_parts([system, wal_file.get(..8)?, lsn, &format!("{seconds}{fraction:0<6}")])
+}
