@@ -9,7 +9,7 @@ use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
 use super::format::names::{CONFIRMED, CONTROL, Positioned};
 use super::format::{VERSION, confirmed, round_down};
-use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable};
+use super::storage::{Access, Disk, File, Lock, Storage, is_unsyncable, refuses_direct_io};
 
 const IMPOSSIBLE: &str = "its fields are impossible";
 
@@ -45,6 +45,14 @@ impl Dir {
 
     pub(super) fn free_bytes(&self) -> Option<u64> {
         self.storage.free_bytes()
+    }
+
+    /// Returns whether a log that exists can be read with direct I/O. This needs no lock.
+    pub(super) fn can_read_direct(&self) -> Result<bool> {
+        match self.storage.open(CONTROL, Access::Read, true) {
+            Err(error) if refuses_direct_io(&error) => Ok(false),
+            opened => opened.map(|_| true).map_err(self.context("open")),
+        }
     }
 
     pub(super) fn require_direct_io(&self) -> Result<()> {

@@ -75,7 +75,10 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(dir: &Dir, control: &'a Control) -> Self {
-        let segments = Segments::buffered(dir, control.segment_bytes);
+        Self::over(Segments::buffered(dir, control.segment_bytes), control)
+    }
+
+    pub(super) fn over(segments: Segments, control: &'a Control) -> Self {
         Self { cursor: segments.cursor(), segments, control, buf: Vec::new() }
     }
 

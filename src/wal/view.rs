@@ -37,6 +37,8 @@ pub struct View {
     end: Mark,
     id: LogId,
     rewinds: u64,
+    /// Whether the files can be read past the page cache.
+    can_read_direct: bool,
 }
 
 impl View {
@@ -55,7 +57,8 @@ impl View {
         let end = Mark::new(control.start);
         let segments = Segments::buffered(dir, control.segment_bytes);
         let source = Arc::new(Source::new(&control, segments, None, &end, &end));
-        let view = Self { source, end, id: control.id, rewinds: control.rewinds };
+        let (id, rewinds, can_read_direct) = (control.id, control.rewinds, dir.can_read_direct()?);
+        let view = Self { source, end, id, rewinds, can_read_direct };
         view.find_end(true)?;
         Ok(view)
     }
@@ -103,8 +106,11 @@ impl View {
             let from = before.synced.max(self.end.get());
             let limit =
                 if before.state == State::Cutting { from } else { before.visible(u64::MAX) };
+            // After a failed sync, Linux keeps the lost bytes in its cache, and tells no descriptor
+            // that is opened once the writer has been told. Only the disk itself shows the loss.
+            let disk = Segments { direct: self.can_read_direct, ..self.source.segments.clone() };
+            let run = Scanner::over(disk, &before).run(from, limit)?;
             let mut scanner = Scanner::new(&self.source.segments.dir, &before);
-            let run = scanner.run(from, limit)?;
             // The writer may not have synced these records yet, or may have died first.
             scanner.sync(from..run.end)?;
             let end = match run.flaw.filter(|_| judge).map(|_| scanner.judge(&run)).transpose()? {

@@ -183,7 +183,9 @@ fn real_postgres_another_host_on_the_same_timeline_is_another_history() {
 #[test]
 fn real_postgres_commits_made_during_a_search_are_found_on_the_new_primary() {
     each_version(async |programs| {
-        let Cluster { primary, a, b, links: _links, .. } = Cluster::start(programs).await;
+        let Cluster { primary, a, b, links, .. } = Cluster::start(programs).await;
+        // The old primary stays up, and `b` must get nothing from it that `a` lacks.
+        links[1].stall_after(0);
         let far = Link::to(a.port());
         let hosts = format!("host=127.0.0.1,127.0.0.1 port={},{}", primary.port(), far.port());
         let monitor = Monitor::connect(&format!("{hosts} user=postgres")).await.unwrap();

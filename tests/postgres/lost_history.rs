@@ -97,7 +97,8 @@ fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
         c.follow("c", b.port());
 
         // PostgreSQL lets `c` stream on, without the row.
-        wait_until_replayed(&c, commit(&b, 3).await.lsn());
+        write_wal(&b, 1);
+        wait_until_replayed(&c, b.sql("SELECT pg_current_wal_flush_lsn()").parse().unwrap());
         assert!(has_row(&c, 1) && !has_row(&c, 2));
         assert_unknown(&monitor, &reader, token).await;
         let status = monitor.status().standbys[0].to_string();

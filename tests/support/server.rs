@@ -170,6 +170,11 @@ impl Server {
         self.start_on(self.port);
     }
 
+    /// Like `start`, but returns `false` if the server refuses to.
+    pub(crate) fn start_if_able(&mut self) -> bool {
+        self.try_start(self.port)
+    }
+
     pub(crate) fn start_on(&mut self, port: u16) {
         assert!(self.try_start(port), "the server did not start");
     }

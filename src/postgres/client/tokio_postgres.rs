@@ -38,14 +38,14 @@ impl sealed::Transaction for Transaction<'_> {
 ///
 /// The driver shows a transaction's depth only in the name of the next savepoint, which is `sp_1`
 /// in the outermost. If it chooses another name, the first `RELEASE` finds our own `sp_1` and takes
-/// `commitwait` with it, so the second fails. The caller's savepoints are untouched either way.
+/// the one after with it, so the second fails. The caller's savepoints are untouched either way.
 pub(super) async fn send_if_outermost(
     transaction: &mut Transaction<'_>,
     sql: &str,
 ) -> Result<SimpleQueryStream, Error> {
-    send_only(transaction.batch_execute("SAVEPOINT sp_1; SAVEPOINT commitwait"));
+    send_only(transaction.batch_execute(r#"SAVEPOINT sp_1; SAVEPOINT "commitwait: outermost""#));
     send_only(transaction.transaction());
-    let sql = format!("RELEASE sp_1; RELEASE commitwait; {sql}");
+    let sql = format!(r#"RELEASE sp_1; RELEASE "commitwait: outermost"; {sql}"#);
     transaction.client().simple_query_raw(&sql).await.map_err(Error::client)
 }
 

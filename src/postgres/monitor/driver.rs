@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::publisher::PollPublisher;
 use super::shared::Shared;
@@ -39,7 +40,7 @@ pub(super) struct Driver {
 impl Driver {
     /// Polls until the standbys that have caught up are proven to follow, or until `deadline`. A
     /// standby whose replay is paused afterwards could not prove that any more.
-    pub(super) async fn prove_standbys(&mut self, deadline: Instant) {
+    async fn prove_standbys(&mut self, deadline: Instant) {
         let is_close = |s: &&StandbyStatus| s.is_unproven() && s.ack.apply == s.ack.flush;
         let close: Vec<_> =
             self.publisher.standbys().iter().filter(is_close).map(|s| s.id).collect();
@@ -53,10 +54,24 @@ impl Driver {
         }
     }
 
-    pub(super) async fn run(mut self, mut searches: RoundRunner) {
+    /// Proves what it can until `deadline`, says so by dropping `ready`, and then serves the waits.
+    pub(super) async fn run(
+        mut self,
+        mut searches: RoundRunner,
+        deadline: Instant,
+        ready: oneshot::Sender<()>,
+    ) {
         let (shared, connector) = (Arc::clone(&self.shared), self.connector.clone());
         let surveys = Arc::clone(&self.surveys);
         let mut surveying = pin!(surveys.run(&connector));
+        let starting = async {
+            self.prove_standbys(deadline).await;
+            let _ = timeout_at(deadline, surveys.finished()).await;
+        };
+        tokio::select! {
+            never = &mut surveying => match never {},
+            () = starting => drop(ready),
+        }
         loop {
             self.poller = Some(tokio::select! {
                 never = &mut surveying => match never {},

@@ -14,8 +14,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use self::driver::Driver;
 use self::publisher::PollPublisher;
@@ -207,7 +208,7 @@ impl MonitorBuilder {
         let view = ArcSwap::new(Arc::new(publisher.view()));
         let (new_policies, flush_wanted) = (Mutex::default(), false.into());
         let shared = Arc::new(Shared { view, polls, searches, new_policies, flush_wanted });
-        let mut driver = Driver {
+        let driver = Driver {
             shared: Arc::clone(&shared),
             connector,
             poller: Some(poller),
@@ -217,9 +218,12 @@ impl MonitorBuilder {
             surveys: Arc::default(),
             next_marker: Instant::now(),
         };
-        driver.prove_standbys(Instant::now() + PROOF_TIME.min(self.response_timeout / 20)).await;
-        let task = tokio::spawn(driver.run(searcher));
-        Ok(Monitor { shared, _driver: Arc::new(AbortOnDrop(task.abort_handle())) })
+        let deadline = Instant::now() + PROOF_TIME.min(self.response_timeout / 20);
+        let (ready, is_ready) = oneshot::channel();
+        let task = tokio::spawn(driver.run(searcher, deadline, ready));
+        let monitor = Monitor { shared, _driver: Arc::new(AbortOnDrop(task.abort_handle())) };
+        let _ = timeout_at(deadline, is_ready).await;
+        Ok(monitor)
     }
 }
 

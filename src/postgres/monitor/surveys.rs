@@ -15,12 +15,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Surveys {
     wanted: Notify,
+    finished: Notify,
     latest: Mutex<Option<(Survey, Instant)>>,
 }
 
 impl Surveys {
     pub(super) fn request(&self) {
         self.wanted.notify_one();
+    }
+
+    /// Waits until a survey has finished.
+    pub(super) async fn finished(&self) {
+        self.finished.notified().await;
     }
 
     /// Returns the latest survey, once.
@@ -40,6 +46,7 @@ impl Surveys {
             let survey = surveyor.survey(&connector.connect_if_several().await).await;
             let found = Some((survey.streams.clone(), survey.cascading.clone()));
             *lock(&self.latest) = Some((survey, Instant::now()));
+            self.finished.notify_one();
             pause = if last == found { (2 * pause).min(LONGEST_PAUSE) } else { SHORTEST_PAUSE };
             last = found;
             sleep(pause).await;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tokio_postgres::Row;
 
 use super::marker::may_end_inside_a_record;
-use super::server::{Primary, Server, get, lsn};
+use super::server::{Primary, Server, check_privilege, get, lsn};
 use super::session::Session;
 use super::{StandbyStatus, senders};
 use crate::Lsn;
@@ -92,6 +92,7 @@ impl Poller {
             Error::new(ErrorKind::NotPrimary, message)
         })?;
         let row = rows.first().ok_or_else(Error::malformed)?;
+        check_privilege(row)?;
         let segment_bytes = get::<i64>(row, "segment_bytes")?.cast_unsigned();
         let snapshot = Snapshot {
             server,

@@ -2,7 +2,7 @@
 
 use tokio_postgres::Row;
 
-use super::server::{Server, get, lsn, server_query};
+use super::server::{Server, check_privilege, get, lsn, server_query};
 use super::session::Session;
 use super::standby::ConnectionId;
 use crate::Lsn;
@@ -41,6 +41,7 @@ impl Recovery {
     pub(crate) async fn read(session: &Session) -> Result<Recovery, Error> {
         let (server, rows) = Server::ask(session, QUERY).await?;
         let row = rows.first().ok_or_else(Error::malformed)?;
+        check_privilege(row)?;
         let startup = get::<Option<_>>(row, "startup_start")?.zip(get(row, "startup_pid")?);
         Ok(Recovery { server, startup, receiver: Receiver::from_row(row)? })
     }

@@ -71,7 +71,7 @@ pub(crate) struct Primary {
 }
 
 impl Server {
-    /// Runs a [`server_query`]. Fails if the role would be shown no positions in its rows.
+    /// Runs a [`server_query`], and returns the server that answered, with the rows.
     pub(super) async fn ask(
         session: &Session,
         sql: &'static str,
@@ -79,7 +79,6 @@ impl Server {
         let asked = Instant::now();
         let rows = session.query(sql).await?;
         let row = rows.first().ok_or_else(Error::malformed)?;
-        check_privilege(row)?;
 
         let system = get(row, "system")?;
         let started = u64::try_from(get::<i64>(row, "started")?).map_err(|_| Error::malformed())?;
@@ -121,7 +120,8 @@ impl Primary {
     }
 }
 
-fn check_privilege(row: &Row) -> Result<(), Error> {
+/// Fails if the role that got this row is shown no positions in it.
+pub(super) fn check_privilege(row: &Row) -> Result<(), Error> {
     if get(row, "privileged")? {
         return Ok(());
     }

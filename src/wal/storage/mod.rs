@@ -9,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::{fmt, io};
 
-pub(crate) use self::disk::{Disk, is_unsyncable};
+pub(crate) use self::disk::{Disk, is_unsyncable, refuses_direct_io};
 use super::format::BLOCK_BYTES;
 
 /// A directory. A new name, a rename or a removal may be lost until [`sync`](Self::sync).
@@ -32,7 +32,8 @@ pub(crate) trait Storage: fmt::Debug + Send + Sync {
 
     fn list(&self) -> io::Result<Vec<String>>;
 
-    /// Opens a file. With `direct`, writes must be whole blocks from a [`Blocks`].
+    /// Opens a file. With `direct`, reads see the disk and not the page cache, and writes must be
+    /// whole blocks from a [`Blocks`].
     fn open(&self, name: &str, access: Access, direct: bool) -> io::Result<Box<dyn File>>;
 
     /// Renames a file, atomically replacing any at `to`.

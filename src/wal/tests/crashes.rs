@@ -158,9 +158,9 @@ fn recovery_survives_faults_of_its_own() {
 }
 
 #[test]
-fn what_a_view_shows_of_a_killed_writer_outlives_a_power_cut() {
-    for seed in 26..29 {
-        at_every_operation(seed, Fault::Halt, |disk, mut ledger, options| {
+fn what_a_view_shows_of_a_killed_or_failed_writer_outlives_a_power_cut() {
+    for (seed, fault) in (26..29).flat_map(|seed| [(seed, Fault::Halt), (seed, Fault::Error)]) {
+        at_every_operation(seed, fault, |disk, mut ledger, options| {
             disk.kill();
             if let Ok(view) = View::open_in(&disk.dir()) {
                 assert!(view.end() >= ledger.acknowledged);

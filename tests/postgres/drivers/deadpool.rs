@@ -94,7 +94,7 @@ async fn nested_transactions_are_refused(scene: &Scene, client: &mut tokio_postg
         let mut outer = client.transaction().await.unwrap();
         outer.batch_execute(&insert(id)).await.unwrap();
         refuse(outer.transaction().await.unwrap()).await;
-        refuse(outer.savepoint("commitwait").await.unwrap()).await;
+        refuse(outer.savepoint("mine").await.unwrap()).await;
         let mut middle = outer.transaction().await.unwrap();
         middle.batch_execute(&insert(id + 10)).await.unwrap();
         refuse(middle.transaction().await.unwrap()).await;

@@ -102,7 +102,7 @@ fn real_postgres_only_work_that_is_committed_gives_a_token_or_an_origin() {
     });
 }
 
-/// sqlx 0.8 then rolls back the outer transaction.
+/// sqlx then rolls back the outer transaction.
 async fn drop_a_nested_begin(scene: &Scene, pool: &PgPool) {
     let mut refusals = 0;
     for polls in 0.. {
@@ -122,7 +122,7 @@ async fn drop_a_nested_begin(scene: &Scene, pool: &PgPool) {
             break;
         }
     }
-    assert_eq!(refusals > 0, LEAKS_TRANSACTIONS);
+    assert!(refusals > 0);
 }
 
 /// sqlx 0.8 then leaves the connection in a transaction, in which the next user commits nothing.

@@ -85,7 +85,7 @@ impl client::Transaction for Transaction<'_, Postgres> {}
 impl sealed::Transaction for Transaction<'_, Postgres> {
     async fn end_with(mut self, sql: &str) -> Result<Vec<String>, Error> {
         // The driver rolls back only while its depth is above zero. It is zero if the driver has
-        // rolled this transaction back, as 0.8 does when a nested `begin` fails or is dropped.
+        // rolled this transaction back, as it does when a nested `begin` fails or is dropped.
         match PgTransactionManager::get_transaction_depth(&self) {
             0 => return Err(Error::new(ErrorKind::NotFlushed, Error::ENDED)),
             1 => {}

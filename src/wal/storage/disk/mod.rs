@@ -86,10 +86,8 @@ impl Storage for Disk {
     fn supports_direct_io(&self) -> io::Result<bool> {
         match self.open(LOCK_FILE, Access::Read, true) {
             Ok(_) => Ok(true),
-            Err(error) => match error.kind() {
-                ErrorKind::InvalidInput | ErrorKind::Unsupported => Ok(false),
-                _ => Err(error),
-            },
+            Err(error) if refuses_direct_io(&error) => Ok(false),
+            Err(error) => Err(error),
         }
     }
 
@@ -145,6 +143,11 @@ impl Storage for Disk {
     fn random(&self) -> io::Result<u64> {
         getrandom::u64().map_err(|error| io::Error::other(error.to_string()))
     }
+}
+
+/// Returns whether a file could not be opened for direct I/O because its file system has none.
+pub(crate) fn refuses_direct_io(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported)
 }
 
 /// Returns whether a sync failed because this file cannot be synced, rather than because it lost

@@ -27,6 +27,22 @@ impl Inode {
         count
     }
 
+    /// Reads as direct I/O does, which misses the bytes that a failed sync has left in the cache.
+    pub(super) fn read_direct(&self, offset: usize, buf: &mut [u8]) -> usize {
+        let count = self.read(offset, buf);
+        for sector in offset / SECTOR..(offset + count).div_ceil(SECTOR) {
+            if !self.dirty.contains_key(&sector) {
+                let start = offset.max(sector * SECTOR);
+                let part = &mut buf[start - offset..count.min((sector + 1) * SECTOR - offset)];
+                let held = self.disk.get(start..).unwrap_or_default();
+                let held = &held[..held.len().min(part.len())];
+                part.fill(0);
+                part[..held.len()].copy_from_slice(held);
+            }
+        }
+        count
+    }
+
     pub(super) fn write(&mut self, offset: usize, bytes: &[u8]) {
         let end = offset + bytes.len();
         self.allocated = self.allocated.max(end as u64);

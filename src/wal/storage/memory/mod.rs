@@ -265,7 +265,8 @@ impl fmt::Debug for Open {
 impl File for Open {
     fn read_at(&mut self, offset: u64, buf: &mut [u8]) -> io::Result<usize> {
         let mut machine = self.process.atomic(Op::Read, &self.name)?;
-        let count = lock(&self.inode).read(offset as usize, buf);
+        let read = if self.direct { inode::Inode::read_direct } else { inode::Inode::read };
+        let count = read(&lock(&self.inode), offset as usize, buf);
         machine.bytes_read += count as u64;
         Ok(count)
     }
