@@ -23,7 +23,8 @@
 //!   can choose another policy through a [`Requirement`].
 //! - `wal`, `replication` and `postgres`, each behind the cargo feature of that name, are a
 //!   write-ahead log, primaries and standbys for it, and waits on a real PostgreSQL cluster.
-//!   The features `sqlx-0_8` and `deadpool-postgres-0_15` let `postgres` take those crates' types.
+//!   The features `sqlx-0_8`, `sqlx-0_9` and `deadpool-postgres-0_15` let `postgres` take those
+//!   crates' types. `sqlx-0_9` needs Rust 1.94.
 //! - `openraft_0_10`, behind the feature `openraft-0_10`, is a log store and commit futures for
 //!   openraft, which holds elections.
 //! - The feature `serde` serialises positions, modes, policies, tokens and the status types.

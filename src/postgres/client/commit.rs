@@ -7,7 +7,7 @@ use crate::postgres::{Error, Token};
 /// position. The first statement makes the commit flush, and fails if a function is not allowed.
 ///
 /// It is planned each time, since a pooler may keep no prepared statement. So it leaves the
-/// formatting to us: each function and cast costs more to look up than to run.
+/// formatting to us: each function and cast has to be looked up anew.
 const COMMIT: &str = "\
 SELECT (pg_control_system()).system_identifier, pg_walfile_name(pg_current_wal_flush_lsn()),
   extract(epoch FROM pg_postmaster_start_time()),

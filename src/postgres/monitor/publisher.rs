@@ -22,6 +22,8 @@ pub(super) struct PollPublisher {
     policies: Vec<PolicyQuorum>,
     /// The number of surveys since the standbys last changed.
     surveys: u32,
+    /// Whether the last survey left a standby that may yet be identified, once it has replayed more.
+    has_open_challenge: bool,
 }
 
 impl PollPublisher {
@@ -35,6 +37,7 @@ impl PollPublisher {
             error: None,
             policies: Vec::new(),
             surveys: 0,
+            has_open_challenge: false,
         };
         publisher.warn_of_duplicate_names(&[], publisher.standbys());
         publisher
@@ -87,12 +90,15 @@ impl PollPublisher {
     /// Returns `true` if a standby has yet to be identified, or a wait lacks one.
     pub(super) fn wants_survey(&self) -> bool {
         let is_unknown = |standby: &StandbyStatus| standby.applies() && !standby.identified;
-        self.surveys < IDENTIFY_ATTEMPTS && self.standbys().iter().any(is_unknown)
+        let may_identify = self.surveys < IDENTIFY_ATTEMPTS || self.has_open_challenge;
+        may_identify && self.standbys().iter().any(is_unknown)
             || self.policies.iter().any(|entry| entry.lacks_standbys(self.standbys()))
     }
 
     /// Notes which standby is behind each walsender, and ends the waits that need a cascading one.
-    pub(super) fn add_survey(&mut self, Survey { looks, streams, mut cascading }: Survey) {
+    pub(super) fn add_survey(&mut self, survey: Survey) {
+        let Survey { looks, streams, mut cascading, has_open_challenge } = survey;
+        self.has_open_challenge = has_open_challenge;
         self.surveys = self.surveys.saturating_add(1);
         // The polls alone speak for primaries, so that their positions come in order.
         for look in looks.iter().filter(|look| look.server.primary.is_none()) {

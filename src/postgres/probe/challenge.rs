@@ -32,7 +32,10 @@ impl Challenge {
             let end = if commits(index) { "COMMIT" } else { "ROLLBACK" };
             let _ = write!(sql, "; BEGIN; SELECT txid_current(); {end}");
         }
-        let texts = session.texts(&sql).await.inspect_err(warn).ok()?;
+        let Ok(texts) = session.texts(&sql).await.inspect_err(warn) else {
+            let _ = session.texts("ROLLBACK").await;
+            return None;
+        };
         let ids = answered_by(primary, &texts)?.iter().map(|id| id.parse::<u64>().ok());
         let ids = ids.collect::<Option<Vec<_>>>().filter(|ids| ids.len() == TRANSACTIONS)?;
         write_marker(session).await;

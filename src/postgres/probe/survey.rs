@@ -46,12 +46,16 @@ pub(crate) struct Survey {
     pub(crate) streams: Vec<Stream>,
     /// The names of the standbys that stream from another standby.
     pub(crate) cascading: Vec<String>,
+    /// Whether a standby has yet to replay its challenge.
+    pub(crate) has_open_challenge: bool,
 }
 
 /// Makes surveys, and remembers their challenges, so that a walreceiver costs only one.
 #[derive(Default)]
 pub(crate) struct Surveyor {
-    challenges: Vec<(Link, Challenge)>,
+    /// The challenges that have yet to be met.
+    open: Vec<(Link, Challenge)>,
+    proven: Vec<Link>,
 }
 
 /// A walreceiver, and a primary whose WAL it may be getting.
@@ -86,7 +90,8 @@ impl Surveyor {
         let answers = Answers { before, looks, after: ask_each(&sessions, Upstream::read).await };
 
         let is_running = |link: &Link| answers.looks.iter().any(|look| link.is_at(look));
-        self.challenges.retain(|(link, _)| is_running(link));
+        self.open.retain(|(link, _)| is_running(link));
+        self.proven.retain(is_running);
         let mut streams = Vec::new();
         for Recovery { server, .. } in &answers.looks {
             let (Some(primary), Some(session)) = (server.primary, session_of(&sessions, server))
@@ -101,7 +106,12 @@ impl Surveyor {
         }
         streams.sort_by_key(|stream| stream.standby.started);
         let cascading = answers.cascading();
-        Survey { looks: answers.looks, streams, cascading }
+        Survey {
+            looks: answers.looks,
+            streams,
+            cascading,
+            has_open_challenge: !self.open.is_empty(),
+        }
     }
 
     /// Returns the standbys whose walreceivers are proven to get the WAL of `primary`.
@@ -113,25 +123,30 @@ impl Surveyor {
         sessions: &[Arc<Session>],
     ) -> Vec<ServerId> {
         let links: Vec<_> = answers.links(primary.origin).collect();
-        let is_new = |link: &Link| !self.challenges.iter().any(|(known, _)| known == link);
+        let is_new = |link: &Link| {
+            !self.proven.contains(link) && !self.open.iter().any(|(known, _)| known == link)
+        };
         let new: Vec<_> = links.iter().map(|&(link, _)| link).filter(is_new).collect();
         let mut deadline = Instant::now();
         if !new.is_empty()
             && let Some(challenge) = Challenge::write(session, primary.id()).await
         {
-            self.challenges.extend(new.into_iter().map(|link| (link, challenge.clone())));
+            self.open.extend(new.into_iter().map(|link| (link, challenge.clone())));
             deadline = Instant::now() + REPLAY_TIME;
         }
 
         let mut checks = JoinSet::new();
         for (link, server) in links {
-            let challenge = self.challenges.iter().find(|(known, _)| *known == link);
-            if let (Some((_, challenge)), Some(session)) = (challenge, session_of(sessions, server))
+            if let Some((_, challenge)) = self.open.iter().find(|(known, _)| *known == link)
+                && let Some(session) = session_of(sessions, server)
             {
                 checks.spawn(link.prove(challenge.clone(), Arc::clone(session), deadline));
             }
         }
-        finish(checks).await
+        self.proven.extend(finish(checks).await);
+        self.open.retain(|(link, _)| !self.proven.contains(link));
+        let proven = self.proven.iter().filter(|link| link.origin == primary.origin);
+        proven.map(|link| link.standby).collect()
     }
 }
 
@@ -141,20 +156,20 @@ impl Link {
             && look.receiver.as_ref().is_some_and(|receiver| receiver.id == self.receiver)
     }
 
-    /// Returns the standby if it has replayed `challenge`, and still has the same walreceiver.
+    /// Returns this link if its standby has replayed `challenge`, and still has the same walreceiver.
     async fn prove(
         self,
         challenge: Challenge,
         session: Arc<Session>,
         deadline: Instant,
-    ) -> Option<ServerId> {
+    ) -> Option<Link> {
         while !challenge.is_met_by(&session, self.standby).await {
             if Instant::now() >= deadline {
                 return None;
             }
             sleep(REPLAY_PAUSE).await;
         }
-        self.is_at(&Recovery::read(&session).await.ok()?).then_some(self.standby)
+        self.is_at(&Recovery::read(&session).await.ok()?).then_some(self)
     }
 }
 
