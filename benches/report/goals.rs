@@ -146,6 +146,10 @@ pub(crate) fn markdown(tables: &[Table]) -> String {
         let rate = |row| cell(table, row, "commits/s");
         goal(name, AtLeast(target), rate("`wait_direct`"), rate(rival));
     }
+    let name =
+        "Bridge, `Token::commit`, 32 tasks on 8 connections: rate against synchronous commit";
+    let explicit = |row| cell("bridge-explicit", row, "commits/s");
+    goal(name, AtLeast(0.9), explicit("`Token::commit`"), explicit("`sync"));
 
     for (name, target, row) in AGAINST_RELEASE {
         goal(name, target, cell("release", row, "this tree"), cell("release", row, "aeee7f4"));
