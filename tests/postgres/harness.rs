@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use commitwait::postgres::{Error, ErrorKind, Monitor, Reader, Token};
 use commitwait::{Mode, Receipt, WaitError};
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, NoTls};
 
@@ -14,10 +15,15 @@ use crate::support::{Link, PATIENCE, Programs, Server};
 
 /// Runs `test` against each version. Its own thread may block; spawned tasks go on meanwhile.
 pub(crate) fn each_version(test: impl AsyncFn(&Programs)) {
+    each_version_within(PATIENCE, test);
+}
+
+/// Like `each_version`, for a test that needs more time before it is taken to hang.
+pub(crate) fn each_version_within(limit: Duration, test: impl AsyncFn(&Programs)) {
     for programs in Programs::all() {
         println!("{}", programs.version());
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let limited = async { tokio::time::timeout(PATIENCE, test(&programs)).await };
+        let limited = async { tokio::time::timeout(limit, test(&programs)).await };
         runtime.block_on(limited).expect("the test hung");
     }
 }
@@ -86,6 +92,23 @@ pub(crate) fn has_row(server: &Server, id: i32) -> bool {
 pub(crate) fn pause_replay(standby: &Server) {
     standby.sql("SELECT pg_wal_replay_pause()");
     standby.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
+}
+
+/// Keeps one of a test's server processes stopped. Drop it before its server.
+pub(crate) struct Frozen(Pid);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        let _ = kill_process(self.0, Signal::CONT);
+    }
+}
+
+/// Stops the process that writes a WAL record every 15 seconds on a quiet primary.
+pub(crate) fn freeze_background_writer(primary: &Server) -> Frozen {
+    let writer = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'background writer'";
+    let frozen = Frozen(Pid::from_raw(primary.sql(writer).parse().unwrap()).unwrap());
+    kill_process(frozen.0, Signal::STOP).unwrap();
+    frozen
 }
 
 pub(crate) fn has_flushed(standby: &Server, token: Token) -> bool {

@@ -15,8 +15,11 @@ fn rivals(programs: &Programs) -> [Server; 3] {
     first.configure("autovacuum = off");
     let [a, b, c] = ["a", "b", "c"].map(|name| first.standby(name, first.port()));
     first.stop();
-    a.promote();
-    b.promote();
+    for rival in [&a, &b] {
+        rival.promote();
+        // This ends the checkpoint that a promotion starts, which would write WAL later.
+        rival.sql("CHECKPOINT");
+    }
     c.follow("c", a.port());
     [a, b, c]
 }
@@ -47,8 +50,10 @@ async fn assert_unknown(monitor: &Monitor, reader: &Reader, token: Token) {
 fn real_postgres_a_standby_at_the_primarys_position_may_lack_its_commits() {
     each_version(async |programs| {
         let [mut a, b, c] = rivals(programs);
+        let [frozen_a, _frozen_b] = [&a, &b].map(freeze_background_writer);
         let boundary = switch_segments(&a);
         wait_until_replayed(&c, boundary);
+        drop(frozen_a);
         a.crash();
         // The two switch records are then at different positions, whatever else the servers write.
         write_wal(&b, 20);
@@ -72,6 +77,7 @@ fn real_postgres_a_standby_at_the_primarys_position_may_lack_its_commits() {
 fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
     each_version(async |programs| {
         let [mut a, b, c] = rivals(programs);
+        let [frozen_a, _frozen_b] = [&a, &b].map(freeze_background_writer);
         let url = url_of(&[&a, &c, &b]);
         let (monitor, reader) = (Monitor::connect(&url).await, Reader::connect(&url).await);
         let (monitor, reader) = (monitor.unwrap(), reader.unwrap());
@@ -86,15 +92,15 @@ fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
         // Each primary ends a segment that holds nothing but its switch record and one commit.
         let line_up = |primary: &Server| {
             primary.sql("CHECKPOINT; SELECT pg_switch_wal()");
-            primary.sql("BEGIN; SELECT pg_logical_emit_message(true, '', ''); COMMIT; SELECT pg_switch_wal()")
+            write_wal(primary, 1);
+            primary.sql("SELECT pg_switch_wal()")
         };
-        let (mut ours, mut theirs) = (line_up(&a), line_up(&b));
-        while ours.lines().last() != theirs.lines().last() {
-            (ours, theirs) = (line_up(&a), line_up(&b));
-        }
+        assert_eq!(line_up(&a), line_up(&b));
         a.wait_for("bool_and(replay_lsn = pg_current_wal_flush_lsn()) FROM pg_stat_replication");
-        a.crash();
         c.follow("c", b.port());
+        c.wait_for(&format!("bool_or(sender_port = {}) FROM pg_stat_wal_receiver", b.port()));
+        drop(frozen_a);
+        a.crash();
 
         // PostgreSQL lets `c` stream on, without the row.
         write_wal(&b, 1);
@@ -110,6 +116,7 @@ fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
 fn real_postgres_a_replica_of_a_rival_is_not_taken_for_its_namesake() {
     each_version(async |programs| {
         let [a, b, c] = rivals(programs);
+        let _frozen = [&a, &b].map(freeze_background_writer);
         let namesake = b.standby("c", b.port());
         let token = commit(&b, 1).await;
         write_wal(&a, 20);

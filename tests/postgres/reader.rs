@@ -5,7 +5,6 @@ use std::time::Duration;
 use commitwait::Mode::{Apply, Flush};
 use commitwait::WaitErrorKind::TimedOut;
 use commitwait::postgres::{ErrorKind, Monitor, Reader, Token};
-use rustix::process::{Pid, Signal, kill_process};
 
 use crate::command::pg_wait;
 use crate::harness::*;
@@ -66,15 +65,6 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
     });
 }
 
-/// Keeps one of a test's server processes stopped.
-struct Frozen(Pid);
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::CONT);
-    }
-}
-
 #[test]
 fn real_postgres_an_apply_wait_ends_although_the_flush_stopped_inside_a_record() {
     each_version(async |programs| {
@@ -85,10 +75,8 @@ fn real_postgres_an_apply_wait_ends_although_the_flush_stopped_inside_a_record()
         let url = url_of(&[&primary, &a]);
         let (monitor, reader) =
             (Monitor::connect(&url).await.unwrap(), Reader::connect(&url).await.unwrap());
-        // This process would end the stall with a record of its own, every 15 seconds.
-        let writer = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'background writer'";
-        let frozen = Frozen(Pid::from_raw(primary.sql(writer).parse().unwrap()).unwrap());
-        kill_process(frozen.0, Signal::STOP).unwrap();
+        // This process would end the stall with a record of its own.
+        let _frozen = freeze_background_writer(&primary);
 
         let (client, other) = (connect(&primary.url()).await, connect(&primary.url()).await);
         other.batch_execute("BEGIN").await.unwrap();

@@ -88,8 +88,6 @@ impl Cluster {
         println!("restart {server}");
         self.records.lock().unwrap()[server].restarts += 1;
         if is_clean {
-            // A server that shuts down waits for its standbys.
-            self.resume();
             self.servers[server].stop();
         } else {
             self.servers[server].crash();

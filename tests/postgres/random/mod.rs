@@ -15,8 +15,8 @@ use tokio::task::JoinSet;
 
 use self::cluster::{Cluster, NAMES};
 use self::judge::{Commit, Judge};
-use crate::harness::{commit_on, connect, each_version};
-use crate::support::{Pooler, Programs};
+use crate::harness::{commit_on, connect, each_version_within};
+use crate::support::{PATIENCE, Pooler, Programs};
 
 const STEPS: usize = 24;
 /// How long waits may run between two faults.
@@ -38,7 +38,7 @@ struct Run {
 #[test]
 fn real_postgres_behind_pgbouncer_a_wait_that_succeeds_is_true_whatever_goes_wrong() {
     let seed = std::env::var("COMMITWAIT_SEED").map_or(1, |seed| seed.trim().parse().unwrap());
-    each_version(async |programs| {
+    each_version_within(4 * PATIENCE, async |programs| {
         let cluster = Cluster::start(programs);
         let monitor = Monitor::connect(&cluster.url()).await.unwrap();
         let reader = Reader::connect(&cluster.url()).await.unwrap();
@@ -188,7 +188,12 @@ impl Run {
     }
 
     async fn restart(&mut self, server: usize) {
-        if !self.cluster.restart(server, self.rng.bool()) {
+        let is_clean = self.rng.bool();
+        if is_clean {
+            // A server that shuts down waits for its standbys, so all of them must be sound.
+            self.rebuild().await;
+        }
+        if !self.cluster.restart(server, is_clean) {
             self.rebuild().await;
         }
     }
