@@ -58,7 +58,8 @@ impl Cluster {
 
     pub(super) fn switch_segments(&self) {
         println!("switch segments");
-        self.primary().sql("SELECT pg_switch_wal()");
+        // A checkpoint that was under way would write into the next segment.
+        self.primary().sql("CHECKPOINT; SELECT pg_switch_wal()");
     }
 
     pub(super) fn stall(&self, standby: usize) {

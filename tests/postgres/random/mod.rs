@@ -213,16 +213,22 @@ impl Run {
         let mut standbys = self.cluster.standbys();
         self.rng.shuffle(&mut standbys);
         let (follower, ends_at_a_boundary) = (standbys[2], self.rng.bool());
-        for (turn, successor) in standbys.into_iter().take(2).enumerate() {
+        for successor in standbys.into_iter().take(2) {
             self.promote(successor).await;
             self.commit(programs).await;
             if ends_at_a_boundary {
                 self.cluster.switch_segments();
             }
+            // A newcomer has seen nothing of where the follower was before.
+            let monitor = Monitor::connect(&self.cluster.primary().url()).await.unwrap();
+            let requirement = monitor.require(NAMES[follower].parse().unwrap()).unwrap();
+            let commit = *self.commits.last().unwrap();
+            self.spawn(commit, async move {
+                requirement.wait(commit.token, Mode::Apply).await?;
+                Ok((1, vec![follower], Mode::Apply))
+            });
             self.cluster.repoint(follower, successor);
-            if turn == 0 {
-                let _ = tokio::time::timeout(4 * STEP_TIME, self.collect()).await;
-            }
+            let _ = tokio::time::timeout(4 * STEP_TIME, self.collect()).await;
         }
     }
 
