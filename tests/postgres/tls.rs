@@ -67,6 +67,11 @@ fn real_postgres_tls_checks_what_sslmode_asks_for() {
         server.configure("ssl = on\nssl_ca_file = 'root.crt'");
         restart(&mut server);
 
+        // A statement is prepared only on a connection that is known to be direct.
+        let monitor = Monitor::connect(&format!("{}?sslmode=require", server.url())).await.unwrap();
+        server.wait_for("bool_or(query LIKE 'EXECUTE commitwait%') FROM pg_stat_activity");
+        drop(monitor);
+
         for (settings, expected) in [
             ("", Ok(())),
             ("user=clear", Ok(())),
