@@ -50,11 +50,10 @@ impl Log {
         }
     }
 
-    /// The holds that a primary passes on. A take-over may replace what is not released.
+    /// The holds that a primary passes on.
     pub(crate) fn holds_to_pass_on(&self) -> Holds {
-        let Progress { released, mut holds, .. } = lock(&self.progress).clone();
-        holds.limit_to(released);
-        holds
+        let Progress { released, holds, .. } = lock(&self.progress).clone();
+        holds.passed_on(self.state().id, released)
     }
 
     /// Stores the progress if it has changed. The caller holds `files`. This blocks.

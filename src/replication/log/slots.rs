@@ -152,7 +152,8 @@ impl Log {
     /// Fails if the member `id` asks for records that it has acknowledged. Its disk was then rolled
     /// back, and it may have forgotten its promises too.
     pub(crate) fn check_not_rolled_back(&self, id: NodeId, lsn: Lsn) -> Result<()> {
-        let known = lock(&self.slots.table).holds.members.get(&id).copied();
+        let term_start = self.term_start();
+        let known = lock(&self.slots.table).holds.acknowledged(id, term_start);
         match known.filter(|&known| self.leader.is_some() && known > lsn) {
             Some(known) => Err(Error::coded(
                 ROLLED_BACK,

@@ -115,6 +115,15 @@ impl Holds {
         self.members = voters.map(position).collect();
     }
 
+    /// Returns how far the member `id` has acknowledged the log of the primary whose term began at
+    /// `term_start`, if that is known.
+    ///
+    /// A position from an earlier term proves nothing. That term's primary may only have taken the
+    /// member to be at its own log's start.
+    pub(crate) fn acknowledged(&self, id: NodeId, term_start: Lsn) -> Option<Lsn> {
+        self.members.get(&id).copied().filter(|&position| position > term_start)
+    }
+
     /// Lowers each position to `lsn`, above which other records may come.
     pub(crate) fn limit_to(&mut self, lsn: Lsn) {
         self.members.values_mut().for_each(|position| *position = lsn.min(*position));
@@ -145,8 +154,31 @@ impl Holds {
         self.limit_to(end);
     }
 
-    /// Takes on the holds of a primary. This standby's own slots stay.
-    pub(crate) fn inherit(&mut self, primary: Holds) {
+    /// Returns what the primary `own` sends to its standbys. A take-over may replace what is not
+    /// `released`, so no position is above that.
+    pub(crate) fn passed_on(mut self, own: NodeId, released: Lsn) -> Holds {
+        // No reply moves a primary's own position, and its standbys would hold their logs for it.
+        self.members.entry(own).and_modify(|position| *position = released);
+        self.limit_to(released);
+        self
+    }
+
+    /// Takes on the holds of a primary. This standby's own slots stay. Its log begins at `start`.
+    ///
+    /// A new primary may know older positions than its predecessor sent here. One that is below
+    /// `start` would hold nothing, so the position that this node has trimmed by stays in its place.
+    pub(crate) fn inherit(&mut self, mut primary: Holds, start: Lsn) {
+        let keep_if_trimmed = |position: &mut Lsn, known: Option<Lsn>| {
+            if let Some(known) = known.filter(|&known| *position < start && start <= known) {
+                *position = known;
+            }
+        };
+        for (id, position) in &mut primary.members {
+            keep_if_trimmed(position, self.members.get(id).copied());
+        }
+        for (name, slot) in &mut primary.slots {
+            keep_if_trimmed(&mut slot.restart, self.slots.get(name).map(|known| known.restart));
+        }
         self.members = primary.members;
         self.slots.retain(|_, slot| slot.is_local);
         for (name, slot) in primary.slots {

@@ -57,7 +57,8 @@ pub(in crate::replication::roles) async fn run(
                     // This node's own slot holds nothing here, and would seem lost at each trim.
                     let own = SlotClient::Standby(Some(log.state().id));
                     primary.slots.retain(|_, slot| slot.client != own);
-                    log.change_holds(|holds| holds.inherit(primary));
+                    let start = wal.start();
+                    log.change_holds(|holds| holds.inherit(primary, start));
                 }
             }
         }
