@@ -149,11 +149,12 @@ impl MemberSet {
 
     /// The names of all the nodes that may hold a commit under this set, or know of a take-over from
     /// it. A primary with no name has the empty one.
+    ///
+    /// That includes members which the policy does not name. One of them may have followed a later
+    /// primary, and be all that is left of its term.
     pub(crate) fn everyone(&self) -> BTreeSet<String> {
-        let needs_primary = self.needs_primary();
-        let matters = |(name, member): &(&String, &Member)| {
-            self.policy.priority(name) > 0 || (needs_primary && member.counts)
-        };
+        let matters =
+            |(name, member): &(&String, &Member)| member.counts || self.policy.priority(name) > 0;
         let members = self.members.iter().filter(matters).map(|(name, _)| name.clone());
         let primary = self.primary_name.as_deref().unwrap_or_default().to_ascii_lowercase();
         members.chain(self.listed()).chain([primary]).collect()
@@ -242,6 +243,7 @@ impl Configuration {
         connected: &[Connected],
         made_at: Reached,
     ) -> Option<Configuration> {
+        debug_assert_eq!(wanted.term, self.term(), "only an election changes the term");
         let new = Some(wanted.clone()).filter(|wanted| *wanted != self.old);
         let is_proposed = new == self.new;
         let generation = self.generation + u64::from(!is_proposed);
@@ -260,8 +262,9 @@ impl Configuration {
     /// Returns the members that have not stored this configuration, if they are enough for a
     /// take-over. A pending change takes effect once there are none.
     ///
-    /// There are also none if another node answers to each of their names, since nothing more can
-    /// then be learnt.
+    /// There are also none if another node answers to each of their names, and the members that do
+    /// not vote have answered too, since nothing more can then be learnt. One of those may be all
+    /// that is left of a later term, whose log would win the next take-over.
     pub(crate) fn uninformed(&self, connected: &[Connected]) -> Vec<&str> {
         let peer = |name: &str| connected.iter().find(|it| it.name == name);
         let is_member = |peer: &Connected, id| peer.member.is_some_and(|it| it.id == id);
@@ -273,7 +276,16 @@ impl Configuration {
         if !self.old.is_enough(|id| voters.iter().any(|voter| voter.1 == id)) {
             return Vec::new();
         }
-        voters.retain(|&(name, id)| peer(name).is_none_or(|it| is_member(it, id)));
+        let is_awaited = |name, id| {
+            let is_replaced = peer(name).is_some_and(|it| !is_member(it, id));
+            id != self.old.primary && !has_stored(name, id) && !is_replaced
+        };
+        voters.retain(|&(name, id)| is_awaited(name, id));
+        if voters.is_empty() {
+            let others =
+                self.old.members.iter().filter(|(name, it)| it.counts && is_awaited(name, it.id));
+            return others.map(|(name, _)| name.as_str()).collect();
+        }
         voters.into_iter().map(|(name, _)| name).collect()
     }
 

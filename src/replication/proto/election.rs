@@ -96,6 +96,7 @@ impl Election {
     /// is what the nodes are to promise.
     pub(crate) fn propose(&mut self) -> Result<Decision, Refusal> {
         let plan = self.plan()?;
+        debug_assert!(self.answers().all(|it| it.state.promised < plan.configuration.term()));
         // A node may take more records before it promises, so its earlier answer says nothing.
         self.answers.clear();
         self.proposal = Some(plan.configuration.old.clone());
@@ -104,7 +105,9 @@ impl Election {
 
     /// Decides whether the candidate may open, given the nodes that have promised.
     pub(crate) fn decide(&self) -> Result<Decision, Refusal> {
-        self.judge(self.proposal.clone().ok_or(Refusal::Outbid)?)
+        let proposal = self.proposal.clone().ok_or(Refusal::Outbid)?;
+        debug_assert!(self.answers().all(|it| it.state.has_promised(&proposal)));
+        self.judge(proposal)
     }
 
     /// Returns the names under which `set` still needs a member's answer.
@@ -113,7 +116,16 @@ impl Election {
             let member = set.members.get(name).filter(|member| member.counts);
             member.map_or_else(|| self.is_present(name), |it| self.answers.contains_key(&it.id))
         };
-        set.everyone().into_iter().filter(|name| !name.is_empty() && !has_answered(name)).collect()
+        let mut missing = Vec::from_iter(set.everyone());
+        missing.retain(|name| !name.is_empty() && !has_answered(name));
+        // A member that does not vote is of help only once all the others have answered.
+        let is_primary = |name: &str| set.members.get(name).is_some_and(|it| it.id == set.primary);
+        let votes = |name: &String| set.policy.priority(name) > 0 || is_primary(name);
+        if !set.needs_primary() && missing.iter().any(|name| votes(name) && !self.is_present(name))
+        {
+            missing.retain(votes);
+        }
+        missing
     }
 
     /// Returns `true` if some node has answered to `name`, which is in lower case.

@@ -145,6 +145,7 @@ impl HardState {
     pub(crate) fn lead(&mut self, configuration: &Configuration, history: &History) -> bool {
         let may_lead = history.term() < configuration.term() && self.configure(configuration);
         if may_lead {
+            debug_assert_eq!(self.promised, configuration.term());
             self.name.clone_from(&configuration.old.primary_name);
         }
         may_lead

@@ -158,6 +158,7 @@ impl History {
         } else {
             return refuse("and the records after that may be acknowledged commits");
         };
+        debug_assert!(set_aside.is_none_or(|(from, _)| keep <= from && from < end));
         Ok(Join { set_aside, starts_again: end.min(fork) < server.start })
     }
 

@@ -49,6 +49,7 @@ impl Acknowledged {
                 }
                 _ => ranges.push(part),
             }
+            debug_assert!(ranges.iter().all(|range| !range.is_empty()));
             ranges.drain(..ranges.len().saturating_sub(RANGES_MAX));
         }
     }
