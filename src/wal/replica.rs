@@ -8,6 +8,8 @@ pub(crate) use super::dir::Dir;
 pub(crate) use super::follower::{Follower, ReceiveError};
 pub(crate) use super::format::record::ALIGN;
 pub(crate) use super::format::{FIRST_LSN, NUMBER_MAX, round_down};
+#[cfg(test)]
+pub(crate) use super::history::begin_epoch;
 pub(crate) use super::history::{EPOCHS_MAX, is_ordered};
 pub(crate) use super::tail::Reason;
 pub(crate) use super::trim::StoppedLog;

@@ -22,6 +22,8 @@ pub(crate) mod fuzz;
 mod histories;
 #[cfg(test)]
 mod late_starts;
+#[cfg(test)]
+mod model;
 mod net;
 #[cfg(test)]
 mod parsing;
