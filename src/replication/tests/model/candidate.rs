@@ -15,7 +15,10 @@ impl World<'_> {
         let policy = policy.map(|index| self.scenario.policies[index].clone());
         let mut election = Election::new(self.machines[host].identity()?, policy, false);
         for other in (0..self.machines.len()).filter(|&it| others & set_of(&[it]) != 0) {
-            election.handle_answer(self.machines[other].identity()?);
+            match self.machines[other].identity() {
+                Some(answer) => election.handle_answer(answer),
+                None => election.handle_bystander(self.machines[other].name),
+            }
         }
         Some(election)
     }

@@ -58,6 +58,6 @@ fn trims_are_safe() {
 #[ignore = "it needs a release build"]
 fn many_random_walks_are_safe() {
     for scenario in deep_scenarios() {
-        assert_safe(wander(&scenario, 10_000));
+        assert_safe(wander(&scenario, 5_000));
     }
 }

@@ -41,6 +41,7 @@ pub(super) fn deep_scenarios() -> Vec<Scenario> {
         changing("").just_created(),
         changing("ANY 2 (b, c)").with_unnamed_primary().allow(LOSSES),
         changing("ANY 1 (b)").allow(LOSSES),
+        changing("ANY 1 (b)").holding_nothing().allow(TRIMS),
         five().allow(LOSSES),
         five().allow(TWINS),
         five().with_slot().allow(TRIMS),
