@@ -69,6 +69,16 @@ fn two_nodes_fail_over_and_back() {
 }
 
 #[test]
+fn a_node_that_the_primary_has_not_admitted_cannot_take_over_with_the_sole_voter() {
+    let scenario = Scenario::new(3, &["ANY 1 (b)"]).just_created();
+    let mut world = World::scripted(&scenario);
+    assert!(world.commits(A, &[B]));
+    world.play(&[Connect(C, A)]);
+    // If `b` were then emptied, `a` would admit it again, and would not think to ask `c`.
+    assert!(world.refusal(C, &[B]).ends_with("it needs more of a"));
+}
+
+#[test]
 fn a_weaker_policy_waits_until_no_take_over_could_miss_it() {
     let scenario = Scenario::new(3, &[MAJORITY, "ANY 1 (a, b, c)"]);
     let mut world = World::scripted(&scenario);

@@ -5,6 +5,7 @@ use super::safety::deep_scenarios;
 use super::scenario::Event::{self, *};
 use super::scenario::Scenario;
 use super::search::{assert_safe, explore, wander};
+use super::step::{A, B, Step};
 
 /// Searches every order of one commit, one take-over and `events`, which may allow more of those.
 #[track_caller]
@@ -42,7 +43,9 @@ fn lost_directories_are_safe() {
 #[ignore = "it needs a release build"]
 fn two_machines_with_one_name_are_safe() {
     let three = || Scenario::new(3, &[MAJORITY]).allow(&[(Reconfigure, 2)]);
-    assert_safe_with(three(), &[(Replace, 1)]);
+    for host in [A, B] {
+        assert_safe_with(three().after(&[Step::Replace(host)]), &[(Reconfigure, 1)]);
+    }
     assert_safe_with(three(), &[(Copy, 1), (Clone, 1), (TakeOver, 0)]);
 }
 

@@ -3,8 +3,9 @@
 use super::MAJORITY;
 use super::scenario::Event::{self, *};
 use super::scenario::Scenario;
+use super::script::take_over;
 use super::search::{assert_safe, explore, wander};
-use super::step::{A, B, Step};
+use super::step::{A, B, C, Step, set_of};
 
 /// Returns clusters with more to happen than can be searched in full.
 pub(super) fn deep_scenarios() -> Vec<Scenario> {
@@ -74,6 +75,22 @@ fn two_nodes_are_safe_when_either_is_restored() {
 fn rival_candidates_are_safe() {
     let scenario = Scenario::new(3, &[MAJORITY]).allow(&[(Append, 1), (TakeOver, 2)]);
     assert_safe(explore(&scenario));
+}
+
+/// Any one node holds every commit here, so only the need for a majority keeps rivals apart.
+#[test]
+fn rivals_that_each_ask_for_a_weaker_policy_are_safe() {
+    let opening = [Step::Stand(B, set_of(&[A]), Some(1))];
+    let scenario = Scenario::new(3, &["ANY 3 (a, b, c)", ""]).after(&opening);
+    assert_safe(explore(&scenario.allow(&[(Append, 1), (TakeOver, 1), (Change, 1)])));
+}
+
+/// `a` leads term 3 with two records of term 1, and the empty log of term 2 outranks a part of those.
+#[test]
+fn records_of_an_earlier_term_are_not_released_too_soon() {
+    let (records, hears) = (vec![Step::Append(A); 2], vec![Step::Ask(A, B)]);
+    let opening = [records, take_over(B, &[C]), hears, take_over(A, &[C])].concat();
+    assert_safe(explore(&Scenario::new(3, &[MAJORITY]).after(&opening).allow(&[(TakeOver, 1)])));
 }
 
 #[test]
