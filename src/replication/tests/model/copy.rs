@@ -17,6 +17,8 @@ const TERM_MAX: u64 = 12;
 
 #[derive(Clone, Debug, Default, Hash)]
 pub(super) struct Campaign {
+    /// Whether the other nodes have had their time to be heard.
+    is_due: bool,
     /// The latest word from each peer.
     answers: BTreeMap<NodeId, Shared<Identity>>,
     bystanders: BTreeSet<&'static str>,
@@ -49,6 +51,18 @@ impl Campaign {
 impl World<'_> {
     fn campaign_of(&mut self, host: Host) -> Option<&mut Campaign> {
         if let Process::Electing(it) = &mut self.machines[host].process { Some(it) } else { None }
+    }
+
+    pub(super) fn stop_listening(&mut self, host: Host) -> Option<()> {
+        require(!std::mem::replace(&mut self.campaign_of(host)?.is_due, true))?;
+        self.campaign(host)
+    }
+
+    /// Has the copy `host` take the answer of a host that it has asked, if that knows more.
+    pub(super) fn hear_host(&mut self, host: Host, node: Identity) -> Option<()> {
+        require(node.knows_more_than(&self.machines[host].identity()?))?;
+        self.campaign_of(host)?.hear(node);
+        self.campaign(host)
     }
 
     /// Has `host` ask to follow the copy `server`, and promise its proposal if it has a new one.
@@ -85,6 +99,9 @@ impl World<'_> {
             };
             if decision.source.is_some() {
                 self.machines[host].stand_by();
+                return Some(());
+            }
+            if !self.campaign_of(host)?.is_due {
                 return Some(());
             }
             if has_proposed {

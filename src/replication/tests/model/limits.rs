@@ -17,7 +17,10 @@ fn a_copy_cannot_wait_for_nodes_that_joined_after_it_was_taken() {
     let mut world = World::scripted(&scenario);
     world.play(&[Copy(A), Change(A, 1)]);
     assert!(world.commits(A, &[B, C]));
-    assert_eq!(world.flaw_after(&[Restore]), Some(Flaw::CommitLost));
+    world.play(&[Restore]);
+    // It gives way if either of them is heard in time.
+    assert!(!world.after(Ask(A, B)).unwrap().machines[A].is_primary());
+    assert_eq!(world.flaw_after(&[Begin(A)]), Some(Flaw::CommitLost));
 }
 
 #[test]

@@ -16,7 +16,7 @@ impl World<'_> {
 
     pub(super) fn ask(&mut self, host: Host, other: Host) -> Option<()> {
         let node = self.machines[other].identity()?;
-        require(self.gives_way(host, &node)?)
+        if self.gives_way(host, &node)? { Some(()) } else { self.hear_host(host, node) }
     }
 
     /// Has the primary hear `node`, and returns `true` if that deposes it.

@@ -101,7 +101,7 @@ impl<'a> World<'a> {
         let is_primary = |host: Host| self.machines.get(host).is_some_and(|it| it.is_primary());
         let is_standby = |host| process(host).is_some() && !is_primary(host);
         match step {
-            Begin(host) => matches!(process(host), Some(Process::Asking)),
+            Begin(host) => matches!(process(host), Some(Process::Asking | Process::Electing(_))),
             Change(host, _) => matches!(process(host), Some(Process::Asking | Process::Leading(_))),
             Append(host) | Reconfigure(host) | Deliver(host, _) | Consume(host) => {
                 matches!(process(host), Some(Process::Leading(_)))
@@ -125,7 +125,10 @@ impl<'a> World<'a> {
 
     fn take(&mut self, step: Step) -> Option<()> {
         match step {
-            Step::Begin(host) => self.begin(host),
+            Step::Begin(host) if matches!(self.machines[host].process, Process::Asking) => {
+                self.begin(host)
+            }
+            Step::Begin(host) => self.stop_listening(host),
             Step::Ask(host, other) => self.ask(host, other),
             Step::Append(host) => self.append(host),
             Step::Reconfigure(host) => self.reconfigure(host, None),
