@@ -47,3 +47,27 @@ impl Dir {
 fn encode(stamp: Stamp) -> Vec<u8> {
     stamp.into_iter().flat_map(u64::to_le_bytes).collect()
 }
+
+#[cfg(all(test, unix, not(commitwait_loom)))]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_file_stays_itself_when_its_directory_is_moved_and_not_when_it_is_copied_or_linked() {
+        let root = tempfile::tempdir().unwrap();
+        let [first, moved, copied, linked] = ["1", "2", "3", "4"].map(|it| root.path().join(it));
+        for dir in [&first, &copied, &linked] {
+            fs::create_dir(dir).unwrap();
+        }
+        Dir::on_disk(&first).store_side("x", b"body").unwrap();
+        fs::copy(first.join("x"), copied.join("x")).unwrap();
+        fs::hard_link(first.join("x"), linked.join("x")).unwrap();
+        fs::rename(first, &moved).unwrap();
+        for (dir, is_copy) in [(moved, false), (copied, true), (linked, true)] {
+            let found = Dir::on_disk(dir).load_side("x").unwrap();
+            assert_eq!(found, Some(SideFile { body: b"body".into(), is_copy }));
+        }
+    }
+}

@@ -161,6 +161,15 @@ fn a_cluster_starts_again_and_a_standby_takes_over_when_its_primary_dies() {
 }
 
 #[test]
+fn a_take_over_that_a_line_has_kept_from_before_the_upgrade_is_not_repeated() {
+    let samples = copy("69df590/cluster");
+    let b = samples.run("b", &format!("{TAKE_OVER} --force"));
+    let _c = samples.follow("c");
+    b.commit(&record(19));
+    assert_eq!(b.status()["term"], 2);
+}
+
+#[test]
 fn a_standby_takes_over_from_a_primary_that_never_starts_again() {
     for (candidate, other) in [("a", "c"), ("c", "a")] {
         let samples = copy("69df590/cluster");

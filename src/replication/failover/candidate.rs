@@ -179,7 +179,13 @@ impl<'a> Candidate<'a> {
         // The new primary goes on with these connections, and another attempt would make its own.
         let others = Hosts::unconnected(&self.survey.hosts);
         let hosts = std::mem::replace(&mut self.survey.hosts, others);
-        let victory = Box::new(Victory { decision, source, hosts, act: self.act.clone() });
+        let victory = Box::new(Victory {
+            decision,
+            slots: election.slots(),
+            source,
+            hosts,
+            act: self.act.clone(),
+        });
         Primary::new(
             self.standby.tenure().change_role(|next| Request::TakeOver(victory, next)).await?,
         )

@@ -88,7 +88,14 @@ impl Candidacy {
         state.name = Some(state.name.or(name).ok_or_else(nameless)?);
         let (activity, listens) = (Activity::Following, settings.listen.is_some());
         Ok(Candidacy {
-            identity: Identity { activity, listens, state, history, released },
+            identity: Identity {
+                activity,
+                listens,
+                state,
+                history,
+                released,
+                slots: Default::default(),
+            },
             keep: released,
             applying: None,
         })
@@ -126,7 +133,8 @@ impl Survey<'_> {
     ) -> Result<Decision> {
         let decision = decided.map_err(|refusal| match self.explain(own, election, &refusal) {
             error if error.kind() == ErrorKind::TooFewNodes => {
-                let advice = "start those nodes, or if they are gone for good, force the take-over";
+                let advice = "start any that is down, or else force the take-over, which goes on \
+                              from the furthest log that has answered";
                 error.advising(advice).about("force")
             }
             error => error,

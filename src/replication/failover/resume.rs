@@ -6,7 +6,7 @@ use crate::replication::error::{ErrorKind, Result};
 use crate::replication::net::credentials::Upstream;
 use crate::replication::node::Following;
 use crate::replication::roles::{NewNode, Prepare};
-use crate::replication::store::Stored;
+use crate::replication::store::{ANY_TAKE_OVER, Stored};
 use crate::replication::{Primary, PrimaryBuilder, Standby};
 use crate::wal::replica::Summary;
 
@@ -46,7 +46,9 @@ impl PrimaryBuilder {
         let hosts = take_over.map(|request| request.url(self.settings.listen.as_ref()));
         self.opening.peers = self.opening.peers.or(hosts);
 
-        let is_done = act.is_some() && state.is_some_and(|state| state.done == act);
+        let done = state.and_then(|state| state.done);
+        let is_done = act.is_some()
+            && done.is_some_and(|done| Some(&done) == act.as_ref() || done == ANY_TAKE_OVER);
         if is_done {
             let advice = "to take over again, first start the node once as a standby";
             tracing::warn!(advice, "this take-over was carried out before, and is not repeated");

@@ -16,6 +16,7 @@ mod retention;
 mod slots;
 mod status;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio_util::sync::CancellationToken;
@@ -185,13 +186,13 @@ impl Log {
         let activity = self.leader.as_ref().map_or(Activity::Following, |leader| leader.activity());
         // The state is read last, so that it accounts for all that has changed the log.
         let state = self.state().clone();
-        Identity {
-            activity,
-            listens: self.context.settings.listen.is_some(),
-            state,
-            history,
-            released,
+        let mut slots = BTreeMap::new();
+        if state.promised > history.term() {
+            slots = self.slots.lasting().passed_on(state.id, released).slots;
+            slots.retain(|_, slot| !slot.is_local);
         }
+        let listens = self.context.settings.listen.is_some();
+        Identity { activity, listens, state, history, released, slots }
     }
 
     /// Changes the hard state, and stores it before anyone can see the change.

@@ -50,9 +50,13 @@ impl Slots {
 
     /// Returns the holds to store.
     pub(super) fn take_changes(&self) -> Holds {
-        let mut table = lock(&self.table);
-        table.is_stale = false;
-        let mut holds = table.holds.clone();
+        lock(&self.table).is_stale = false;
+        self.lasting()
+    }
+
+    /// Returns the holds without the temporary slots.
+    pub(super) fn lasting(&self) -> Holds {
+        let mut holds = lock(&self.table).holds.clone();
         holds.slots.retain(|_, slot| slot.owner.is_none());
         holds
     }

@@ -22,6 +22,10 @@ pub(crate) const SEARCH_PAUSES: [Duration; 2] = [Duration::from_millis(10), Dura
 /// The same, for a node that only watches for a later term.
 pub(crate) const WATCH_PAUSES: [Duration; 2] = [Duration::from_secs(1); 2];
 
+/// The advice for a host that has another log. An emptied primary that reaches no host makes one.
+const OTHER_LOG: &str = "check the addresses, or if a node was emptied and has made a new log, empty \
+                         it again and start it as a standby";
+
 /// Which primaries a standby may follow. By default any will do, if the hosts agree on a cluster.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Wanted {
@@ -47,7 +51,7 @@ impl Wanted {
         let (cluster, term) = (node.state.cluster, node.history.term());
         match (self.cluster.unwrap_or(cluster), node.activity) {
             (ours, _) if ours.log != cluster.log => Err(ErrorKind::Diverged.error(format_args!(
-                "it has log {}, and ours is {}; check the address",
+                "it has log {}, and ours is {}; {OTHER_LOG}",
                 cluster.log, ours.log
             ))),
             (ours, _) if ours != cluster => not_now(
@@ -121,7 +125,7 @@ impl Hosts {
         match self.nodes().find(|(_, other)| other.state.cluster != one.state.cluster) {
             None => Ok(Some(one.state.cluster)),
             Some((second, other)) => Err(ErrorKind::Diverged.error(format_args!(
-                "the hosts are not one cluster: {} has {}, and {} has {}; check the addresses",
+                "the hosts are not one cluster: {} has {}, and {} has {}; {OTHER_LOG}",
                 self.address(first),
                 one.state.cluster,
                 self.address(second),

@@ -177,6 +177,9 @@ fn require_own_user(is_own_user: io::Result<bool>) -> Result<()> {
             "this node lets in only its own user and root; connect as one of them, or give the \
              node a password",
         )),
+        Err(error) if error.kind() == io::ErrorKind::NotConnected => {
+            Err(ErrorKind::ClosedByPeer.error("the peer hung up before it was let in"))
+        }
         // A standby stops for good when it is denied, and the cause may be a passing lack of memory.
         Err(error) => Err(ErrorKind::Unavailable
             .error(format_args!("cannot tell which user has connected: {error}; try again later"))),

@@ -44,12 +44,17 @@ pub(super) fn check_available(address: SocketAddr) -> io::Result<()> {
     }
 }
 
-/// Returns whether the other end of `stream` belongs to this process's user or to root.
+/// Returns whether the other end of `stream` belongs to this process's user or to root. It fails
+/// with `NotConnected` if the peer has hung up.
 pub(super) fn is_own_user(stream: &TcpStream) -> io::Result<bool> {
     let owner = find_owner(stream.peer_addr()?, stream.local_addr()?)?;
     // Once a connection is reset, another may take its addresses. This call fails after a reset, so
     // the socket that was found is this connection's.
-    stream.peer_addr()?;
+    let peer = stream.peer_addr()?;
+    let is_up = |ours: Socket| ours.state == TCP_ESTABLISHED;
+    if owner.is_none() && !find_socket(stream.local_addr()?, peer)?.is_some_and(is_up) {
+        return Err(io::ErrorKind::NotConnected.into());
+    }
     Ok(owner.is_some_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw()))
 }
 
@@ -166,7 +171,7 @@ mod tests {
             drop(theirs);
             // A child that another test is starting may hold a copy of the socket for a moment.
             let closed = async {
-                while is_own_user(&ours).unwrap() {
+                while is_own_user(&ours).is_ok() {
                     tokio::task::yield_now().await;
                 }
             };

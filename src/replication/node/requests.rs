@@ -1,6 +1,7 @@
 //! What others ask of a node's task. A request that would change nothing is answered here, because
 //! each one interrupts a standby's stream.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use crate::replication::net::hosts::Hosts;
 use crate::replication::proto::configuration::{MemberSet, NodeId};
 use crate::replication::proto::election::Decision;
 use crate::replication::proto::hard_state::Cluster;
+use crate::replication::proto::holds::Slot;
 use crate::replication::proto::identity::Identity;
 use crate::replication::proto::wire::command::Change;
 
@@ -63,6 +65,7 @@ pub(crate) struct Following {
 /// An election that a candidate has won.
 pub(crate) struct Victory {
     pub(crate) decision: Decision,
+    pub(crate) slots: BTreeMap<String, Slot>,
     /// The furthest node, unless that is the candidate.
     pub(crate) source: Option<(Client, Identity)>,
     pub(crate) hosts: Hosts,

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::configuration::{Configuration, Connected, Member, MemberSet, NodeId};
 use super::history::Reached;
+use super::holds::Slot;
 use super::identity::Identity;
 use crate::Policy;
 use crate::replication::error::{Error, ErrorKind};
@@ -81,6 +82,11 @@ impl Election {
 
     pub(crate) fn answers(&self) -> impl Iterator<Item = &Identity> {
         self.answers.values()
+    }
+
+    /// Returns the slots that the nodes which have promised know of.
+    pub(crate) fn slots(&self) -> BTreeMap<String, Slot> {
+        self.answers().flat_map(|it| it.slots.clone()).collect()
     }
 
     pub(crate) fn proposal(&self) -> Option<&MemberSet> {

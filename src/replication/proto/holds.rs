@@ -142,6 +142,17 @@ impl Holds {
         }
     }
 
+    /// Adds the `slots` that this node lacks, as far as there is room. If the take-over that brings
+    /// them `is_forced`, released records may have been lost.
+    pub(crate) fn take_over(&mut self, slots: BTreeMap<String, Slot>, is_forced: bool) {
+        for (name, slot) in slots {
+            let _ = self.create_slot(&name, slot);
+        }
+        if is_forced {
+            self.lose_slots();
+        }
+    }
+
     /// Makes these the holds of the primary `own`, whose log ends at `end`.
     pub(crate) fn lead(&mut self, own: NodeId, end: Lsn) {
         self.slots.retain(|_, slot| slot.client != SlotClient::Standby(Some(own)));

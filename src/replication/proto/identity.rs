@@ -1,5 +1,6 @@
 //! What a node tells the others of itself, and what a primary must conclude from it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::configuration::{Configuration, MemberSet};
 use super::hard_state::HardState;
 use super::history::History;
+use super::holds::Slot;
 use crate::Lsn;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub(crate) struct Identity {
     pub(crate) history: History,
     /// How far it knows its log to be released. This is not below the log's start.
     pub(crate) released: Lsn,
+    /// The slots that its primary had, for a candidate that was away when one was made. This is empty
+    /// unless the node has promised a term that has yet to open.
+    pub(crate) slots: BTreeMap<String, Slot>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! The steps of a take-over after the election: fetching, storing the victory, and opening.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::replication::node::{Following, Interrupt, Reply, Victory};
 use crate::replication::proto::election::{Decision, outbid};
 use crate::replication::proto::hard_state::HardState;
 use crate::replication::proto::history::History;
-use crate::replication::proto::holds::Holds;
+use crate::replication::proto::holds::Slot;
 use crate::replication::proto::identity::Identity;
 use crate::replication::proto::wire::command::{StandbyOptions, Start};
 use crate::replication::status::StreamKind;
@@ -29,8 +30,8 @@ impl Driver {
         tenure: u64,
         reply: Reply,
     ) -> Result<Option<Role>> {
-        let Victory { decision, source, hosts, act } = victory;
-        if let Err(interrupt) = self.win(&following, decision, source, act).await {
+        let Victory { decision, slots, source, hosts, act } = victory;
+        if let Err(interrupt) = self.win(&following, decision, slots, source, act).await {
             let (error, interrupt) = match interrupt {
                 Interrupt::Failed(error) => (error, None),
                 Interrupt::Stopped => (log_closed(), Some(interrupt)),
@@ -54,6 +55,7 @@ impl Driver {
         &mut self,
         following: &Following,
         decision: Decision,
+        slots: BTreeMap<String, Slot>,
         source: Option<(Client, Identity)>,
         act: Option<String>,
     ) -> Result<(), Interrupt> {
@@ -72,8 +74,8 @@ impl Driver {
                 .error("the furthest log changed while it was fetched")
                 .into());
         }
-        if overridden.is_some() {
-            log.update_holds(Holds::lose_slots).await?;
+        if overridden.is_some() || !slots.is_empty() {
+            log.update_holds(|holds| holds.take_over(slots, overridden.is_some())).await?;
         }
         let lead = move |state: &mut HardState| {
             state.done = act;

@@ -5,7 +5,7 @@
 
 use std::str::FromStr;
 
-use super::{Progress, first_state, senseless};
+use super::{ANY_TAKE_OVER, Progress, first_state, senseless};
 use crate::Lsn;
 use crate::quoting::unquote;
 use crate::replication::error::Result;
@@ -111,6 +111,8 @@ struct Standing {
     log: String,
     name: Option<String>,
     promised: u64,
+    /// The last term that the node has led.
+    led: u64,
     /// How often the primary had changed `in_force`.
     changes: u64,
     /// Commits wait for this many of the last policies in force.
@@ -129,12 +131,13 @@ impl Standing {
         let log = words.bare().to_owned();
         let name = words.label("name")?.optional(Words::text)?;
         let promised = words.label("promised")?.number()?;
-        words.label("led")?.number()?;
+        let led = words.label("led")?.number()?;
         words.label("policies")?.number()?;
         Some(Standing {
             log,
             name,
             promised,
+            led,
             changes: words.number()?,
             required: words.parse()?,
             in_force: words.list(Words::member_set)?,
@@ -152,6 +155,7 @@ impl Standing {
         }
         (state.name, state.promised) = (self.name, self.promised);
         state.began = state.began.max(self.copied);
+        state.done = (self.led > 1).then(|| ANY_TAKE_OVER.to_owned());
         // An old primary knows whom it admitted, and not whom its successors did.
         if let Some(admitted) = &self.admitted {
             let own = id_of(state.name.as_deref());

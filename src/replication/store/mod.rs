@@ -18,6 +18,9 @@ use crate::wal::{self, LogId, Role, Wal};
 const STATE: &str = "node.meta";
 const PROGRESS: &str = "progress.meta";
 
+/// What a migrated node has as done if it has ever taken over. Its line may still ask for that.
+pub(super) const ANY_TAKE_OVER: &str = "any take-over";
+
 /// The longest hard state. It fits in one message together with a log's history.
 pub(super) const STATE_BYTES_MAX: usize = 768 << 10;
 

@@ -82,7 +82,8 @@ pub(crate) enum Access {
     Reuse,
 }
 
-/// A file's inode number and its birth time in nanoseconds. Each is 0 where the system has none.
+/// A file's inode number and its birth time in nanoseconds, each plus that of its directory. Each is
+/// 0 where the system has none.
 pub(crate) type Stamp = [u64; 2];
 
 /// Keeps other writers out until it is dropped.

@@ -14,7 +14,7 @@ use crate::replication::proto::configuration::NodeId;
 use crate::replication::proto::election::{Decision, Election, outbid};
 use crate::replication::proto::hard_state::HardState;
 use crate::replication::proto::history::History;
-use crate::replication::proto::holds::Holds;
+use crate::replication::proto::holds::{Holds, Slot};
 use crate::replication::proto::identity::Identity;
 use crate::replication::roles::store_promise;
 
@@ -116,7 +116,7 @@ impl Leading {
                     self.give_way(cause, false, Duration::ZERO).await;
                 }
                 Ok(_) if !copy.is_due => break,
-                Ok(decision) if proposal.is_some() => self.win(decision).await?,
+                Ok(decision) if proposal.is_some() => self.win(decision, election.slots()).await?,
                 Ok(_) => {
                     let plan = election.propose().map_err(|refusal| election.explain(&refusal))?;
                     store_promise(&self.log, plan.configuration.old).await?;
@@ -127,12 +127,17 @@ impl Leading {
         Ok(())
     }
 
-    async fn win(&mut self, Decision { configuration, overridden, .. }: Decision) -> Result<()> {
+    async fn win(
+        &mut self,
+        Decision { configuration, overridden, .. }: Decision,
+        slots: BTreeMap<String, Slot>,
+    ) -> Result<()> {
         let (log, term) = (&self.log, configuration.term());
-        log.change_holds(|holds| holds.keep_members(&configuration, log.wal.start()));
-        if overridden.is_some() {
-            log.update_holds(Holds::lose_slots).await?;
-        }
+        let take_over = |holds: &mut Holds| {
+            holds.take_over(slots, overridden.is_some());
+            holds.keep_members(&configuration, log.wal.start());
+        };
+        log.update_holds(take_over).await?;
         let (history, policy) = (History::of(&log.wal), configuration.old.policy.clone());
         let lead = move |state: &mut HardState| {
             state.lead(&configuration, &history).then_some(()).ok_or_else(outbid)

@@ -17,7 +17,7 @@ use crate::{Lsn, Watermark};
 pub(crate) struct Prepare {
     /// Whether the user has said that the directory was restored.
     pub(crate) is_restored: bool,
-    /// The one-time act of the line that the node was started with. Any other is forgotten.
+    /// The one-time act of the line that the node was started with, which it is not to repeat.
     pub(crate) act: Option<String>,
 }
 
@@ -61,7 +61,7 @@ impl Prepare {
             state.renew(new_id(wal.dir())?, wal.start());
         }
         state.name = Some(name.to_owned());
-        state.done.take_if(|done| self.act.as_ref() != Some(done));
+        state.done.clone_from(&self.act);
         Ok(())
     }
 }

@@ -107,3 +107,14 @@ async fn the_slots_and_the_members_of_a_primary_hold_the_log_after_a_take_over()
     settle().await;
     assert_eq!(b.trim(b.wal().end()).await.unwrap(), slot);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_that_was_away_when_a_slot_was_made_gets_it_from_the_others() {
+    let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
+    cluster.cut_off("b");
+    let slot = a.create_slot("s", StreamKind::Logical).await.unwrap();
+    commit(&a, "unread", On).await;
+    cluster.crash("a", a).await;
+    cluster.heal();
+    assert_eq!(soon(b.take_over(&request())).await.unwrap().status().slots[0].restart, slot);
+}

@@ -27,7 +27,14 @@ fn stranger() -> Identity {
         HardState { name: Some("b".into()), ..HardState::new(cluster, NodeId(9), lsn, 1) };
     state.configure(&Configuration::first(set(1), history.reached()));
     state.promise(&set(2));
-    Identity { activity: Activity::Following, listens: true, state, history, released: lsn }
+    Identity {
+        activity: Activity::Following,
+        listens: true,
+        state,
+        history,
+        released: lsn,
+        slots: Default::default(),
+    }
 }
 
 /// Each command, for a log with this `epoch`. Those that stream start at `lsn`.

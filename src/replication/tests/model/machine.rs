@@ -121,7 +121,14 @@ impl Machine {
             Process::Leading(_) => Activity::Leading,
         };
         let (state, history) = (state.clone(), history.clone());
-        Some(Identity { activity, listens: true, state, history, released: *released })
+        Some(Identity {
+            activity,
+            listens: true,
+            state,
+            history,
+            released: *released,
+            slots: Default::default(),
+        })
     }
 
     pub(super) fn renew(&mut self) -> Option<()> {

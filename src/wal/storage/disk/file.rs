@@ -100,13 +100,20 @@ impl File for DiskFile {
 
     #[cfg(unix)]
     fn stamp(&self) -> io::Result<Stamp> {
-        let metadata = self.file.metadata()?;
-        let born = metadata
-            .created()
-            .ok()
-            .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        let inode = std::os::unix::fs::MetadataExt::ino(&metadata);
-        Ok([inode, born.unwrap_or_default().as_nanos() as u64])
+        let of = |metadata: fs::Metadata| {
+            let born = metadata
+                .created()
+                .ok()
+                .and_then(|it| it.duration_since(std::time::UNIX_EPOCH).ok());
+            [
+                std::os::unix::fs::MetadataExt::ino(&metadata),
+                born.unwrap_or_default().as_nanos() as u64,
+            ]
+        };
+        // A copy that is made of hard links has the same files, but in another directory.
+        let (file, dir) =
+            (of(self.file.metadata()?), of(fs::metadata(self.path.with_file_name("."))?));
+        Ok([0, 1].map(|index| file[index].wrapping_add(dir[index])))
     }
 
     /// Windows gives a renamed file the birth time of the one that it replaces.
