@@ -66,9 +66,12 @@ pub(super) const OBJECT_IN_USE: Code = "55006";
 pub(super) const TOO_MANY_CONNECTIONS: Code = "53300";
 /// Tells a standby that it lacks what it has acknowledged, and must take a new id.
 pub(super) const ROLLED_BACK: Code = "CW004";
+/// Says that a standby has an empty directory. The message ends with [`IS_CALLED`] and its name.
+const IS_EMPTY: Code = "CW006";
+const IS_CALLED: &str = "; it is called ";
 
 /// The SQLSTATEs of each kind. A kind is sent as its first code, unless the error has a closer one.
-const CODES: [(ErrorKind, Code); 16] = [
+const CODES: [(ErrorKind, Code); 17] = [
     (ErrorKind::Invalid, "22023"),
     (ErrorKind::Invalid, DUPLICATE_OBJECT),
     (ErrorKind::Invalid, UNDEFINED_OBJECT),
@@ -84,6 +87,7 @@ const CODES: [(ErrorKind, Code); 16] = [
     (ErrorKind::Unavailable, OBJECT_IN_USE),
     (ErrorKind::Unavailable, TOO_MANY_CONNECTIONS),
     (ErrorKind::Unavailable, ROLLED_BACK),
+    (ErrorKind::Unavailable, IS_EMPTY),
     (ErrorKind::Pending, "CW005"),
 ];
 
@@ -153,6 +157,11 @@ impl Error {
         self.source.as_deref()?.downcast_ref()
     }
 
+    /// Returns the name of the standby, if this is one's word that its directory is empty.
+    pub(super) fn empty_standby(&self) -> Option<&str> {
+        self.message.split_once(IS_CALLED).filter(|_| self.code == IS_EMPTY).map(|(_, name)| name)
+    }
+
     /// Returns `true` if connecting again may help.
     pub(super) fn is_transient(&self) -> bool {
         use ErrorKind::{ClosedByPeer, Network, Protocol, TimedOut, Unavailable};
@@ -192,6 +201,11 @@ pub(super) fn no_log() -> Error {
 
 pub(super) fn no_log_yet() -> Error {
     ErrorKind::Unavailable.error("this standby has not reached its primary yet; try again later")
+}
+
+/// What a standby with an empty directory answers, so that a take-over need not wait for it.
+pub(super) fn is_empty(name: &str) -> Error {
+    Error::coded(IS_EMPTY, format_args!("{}{IS_CALLED}{name}", no_log_yet()))
 }
 
 pub(super) fn broken(error: io::Error) -> Error {

@@ -85,6 +85,13 @@ impl<'a> Survey<'a> {
         for (_, node) in self.others(own) {
             election.handle_answer(node.clone());
         }
+        for host in 0..self.hosts.len() {
+            if let Some(Err(error)) = self.hosts.answer(host)
+                && let Some(name) = error.empty_standby()
+            {
+                election.handle_bystander(name);
+            }
+        }
         election
     }
 

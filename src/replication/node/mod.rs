@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::error::{Error, Result, log_closed, no_log_yet};
+use super::error::{Error, Result, is_empty, log_closed, no_log_yet};
 use super::log::{Context, Log};
 use super::net::credentials::{Credentials, Upstream};
 use super::net::handshake::Handshake;
@@ -42,6 +42,8 @@ pub(super) struct Node {
 struct Shared {
     /// The latest opening of the log, which may be closed. A new standby has none.
     log: Option<Arc<Log>>,
+    /// The name of a standby that has found its directory empty.
+    empty_name: Option<String>,
     /// The number of the [`Tenure`] that owns the node, and the last that was handed out.
     tenure: u64,
     tenures: u64,
@@ -96,6 +98,16 @@ impl Node {
     /// The latest opening of the log. It may be closed, or held back from readers.
     pub(super) fn log(&self) -> Option<Arc<Log>> {
         self.shared().log.clone()
+    }
+
+    /// Returns what a peer is told while there is no log.
+    pub(super) fn why_no_log(&self) -> Error {
+        self.shared().empty_name.as_deref().map_or_else(no_log_yet, is_empty)
+    }
+
+    /// Notes that the standby called `name` has found its directory empty.
+    pub(super) fn note_empty(&self, name: &str) {
+        self.shared().empty_name = Some(name.to_owned());
     }
 
     /// Like [`Node::log`], but it waits while the log is being opened again.

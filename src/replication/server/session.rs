@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::commands::{Answer, Session};
-use crate::replication::error::{Error, ErrorKind, Result, log_closed, no_log_yet};
+use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::net::handshake::Handshake;
 use crate::replication::net::link::Link;
 use crate::replication::net::time::within;
@@ -45,7 +45,7 @@ async fn serve(
     node: Arc<Node>,
 ) -> Result<()> {
     let client = within(Some(timeout), "the handshake", handshake.admit(link, is_own_user)).await?;
-    let Some(log) = node.log() else { return turn_away(link, &no_log_yet()) };
+    let Some(log) = node.log() else { return turn_away(link, &node.why_no_log()) };
     let limit = if client.is_ours { NODE_MESSAGE_BYTES_MAX } else { MESSAGE_BYTES_MAX };
     let session = Session { peer: log.peers.add(client.name.clone()), node, log, client };
     let (log, idle) = (&session.log, session.node.context.settings.limits.peer_timeout);

@@ -49,6 +49,8 @@ impl Driver {
             if let Some(log) = self.node.readable() {
                 following.applied.catch_up(&log);
             }
+        } else {
+            self.node.note_empty(&following.name);
         }
         Ok(())
     }

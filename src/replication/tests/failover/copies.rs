@@ -209,3 +209,16 @@ async fn a_primary_whose_state_was_removed_leads_again_only_in_a_new_term() {
     commit(&a, "second", On).await;
     assert_eq!(a.status().term, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_take_over_goes_ahead_once_an_emptied_node_is_the_last_to_answer() {
+    let (cluster, a, b, c) = Cluster::start("").await;
+    cluster.crash("a", a).await;
+    refused(b.take_over(&request()), TooFewNodes).await;
+
+    cluster.host("a").disk.restore(Default::default());
+    let a = cluster.follow("a").await;
+    let _b = soon(b.take_over(&request())).await.unwrap();
+    settle().await;
+    assert_eq!([a, c].map(|node| records(&node.wal().unwrap())), [["first"]; 2]);
+}
