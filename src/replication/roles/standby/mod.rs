@@ -172,11 +172,7 @@ impl Driver {
         let follower = self.follower.as_mut().ok_or_else(log_closed)?;
         let stream = async {
             make_room(&node).await?;
-            let mut link = client.start(&start).await.map_err(|error| match error.kind() {
-                // The next attempt finds the server's new start, and begins the log again there.
-                ErrorKind::Trimmed => ErrorKind::Unavailable.error(error),
-                _ => error,
-            })?;
+            let mut link = client.start(&start).await?;
             tracing::info!(upstream = %following.upstream.url, %lsn, "streaming");
             node.show(StandbyState::Streaming, None);
             let role = if server.is_primary() { wal::Role::Primary } else { wal::Role::Standby };
@@ -194,6 +190,10 @@ impl Driver {
                 Err(ErrorKind::Unavailable
                     .error(format_args!("this standby has found the primary of term {term}"))
                     .into())
+            }
+            // The next attempt finds the server's new start, and begins the log again there.
+            Err(Interrupt::Failed(error)) if error.kind() == ErrorKind::Trimmed => {
+                Err(ErrorKind::Unavailable.error(error).into())
             }
             Err(Interrupt::Failed(error)) if error.code() == ROLLED_BACK => {
                 log.renew_id().await?;
