@@ -215,7 +215,11 @@ impl Election {
         let is_satisfied = |set: &MemberSet| {
             let is_enough = set.is_enough(has_answered) && self.outlasts_a_rebuild(set);
             // When every name has answered, nothing more can be learnt.
-            is_enough || set.everyone().iter().all(|name| self.is_present(name))
+            let has_come = |name: &String| {
+                // A primary that had no name has been given one in order to run as a standby.
+                self.is_present(name) || (name.is_empty() && has_answered(set.primary))
+            };
+            is_enough || set.everyone().iter().all(has_come)
         };
         let short = newest.sets().chain(proposals).find(|set| !is_satisfied(set));
         short.map_or(Ok(()), |set| Err(Refusal::TooFew(Box::new(set.clone()))))
