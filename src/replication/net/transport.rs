@@ -38,6 +38,10 @@ pub(crate) trait Transport: fmt::Debug + Send + Sync {
 
     /// Starts `work` where it may block. It runs to its end, even if the future is dropped.
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) -> BoxFuture<'static, ()>;
+
+    /// Hears of each log that the node opens, so that a test can do the work of its threads.
+    #[cfg(test)]
+    fn log_opened(&self, _: &crate::wal::Wal) {}
 }
 
 impl dyn Transport {

@@ -128,6 +128,8 @@ impl Node {
             shared.applies_from = if skipped { log.wal.start() } else { shared.applies_from };
             shared.log.replace(Arc::clone(log))
         });
+        #[cfg(test)]
+        self.context.transport.log_opened(&log.wal);
         tokio::spawn(Arc::clone(log).run_background());
     }
 

@@ -4,87 +4,131 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::timeout;
 
-use super::ledger::Shared;
+use super::cluster::CASCADING;
+use super::ledger::{Attempt, DirectoryId, Shared};
 use super::network::Name;
-use super::operator::CASCADING;
 use super::world::{count, dawdle, millis, note, number, one_in, pick};
-use crate::replication::Durability::{Local, Off, On, RemoteApply, RemoteWrite};
+use crate::replication::Durability::{self, Local, Off, On, RemoteApply, RemoteWrite};
 use crate::replication::{Applier, ErrorKind, Primary};
 use crate::sync::lock;
-use crate::wal::CommitError;
 use crate::{Lsn, Mode, Policy};
 
-/// Makes one commit, and may lose patience with it.
-pub(super) async fn commit(name: Name, primary: Primary, ledger: Shared) {
-    dawdle(3).await;
-    let durability = pick(&[Off, Local, RemoteWrite, On, On, On, RemoteApply, RemoteApply]);
-    let bytes = number(0..=pick(&[40, 400, 2000])) as usize;
-    let attempt = lock(&ledger).begin(&primary, durability, bytes);
-    let commit = primary.commit(&attempt.payload, durability);
-    let outcome = match one_in(6) {
-        true => timeout(millis(0..=20), commit).await,
-        false => Ok(commit.await),
-    };
-    match outcome {
-        Ok(Ok(commit)) => {
-            let what = match durability {
-                On if commit.is_replicated() => "acknowledged at on",
-                RemoteApply if commit.is_replicated() => "acknowledged at remote_apply",
-                _ => "acknowledged",
+/// A user of one node, who tells the ledger of all that the node says.
+#[derive(Clone)]
+pub(super) struct Client {
+    pub(super) address: Name,
+    pub(super) directory: DirectoryId,
+    pub(super) ledger: Shared,
+}
+
+impl Client {
+    async fn append(&self, primary: &Primary) -> Option<(Lsn, Attempt)> {
+        let payload = lock(&self.ledger).payload(number(0..=pick(&[40, 400, 2000])) as usize);
+        let range = primary.wal().append(&payload).await.inspect_err(|_| count("refused")).ok()?;
+        Some((range.end, lock(&self.ledger).appended(self.directory, primary, range, payload)))
+    }
+
+    /// Makes one commit, and returns `true` if it is acknowledged.
+    pub(super) async fn commit(&self, primary: &Primary, wanted: Durability) -> bool {
+        let Some((end, attempt)) = self.append(primary).await else { return false };
+        let Ok(got) = primary.wait(end, wanted).await else {
+            count("outcome unknown");
+            return false;
+        };
+        let what = match got {
+            On => "acknowledged at on",
+            RemoteApply => "acknowledged at remote_apply",
+            _ => "acknowledged",
+        };
+        note(self.address, what, format_args!("{end} {wanted}"));
+        lock(&self.ledger).acknowledged(attempt, wanted, got);
+        true
+    }
+
+    /// Makes one commit at any level, and may lose patience with it.
+    pub(super) async fn commit_somehow(self, primary: Primary) {
+        dawdle(3).await;
+        let wanted = pick(&[Off, Local, RemoteWrite, On, On, On, RemoteApply, RemoteApply]);
+        let commit = self.commit(&primary, wanted);
+        if !one_in(6) {
+            commit.await;
+        } else if timeout(millis(0..=20), commit).await.is_err() {
+            count("cancelled");
+        }
+    }
+
+    /// Makes one commit under a requirement. The wait may begin long after the append, when the log
+    /// may have been trimmed, and standbys may have begun beyond the record.
+    pub(super) async fn commit_under(self, policy: Policy, primary: Primary) {
+        let Some((end, attempt)) = self.append(&primary).await else { return };
+        dawdle(pick(&[0, 100])).await;
+        let mode = pick(&[Mode::Flush, Mode::Flush, Mode::Apply]);
+        let requirement = primary.require(policy.clone()).unwrap();
+        if requirement.wait_timeout(end, mode, millis(0..=2000)).await.is_ok() {
+            note(self.address, "acknowledged under a requirement", format_args!("{end} {policy}"));
+            lock(&self.ledger).check_votes(&attempt, mode.into(), &[policy]);
+        }
+    }
+
+    /// Changes the policy without force, and may wait until that has settled.
+    pub(super) async fn change_policy(self, policy: Policy, primary: Primary) {
+        note(self.address, "policy", &policy);
+        lock(&self.ledger).ask_for(&policy);
+        lock(&self.ledger).directory(self.directory).changes.push(policy.clone());
+        let changed = if one_in(2) {
+            primary.set_policy(policy.clone()).await
+        } else {
+            primary.change_policy(policy.clone()).await
+        };
+        count(match changed.map_err(|error| error.kind()) {
+            Ok(()) => "policy in force",
+            Err(ErrorKind::Pending) => "policy pending",
+            Err(_) => "policy failed",
+        });
+        let mut ledger = lock(&self.ledger);
+        let changes = &mut ledger.directory(self.directory).changes;
+        if let Some(index) = changes.iter().position(|it| *it == policy) {
+            changes.remove(index);
+        }
+    }
+
+    /// Applies records in order, and stores in `position` how far it has got. Returns `true` if it is
+    /// told to build its state again, for which the node must be opened again.
+    pub(super) async fn apply(self, mut applier: Applier, position: Arc<Mutex<Lsn>>) -> bool {
+        let name = self.address;
+        loop {
+            let next = if one_in(8) {
+                timeout(millis(0..=2), applier.next()).await
+            } else {
+                Ok(applier.next().await)
             };
-            note(name, what, format_args!("{:?}", commit.range()));
-            lock(&ledger).acknowledged(name, attempt, commit.range(), commit.is_replicated());
-        }
-        Ok(Err(CommitError::Unknown(_))) => count("outcome unknown"),
-        Ok(Err(_)) => count("refused"),
-        Err(_) => count("cancelled"),
-    }
-}
-
-/// Makes one commit under a requirement. The wait may begin long after the append, when the log may
-/// have been trimmed, and standbys may have begun beyond the record.
-pub(super) async fn commit_under(policy: Policy, name: Name, primary: Primary, ledger: Shared) {
-    let mode = pick(&[Mode::Flush, Mode::Flush, Mode::Apply]);
-    let mut attempt = lock(&ledger).begin(&primary, mode.into(), number(0..=400) as usize);
-    let Ok(range) = primary.wal().append(&attempt.payload).await else { return };
-    dawdle(pick(&[0, 100])).await;
-    let requirement = primary.require(policy.clone()).unwrap();
-    if requirement.wait_timeout(range.end, mode, millis(0..=2000)).await.is_ok() {
-        note(name, "acknowledged under a requirement", format_args!("{range:?} {policy}"));
-        attempt.requirement = Some(policy);
-        lock(&ledger).acknowledged(name, attempt, range, true);
-    }
-}
-
-/// Applies records in order, and stores in `position` how far it has got.
-pub(super) async fn apply(
-    name: Name,
-    mut applier: Applier,
-    position: Arc<Mutex<Lsn>>,
-    ledger: Shared,
-) {
-    loop {
-        let next = match one_in(8) {
-            true => timeout(millis(0..=2), applier.next()).await,
-            false => Ok(applier.next().await),
-        };
-        let Ok(next) = next else { continue };
-        let record = match next {
-            Ok(Some(record)) => record,
-            Ok(None) => return,
-            Err(error) if error.kind() == ErrorKind::Log => {
-                return note(name, "cannot read", error);
+            let Ok(next) = next else { continue };
+            let record = match next {
+                Ok(Some(record)) => record,
+                Ok(None) => return false,
+                Err(error) if error.kind() == ErrorKind::Log => {
+                    note(name, "cannot read", error);
+                    return false;
+                }
+                Err(error) if error.kind() == ErrorKind::Trimmed => {
+                    note(name, "told of a gap", &error);
+                    *lock(&position) = Lsn::ZERO;
+                    if error.to_string().contains("applying goes on") {
+                        continue;
+                    }
+                    return true;
+                }
+                Err(error) => panic!("{name} cannot apply: {error}"),
+            };
+            let (last, end) = (*lock(&position), record.end());
+            assert!(last == Lsn::ZERO || last == record.start(), "{name} left a gap after {last}");
+            lock(&self.ledger).shown(self.directory, record);
+            count(if name == CASCADING { "applied by a cascading standby" } else { "applied" });
+            if one_in(4) {
+                dawdle(3).await;
             }
-            Err(error) => panic!("{name} cannot apply: {error}"),
-        };
-        let (last, end) = (*lock(&position), record.end());
-        assert!(last == Lsn::ZERO || last == record.start(), "{name} left a gap after {last}");
-        lock(&ledger).shown(name, record);
-        count(if name == CASCADING { "applied by a cascading standby" } else { "applied" });
-        if one_in(4) {
-            dawdle(3).await;
+            *lock(&position) = end;
+            applier.mark_applied(end);
         }
-        *lock(&position) = end;
-        applier.mark_applied(end);
     }
 }

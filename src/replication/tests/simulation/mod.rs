@@ -1,22 +1,31 @@
 //! A whole cluster under random faults, on one thread. One seed gives one run.
 //!
-//! A run is a few storms, in which the [`operator`] commits and breaks things, each followed by a
-//! calm, in which every wait must end. The [`ledger`] holds the cluster to its promises throughout.
-//! Some runs end with a [`mishap`], in which the operator harms a node's files.
+//! A run is a few [storms](storm), in which clients commit and things break, each followed by a
+//! [`calm`], in which the cluster must commit again. The [`operator`] restarts each node with the
+//! [`line`] that it last had, does what messages advise, and makes [`mistakes`]. The [`ledger`] holds
+//! the cluster to its promises throughout. Some runs end with [`damage`] to a node's files.
 //!
 //! | variable | meaning |
 //! |---|---|
 //! | `COMMITWAIT_SEED=7` | runs that seed alone, and prints all that happens |
 //! | `COMMITWAIT_SEEDS=0..100000` | runs that range in place of the usual one |
 
+mod calm;
 mod client;
-mod failover;
+mod cluster;
+mod damage;
+mod directory;
 mod ledger;
+mod line;
 mod machine;
-mod mishap;
+mod mistakes;
 mod network;
 mod operator;
+mod policies;
 mod process;
+mod program;
+mod storm;
+mod threads;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -28,7 +37,7 @@ const SEEDS: Range<u64> = 0..150;
 const FAILURES_MAX: usize = 10;
 
 /// What the usual seeds must come across, or they would pass without showing much.
-const MUST_HAPPEN: [&str; 39] = [
+const MUST_HAPPEN: &[&str] = &[
     "acknowledged at on",
     "acknowledged at remote_apply",
     "acknowledged under an expression",
@@ -49,29 +58,37 @@ const MUST_HAPPEN: [&str; 39] = [
     "late request",
     "policy",
     "trimmed",
-    "settled",
+    "policy in force",
+    "policy pending",
     "took over",
     "take-over refused",
     "kept through a take-over",
-    "refused to lead again",
-    "rewound by itself",
-    "rewound",
-    "wiped",
+    "restarted with a take-over in its line",
+    "deposed",
+    "a bare majority committed",
+    "set records aside",
+    "started its log again",
+    "told of a gap",
     "discarded early bytes",
-    "restored from a copy",
+    "restored with a primary's line",
+    "restored with a standby's line",
+    "rolled back",
     "emptied",
+    "emptied with a primary's line",
+    "an old machine boots",
+    "moved whole",
+    "clone",
+    "promoted copy",
     "file shortened",
     "file deleted",
     "rot in the tail",
     "old settings",
     "refused to open",
-    "came through a mishap",
-    "a standby refused a primary that lost commits",
-    "a lost commit is in a tail file",
+    "came through damage",
 ];
 
 fn run(seed: u64) -> Run {
-    world::run(seed, operator::run)
+    world::run(seed, cluster::run)
 }
 
 fn chosen_seeds() -> Option<Range<u64>> {
@@ -93,14 +110,17 @@ fn no_seed_breaks_a_promise() {
     for seed in chosen_seeds().unwrap_or(SEEDS) {
         let run = run(seed);
         run.counts.iter().for_each(|(&what, count)| *counts.entry(what).or_insert(0) += count);
-        failures.extend(run.failure.map(|failure| format!("COMMITWAIT_SEED={seed}: {failure}")));
+        if let Some(failure) = run.failure {
+            println!("COMMITWAIT_SEED={seed}: {failure}");
+            failures.push(seed);
+        }
         ran += 1;
         if failures.len() == FAILURES_MAX {
             break;
         }
     }
     println!("{ran} seeds: {counts:#?}");
-    assert!(failures.is_empty(), "these seeds fail:\n{}", failures.join("\n"));
+    assert!(failures.is_empty(), "these seeds fail: {failures:?}");
     if chosen_seeds().is_none() {
         let missed: Vec<_> =
             MUST_HAPPEN.iter().filter(|&what| !counts.contains_key(what)).collect();

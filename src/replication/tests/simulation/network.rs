@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::operator::MEMBERS;
+use super::cluster::{CASCADING, MEMBERS, SPARE};
 use super::world::{dawdle, digest, millis, note, number, one_in, pick};
 use crate::replication::net::transport::{Stream, Transport};
 use crate::replication::tests::net::{self, Port};
@@ -73,16 +73,13 @@ impl Network {
         lock(&self.state).ports.entry(server).or_default().clone()
     }
 
-    /// The transport of the process that is about to start on `client`. A host that is no member
-    /// leads to `server`.
-    pub(super) fn transport(&self, client: Name, server: Name) -> Arc<dyn Transport> {
+    /// The transport of the process that is about to start on `client`.
+    pub(super) fn transport(&self, client: Name) -> Arc<dyn Transport> {
         let (network, life) = (self.clone(), self.life(client));
         net::transport(&self.port(client), move |host| {
-            let server = MEMBERS.into_iter().find(|&member| member == host).unwrap_or(server);
-            match network.life(client) == life {
-                true => Ok(network.connect(client, server)),
-                false => Err(io::Error::other("the process is dead")),
-            }
+            let server = MEMBERS.into_iter().chain([CASCADING, SPARE]).find(|&it| it == host);
+            let server = server.filter(|_| network.life(client) == life);
+            Ok(network.connect(client, server.ok_or(io::ErrorKind::HostUnreachable)?))
         })
     }
 
