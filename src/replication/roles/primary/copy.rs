@@ -95,11 +95,9 @@ impl Leading {
             match if proposal.is_some() { election.decide() } else { election.plan() } {
                 Err(refusal) => {
                     let needs = election.explain(&refusal).to_string();
-                    let before = std::mem::replace(
-                        &mut *self.leader.phase(),
-                        Phase::Electing { needs, proposal },
-                    );
-                    if let (Phase::Asking, Err(reason)) = (before, self.leader.check_leading()) {
+                    let is_repeat = matches!(&*self.leader.phase(), Phase::Electing { needs: old, .. } if *old == needs);
+                    *self.leader.phase() = Phase::Electing { needs, proposal };
+                    if let Some(reason) = self.leader.check_leading().err().filter(|_| !is_repeat) {
                         tracing::warn!(%reason, "waiting for the other nodes");
                     }
                     self.log.context.announce_change();
