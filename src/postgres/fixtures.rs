@@ -5,9 +5,9 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+use super::StandbyStatus;
 use super::probe::{ConnectionId, Primary, Receiver, Recovery, Server, ServerId, Snapshot, Stream};
-use super::token::Timeline;
-use super::{Origin, StandbyStatus};
+use super::token::{Run, Timeline};
 use crate::{Ack, Lsn};
 
 pub(super) fn process(pid: i32) -> ConnectionId {
@@ -20,13 +20,13 @@ fn id(host: usize) -> ServerId {
 
 /// The primary on host 0.
 pub(super) fn primary(flushed: u64) -> Primary {
-    let origin = Origin { timeline: Timeline { system: 7, id: 2 }, started: 0 };
+    let origin = Run { timeline: Timeline { system: 7, id: 2 }, started: 0 };
     Primary { origin, recovered: None, flushed: flushed.into() }
 }
 
 /// The server on `host`, after its promotion to `timeline`.
 pub(super) fn promoted(host: usize, timeline: u32, recovered: u64) -> Primary {
-    let origin = Origin { timeline: Timeline { system: 7, id: timeline }, started: host as u64 };
+    let origin = Run { timeline: Timeline { system: 7, id: timeline }, started: host as u64 };
     Primary { origin, recovered: Some(recovered.into()), flushed: Lsn::new(1000) }
 }
 

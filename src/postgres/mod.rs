@@ -43,9 +43,9 @@ mod schedule;
 mod token;
 mod topology;
 
-pub use client::{Connection, Transaction};
+pub use client::{Connection, Origin, Transaction};
 pub use error::{Error, ErrorKind};
 pub use monitor::{Monitor, MonitorBuilder, Replicas, Requirement, Status};
 pub use probe::StandbyStatus;
 pub use reader::Reader;
-pub use token::{Origin, Token};
+pub use token::Token;

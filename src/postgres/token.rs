@@ -11,7 +11,7 @@ use crate::Lsn;
 ///
 /// A bare position would not do, because after a failover the new primary writes other WAL at the
 /// same positions. Nor would a timeline with it, because two servers can pick the same number. So a
-/// wait succeeds only on the [run](Origin) of the server that made the token, or on a promoted
+/// wait succeeds only on the run of the server that made the token, or on a promoted
 /// standby that was seen to stream the commit from that run. After a restart of the primary, the
 /// outcome is unknown.
 ///
@@ -27,30 +27,13 @@ use crate::Lsn;
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Token {
-    pub(super) origin: Origin,
+    pub(super) origin: Run,
     pub(super) lsn: Lsn,
 }
 
-/// One run of a primary: one server, from a start to the next, on one timeline. A [`Token`] is an
-/// origin and a position.
-///
-/// A direct connection cannot outlive its server's run. So once its origin is known, a commit needs
-/// no query of its own: [`Requirement::wait_direct`](super::Requirement::wait_direct) takes the
-/// position from the monitor's next poll.
-///
-/// ```no_run
-/// # use commitwait::postgres::{Origin, Requirement};
-/// # use commitwait::Mode;
-/// # async fn demo(client: tokio_postgres::Client, one_copy: Requirement)
-/// # -> Result<(), Box<dyn std::error::Error>> {
-/// let origin = Origin::direct(&client).await?;
-///
-/// client.execute("INSERT INTO orders VALUES (1)", &[]).await?;
-/// one_copy.wait_direct(origin, Mode::Flush).await?;
-/// # Ok(()) }
-/// ```
+/// One run of a primary: one server, from a start to the next, on one timeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub(super) struct Run {
     pub(super) timeline: Timeline,
     /// When the server started, in microseconds since 1970. A promotion keeps this, and so does the
     /// recovery after a backend's crash.
@@ -64,8 +47,9 @@ pub(super) struct Timeline {
 }
 
 impl Token {
-    /// The query behind [`after_commit`](Token::after_commit), for other drivers and languages.
-    /// Send it after `COMMIT`, and behind a pooler in the same message.
+    /// The query that gives a token, for other drivers and languages. Send it after `COMMIT`, and
+    /// behind a pooler in the same message. It covers only commits that were flushed, so the
+    /// transaction must not have turned `synchronous_commit` off for itself.
     ///
     /// Any role may run it. It returns one `text` value: a token, or a reason that begins with
     /// `refused:`, which parsing turns into the error that `after_commit` would give.
@@ -79,7 +63,7 @@ SELECT CASE
     (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint)
 END";
 
-    /// Returns the newer of two tokens of one origin, which covers both commits. Returns `None` if
+    /// Returns the newer of two tokens of one run, which covers both commits. Returns `None` if
     /// they differ in anything but the position, as they do across a restart or a failover.
     ///
     /// ```
@@ -113,11 +97,11 @@ END";
     pub(super) fn from_parts([system, timeline, lsn, started]: [&str; 4]) -> Option<Token> {
         let timeline = Timeline::from_hex(system.parse().ok()?, timeline)?;
         let started = started.parse().ok().filter(|_| !started.starts_with('+'))?;
-        Some(Origin { timeline, started }.at(lsn.parse().ok()?))
+        Some(Run { timeline, started }.at(lsn.parse().ok()?))
     }
 }
 
-impl Origin {
+impl Run {
     pub(super) fn at(self, lsn: Lsn) -> Token {
         Token { origin: self, lsn }
     }
@@ -192,7 +176,7 @@ fn refusal(text: &str) -> Error {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Origin { timeline: Timeline { system, id }, started } = self.origin;
+        let Run { timeline: Timeline { system, id }, started } = self.origin;
         write!(f, "{system}:{id:08X}:{}:{started}", self.lsn)
     }
 }

@@ -97,6 +97,13 @@ pub(crate) fn pause_replay(standby: &Server) {
 /// Keeps one of a test's server processes stopped. Drop it before its server.
 pub(crate) struct Frozen(Pid);
 
+impl Frozen {
+    /// Kills the process, which makes its server go through crash recovery.
+    pub(crate) fn kill(self) {
+        kill_process(self.0, Signal::KILL).unwrap();
+    }
+}
+
 impl Drop for Frozen {
     fn drop(&mut self) {
         let _ = kill_process(self.0, Signal::CONT);
@@ -105,8 +112,12 @@ impl Drop for Frozen {
 
 /// Stops the process that writes a WAL record every 15 seconds on a quiet primary.
 pub(crate) fn freeze_background_writer(primary: &Server) -> Frozen {
-    let writer = "SELECT pid FROM pg_stat_activity WHERE backend_type = 'background writer'";
-    let frozen = Frozen(Pid::from_raw(primary.sql(writer).parse().unwrap()).unwrap());
+    freeze(primary, "background writer")
+}
+
+pub(crate) fn freeze(server: &Server, backend_type: &str) -> Frozen {
+    let query = format!("SELECT pid FROM pg_stat_activity WHERE backend_type = '{backend_type}'");
+    let frozen = Frozen(Pid::from_raw(server.sql(&query).parse().unwrap()).unwrap());
     kill_process(frozen.0, Signal::STOP).unwrap();
     frozen
 }

@@ -1,14 +1,14 @@
 //! PgBouncer between a server and the application, the monitor and the reader.
 
 use commitwait::Mode::Apply;
-use commitwait::postgres::{ErrorKind, Monitor, Origin, Reader};
+use commitwait::postgres::{ErrorKind, Monitor, Origin, Reader, Token};
 use futures::future::join_all;
 
 use crate::harness::*;
 use crate::support::Pooler;
 
 #[test]
-fn real_postgres_behind_pgbouncer_everything_but_a_direct_wait_works() {
+fn real_postgres_behind_pgbouncer_only_what_needs_a_direct_connection_is_refused() {
     each_version(async |programs| {
         let mut primary = primary(programs);
         let mut a = primary.standby("a", primary.port());
@@ -29,6 +29,8 @@ fn real_postgres_behind_pgbouncer_everything_but_a_direct_wait_works() {
                     assert_eq!(succeeds(read(&reader, token)).await, 1);
                 }
                 assert_eq!(Origin::direct(&client).await.unwrap_err().kind(), ErrorKind::Invalid);
+                let refused = Token::after_commit(&client).await;
+                assert_eq!(refused.unwrap_err().kind(), ErrorKind::Invalid);
             };
             join_all((0..4).map(write_and_read)).await;
             assert_eq!(

@@ -85,7 +85,7 @@ fn real_postgres_an_apply_wait_ends_although_the_flush_stopped_inside_a_record()
             let long = "SELECT pg_logical_emit_message(true, '', repeat('x', 20000))";
             other.batch_execute(long).await.unwrap();
             primary.wait_for("(pg_current_wal_flush_lsn() - '0/0') % 8192 = 0");
-            let token = Token::after_commit(&client).await.unwrap();
+            let token: Token = primary.sql(Token::SQL).parse().unwrap();
             a.wait_for(&format!("pg_last_wal_receive_lsn() >= '{}'", token.lsn()));
             assert_eq!(a.sql(&format!("SELECT pg_last_wal_replay_lsn() < '{}'", token.lsn())), "t");
             match way {

@@ -14,11 +14,15 @@ fn wait_until_claimed(primary: &Server, name: &str, token: Token) {
     ));
 }
 
+async fn counting_archives(primary: &Server) -> Monitor {
+    Monitor::builder().count_archives(true).connect(&primary.url()).await.unwrap()
+}
+
 #[test]
 fn real_postgres_logical_senders_and_base_backups_do_not_count() {
     each_version(async |programs| {
         let primary = primary(programs);
-        let monitor = Monitor::connect(&primary.url()).await.unwrap();
+        let monitor = counting_archives(&primary).await;
         let out = Programs::temp_dir();
         let named = |program, name| {
             let mut command = primary.client(program);
@@ -75,7 +79,7 @@ fn real_postgres_a_standby_counts_only_once_it_has_caught_up() {
 fn real_postgres_an_archive_counts_only_for_what_it_is_known_to_hold() {
     each_version(async |programs| {
         let primary = primary(programs);
-        let (url, monitor) = (primary.url(), Monitor::connect(&primary.url()).await.unwrap());
+        let (url, monitor) = (primary.url(), counting_archives(&primary).await);
         let early = commit(&primary, 1).await;
         let pending = wait(&monitor, "archive", early, Flush);
         primary.sql("SELECT pg_switch_wal()");
@@ -90,8 +94,10 @@ fn real_postgres_an_archive_counts_only_for_what_it_is_known_to_hold() {
         succeeds(wait(&monitor, "archive", late, Flush)).await;
         stays_pending(&monitor, &pending).await;
         stays_pending(&monitor, &wait(&monitor, "archive", early, Flush)).await;
-        assert_eq!(pg_wait(&[&url, "--policy=archive", "--token", &late.to_string()]).0, 0);
-        for target in [&["--token", &early.to_string()][..], &[]] {
+        let [early_text, late_text] = [early, late].map(|token| format!("--token={token}"));
+        assert_eq!(pg_wait(&[&url, "--policy=archive", "--count-archives", &late_text]).0, 0);
+        // The late token covers the early commit too, so by default the archive has no vote.
+        for target in [&["--count-archives", &early_text][..], &[&late_text]] {
             let args = [&[&*url, "--policy=archive", "--timeout=500ms"], target].concat();
             let (code, _, errors) = pg_wait(&args);
             assert!(code == 3 && errors.contains("it only stores WAL"), "{errors}");

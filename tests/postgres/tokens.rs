@@ -1,7 +1,7 @@
 //! Making tokens, and passing them on.
 
 use commitwait::Mode::{Apply, Flush};
-use commitwait::postgres::{ErrorKind, Monitor, Token};
+use commitwait::postgres::{ErrorKind, Monitor, Origin, Token};
 
 use crate::harness::*;
 
@@ -54,5 +54,42 @@ fn real_postgres_a_token_is_made_only_if_it_covers_the_commit() {
         assert_eq!(error.kind(), ErrorKind::InvalidToken);
         let advised = primary.sql(error.to_string().split_once("instead: ").unwrap().1);
         assert!(advised.parse::<Token>().unwrap().merge(token).is_some());
+    });
+}
+
+#[test]
+fn real_postgres_a_commit_that_does_not_flush_is_covered_unless_a_crash_intervenes() {
+    each_version(async |programs| {
+        let primary = primary(programs);
+        primary.sql("CREATE ROLE plain LOGIN; GRANT ALL ON t TO plain");
+        let a = primary.standby("a", primary.port());
+        let monitor = Monitor::connect(&primary.url()).await.unwrap();
+        prove(&monitor, "a").await;
+        let requirement = monitor.require("a".parse().unwrap()).unwrap();
+        let client = connect(&format!("{}?user=plain", primary.url())).await;
+        let origin = Origin::direct(&client).await.unwrap();
+        let commit_lazily = async |id: i32| {
+            let insert = format!("INSERT INTO t VALUES ({id})");
+            let sql = format!("BEGIN; SET LOCAL synchronous_commit = off; {insert}; COMMIT");
+            client.batch_execute(&sql).await.unwrap();
+        };
+
+        let frozen = freeze(&primary, "walwriter");
+        commit_lazily(1).await;
+        requirement.wait_direct(origin, Apply).await.unwrap();
+        assert!(has_row(&a, 1));
+        commit_lazily(2).await;
+        requirement.wait(Token::after_commit(&client).await.unwrap(), Apply).await.unwrap();
+        assert!(has_row(&a, 2));
+
+        // The server recovers without this commit, and keeps its start time.
+        commit_lazily(3).await;
+        frozen.kill();
+        until(|| client.is_closed()).await;
+        monitor.current_token().await.unwrap();
+        let direct = tokio::spawn(async move { requirement.wait_direct(origin, Apply).await });
+        assert_eq!(fails(direct).await, ErrorKind::OtherHistory);
+        let origin = Origin::direct(&connect(&primary.url()).await).await.unwrap();
+        monitor.require("a".parse().unwrap()).unwrap().wait_direct(origin, Apply).await.unwrap();
     });
 }

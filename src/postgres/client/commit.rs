@@ -1,6 +1,6 @@
 //! Reads a token on the connection that commits.
 
-use super::{Connection, Transaction};
+use super::Transaction;
 use crate::postgres::{Error, Token};
 
 /// Commits, and gives the cluster's identifier, a WAL file's name, the server's start and the
@@ -36,21 +36,6 @@ impl Token {
     /// If the future is dropped, the transaction may or may not have committed. It is not left open.
     pub async fn commit(transaction: impl Transaction) -> Result<Token, Error> {
         parse_commit(&transaction.end_with(COMMIT).await?).ok_or_else(Error::malformed)
-    }
-
-    /// Reads a token that covers all that `connection` has committed. Call it after `COMMIT` has
-    /// returned, on the same connection.
-    ///
-    /// The connection must stay with one server, so behind a pooler in transaction mode use
-    /// [`commit`](Token::commit). Use that too for a transaction that has `SET LOCAL
-    /// synchronous_commit = off`, which asks not to be flushed or waited for.
-    ///
-    /// # Errors
-    ///
-    /// If `synchronous_commit` is `off`, a transaction that has written is still open, the server
-    /// is a standby, or the query fails. None of these undoes a commit.
-    pub async fn after_commit(mut connection: impl Connection) -> Result<Token, Error> {
-        connection.texts(Token::SQL).await?.first().ok_or_else(Error::malformed)?.parse()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The application's own connections, in each driver that we support, and what is read from them.
 
+mod after_commit;
 mod backend_key;
 mod commit;
 #[cfg(feature = "deadpool-postgres-0_15")]
@@ -12,8 +13,10 @@ mod tokio_postgres;
 use std::pin::pin;
 use std::task::{Context, Waker};
 
+pub use self::origin::Origin;
+
 /// A connection that commits, from which a [`Token`](super::Token) or an
-/// [`Origin`](super::Origin) can be read. This trait is sealed.
+/// [`Origin`] can be read. This trait is sealed.
 ///
 /// | type | feature |
 /// |---|---|
@@ -41,11 +44,6 @@ pub(super) mod sealed {
 
         /// Returns `true` if the driver logged in to the server itself, and not to a pooler.
         fn is_direct(&mut self) -> impl Future<Output = Result<bool, Error>> + Send;
-
-        /// Returns `true` if the driver has begun a transaction, or can have left one open.
-        fn may_be_in_transaction(&mut self) -> bool {
-            false
-        }
 
         /// Returns what [`remember`](Connection::remember) was given on this connection.
         fn recall(&mut self) -> impl Future<Output = Option<String>> + Send {

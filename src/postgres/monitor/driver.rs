@@ -33,6 +33,7 @@ pub(super) struct Driver {
     pub(super) schedule: PollSchedule,
     pub(super) polls: RoundRunner,
     pub(super) surveys: Arc<Surveys>,
+    pub(super) count_archives: bool,
     /// When the next marker may be written.
     pub(super) next_marker: Instant,
 }
@@ -109,19 +110,21 @@ impl Driver {
     }
 
     /// A standby that has nothing to replay gets a marker at once. It gets no other until it has
-    /// replayed that one, so these markers need no interval.
+    /// replayed that one, so these markers need no interval. Nor do those for a position that a wait
+    /// needs flushed, since one is enough.
     async fn write_marker_if_needed(&mut self) {
         let Some(poller) = self.poller.as_ref().filter(|_| Instant::now() >= self.next_marker)
         else {
             return;
         };
-        let is_for_proof = self.publisher.needs_new_wal();
+        let awaited = self.shared.flush_awaited.swap(0, Relaxed);
+        let is_urgent = self.publisher.needs_new_wal() || awaited > self.publisher.flushed().get();
         if self.shared.flush_wanted.swap(false, Relaxed)
-            || is_for_proof
+            || is_urgent
             || self.publisher.needs_flush()
         {
             let is_flushed = write_marker(&poller.session).await;
-            if !(is_for_proof && is_flushed) {
+            if !(is_urgent && is_flushed) {
                 self.next_marker = Instant::now() + MARKER_INTERVAL;
             }
         }
@@ -178,7 +181,10 @@ impl Driver {
 
         let last_error = self.shared.view.load_full().error.as_ref().map(Error::kind);
         match polled {
-            Ok(snapshot) => {
+            Ok(mut snapshot) => {
+                if !self.count_archives {
+                    snapshot.exclude_archives();
+                }
                 if last_error.is_some() {
                     tracing::info!("the primary answers again");
                 }

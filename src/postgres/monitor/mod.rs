@@ -69,6 +69,7 @@ impl Monitor {
             poll_interval: Duration::from_millis(1),
             response_timeout: RESPONSE_TIMEOUT,
             count_duplicate_names: false,
+            count_archives: false,
         }
     }
 
@@ -157,6 +158,7 @@ pub struct MonitorBuilder {
     poll_interval: Duration,
     response_timeout: Duration,
     count_duplicate_names: bool,
+    count_archives: bool,
 }
 
 impl MonitorBuilder {
@@ -181,6 +183,17 @@ impl MonitorBuilder {
         self
     }
 
+    /// Counts a client that only stores WAL, such as `pg_receivewal --synchronous`, where a policy
+    /// names it. It counts for tokens in or after the segment in which the monitor first saw it.
+    ///
+    /// Such a client claims all the WAL before the segment where it began, and a token does not
+    /// say where its commit lies. So if the client begins between a commit and the reading of its
+    /// token, a wait can succeed for a commit that it lacks. A replication slot prevents that.
+    pub fn count_archives(mut self, count: bool) -> MonitorBuilder {
+        self.count_archives = count;
+        self
+    }
+
     /// Connects to the primary, and spawns the monitor's task on the current runtime.
     ///
     /// `conninfo` is a libpq connection string, as a URL or as `key=value` pairs. It may list
@@ -201,13 +214,22 @@ impl MonitorBuilder {
     /// Outside a tokio runtime with I/O and time enabled.
     pub async fn connect(self, conninfo: &str) -> Result<Monitor, Error> {
         let connector = Connector::new(conninfo, self.response_timeout).await?;
-        let (poller, first) = connector.find_primary(|_| Ok(())).await?;
+        let (poller, mut first) = connector.find_primary(|_| Ok(())).await?;
+        if !self.count_archives {
+            first.exclude_archives();
+        }
 
         let publisher = PollPublisher::new(first, self.count_duplicate_names);
         let ((runner, polls), (searcher, searches)) = (rounds(), rounds());
         let view = ArcSwap::new(Arc::new(publisher.view()));
-        let (new_policies, flush_wanted) = (Mutex::default(), false.into());
-        let shared = Arc::new(Shared { view, polls, searches, new_policies, flush_wanted });
+        let shared = Arc::new(Shared {
+            view,
+            polls,
+            searches,
+            new_policies: Mutex::default(),
+            flush_wanted: false.into(),
+            flush_awaited: 0.into(),
+        });
         let driver = Driver {
             shared: Arc::clone(&shared),
             connector,
@@ -216,6 +238,7 @@ impl MonitorBuilder {
             schedule: PollSchedule::new(self.poll_interval, Instant::now()),
             polls: runner,
             surveys: Arc::default(),
+            count_archives: self.count_archives,
             next_marker: Instant::now(),
         };
         let deadline = Instant::now() + PROOF_TIME.min(self.response_timeout / 20);

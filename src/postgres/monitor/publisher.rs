@@ -7,7 +7,7 @@ use super::shared::View;
 use crate::postgres::probe::{Snapshot, Survey};
 use crate::postgres::topology::Topology;
 use crate::postgres::{Error, ErrorKind, StandbyStatus};
-use crate::{Demand, Mode, Policy};
+use crate::{Demand, Lsn, Mode, Policy};
 
 /// How many surveys may try to identify a new standby, which may not be among the listed hosts.
 const IDENTIFY_ATTEMPTS: u32 = 6;
@@ -45,6 +45,10 @@ impl PollPublisher {
 
     pub(super) fn standbys(&self) -> &[StandbyStatus] {
         &self.last.standbys
+    }
+
+    pub(super) fn flushed(&self) -> Lsn {
+        self.last.primary.flushed
     }
 
     /// Starts to count for the `new` policies, and stops for those that nobody holds any more.

@@ -68,26 +68,22 @@ impl Requirement {
     }
 
     /// Waits for all that a direct connection has committed, with no query on that connection. Call
-    /// it after `COMMIT` has returned; the connection may be back in its pool by then.
+    /// it after `COMMIT` has returned; the connection may be back in its pool by then. It covers
+    /// a commit that turned `synchronous_commit` off for itself too.
     ///
     /// Returns a token that covers those commits, for the client to read its writes with.
     ///
     /// # Errors
     ///
-    /// If the server has restarted or been replaced before the monitor's next poll, or as for
-    /// [`wait`](Requirement::wait).
+    /// If the server crashes, restarts or is replaced before the monitor has seen it flush those
+    /// commits, or as for [`wait`](Requirement::wait).
     ///
     /// # Cancel safety
     ///
     /// As for `wait`.
     pub async fn wait_direct(&self, origin: Origin, mode: Mode) -> Result<Token, WaitError> {
-        let view = self.monitor.shared.fresh_view_of(origin.timeline).await;
-        let view = view.map_err(|error| error.ends_wait(Lsn::ZERO))?;
-        // The poll began after the commit was flushed.
-        let token = view.snapshot.primary.token();
-        if token.origin != origin {
-            return Err(view.unproven(origin.at(Lsn::ZERO)).ends_wait(Lsn::ZERO));
-        }
+        let located = self.monitor.shared.locate_commits(origin).await;
+        let (token, view) = located.map_err(|error| error.ends_wait(Lsn::ZERO))?;
         self.wait_from(Some(view), token, token.lsn, mode).await.map(|_| token)
     }
 

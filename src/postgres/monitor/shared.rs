@@ -7,9 +7,10 @@
 //! The view must be newer than the wait, even if an older one seems to cover the token: an idle
 //! monitor does not notice that the primary has lost WAL and is handing out its positions again.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -18,11 +19,15 @@ use crate::postgres::rounds::Rounds;
 use crate::postgres::schedule::pause_to_retry;
 use crate::postgres::token::Timeline;
 use crate::postgres::topology::Topology;
-use crate::postgres::{Error, ErrorKind, Token};
+use crate::postgres::{Error, ErrorKind, Origin, Token};
 use crate::sync::{ArcSwap, Mutex};
 use crate::{Lsn, Policy, Quorum};
 
 const ADVICE: &str = "look on the primary to see whether the commit is there";
+
+/// How long a wait leaves the primary to flush by itself, as a busy one does, before it asks for a
+/// marker.
+const FLUSH_GRACE: Duration = Duration::from_millis(3);
 
 pub(super) struct Shared {
     /// The latest view. Only the driver stores it.
@@ -32,9 +37,11 @@ pub(super) struct Shared {
     pub(super) searches: Rounds,
     /// Policies that the driver has yet to add. No wait takes this lock.
     pub(super) new_policies: Mutex<Vec<Weak<Policy>>>,
-    /// Whether a wait needs the primary to flush its WAL. It guards no data, and a wait that is not
-    /// heard asks again, so every access is `Relaxed`.
+    /// Whether a read needs the primary to flush the rest of a record. It guards no data, and a wait
+    /// that is not heard asks again, so every access is `Relaxed`.
     pub(super) flush_wanted: AtomicBool,
+    /// The furthest position that a wait needs the primary to flush, or zero. It is `Relaxed` too.
+    pub(super) flush_awaited: AtomicU64,
 }
 
 pub(super) struct View {
@@ -81,8 +88,8 @@ impl View {
             )
         } else {
             format!(
-                "the primary has restarted or been replaced since the commit, and nothing proves \
-                 that it has the same WAL; {ADVICE}"
+                "the primary has crashed, restarted or been replaced since the commit, and nothing \
+                 proves that it has the same WAL; {ADVICE}"
             )
         })
     }
@@ -114,7 +121,7 @@ impl Shared {
 
     /// Like [`fresh_view`](Shared::fresh_view), but looks for a primary on `timeline` if the present
     /// one is on an earlier timeline.
-    pub(super) async fn fresh_view_of(&self, timeline: Timeline) -> Result<Arc<View>, Error> {
+    async fn fresh_view_of(&self, timeline: Timeline) -> Result<Arc<View>, Error> {
         let view = self.fresh_view().await?;
         if !timeline.is_after(view.timeline()) {
             return Ok(view);
@@ -129,19 +136,40 @@ impl Shared {
         view.check_holds(token).map(|()| view)
     }
 
+    /// Returns a token for all that a connection to `origin` has committed by now, and a view whose
+    /// primary has flushed that.
+    pub(super) async fn locate_commits(&self, origin: Origin) -> Result<(Token, Arc<View>), Error> {
+        let view = self.fresh_view_of(origin.run.timeline).await?;
+        let primary = &view.snapshot.primary;
+        if primary.origin != origin.run || primary.recovered.unwrap_or_default() != origin.recovered
+        {
+            return Err(view.unproven(origin.run.at(Lsn::ZERO)));
+        }
+        self.flush(view).await
+    }
+
     /// Returns a token for all that is committed by now, once the primary has flushed that.
     pub(super) async fn current_token(&self) -> Result<Token, Error> {
+        let (token, _) = self.flush(self.fresh_view().await?).await?;
+        Ok(token)
+    }
+
+    /// Waits until the primary has flushed all the WAL that it had in `view`, where a commit under
+    /// `synchronous_commit = off` may lie. Returns a token for that, and a view that shows the flush.
+    async fn flush(&self, mut view: Arc<View>) -> Result<(Token, Arc<View>), Error> {
         let (began, mut asks) = (Instant::now(), 0);
-        let first = self.fresh_view().await?;
-        let (Snapshot { primary, inserted, .. }, mut view) = (&first.snapshot, Arc::clone(&first));
-        while view.snapshot.primary.flushed < *inserted {
-            self.flush_wanted.store(true, Relaxed);
+        let Snapshot { primary, inserted, .. } = view.snapshot;
+        let token = primary.origin.at(inserted.max(primary.flushed));
+        while view.snapshot.primary.flushed < token.lsn {
+            if began.elapsed() >= FLUSH_GRACE {
+                self.flush_awaited.fetch_max(token.lsn.get(), Relaxed);
+            }
             pause_to_retry(began, &mut asks).await;
             view = self.fresh_view().await?;
-            if !view.snapshot.primary.continues(primary) {
-                return Err(view.unproven(primary.token()));
+            if !view.snapshot.primary.continues(&primary) {
+                return Err(view.unproven(token));
             }
         }
-        Ok(view.snapshot.primary.token())
+        Ok((token, view))
     }
 }

@@ -46,6 +46,16 @@ impl Snapshot {
         let (end, ack) = (self.primary.flushed, standby.ack);
         may_end_inside_a_record(end) && standby.applies() && ack.flush == end && ack.apply < end
     }
+
+    /// Takes the vote from the clients that only store WAL.
+    pub(crate) fn exclude_archives(&mut self) {
+        for standby in self.standbys.iter_mut().filter(|standby| !standby.applies()) {
+            standby.excluded.get_or_insert(
+                "it only stores WAL, and may have begun after a commit; ask for archives to be \
+                 counted if it is never started without its earlier WAL",
+            );
+        }
+    }
 }
 
 pub(crate) struct Poller {

@@ -8,8 +8,8 @@ use tokio_postgres::types::{FromSql, PgLsn};
 
 use super::session::Session;
 use crate::Lsn;
-use crate::postgres::token::Timeline;
-use crate::postgres::{Error, ErrorKind, Origin, Token};
+use crate::postgres::token::{Run, Timeline};
+use crate::postgres::{Error, ErrorKind, Token};
 use crate::quoting::quote;
 
 /// The SQL for when the server started, in microseconds since 1970.
@@ -64,7 +64,7 @@ pub(crate) struct Server {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Primary {
-    pub(crate) origin: Origin,
+    pub(crate) origin: Run,
     /// Where recovery ended, if there was any. The WAL beyond is this server's own.
     pub(crate) recovered: Option<Lsn>,
     pub(crate) flushed: Lsn,
@@ -86,7 +86,7 @@ impl Server {
         let mut primary = None;
         if let Some(flushed) = lsn(row, "flushed")? {
             let timeline = Timeline::from_hex(system, get(row, "timeline")?);
-            let origin = Origin { timeline: timeline.ok_or_else(Error::malformed)?, started };
+            let origin = Run { timeline: timeline.ok_or_else(Error::malformed)?, started };
             primary = Some(Primary { origin, recovered: replayed, flushed });
         }
         let server = Server {

@@ -22,7 +22,8 @@ use super::server::{Primary, Server, ServerId};
 use super::session::Session;
 use super::standby::ConnectionId;
 use super::{StandbyStatus, senders};
-use crate::postgres::{Error, Origin};
+use crate::postgres::Error;
+use crate::postgres::token::Run;
 
 /// How long a survey waits for a new challenge to be replayed. Later surveys look for it again.
 const REPLAY_TIME: Duration = Duration::from_millis(100);
@@ -31,7 +32,7 @@ const REPLAY_PAUSE: Duration = Duration::from_millis(2);
 /// A replication connection, seen from both ends, that is proven to carry the WAL of `origin`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Stream {
-    pub(crate) origin: Origin,
+    pub(crate) origin: Run,
     pub(crate) upstream: ServerId,
     /// The walsenders that fit. There can be several if standbys share a name.
     pub(crate) senders: Vec<ConnectionId>,
@@ -61,7 +62,7 @@ pub(crate) struct Surveyor {
 /// A walreceiver, and a primary whose WAL it may be getting.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Link {
-    origin: Origin,
+    origin: Run,
     standby: ServerId,
     receiver: ConnectionId,
 }
@@ -175,7 +176,7 @@ impl Link {
 
 impl Answers {
     /// Returns the walreceivers that may be getting the WAL of `origin`, each with its server.
-    fn links(&self, origin: Origin) -> impl Iterator<Item = (Link, &Server)> {
+    fn links(&self, origin: Run) -> impl Iterator<Item = (Link, &Server)> {
         self.looks.iter().filter_map(move |look| {
             let receiver = look.receiver.as_ref()?.id;
             self.upstreams(origin, look).next()?;
@@ -187,7 +188,7 @@ impl Answers {
     /// walsenders that fit.
     fn upstreams<'a>(
         &'a self,
-        origin: Origin,
+        origin: Run,
         look: &'a Recovery,
     ) -> impl Iterator<Item = (&'a Upstream, Vec<ConnectionId>)> {
         self.after.iter().filter_map(move |upstream| {
@@ -208,7 +209,7 @@ impl Answers {
     /// only the address that the standby has dialled decides.
     fn pair(
         &self,
-        origin: Origin,
+        origin: Run,
         look: &Recovery,
         has_wal: impl Fn(ServerId) -> bool,
     ) -> Option<Stream> {

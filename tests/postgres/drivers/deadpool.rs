@@ -43,6 +43,8 @@ fn real_postgres_only_work_that_is_committed_gives_a_token_or_an_origin() {
         }
 
         let mut client = pool.get().await.unwrap();
+        let origin = Origin::direct(&client).await.unwrap();
+        // A connection that remembers its origin is checked all the same.
         for (before, after) in
             [("BEGIN", "ROLLBACK"), ("SET synchronous_commit = off", "RESET ALL")]
         {
@@ -50,16 +52,12 @@ fn real_postgres_only_work_that_is_committed_gives_a_token_or_an_origin() {
             assert_eq!(Origin::direct(&client).await.unwrap_err().kind(), NotFlushed);
             client.batch_execute(after).await.unwrap();
         }
-        let origin = Origin::direct(&client).await.unwrap();
         client.batch_execute(&insert(3)).await.unwrap();
         let requirement = scene.monitor.require("a".parse().unwrap()).unwrap();
         let token = requirement.wait_direct(origin, Apply).await.unwrap();
         assert!(has_row(&scene.a, 3));
         assert!(Token::after_commit(&client).await.unwrap().merge(token).is_some());
-        // Only the first call on a connection hears from the server.
-        scene.link.stall_after(0);
         assert_eq!(Origin::direct(&client).await.unwrap(), origin);
-        scene.link.resume();
 
         let transaction = client.transaction().await.unwrap();
         transaction.batch_execute("INSERT INTO t VALUES (4), (1)").await.unwrap_err();

@@ -40,6 +40,8 @@ pub(crate) async fn commit_through_a_pooler(url: &str, id: i32) -> [Token; 2] {
     let pool = pool(url).await;
     let refused = Origin::direct(&mut pool.acquire().await.unwrap()).await;
     assert_eq!(refused.unwrap_err().kind(), Invalid);
+    let refused = Token::after_commit(&mut pool.acquire().await.unwrap()).await;
+    assert_eq!(refused.unwrap_err().kind(), Invalid);
     [commit_with(&pool, &insert(id)).await, commit_with(&pool, &insert(id + 1)).await]
 }
 
@@ -66,11 +68,11 @@ fn real_postgres_only_work_that_is_committed_gives_a_token_or_an_origin() {
         let requirement = scene.monitor.require("a".parse().unwrap()).unwrap();
         requirement.wait_direct(origin, Apply).await.unwrap();
         assert!(has_row(&scene.a, 3));
-        if !LEAKS_TRANSACTIONS {
-            scene.link.stall_after(0);
-        }
+        // The driver knows nothing of a transaction that is begun in plain SQL.
+        run(&mut connection, "BEGIN").await;
+        assert_eq!(Origin::direct(&mut connection).await.unwrap_err().kind(), NotFlushed);
+        run(&mut connection, "ROLLBACK").await;
         assert_eq!(Origin::direct(&mut connection).await.unwrap(), origin);
-        scene.link.resume();
         drop(connection);
 
         let mut outer = pool.begin().await.unwrap();

@@ -34,6 +34,10 @@ pub struct Args {
     /// Give a vote to each of the standbys that share a name
     #[arg(long)]
     count_duplicate_names: bool,
+
+    /// Count a named pg_receivewal, trusting that it did not begin after the commit
+    #[arg(long, requires = "token")]
+    count_archives: bool,
 }
 
 #[derive(clap::Args)]
@@ -80,7 +84,9 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
 }
 
 async fn wait(args: &Args) -> Result<Lsn, Failure> {
-    let builder = Monitor::builder().count_duplicate_names(args.count_duplicate_names);
+    let builder = Monitor::builder()
+        .count_duplicate_names(args.count_duplicate_names)
+        .count_archives(args.count_archives);
     let (monitor, time_left) = args.cluster.connect(builder).await?;
     let requirement = monitor.require(args.policy.clone()).map_err(setup_failure)?;
     let waiting = async {

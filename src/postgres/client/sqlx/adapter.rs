@@ -5,7 +5,7 @@ use super::sqlx::postgres::PgTransactionManager;
 use super::sqlx::{
     self, Column, Connection, Executor, PgConnection, Postgres, Row, Statement, Transaction,
 };
-use super::{LEAKS_TRANSACTIONS, TransactionManager, query};
+use super::{TransactionManager, query};
 use crate::postgres::client::{self, memo, sealed, send_only};
 use crate::postgres::{Error, ErrorKind};
 
@@ -33,10 +33,6 @@ impl sealed::Connection for &mut PgConnection {
         Ok(self.texts(IS_DIRECT).await? == ["t"])
     }
 
-    fn may_be_in_transaction(&mut self) -> bool {
-        LEAKS_TRANSACTIONS || self.is_in_transaction()
-    }
-
     async fn recall(&mut self) -> Option<String> {
         let statement = self.prepare(query(memo::RECALL)).await.ok()?;
         let text = statement.columns().first().map(|column| column.name().to_owned());
@@ -61,10 +57,6 @@ impl sealed::Connection for &mut PoolConnection<Postgres> {
 
     async fn is_direct(&mut self) -> Result<bool, Error> {
         bare(self).is_direct().await
-    }
-
-    fn may_be_in_transaction(&mut self) -> bool {
-        bare(self).may_be_in_transaction()
     }
 
     async fn recall(&mut self) -> Option<String> {

@@ -11,9 +11,6 @@ mod v0_8 {
 
     use ::sqlx::{self, TransactionManager};
 
-    /// A call of `begin` that is dropped leaves a transaction open, of which the driver knows nothing.
-    const LEAKS_TRANSACTIONS: bool = true;
-
     fn query(sql: &str) -> &str {
         sql
     }
@@ -27,8 +24,6 @@ mod v0_9 {
     use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
     use sqlx_0_9 as sqlx;
     use sqlx_core_0_9::transaction::TransactionManager;
-
-    const LEAKS_TRANSACTIONS: bool = false;
 
     /// Our statements hold no text of the user's.
     fn query(sql: &str) -> SqlStr {
