@@ -96,12 +96,13 @@ fn real_postgres_an_archive_counts_only_for_what_it_is_known_to_hold() {
         stays_pending(&monitor, &wait(&monitor, "archive", early, Flush)).await;
         let [early_text, late_text] = [early, late].map(|token| format!("--token={token}"));
         assert_eq!(pg_wait(&[&url, "--policy=archive", "--count-archives", &late_text]).0, 0);
+        let args = [&*url, "--policy=archive", "--count-archives", "--timeout=500ms", &early_text];
+        let (code, _, errors) = pg_wait(&args);
+        assert!(code == 3 && errors.contains("it only stores WAL"), "{errors}");
+
         // The late token covers the early commit too, so by default the archive has no vote.
-        for target in [&["--count-archives", &early_text][..], &[&late_text]] {
-            let args = [&[&*url, "--policy=archive", "--timeout=500ms"], target].concat();
-            let (code, _, errors) = pg_wait(&args);
-            assert!(code == 3 && errors.contains("it only stores WAL"), "{errors}");
-        }
+        let (code, _, errors) = pg_wait(&[&url, "--policy=archive", &late_text]);
+        assert!(code == 3 && errors.contains("archive) needs one of"), "{errors}");
 
         // A monitor that has watched the archive knows more than the last segment.
         write_wal(&primary, 2000);

@@ -8,7 +8,7 @@
 use std::sync::{Arc, Weak};
 use std::{error, fmt};
 
-use crate::postgres::StandbyStatus;
+use crate::postgres::{Error, StandbyStatus};
 use crate::{Ack, ConnectError, Lsn, Mode, Policy, Quorum, StandbyHandle};
 
 pub(super) struct PolicyQuorum {
@@ -57,6 +57,24 @@ impl PolicyQuorum {
     pub(super) fn lacks_standbys(&self, standbys: &[StandbyStatus]) -> bool {
         !self.policy.is_satisfied_by(standbys.iter().map(|standby| &standby.name))
             && Mode::ALL.iter().any(|&mode| self.is_awaited(mode))
+    }
+
+    /// Ends the waits if they cannot do without a client that has no vote because it only stores WAL.
+    pub(super) fn refuse_archives(&mut self, standbys: &[StandbyStatus]) {
+        let is_archive = |s: &StandbyStatus| s.excluded == Some(StandbyStatus::ARCHIVE);
+        let mut archives = Vec::new();
+        for archive in standbys.iter().filter(|standby| is_archive(standby)) {
+            if standbys.iter().filter(|other| other.has_same_name(archive)).all(is_archive) {
+                archives.push(archive.name.clone());
+            }
+        }
+        if !archives.is_empty()
+            && Mode::ALL.iter().any(|&mode| self.is_awaited(mode))
+            && !self.policy.is_satisfiable_without(&archives)
+        {
+            let (policy, why) = (&self.policy, StandbyStatus::ARCHIVE);
+            self.close(Error::config(format!("{policy} needs one of {archives:?}, but {why}")));
+        }
     }
 
     /// Ends the waits with `cause`. The next count makes new quorums.

@@ -77,6 +77,7 @@ impl PollPublisher {
             self.surveys = 0;
         }
         self.policies.iter_mut().for_each(|entry| entry.count(new));
+        self.policies.iter_mut().for_each(|entry| entry.refuse_archives(new));
 
         let moved = has_changed || new.iter().zip(old).any(|(new, old)| new.ack != old.ack);
         (self.last, self.error) = (next, None);

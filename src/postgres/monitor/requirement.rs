@@ -57,8 +57,8 @@ impl Requirement {
     /// # Errors
     ///
     /// If the token is not known to be from the primary's history, the monitor is turned away by
-    /// the server, or the policy needs a cascading standby. The outcome is then unknown; the source
-    /// is an [`Error`].
+    /// the server, or the policy needs a cascading standby or an archive that is not counted. The
+    /// outcome is then unknown; the source is an [`Error`].
     ///
     /// # Cancel safety
     ///

@@ -50,10 +50,7 @@ impl Snapshot {
     /// Takes the vote from the clients that only store WAL.
     pub(crate) fn exclude_archives(&mut self) {
         for standby in self.standbys.iter_mut().filter(|standby| !standby.applies()) {
-            standby.excluded.get_or_insert(
-                "it only stores WAL, and may have begun after a commit; ask for archives to be \
-                 counted if it is never started without its earlier WAL",
-            );
+            standby.excluded.get_or_insert(StandbyStatus::ARCHIVE);
         }
     }
 }

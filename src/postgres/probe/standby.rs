@@ -44,6 +44,10 @@ pub struct StandbyStatus {
 }
 
 impl StandbyStatus {
+    /// Why a client such as `pg_receivewal` has no vote unless that is asked for.
+    pub(crate) const ARCHIVE: &str = "it only stores WAL, and may have begun after a commit; give \
+        it a replication slot, and ask for archives to be counted";
+
     /// Returns the standby's `application_name`, which is what a policy lists.
     pub fn name(&self) -> &str {
         &self.name
