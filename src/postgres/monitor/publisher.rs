@@ -7,7 +7,7 @@ use super::shared::View;
 use crate::postgres::probe::{Snapshot, Survey};
 use crate::postgres::topology::Topology;
 use crate::postgres::{Error, ErrorKind, StandbyStatus};
-use crate::{Demand, Mode, Policy};
+use crate::{Demand, Lsn, Mode, Policy};
 
 /// How many surveys may try to identify a new standby, which may not be among the listed hosts.
 const IDENTIFY_ATTEMPTS: u32 = 6;
@@ -47,6 +47,10 @@ impl PollPublisher {
         &self.last.standbys
     }
 
+    pub(super) fn flushed(&self) -> Lsn {
+        self.last.primary.flushed
+    }
+
     /// Starts to count for the `new` policies, and stops for those that nobody holds any more.
     pub(super) fn add_policies(&mut self, new: Vec<Weak<Policy>>) {
         self.policies.retain(|entry| entry.owner.strong_count() > 0);
@@ -73,6 +77,7 @@ impl PollPublisher {
             self.surveys = 0;
         }
         self.policies.iter_mut().for_each(|entry| entry.count(new));
+        self.policies.iter_mut().for_each(|entry| entry.refuse_archives(new));
 
         let moved = has_changed || new.iter().zip(old).any(|(new, old)| new.ack != old.ack);
         (self.last, self.error) = (next, None);
