@@ -13,8 +13,11 @@ use crate::replication::store::{Progress, Writer};
 use crate::sync::lock;
 use crate::wal;
 
-/// The pause after a store, which is how stale the stored positions may be.
-const STORE_INTERVAL: Duration = Duration::from_millis(200);
+/// The pause after a store, which is how stale the stored positions may be. Each store takes two
+/// syncs from the disk that commits wait for.
+const STORE_INTERVAL: Duration = Duration::from_secs(1);
+/// The same on a node that has slots, whose clients get again what a crash has not stored.
+const SLOT_INTERVAL: Duration = Duration::from_millis(200);
 /// With small segments, growth cuts that pause short no more often than this.
 const STORE_BYTES: u64 = 64 << 10;
 
@@ -42,9 +45,10 @@ impl Log {
             }
             // A stopped log is trimmed only as far as it is known to be released.
             let grown = self.wal.end().get() + self.wal.segment_bytes().max(STORE_BYTES);
+            let has_slots = !lock(&self.progress).holds.slots.is_empty();
             tokio::select! {
                 biased;
-                () = sleep(STORE_INTERVAL) => {}
+                () = sleep(if has_slots { SLOT_INTERVAL } else { STORE_INTERVAL }) => {}
                 () = success(Some(self.wal.written().wait(grown))) => {}
             }
         }

@@ -206,8 +206,9 @@ impl Primary {
     }
 
     /// How far the standby called `name` has acknowledged in `mode`, over all its connections from
-    /// now on; see [`Quorum::standby_watermark`]. It moves once the standby has caught up, whether or
-    /// not the policy lists it. Waiting on it does not hold back trimming.
+    /// now on; see [`Quorum::standby_watermark`](crate::Quorum::standby_watermark). It moves once the
+    /// standby has caught up, whether or not the policy lists it. Waiting on it does not hold back
+    /// trimming.
     ///
     /// # Errors
     ///
