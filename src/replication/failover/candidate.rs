@@ -11,8 +11,8 @@ use super::survey::Survey;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::net::hosts::Hosts;
 use crate::replication::node::{Node, Request, Victory};
-use crate::replication::proto::configuration::MemberSet;
-use crate::replication::proto::election::{Election, outbid};
+use crate::replication::proto::configuration::Configuration;
+use crate::replication::proto::election::{Decision, Election, outbid};
 use crate::replication::proto::wire::command::Internal;
 use crate::replication::{Primary, Standby};
 
@@ -90,12 +90,11 @@ impl<'a> Candidate<'a> {
             }
             let mut election = self.survey.election(&own, self.survey.request.force);
             let proposed = election.clone();
-            let proposal =
-                self.survey.check(&own, &proposed, election.propose())?.configuration.old;
+            let plan = self.survey.check(&own, &proposed, election.propose())?.configuration;
 
-            let (began, term) = (*first.get_or_insert_with(Instant::now), proposal.term);
+            let (began, term) = (*first.get_or_insert_with(Instant::now), plan.term());
             (self.bid, self.contested) = (Some(term), self.contested.min(term));
-            let error = match self.attempt(&own, election, proposal).await {
+            let error = match self.attempt(&own, election, plan).await {
                 Ok(primary) => return Ok(primary),
                 Err(error) => error,
             };
@@ -154,9 +153,9 @@ impl<'a> Candidate<'a> {
         &mut self,
         own: &Candidacy,
         mut election: Election,
-        proposal: MemberSet,
+        plan: Configuration,
     ) -> Result<Primary> {
-        self.collect_promises(own, &mut election, proposal).await?;
+        self.collect_promises(own, &mut election, plan).await?;
         let own = Candidacy::of_running(self.standby).await?;
         let decision = self.survey.check(&own, &election, election.decide())?;
         let (term, policy) = (decision.configuration.term(), &decision.configuration.old.policy);
@@ -196,9 +195,10 @@ impl<'a> Candidate<'a> {
         &mut self,
         own: &Candidacy,
         election: &mut Election,
-        proposal: MemberSet,
+        plan: Configuration,
     ) -> Result<()> {
         let (node, cluster) = (self.node(), own.identity.state.cluster);
+        let Configuration { old: proposal, made_at: furthest, .. } = plan;
         let leader = self.survey.leader(own).map(|(host, _)| host);
         let others = Vec::from_iter(
             self.survey.others(own).into_iter().map(|it| it.0).filter(|&it| Some(it) != leader),
@@ -236,7 +236,10 @@ impl<'a> Candidate<'a> {
                 },
                 else => return Ok(()),
             }
-            if election.decide().is_ok_and(|decision| decision.overridden.is_none()) {
+            // The node that was furthest in the survey is waited for, even if the others are enough.
+            let is_final =
+                |it: Decision| it.overridden.is_none() && it.configuration.made_at >= furthest;
+            if election.decide().is_ok_and(is_final) {
                 deadline = deadline.min(Instant::now() + SLOW_PROMISE_TIMEOUT);
             }
         }

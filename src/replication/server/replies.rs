@@ -29,12 +29,18 @@ pub(super) struct ReplyHandler {
 }
 
 impl ReplyHandler {
-    /// Looks at the configuration again.
-    pub(super) fn refresh(&mut self) {
+    /// Looks at the configuration again. It fails if that was changed for a newer stream of this name.
+    pub(super) fn refresh(&mut self) -> Result<()> {
+        if self.vote.is_some()
+            && self.peer.state().stream.as_ref().is_some_and(|it| it.is_superseded)
+        {
+            return Err(replaced());
+        }
         let state = self.log.state();
         self.voter.is_admitted =
             state.configuration.iter().all(|it| it.may_vote(&self.peer.name, self.id));
         self.hold.refresh();
+        Ok(())
     }
 
     /// Returns the reason to keep the peer's replies from the quorum, if there is one.

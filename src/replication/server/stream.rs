@@ -153,7 +153,7 @@ impl Stream {
         let mut apply_demand = pin!(success(quorum.map(|quorum| quorum.demand(Mode::Apply))));
         loop {
             if std::mem::take(&mut has_stored) {
-                replies.refresh();
+                replies.refresh()?;
                 if let Some(side_files) = &mut side_files {
                     side_files.transmit(&log, &mut link.output);
                 }

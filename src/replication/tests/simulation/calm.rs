@@ -45,7 +45,7 @@ impl Cluster {
     /// Chooses a member to stay down, if the others are a majority whose directories are their own.
     fn choose_absent(&self) -> Option<usize> {
         let has_majority = self.policies.are_majorities && self.policies.members.len() > 2;
-        let is_healthy = self.has_formed && !self.mistakes.has_clone && !self.mistakes.has_moved;
+        let is_healthy = self.has_formed && !self.mistakes.had_clone && !self.mistakes.has_moved;
         (has_majority && is_healthy && !one_in(4))
             .then(|| self.mistakes.victim.unwrap_or_else(|| self.any_member()))
     }

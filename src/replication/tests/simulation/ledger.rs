@@ -151,6 +151,10 @@ impl Ledger {
         for policy in &in_force {
             assert!(self.policies.contains(policy), "nobody asked for the policy {policy}");
         }
+        // The empty policy is stored a moment before commits cease to wait for the one before it.
+        if in_force.iter().all(Policy::is_none) {
+            in_force.push(status.policy);
+        }
         let (own_vote, asked) = (status.name, self.policies.len());
         Attempt { directory, range, payload, own_vote, in_force, asked }
     }

@@ -32,7 +32,8 @@ use std::ops::Range;
 
 use super::world::{self, Run};
 
-const SEEDS: Range<u64> = 0..150;
+/// Any range will do that comes across all of [`MUST_HAPPEN`].
+const SEEDS: Range<u64> = 150..300;
 /// A range stops once this many of its seeds have failed.
 const FAILURES_MAX: usize = 10;
 
