@@ -169,7 +169,7 @@ fn a_commit_that_no_standby_has_applied_ends_the_primary_and_is_not_printed() {
     primary.send("never applied");
     wait_until("the standby has stored it", || !stored_ends(&dir, "a").is_empty());
     drop(stuck);
-    stdout(&mut command(&dir, &format!("trim a --to {}", stored_ends(&dir, "a").trim())));
+    stdout(&mut command(&dir, &format!("trim a --force --to {}", stored_ends(&dir, "a").trim())));
 
     let _standby = Process::start(&mut command(&dir, &line));
     primary.assert_exits(3, "begins after this position");
