@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use crc32c::crc32c;
@@ -111,6 +112,7 @@ impl Writer {
             Unit::Payloads(payloads) => self.frame(start, payloads),
             Unit::Framed(framed) => self.ring.put(start, framed),
         }
+        self.queued.fetch_add(1, Relaxed);
         if let Some(end) = self.filled.finish(start..start + bytes) {
             self.appended.advance(end);
         }

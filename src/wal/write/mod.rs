@@ -8,12 +8,14 @@
 //!    and releases the space. The bytes stay in the ring for readers until it is used again.
 //! 3. It syncs, and moves `flushed` to the position that it captured, never to a fresher one.
 //!
-//! Appends gather during a sync, and the next sync takes them all; that is the group commit.
+//! Appends gather during a sync, and the next sync takes them all; that is the group commit. It
+//! may also [`delay`] for the committers whom the last one woke.
 //!
 //! No method here starts a thread or reads a clock. The [`threads`] only call the `*_step`
 //! methods when they are due, and a simulation can do the same.
 
 mod append;
+mod delay;
 pub(super) mod filled;
 mod flusher;
 mod metadata;
@@ -25,9 +27,11 @@ mod spares;
 pub(super) mod threads;
 mod visibility;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, TryLockError};
+
+use crossbeam_utils::CachePadded;
 
 pub(super) use self::append::Unit;
 use self::filled::Filled;
@@ -69,6 +73,14 @@ pub(crate) struct Writer {
     /// Limits what readers see. Only a standby has one.
     visibility: Option<Visibility>,
     flusher: Mutex<Flusher>,
+    /// How many appends the next flush would take.
+    ///
+    /// ORDERING: this is relaxed, since it only decides when a flush starts.
+    queued: CachePadded<AtomicU64>,
+    /// Whether the flusher's thread is gathering committers, who then leave the flush to it.
+    ///
+    /// ORDERING: this is relaxed, since that thread flushes for every waiter in either case.
+    is_gathering: AtomicBool,
     preparer: Preparer,
     metadata: Metadata,
     /// ORDERING: this is relaxed, since it is only a statistic.
@@ -132,6 +144,8 @@ impl Writer {
             flushed,
             visibility,
             flusher: Mutex::new(flusher),
+            queued: CachePadded::default(),
+            is_gathering: AtomicBool::new(false),
             preparer,
             metadata: Metadata::new(control, dir_lock),
             flushes: AtomicU64::new(0),
@@ -188,15 +202,21 @@ impl Writer {
     /// Writes and syncs all that is appended, after any flush under way. Returns whether there was
     /// anything to flush.
     pub(crate) fn flush_step(&self) -> bool {
-        let flusher = self.flusher.lock().unwrap_or_else(|poisoned| {
-            self.fail(Error::Panicked);
-            poisoned.into_inner()
-        });
-        self.flush(flusher)
+        self.flush(self.lock_flusher())
     }
 
-    /// Flushes on this thread, unless another thread is flushing.
+    fn lock_flusher(&self) -> MutexGuard<'_, Flusher> {
+        self.flusher.lock().unwrap_or_else(|poisoned| {
+            self.fail(Error::Panicked);
+            poisoned.into_inner()
+        })
+    }
+
+    /// Flushes on this thread, unless another thread is flushing, or gathering committers for a flush.
     pub(super) fn try_flush(&self) {
+        if self.is_gathering.load(Relaxed) {
+            return;
+        }
         match self.flusher.try_lock() {
             Ok(flusher) => _ = self.flush(flusher),
             Err(TryLockError::Poisoned(_)) => self.fail(Error::Panicked),
@@ -212,28 +232,35 @@ impl Writer {
 
     #[cfg(all(any(test, commitwait_fuzz), feature = "replication", not(commitwait_loom)))]
     pub(crate) fn sync_step(&self) {
-        self.sync(crate::sync::lock(&self.flusher));
+        self.sync(crate::sync::lock(&self.flusher), || {});
     }
 
     fn flush(&self, mut flusher: MutexGuard<'_, Flusher>) -> bool {
         self.write(&mut flusher);
-        self.sync(flusher)
+        self.sync(flusher, || {})
     }
 
-    fn write(&self, flusher: &mut Flusher) {
+    /// Writes all that is appended, and returns how many appends that was.
+    fn write(&self, flusher: &mut Flusher) -> u64 {
+        let appends = self.queued.swap(0, Relaxed);
         let (from, target) = (flusher.written(), self.appended.get());
         if from < target && self.attempt(|| flusher.write(&self.ring, &self.preparer, target)) {
             self.space.release(target - from);
             self.written.advance(target);
         }
+        appends
     }
 
-    fn sync(&self, mut flusher: MutexGuard<'_, Flusher>) -> bool {
+    /// Syncs what is written. If that was anything, it calls `on_synced` before it wakes the waiters.
+    fn sync(&self, mut flusher: MutexGuard<'_, Flusher>, on_synced: impl FnOnce()) -> bool {
         let (from, target) = (flusher.synced(), flusher.written());
         if !self.attempt(|| flusher.sync()) {
             return false;
         }
-        self.flushes.fetch_add(u64::from(from < target), Relaxed);
+        if from < target {
+            self.flushes.fetch_add(1, Relaxed);
+            on_synced();
+        }
         // The next flush may start while these waiters are being woken.
         drop(flusher);
         let shown = self.visibility.as_ref().map(|it| (&it.visible, it.prepare_to_show(target)));

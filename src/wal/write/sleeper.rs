@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::sync::block_on_until;
 
-/// How long the flusher watches for the next commit before it sleeps. Waking a thread costs a
+/// How long the flusher watches for an expected commit before it sleeps. Waking a thread costs a
 /// good part of a fast sync, and a lone client would pay that on every commit.
 const SPIN: Duration = Duration::from_micros(100);
 
@@ -18,6 +18,11 @@ pub(super) struct Sleeper {
 }
 
 impl Sleeper {
+    /// Returns a sleeper whose first wait spins before it sleeps.
+    pub(super) fn spinning() -> Self {
+        Self { was_brief: true, spin: true }
+    }
+
     /// Makes the next wait spin before it sleeps, if the last one was brief.
     pub(super) fn spin_next_time(&mut self) {
         self.spin = self.was_brief;

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use event_listener::Event;
 use futures_lite::future::or;
 
 use super::Writer;
+use super::delay::{CommitDelay, Flush, Queue};
 use super::sleeper::Sleeper;
 use crate::WaitError;
 use crate::wal::error::{Error, Result};
@@ -71,20 +72,23 @@ impl StopSignal {
 impl Writer {
     /// Waits until a flush should not be put off: someone waits for one, or the ring is filling.
     /// On a standby, a flush also shows readers what has been confirmed since the last.
-    ///
-    /// A unit takes at most three quarters of the ring, so a writer can be waiting for room only if
-    /// the second holds.
     pub(crate) async fn flush_wanted(&self) -> Result<(), WaitError> {
-        let unwritten =
-            async |bytes| self.appended().wait(self.written.get() + bytes).await.map(drop);
+        let appended = async |lsn| self.appended().wait(lsn).await.map(drop);
         let awaited = async {
             self.flushed.demand().await?;
+            let unwritten = appended(self.written.get() + 1);
             match &self.visibility {
-                Some(visibility) => or(unwritten(1), visibility.unshown()).await,
-                None => unwritten(1).await,
+                Some(visibility) => or(unwritten, visibility.unshown()).await,
+                None => unwritten.await,
             }
         };
-        or(awaited, unwritten(self.ring.capacity() / 4)).await
+        or(awaited, appended(self.flush_needed_at())).await
+    }
+
+    /// Returns the end at which a quarter of the ring is unwritten. A unit takes at most three
+    /// quarters, so no append waits for room before then.
+    fn flush_needed_at(&self) -> u64 {
+        self.written.get() + self.ring.capacity() / 4
     }
 }
 
@@ -113,6 +117,7 @@ fn run_flusher(writer: &Writer) {
     // start it. It ticks twice in each delay, and flushes only for what the last tick saw: a
     // caller who flushes for itself never finds this thread queueing for the lock.
     let mut deadline = None;
+    let mut delay = CommitDelay::new();
     let mut end_at_tick = writer.written.get();
     loop {
         let wanted = async { writer.flush_wanted().await.map(|()| Woken::ToWork) };
@@ -125,8 +130,11 @@ fn run_flusher(writer: &Writer) {
         match sleeper.block_on(unless_stopped(or(wanted, appended), &mut stop), deadline) {
             Some(None) => return,
             Some(Some(Woken::ToWork)) => {
-                writer.flush_step();
-                sleeper.spin_next_time();
+                gather_and_flush(writer, &mut delay);
+                // Spinning is the same bet as the delay: that those who were woken come back.
+                if !delay.is_paused() {
+                    sleeper.spin_next_time();
+                }
             }
             Some(Some(Woken::ToStartTimer)) | None => {
                 let seen = std::mem::replace(&mut end_at_tick, writer.appended.get());
@@ -138,6 +146,29 @@ fn run_flusher(writer: &Writer) {
             }
         }
     }
+}
+
+/// Waits for more committers for as long as `delay` allows, flushes, and tells it how that went.
+fn gather_and_flush(writer: &Writer, delay: &mut CommitDelay) {
+    let observe = || Queue { time: Instant::now(), appends: writer.queued.load(Relaxed) };
+    // The end is read before the count, so that no append comes between them unnoticed.
+    let mut end = writer.appended.get();
+    let wanted = observe();
+    let mut now = wanted;
+    while let Some(deadline) = delay.deadline(wanted.time, now)
+        && end < writer.flush_needed_at()
+    {
+        let next = Sleeper::spinning().block_on(writer.appended().wait(end + 1), Some(deadline));
+        now = observe();
+        let Some(Ok(next)) = next else { break };
+        end = next.get();
+    }
+    let mut flusher = writer.lock_flusher();
+    let began = Queue { appends: writer.write(&mut flusher), ..now };
+    writer.sync(flusher, || {
+        delay.record(Flush { wanted, began, ended: observe() });
+        writer.is_gathering.store(delay.expects_several(), Relaxed);
+    });
 }
 
 fn run_preparer(writer: &Writer) {

@@ -145,7 +145,6 @@ impl Memory {
     }
 
     /// Durably puts a copy that [`Memory::files`] made in the place of all the files.
-    #[cfg(feature = "replication")]
     pub(crate) fn restore(&self, files: std::collections::BTreeMap<String, Vec<u8>>) {
         let mut machine = self.machine();
         machine.names.clear();
