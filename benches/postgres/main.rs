@@ -64,7 +64,7 @@ fn compare(name: &str, title: &str, primary: &Server, load: Load) {
         // No sample pays for the one before it.
         primary
             .wait_for("bool_and(flush_lsn >= pg_current_wal_flush_lsn()) FROM pg_stat_replication");
-        service::run(&primary.url(), POLICY, way, load)
+        harness::unless_stalled(|| service::run(&primary.url(), POLICY, way, load))
     });
     let mut table = Table::new(name, title, Base::FirstRow, FIGURES);
     for (way, mut cells) in ways.into_iter().zip(rows) {

@@ -51,9 +51,10 @@ pub(crate) struct Load {
 
 pub(crate) const FIGURES: [&str; 4] = ["commits/s", "p50, ms", "p99, ms", "polls/s"];
 
-/// Gives the [`FIGURES`] of the commits that are reported within `load.time`, after a warm-up.
+/// Gives the [`FIGURES`] of the commits that are reported within `load.time`, after a warm-up, or
+/// `None` if there were none.
 #[tokio::main]
-pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> [f64; 4] {
+pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> Option<[f64; 4]> {
     let mut config: Config = url.parse().unwrap();
     let level = if way == Commit::Synchronous { "on" } else { "local" };
     config.options(format!("-c synchronous_commit={level}"));
@@ -88,9 +89,12 @@ pub(crate) async fn run(url: &str, policy: &str, way: Commit, load: Load) -> [f6
     // Tasks that are still queued for a connection would not be counted.
     pool.close();
     let latencies_ms = Samples(futures::future::try_join_all(tasks).await.unwrap().concat());
+    if latencies_ms.is_empty() {
+        return None;
+    }
     let seconds = load.time.as_secs_f64();
     let [p50, p99] = [0.5, 0.99].map(|share| latencies_ms.quantile(share));
-    [latencies_ms.0.len() as f64 / seconds, p50, p99, polls as f64 / seconds]
+    Some([latencies_ms.0.len() as f64 / seconds, p50, p99, polls as f64 / seconds])
 }
 
 async fn commit(pool: &Pool, requirement: &Requirement, way: Commit, explicit: bool) {

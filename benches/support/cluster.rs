@@ -15,7 +15,7 @@ const CHILD: &str = "--standbys";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Setup {
-    /// The number of standbys. Commits wait for a majority of them.
+    /// The number of standbys. Commits wait for the primary and enough of them for a majority.
     pub(crate) standbys: usize,
     /// The size of a standby's files and of its buffers. It retains four times this.
     pub(crate) standby_bytes: u64,
@@ -39,7 +39,7 @@ impl Cluster {
         let dir = tempfile::tempdir().unwrap();
         let primary = Primary::builder(dir.path().join("primary"))
             .retain_bytes(64 << 20)
-            .policy(Policy::any(setup.standbys / 2 + 1, names(setup.standbys)).unwrap())
+            .policy(Policy::any(setup.standbys.div_ceil(2), names(setup.standbys)).unwrap())
             .send_early(setup.send_early)
             .listen(Listen::on("127.0.0.1:0"))
             .open()

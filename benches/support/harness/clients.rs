@@ -7,6 +7,7 @@ use std::{mem, thread};
 use tokio::task::JoinSet;
 
 use super::Samples;
+use super::machine::idle_time;
 
 /// Random bytes, so that nobody gains by compressing them.
 pub(crate) static RECORD: LazyLock<Vec<u8>> =
@@ -27,29 +28,38 @@ pub(crate) struct Timings {
     pub(crate) rate: f64,
     /// The time of every commit, for each client.
     pub(crate) latencies: Vec<Vec<Duration>>,
+    /// How many of the machine's cores were busy, on average. This takes in servers, and the kernel.
+    pub(crate) busy_cores: f64,
 }
 
 impl Timings {
     /// The suffixes of the names of the tables for [`Timings::figures`], and their titles.
     pub(crate) const TABLES: [(&str, &str); 3] =
-        [("", "commits/s"), ("-p99", "p99, µs"), ("-p999", "p99.9, µs")];
+        [("", "commits/s"), ("-cpu", "CPU for a commit, µs"), ("-p99", "p99, µs")];
 
-    fn new(latencies: Vec<Vec<Duration>>, elapsed: Duration) -> Timings {
+    fn new(latencies: Vec<Vec<Duration>>, elapsed: Duration, idle: Duration) -> Timings {
         let commits: usize = latencies.iter().map(Vec::len).sum();
-        Timings { rate: commits as f64 / elapsed.as_secs_f64(), latencies }
+        let cores = thread::available_parallelism().unwrap().get() as f64;
+        let busy_cores = (cores - idle.div_duration_f64(elapsed)).max(0.0);
+        Timings { rate: commits as f64 / elapsed.as_secs_f64(), latencies, busy_cores }
     }
 
-    /// Returns the rate, and the p99 and p99.9 of the latency in microseconds.
+    /// Returns the rate, and in microseconds the CPU time for a commit and the p99 of the latency.
     pub(crate) fn figures(&self) -> [f64; 3] {
         let latencies = self.latencies.iter().flatten();
         let micros: Samples = latencies.map(|time| time.as_secs_f64() * 1e6).collect();
-        [self.rate, micros.quantile(0.99), micros.quantile(0.999)]
+        [self.rate, self.busy_cores * 1e6 / self.rate, micros.quantile(0.99)]
     }
 }
 
 /// Runs each client as a task.
 pub(crate) async fn tasks<L: Log>(log: &L, clients: usize, time: Duration) -> Timings {
-    let start = Instant::now();
+    tasks_on(std::iter::repeat_n(log.clone(), clients), time).await
+}
+
+/// Runs a task for each of `logs`.
+pub(crate) async fn tasks_on<L: Log>(logs: impl Iterator<Item = L>, time: Duration) -> Timings {
+    let (idle, start) = (idle_time(), Instant::now());
     let client = |log: L| async move {
         let (mut latencies, mut now) = (Vec::new(), start.elapsed());
         while latencies.is_empty() || now < time {
@@ -59,28 +69,29 @@ pub(crate) async fn tasks<L: Log>(log: &L, clients: usize, time: Duration) -> Ti
         }
         latencies
     };
-    let running: JoinSet<_> = (0..clients).map(|_| client(log.clone())).collect();
-    Timings::new(running.join_all().await, start.elapsed())
+    let running: JoinSet<_> = logs.map(client).collect();
+    Timings::new(running.join_all().await, start.elapsed(), idle_time() - idle)
 }
 
 /// Runs each client as a thread. Starting and ending them is not measured.
 pub(crate) fn threads(clients: usize, time: Duration, commit: impl Fn(usize) + Sync) -> Timings {
-    let (barrier, start) = (Barrier::new(clients), OnceLock::new());
+    let (barrier, start, idle) = (Barrier::new(clients), OnceLock::new(), OnceLock::new());
     let client = |index| {
         barrier.wait();
-        let start = start.get_or_init(Instant::now);
+        let (idle_before, start) = start.get_or_init(|| (idle_time(), Instant::now()));
         let (mut latencies, mut now) = (Vec::new(), start.elapsed());
-        while now < time {
+        while latencies.is_empty() || now < time {
             commit(index);
             let began = mem::replace(&mut now, start.elapsed());
             latencies.push(now - began);
         }
         barrier.wait();
+        idle.get_or_init(|| idle_time() - *idle_before);
         (latencies, now)
     };
     let (latencies, ends): (_, Vec<_>) = thread::scope(|scope| {
         let running: Vec<_> = (0..clients).map(|i| scope.spawn(move || client(i))).collect();
         running.into_iter().map(|thread| thread.join().unwrap()).unzip()
     });
-    Timings::new(latencies, ends.into_iter().fold(time, Duration::max))
+    Timings::new(latencies, ends.into_iter().fold(time, Duration::max), idle.into_inner().unwrap())
 }

@@ -1,6 +1,7 @@
 //! Describes the machine that the figures were measured on.
 
 use std::env::{consts, temp_dir};
+use std::time::Duration;
 use std::{fs, thread};
 
 /// Describes the machine. What Linux's `/proc` does not tell is left out.
@@ -24,6 +25,14 @@ pub(super) fn describe() -> String {
         text += &format!("; logs on {}", mount[2]);
     }
     text
+}
+
+/// Returns how long the cores have been idle, added up, in steps of 10 ms. It needs Linux.
+pub(super) fn idle_time() -> Duration {
+    let stat = fs::read_to_string("/proc/stat").expect("the benchmarks of logs need Linux");
+    // The fourth and fifth numbers are the times with nothing to do, and waiting for a disk.
+    let idle = stat.split_whitespace().skip(4).take(2);
+    Duration::from_millis(idle.map(|ticks| 10 * ticks.parse::<u64>().unwrap()).sum())
 }
 
 /// Returns a name such as "PostgreSQL 18.1", from what `postgres --version` prints.

@@ -5,9 +5,11 @@
 
 #![allow(dead_code, unused_imports, reason = "each benchmark uses a part")]
 
+pub(crate) mod batching;
 pub(crate) mod clients;
 #[cfg(feature = "wal")]
 pub(crate) mod local;
+pub(crate) mod logs;
 mod machine;
 mod options;
 mod samples;
@@ -15,7 +17,9 @@ mod table;
 
 pub(crate) use machine::postgres_name;
 pub(crate) use options::{chosen, chosen_part, is_quick, sample_time};
-pub(crate) use samples::{Samples, interleave, interleave_figures};
+pub(crate) use samples::{
+    SPREAD_MAX, Samples, interleave, interleave_figures, trial, unless_stalled,
+};
 pub(crate) use table::{Base, Row, Table, number};
 
 /// Measures the table of the name that it is given.

@@ -2,6 +2,9 @@
 
 use super::is_quick;
 
+/// A figure whose [spread](Samples::spread) is larger is measured again, and is never a headline.
+pub(crate) const SPREAD_MAX: f64 = 0.25;
+
 /// One figure, once for each round.
 #[derive(Clone, Default)]
 pub(crate) struct Samples(pub(crate) Vec<f64>);
@@ -53,26 +56,48 @@ pub(crate) fn interleave<C, S: Into<Option<f64>>>(
     contenders: &[C],
     mut sample: impl FnMut(&C) -> S,
 ) -> Vec<Samples> {
-    let mut samples = vec![Samples::default(); contenders.len()];
-    for turn in turns(rounds, contenders.len()) {
-        samples[turn].0.extend(sample(&contenders[turn]).into());
-    }
-    samples
+    let sample = |contender: &C| sample(contender).into().map(|figure| [figure]);
+    interleave_figures(rounds, contenders, sample).into_iter().map(|[samples]| samples).collect()
 }
 
-/// As [`interleave`], where a sample has several figures.
+/// As [`interleave`], where a sample has several figures. If any figure's spread is too large,
+/// this measures as many rounds again.
 pub(crate) fn interleave_figures<C, S: Into<Option<[f64; N]>>, const N: usize>(
     rounds: usize,
     contenders: &[C],
     mut sample: impl FnMut(&C) -> S,
 ) -> Vec<[Samples; N]> {
     let mut samples = vec![std::array::from_fn(|_| Samples::default()); contenders.len()];
-    for turn in turns(rounds, contenders.len()) {
-        let figures =
-            samples[turn].iter_mut().zip(sample(&contenders[turn]).into().into_iter().flatten());
-        figures.for_each(|(samples, figure)| samples.0.push(figure));
+    for _ in 0..2 {
+        for turn in turns(rounds, contenders.len()) {
+            let figures = sample(&contenders[turn]).into().into_iter().flatten();
+            samples[turn].iter_mut().zip(figures).for_each(|(all, figure)| all.0.push(figure));
+        }
+        let is_unsteady = |figure: &Samples| !figure.is_empty() && figure.spread() > SPREAD_MAX;
+        if !samples.iter().flatten().any(is_unsteady) {
+            break;
+        }
     }
     samples
+}
+
+/// Samples each contender in three rounds, which is enough to choose among them.
+pub(crate) fn trial<C>(contenders: &[C], mut sample: impl FnMut(&C) -> f64) -> Vec<Samples> {
+    let mut samples = vec![Samples::default(); contenders.len()];
+    turns(3, contenders.len()).for_each(|turn| samples[turn].0.push(sample(&contenders[turn])));
+    samples
+}
+
+/// Takes a sample, and takes it again if that gives `None` because no commit ended in its time.
+pub(crate) fn unless_stalled<T>(mut sample: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match sample() {
+            Some(sample) => return sample,
+            None => {
+                eprintln!("the disk has stalled: no commit ended in a sample, so it is repeated")
+            }
+        }
+    }
 }
 
 fn turns(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {

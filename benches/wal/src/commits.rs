@@ -1,65 +1,31 @@
 //! The rate and latency of commits, and the latency of a switch to a new segment.
 
-use std::path::Path;
 use std::time::Instant;
 
 use commitwait::wal::Options;
 
-use crate::contenders::{self, Sampler};
-use crate::harness::clients::{RECORD, Timings};
-use crate::harness::{
-    Base, Samples, Table, chosen_part, interleave_figures, is_quick, sample_time,
-};
-use crate::raft_log;
-
-const CLIENTS: [(&str, usize); 4] =
-    [("1 client", 1), ("32 clients", 32), ("128 clients", 128), ("750 clients", 750)];
-
-type Open = fn(&Path) -> Sampler;
-
-const CONTENDERS: [(&str, Open); 11] = [
-    ("commitwait, tasks", |dir| contenders::commitwait_tasks(dir, Options::new())),
-    ("commitwait, tasks, direct I/O", |dir| {
-        contenders::commitwait_tasks(dir, Options::new().direct_io(true))
-    }),
-    ("commitwait, tasks that flush", |dir| {
-        contenders::commitwait_tasks(dir, Options::new().block_executor_to_flush(true))
-    }),
-    ("commitwait, threads", contenders::commitwait_threads),
-    ("raft-log", |dir| raft_log::open(dir, false)),
-    ("raft-log, tuned", |dir| raft_log::open(dir, true)),
-    ("okaywal", |dir| contenders::okaywal(dir, false)),
-    ("okaywal, large files", |dir| contenders::okaywal(dir, true)),
-    ("raft-engine", |dir| contenders::raft_engine(dir, false)),
-    ("raft-engine, prefilled", |dir| contenders::raft_engine(dir, true)),
-    ("bare write and sync", contenders::bare),
-];
+use crate::harness::clients::RECORD;
+use crate::harness::logs::{self, Contender};
+use crate::harness::{Base, Samples, Table, is_quick};
+use crate::{commonware, contenders, raft_log};
 
 pub fn compare(name: &str) {
-    let chosen = CLIENTS.into_iter().filter(|(column, _)| chosen_part(name, column));
-    let (names, columns): (Vec<_>, Vec<_>) =
-        chosen.map(|(column, clients)| (column, measure(clients))).unzip();
-    if columns.is_empty() {
-        return;
-    }
-    for (figure, (suffix, title)) in Timings::TABLES.into_iter().enumerate() {
-        let mut table = Table::new(&format!("{name}{suffix}"), title, Base::FirstRow, &names);
-        for (index, (row, _)) in CONTENDERS.iter().enumerate() {
-            table.push(row, columns.iter().map(|column| column[index][figure].clone()));
-        }
-        table.finish();
-    }
-}
-
-/// Samples the figures of every log. Each stays open from its first sample to its last.
-fn measure(clients: usize) -> Vec<[Samples; 3]> {
-    let logs = CONTENDERS.map(|(name, open)| {
-        let dir = tempfile::tempdir().unwrap();
-        (clients == 1 || !name.starts_with("bare")).then(|| (open(dir.path()), dir))
-    });
-    interleave_figures(7, &logs, |log| {
-        log.as_ref().map(|(sample, _)| sample(clients, sample_time(250)).figures())
-    })
+    let dir = tempfile::tempdir().unwrap();
+    let dir = || tempfile::tempdir_in(&dir).unwrap().keep();
+    let flushing = Options::new().block_executor_to_flush(true);
+    let ours = [
+        Contender::new("commitwait", contenders::commitwait_tasks(Options::new())),
+        Contender::new("on a new log", contenders::commitwait_new_logs()),
+        Contender::new("tasks that flush", contenders::commitwait_tasks(flushing)),
+        Contender::new("from threads", contenders::commitwait_threads()),
+    ];
+    let rivals = [
+        raft_log::contender(dir),
+        commonware::contender(dir),
+        contenders::raft_engine(&dir()),
+        contenders::okaywal(&dir()),
+    ];
+    logs::compare(name, &[1, 4, 8, 32, 128, 750], &ours, &rivals);
 }
 
 /// Measures the latency of a switch, with one client, and with small segments so that there are

@@ -1,9 +1,10 @@
-//! Measures the write-ahead log, beside raft-log, okaywal and raft-engine, and the log store that is
-//! built on it, under openraft.
+//! Measures the write-ahead log, beside its rivals, and the log store that is built on it, under
+//! openraft.
 //!
 //! The logs are made in the temporary directory, which must be on the disk that is to be measured.
 
 mod commits;
+mod commonware;
 mod contenders;
 #[path = "../../support/harness/mod.rs"]
 mod harness;
@@ -19,8 +20,8 @@ fn main() {
     {
         return size::open_and_replay(dir);
     }
-    commits::compare("wal-commits");
     harness::run_chosen(&[
+        ("wal-commits", commits::compare),
         ("wal-tail", tail::follow),
         ("wal-switch", commits::segment_switch),
         ("wal-open", size::compare),

@@ -1,110 +1,115 @@
 //! Drives raft-log from tasks.
 //!
-//! It needs `&mut` to append, and reports the end of a sync by a callback from its own thread. With
-//! a flush for each commit it either waits to gather a batch or does not batch at all. So the
-//! clients send their records to one task, which appends all that have queued and keeps one flush in
-//! flight.
+//! It needs `&mut` to append, and reports the end of a sync by a callback from its own thread. It
+//! shares a sync among the flushes that are asked for within its `flush_batch_wait`.
 
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use raft_log::api::raft_log_writer::RaftLogWriter;
 use raft_log::{Callback, Config, RaftLog, Types};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::oneshot;
 
-use crate::contenders::Sampler;
+use crate::harness::batching::{Batch, Queue, batched};
 use crate::harness::clients::{Log, RECORD, runtime, tasks};
+use crate::harness::logs::{Contender, Sampler};
 
-/// Opens raft-log. When `tuned`, it appends during a flush as well as between flushes, has files of
-/// the size of commitwait's, and caches as few records as it can.
-pub fn open(dir: &Path, tuned: bool) -> Sampler {
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    /// Each client appends under a lock, and asks for a flush.
+    Locked { wait_micros: u64 },
+    /// One task appends all that have queued, and asks for a flush.
+    Writer { wait_micros: u64 },
+    /// That task keeps one flush in flight. The callback wakes the clients, and then the task.
+    WokenLast { file_bytes: Option<usize> },
+    /// The callback wakes only the task, which wakes the clients and yields to them.
+    Yielding,
+}
+
+pub fn contender(dir: impl Fn() -> PathBuf) -> Contender<'static> {
+    let ways = [
+        Way::Locked { wait_micros: 5 },
+        Way::Locked { wait_micros: 100 },
+        Way::Writer { wait_micros: 5 },
+        Way::WokenLast { file_bytes: None },
+        Way::WokenLast { file_bytes: Some(16 << 20) },
+        Way::Yielding,
+    ];
+    Contender::best_of("raft-log", ways.map(|way| (format!("{way:?}"), open(&dir(), way))))
+}
+
+fn open(dir: &Path, way: Way) -> Sampler<'static> {
     let mut config = Config::new(dir.to_str().unwrap());
-    config.wal.flush_batch_wait = Some(Duration::ZERO);
-    if tuned {
-        config.wal.chunk_max_size = Some(16 << 20);
-        config.log_cache_max_items = Some(0);
+    config.log_cache_capacity = Some(16 << 20);
+    config.wal.flush_batch_wait = Some(match way {
+        Way::Locked { wait_micros } | Way::Writer { wait_micros } => {
+            Duration::from_micros(wait_micros)
+        }
+        Way::WokenLast { .. } | Way::Yielding => Duration::ZERO,
+    });
+    if let Way::WokenLast { file_bytes } = way {
+        config.wal.chunk_max_size = file_bytes;
     }
-    let log = Arc::new(Mutex::new(RaftLog::open(Arc::new(config)).unwrap()));
+    let log = Shared(Arc::new(Mutex::new(RaftLog::open(Arc::new(config)).unwrap())));
     let runtime = runtime();
     Box::new(move |clients, time| {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        let log = Arc::clone(&log);
-        let writer = runtime.spawn(async move {
-            let mut log = log.lock().await;
-            write(&mut log, receiver, tuned).await;
-            purge(&mut log);
-        });
-        let timings = runtime.block_on(tasks(&Client(sender), clients, time));
-        runtime.block_on(writer).unwrap();
+        let timings = match way {
+            Way::Locked { .. } => runtime.block_on(tasks(&log, clients, time)),
+            _ => runtime.block_on(batched([|queue| log.clone().write(queue, way)], clients, time)),
+        };
+        log.purge();
         timings
     })
 }
 
-/// Commits the clients' records, until every client is gone.
-async fn write(
-    log: &mut RaftLog<Bytes>,
-    mut receiver: mpsc::UnboundedReceiver<Commit>,
-    appends_during_flush: bool,
-) {
-    let (mut queued, mut appended, mut flushing) = (Vec::new(), Vec::new(), Vec::new());
-    loop {
-        let must_receive = appended.is_empty() || !receiver.is_empty();
-        if must_receive && receiver.recv_many(&mut queued, usize::MAX).await == 0 {
-            return;
-        }
-        append(log, &mut queued, &mut appended);
-        std::mem::swap(&mut appended, &mut flushing);
-        let (callback, mut synced) = oneshot::channel();
-        log.flush(true, Some(Synced(callback))).unwrap();
-        loop {
-            tokio::select! {
-                biased;
-                result = &mut synced => break result.unwrap().unwrap(),
-                1.. = receiver.recv_many(&mut queued, usize::MAX), if appends_during_flush => {
-                    append(log, &mut queued, &mut appended);
+#[derive(Clone)]
+struct Shared(Arc<Mutex<RaftLog<Bytes>>>);
+
+impl Shared {
+    /// Appends some records, and has `waiters` woken once they are synced.
+    fn commit(&self, records: usize, waiters: Batch) {
+        let mut log = self.0.lock().unwrap();
+        let first = Bytes::next_log_index(log.log_state().last());
+        log.append((first..).zip(std::iter::repeat_n(&*RECORD, records).cloned())).unwrap();
+        log.flush(true, Some(waiters)).unwrap();
+    }
+
+    async fn write(self, mut queue: Queue, way: Way) {
+        while let Some(mut batch) = queue.next().await {
+            let (records, (writer, synced)) = (batch.len(), oneshot::channel());
+            match way {
+                Way::Locked { .. } | Way::Writer { .. } => self.commit(records, batch),
+                Way::WokenLast { .. } => {
+                    batch.0.push(writer);
+                    self.commit(records, batch);
+                    synced.await.unwrap();
+                }
+                Way::Yielding => {
+                    self.commit(records, Batch(vec![writer]));
+                    synced.await.unwrap();
+                    batch.wake_and_yield().await;
                 }
             }
         }
-        flushing.drain(..).for_each(|client| client.send(()).unwrap());
+    }
+
+    /// Removes every record after a sample, outside the measured time, as commitwait's trim does.
+    fn purge(&self) {
+        let mut log = self.0.lock().unwrap();
+        let last = *log.log_state().last().unwrap();
+        log.purge(last).unwrap();
+        log.flush(true, None).unwrap();
+        log.wait_worker_idle().unwrap();
     }
 }
 
-fn append(
-    log: &mut RaftLog<Bytes>,
-    queued: &mut Vec<Commit>,
-    appended: &mut Vec<oneshot::Sender<()>>,
-) {
-    let first = Bytes::next_log_index(log.log_state().last());
-    let records = queued.drain(..).map(|Commit { record, done }| {
-        appended.push(done);
-        record
-    });
-    log.append((first..).zip(records)).unwrap();
-}
-
-/// Removes every record after a sample, outside the measured time, as commitwait's trim does.
-fn purge(log: &mut RaftLog<Bytes>) {
-    let last = *log.log_state().last().unwrap();
-    log.purge(last).unwrap();
-    log.flush(true, None).unwrap();
-    log.wait_worker_idle().unwrap();
-}
-
-#[derive(Clone)]
-struct Client(mpsc::UnboundedSender<Commit>);
-
-struct Commit {
-    record: Vec<u8>,
-    done: oneshot::Sender<()>,
-}
-
-impl Log for Client {
+impl Log for Shared {
     async fn commit_record(&self) {
-        let (done, committed) = oneshot::channel();
-        self.0.send(Commit { record: RECORD.clone(), done }).unwrap();
-        committed.await.unwrap();
+        let (client, synced) = oneshot::channel();
+        self.commit(1, Batch(vec![client]));
+        synced.await.unwrap();
     }
 }
 
@@ -116,7 +121,7 @@ impl Types for Bytes {
     type LogId = u64;
     type LogPayload = Vec<u8>;
     type Vote = ();
-    type Callback = Synced;
+    type Callback = Batch;
     type UserData = ();
 
     fn log_index(id: &u64) -> u64 {
@@ -128,10 +133,9 @@ impl Types for Bytes {
     }
 }
 
-struct Synced(oneshot::Sender<io::Result<()>>);
-
-impl Callback for Synced {
+impl Callback for Batch {
     fn send(self, result: io::Result<()>) {
-        self.0.send(result).unwrap();
+        result.unwrap();
+        self.wake();
     }
 }

@@ -8,6 +8,7 @@ mod peer;
 
 use std::path::Path;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use commitwait::openraft_0_10::{Commits, LogStore};
 use commitwait::wal::Options;
@@ -18,9 +19,8 @@ use tokio::runtime::Runtime;
 use self::cluster::{Cluster, Counter, Raft, Types};
 use self::peer::Flushing;
 use crate::harness::clients::{Log, RECORD, Timings, runtime, tasks};
-use crate::harness::{Base, Table, interleave_figures, sample_time};
-
-const CLIENTS: [(&str, usize); 3] = [("1 client", 1), ("32 clients", 32), ("750 clients", 750)];
+use crate::harness::logs::{self, Contender, Sampler};
+use crate::harness::sample_time;
 
 /// Letters, as many as a record has bytes.
 static REQUEST: LazyLock<String> =
@@ -36,42 +36,42 @@ enum Store {
     Memory,
 }
 
-const CONTENDERS: [(&str, Store); 8] = [
+const OURS: [(&str, Store); 4] = [
     ("commitwait", Store::Commitwait),
-    ("commitwait, through `Commits`", Store::CommitwaitProposals),
-    ("commitwait, the core task flushes", Store::CommitwaitFlushing),
-    ("raft-log, a flush for each append", Store::RaftLog(Flushing::EachAppend, None)),
-    ("raft-log, one flush in flight", Store::RaftLog(Flushing::OneInFlight, None)),
-    ("raft-log, yielding", Store::RaftLog(Flushing::OneInFlightYielding, None)),
-    (
-        "raft-log, yielding, 16 MiB files",
-        Store::RaftLog(Flushing::OneInFlightYielding, Some(16 << 20)),
-    ),
-    ("in memory", Store::Memory),
+    ("through `Commits`", Store::CommitwaitProposals),
+    ("the core task flushes", Store::CommitwaitFlushing),
+    ("no log, in memory", Store::Memory),
+];
+
+const RAFT_LOG: [(&str, Store); 6] = [
+    ("each append, 5 µs", Store::RaftLog(Flushing::EachAppend { wait_micros: 5 }, None)),
+    ("each append, 100 µs", Store::RaftLog(Flushing::EachAppend { wait_micros: 100 }, None)),
+    ("one in flight", Store::RaftLog(Flushing::OneInFlight, None)),
+    ("yielding", Store::RaftLog(Flushing::Yielding, None)),
+    ("yielding, 16 MiB files", Store::RaftLog(Flushing::Yielding, Some(16 << 20))),
+    ("from a task", Store::RaftLog(Flushing::FromTask, None)),
 ];
 
 /// Measures clusters of `size` nodes. Each runs from the first sample to the last.
 pub fn compare(name: &str, size: usize) {
     let (dir, runtime) = (tempfile::tempdir().unwrap(), runtime());
-    let clusters = CONTENDERS.map(|(row, store)| {
+    let start = |(row, store)| {
         let running = runtime.block_on(Running::start(store, &dir.path().join(row), size));
         // This lasts until every log has begun to purge, and those with small files to remove them.
-        running.sample(&runtime, 750, 1000);
-        running
-    });
-    let columns = CLIENTS.map(|(_, clients)| {
-        interleave_figures(9, &clusters, |running| running.sample(&runtime, clients, 200).figures())
-    });
-    clusters.iter().for_each(|running| runtime.block_on(running.cluster.stop()));
-
-    for (figure, (suffix, title)) in Timings::TABLES.into_iter().enumerate().take(2) {
-        let names = CLIENTS.map(|(column, _)| column);
-        let mut table = Table::new(&format!("{name}{suffix}"), title, Base::FirstRow, names);
-        for (index, (row, _)) in CONTENDERS.iter().enumerate() {
-            table.push(row, columns.iter().map(|column| column[index][figure].clone()));
-        }
-        table.finish();
-    }
+        running.sample(&runtime, 750, sample_time(1000));
+        (row, running)
+    };
+    let (ours, theirs) = (OURS.map(start), RAFT_LOG.map(start));
+    logs::compare(
+        name,
+        &[1, 8, 32, 750],
+        &ours.each_ref().map(|(row, running)| Contender::new(row, running.sampler(&runtime))),
+        &[Contender::best_of(
+            "raft-log",
+            theirs.iter().map(|(way, it)| (way, it.sampler(&runtime))),
+        )],
+    );
+    ours.iter().chain(&theirs).for_each(|(_, running)| runtime.block_on(running.cluster.stop()));
 }
 
 struct Running {
@@ -96,8 +96,12 @@ impl Running {
         Self { commits: proposes.then(|| Commits::new(&cluster.nodes[0])), cluster }
     }
 
-    fn sample(&self, runtime: &Runtime, clients: usize, millis: u64) -> Timings {
-        let (time, nodes) = (sample_time(millis), &self.cluster.nodes);
+    fn sampler<'a>(&'a self, runtime: &'a Runtime) -> Sampler<'a> {
+        Box::new(|clients, time| self.sample(runtime, clients, time))
+    }
+
+    fn sample(&self, runtime: &Runtime, clients: usize, time: Duration) -> Timings {
+        let nodes = &self.cluster.nodes;
         runtime.block_on(async {
             let timings = match &self.commits {
                 Some(commits) => tasks(commits, clients, time).await,

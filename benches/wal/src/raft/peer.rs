@@ -1,8 +1,7 @@
 //! A log store on raft-log.
 //!
 //! It has every advantage that its user could give it. Log ids and requests are written as plain
-//! bytes, with no serde; recent entries are read from its cache, with no decoding; and it never
-//! waits to gather a batch.
+//! bytes, with no serde, and recent entries are read from its cache, with no decoding.
 
 use std::fmt::Debug;
 use std::io::{self, Read, Write};
@@ -19,17 +18,21 @@ use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader, Vote};
 use raft_log::api::raft_log_writer::RaftLogWriter;
 use raft_log::codeq::{Decode, Encode};
 use raft_log::{Callback, Config, RaftLog};
+use tokio::runtime::Handle;
 
 use super::Types;
 use super::memory::half_open;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Flushing {
-    EachAppend,
+    /// Each append asks for a flush, and raft-log waits this long for others to share it.
+    EachAppend { wait_micros: u64 },
     /// Appends that come during a flush share the next, which raft-log's own thread starts.
     OneInFlight,
     /// The same, and such an append yields to other tasks, as it does in commitwait's store.
-    OneInFlightYielding,
+    Yielding,
+    /// As `Yielding`, but a task starts the next flush, after those whom the last one woke have run.
+    FromTask,
 }
 
 #[derive(Clone)]
@@ -38,6 +41,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     log: RwLock<RaftLog<Stored>>,
     flushing: Flushing,
+    runtime: Handle,
     /// The callbacks that wait for the next flush. This is `None` while no flush is in flight.
     queued: Mutex<Option<Vec<IOFlushed<Types>>>>,
 }
@@ -45,14 +49,21 @@ struct Shared {
 impl Store {
     pub fn open(dir: &Path, flushing: Flushing, file_bytes: Option<usize>) -> Self {
         let mut config = Config::new(dir.to_str().unwrap());
-        config.wal.flush_batch_wait = Some(Duration::ZERO);
+        let wait =
+            if let Flushing::EachAppend { wait_micros } = flushing { wait_micros } else { 0 };
+        config.wal.flush_batch_wait = Some(Duration::from_micros(wait));
         config.wal.chunk_max_size = file_bytes;
         let log = RwLock::new(RaftLog::open(Arc::new(config)).unwrap());
-        Self(Arc::new(Shared { log, flushing, queued: Mutex::default() }))
+        Self(Arc::new(Shared {
+            log,
+            flushing,
+            runtime: Handle::current(),
+            queued: Mutex::default(),
+        }))
     }
 
     fn flush(&self, callback: IOFlushed<Types>) -> io::Result<()> {
-        if self.0.flushing != Flushing::EachAppend {
+        if !matches!(self.0.flushing, Flushing::EachAppend { .. }) {
             match &mut *self.0.queued.lock().unwrap() {
                 Some(queued) => {
                     queued.push(callback);
@@ -62,6 +73,17 @@ impl Store {
             }
         }
         self.start_flush(vec![callback])
+    }
+
+    /// Starts a flush for the appends that came during the last, if any did.
+    fn flush_queued(&self) {
+        let mut queued = self.0.queued.lock().unwrap();
+        queued.take_if(|queued| queued.is_empty());
+        let callbacks = queued.as_mut().map(mem::take);
+        drop(queued);
+        if let Some(callbacks) = callbacks {
+            self.start_flush(callbacks).unwrap();
+        }
     }
 
     fn start_flush(&self, callbacks: Vec<IOFlushed<Types>>) -> io::Result<()> {
@@ -84,16 +106,15 @@ struct Synced {
 impl Callback for Synced {
     fn send(self, result: io::Result<()>) {
         result.unwrap();
-        let next = self.store.upgrade().and_then(|shared| {
-            let mut queued = shared.queued.lock().unwrap();
-            queued.take_if(|queued| queued.is_empty());
-            let callbacks = queued.as_mut().map(mem::take);
-            drop(queued);
-            callbacks.map(|callbacks| (Store(shared), callbacks))
-        });
         self.callbacks.into_iter().for_each(|callback| callback.io_completed(Ok(())));
-        if let Some((store, callbacks)) = next {
-            store.start_flush(callbacks).unwrap();
+        let Some(store) = self.store.upgrade().map(Store) else { return };
+        if store.0.flushing == Flushing::FromTask {
+            store.0.runtime.clone().spawn(async move {
+                tokio::task::yield_now().await;
+                store.flush_queued();
+            });
+        } else {
+            store.flush_queued();
         }
     }
 }
@@ -150,7 +171,7 @@ impl RaftLogStorage<Types> for Store {
         self.0.log.write().unwrap().append(stored)?;
         let is_busy = self.0.queued.lock().unwrap().is_some();
         self.flush(callback)?;
-        if is_busy && self.0.flushing == Flushing::OneInFlightYielding {
+        if is_busy && matches!(self.0.flushing, Flushing::Yielding | Flushing::FromTask) {
             futures_lite::future::yield_now().await;
         }
         Ok(())
