@@ -152,7 +152,7 @@ impl Wal {
         self.writer().append_blocking(Unit::Payloads(&payloads(records)))
     }
 
-    /// The blocking form of [`wait`](Self::wait). It flushes on this thread if no other is at it.
+    /// The blocking form of [`wait`](Self::wait). It may flush on this thread.
     pub fn wait_blocking(&self, lsn: impl Into<Lsn>) -> Result<Lsn, WaitError> {
         let lsn = lsn.into();
         if self.flushed().get() < lsn {

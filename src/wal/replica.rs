@@ -229,7 +229,7 @@ impl Wal {
         self.writer().settings.block_executor_to_flush
     }
 
-    /// Flushes on this thread, unless another is at it. This blocks.
+    /// Flushes on this thread, unless another is at it or is gathering committers. This blocks.
     pub(crate) fn try_flush(&self) {
         self.writer().try_flush();
     }
