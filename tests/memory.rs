@@ -52,6 +52,18 @@ fn memory_follows_the_waiters_alive_and_not_those_cancelled() {
 }
 
 #[test]
+fn a_few_waiters_that_come_and_go_need_only_a_few_pages() {
+    for waiters in [1, 8, 9, 65, 129] {
+        let (_publisher, mark) = watermark(0);
+        let bytes = peak_bytes(waiters, |waits| {
+            fill(waits, &mark, waiters);
+            (0..5000).for_each(|turn| waits[turn % waiters] = parked(mark.wait(1)));
+        });
+        assert!(bytes <= 10_240 + 45 * waiters, "{bytes} bytes for {waiters} waiters");
+    }
+}
+
+#[test]
 fn short_waits_among_stuck_ones_do_not_grow_it() {
     let (_publisher, mark) = watermark(0);
     let bytes = peak_bytes(10_000, |waits| {

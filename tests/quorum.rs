@@ -286,6 +286,28 @@ fn counters_account_for_every_wait() {
     assert!(c.named().eq(names.into_iter().zip(counts)));
 }
 
+/// There are more threads than can have counters of their own, and later ones inherit those.
+#[test]
+fn counters_lose_nothing_among_many_threads() {
+    const THREADS: u64 = 48;
+    const WAITS: u64 = 2000;
+    let quorum = quorum("");
+    for round in 1..=3 {
+        let all_started = std::sync::Barrier::new(THREADS as usize);
+        let commit = || _ = quorum.wait_blocking(1, Mode::Flush).unwrap();
+        std::thread::scope(|scope| {
+            for _ in 0..THREADS {
+                scope.spawn(|| {
+                    commit();
+                    all_started.wait();
+                    (1..WAITS).for_each(|_| commit());
+                });
+            }
+        });
+        assert_eq!(quorum.counters().waits, round * THREADS * WAITS);
+    }
+}
+
 #[test]
 fn limits_are_refused_only_once_passed() {
     let quorum = quorum("ANY 1024 (*)");

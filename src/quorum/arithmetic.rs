@@ -1,35 +1,71 @@
-//! Quorum arithmetic.
+//! Quorum arithmetic: the positions that enough of some votes have reached, in each mode by itself.
+//! The result is zero wherever too few have.
 
-use super::{Ack, Mode};
+use super::{Ack, Mode, Policy, Quorum};
 use crate::Lsn;
 
-/// Returns the positions that `needed` of the `counted` standbys have reached. A mode that too few
-/// have reached is zero, and so is every mode if none is needed. It may reorder `counted`.
-#[inline]
-pub(super) fn quorum_positions(needed: usize, counted: &mut [Ack]) -> Ack {
-    if !(1..=counted.len()).contains(&needed) {
-        return Ack::default();
+/// The most voters of a list, or operands of an expression.
+const MAX_VOTES: usize = Quorum::MAX_STANDBYS;
+const _: () = assert!(Policy::MAX_LISTS <= MAX_VOTES);
+
+/// Returns the positions that any `needed` of `votes` have reached, or zero if none is needed.
+#[inline(always)]
+pub(super) fn reached_by_any(needed: usize, votes: impl ExactSizeIterator<Item = Ack>) -> Ack {
+    match needed {
+        1 => nth_highest::<1>(votes),
+        2 => nth_highest::<2>(votes),
+        3 => nth_highest::<3>(votes),
+        _ => Ack::from_array(reached_by_many(needed, votes)),
     }
-    Ack::from_fn(|mode| nth_highest(counted, needed, |ack| ack.get(mode)))
 }
 
-/// Returns how many more standbys must pass `covered`, which is their [`quorum_positions`], before
-/// it rises in any mode.
-pub(super) fn missing(needed: usize, counted: &[Ack], covered: Ack) -> usize {
-    let ahead = |mode| counted.iter().filter(|ack| ack.get(mode) > covered.get(mode)).count();
-    needed - Mode::ALL.map(ahead).into_iter().fold(0, usize::max)
-}
-
-#[inline]
-fn nth_highest(acks: &mut [Ack], n: usize, position: impl Fn(&Ack) -> Lsn) -> Lsn {
-    match (&*acks, n) {
-        // Two of three is the usual majority, and needs no sorting.
-        ([a, b, c], 2) => {
-            let (a, b, c) = (position(a), position(b), position(c));
-            a.min(b).max(a.max(b).min(c))
+/// Returns the positions that all of the first `needed` of `votes` have reached.
+#[inline(always)]
+pub(super) fn reached_by_first(needed: usize, votes: impl Iterator<Item = Ack>) -> Ack {
+    let (mut lowest, mut missing) = (Ack::applied(Lsn::MAX), needed);
+    for vote in votes {
+        (lowest, missing) = (lowest.min(vote), missing - 1);
+        if missing == 0 {
+            return lowest;
         }
-        _ => position(acks.select_nth_unstable_by_key(acks.len() - n, &position).1),
     }
+    Ack::default()
+}
+
+/// Keeps the highest `N` in order as the votes go by. That needs no memory and no branch.
+#[inline(always)]
+fn nth_highest<const N: usize>(votes: impl Iterator<Item = Ack>) -> Ack {
+    let mut highest = [Ack::default(); N];
+    for mut vote in votes {
+        for kept in &mut highest {
+            (*kept, vote) = (kept.max(vote), kept.min(vote));
+        }
+    }
+    highest[N - 1]
+}
+
+/// This returns an array so that its caller copies the result. If it wrote an `Ack` in place, the
+/// short cases would have to pass theirs through that memory too, which stalls the processor.
+#[inline(never)]
+fn reached_by_many(needed: usize, votes: impl ExactSizeIterator<Item = Ack>) -> [Lsn; 3] {
+    match votes.len() {
+        len if !(1..=len).contains(&needed) => [Lsn::ZERO; 3],
+        len if len == needed => reached_by_first(needed, votes).to_array(),
+        ..=16 => select::<16>(needed, votes),
+        17..=64 => select::<64>(needed, votes),
+        65..=256 => select::<256>(needed, votes),
+        _ => select::<MAX_VOTES>(needed, votes),
+    }
+}
+
+/// This is not inlined, so that a few votes do not pay for the stack frame of many.
+#[inline(never)]
+fn select<const ROOM: usize>(needed: usize, votes: impl ExactSizeIterator<Item = Ack>) -> [Lsn; 3] {
+    let (mut by_mode, len) = ([[Lsn::ZERO; ROOM]; 3], votes.len());
+    for (index, vote) in votes.enumerate() {
+        Mode::ALL.into_iter().for_each(|mode| by_mode[mode as usize][index] = vote.get(mode));
+    }
+    by_mode.each_mut().map(|lsns| *lsns[..len].select_nth_unstable(len - needed).1)
 }
 
 #[cfg(all(test, not(commitwait_loom)))]
@@ -38,31 +74,23 @@ mod tests {
 
     #[test]
     fn each_mode_is_the_position_that_enough_have_reached() {
-        for (needed, flushed, released) in [
-            (0, &[30][..], 0),
-            (1, &[], 0),
-            (1, &[10, 30, 20], 30),
-            (2, &[30], 0),
-            (2, &[30, 10], 10),
-            (2, &[30, 10, 20], 20),
-            (3, &[30, 10, 20, 20, 50], 20),
-        ] {
-            let positions = quorum_positions(needed, &mut acks(flushed));
-            assert_eq!(positions, Ack::flushed(released), "{needed} of {flushed:?}");
+        let mut rng = fastrand::Rng::with_seed(1);
+        for len in (0..10).chain([16, 17, 64, 65, 256, 257, MAX_VOTES]) {
+            let votes: Vec<_> = (0..len).map(|_| Ack::from_fn(|_| rng.u64(..50).into())).collect();
+            let by_sorting = |needed: usize, votes: &[Ack]| {
+                Ack::from_fn(|mode| {
+                    let mut lsns: Vec<_> = votes.iter().map(|vote| vote.get(mode)).collect();
+                    lsns.sort_unstable();
+                    lsns.into_iter().nth_back(needed - 1).unwrap_or_default()
+                })
+            };
+            assert_eq!(reached_by_any(0, votes.iter().copied()), Ack::default());
+            for needed in (1..7).chain([len / 2 + 1, len.max(1), len + 1]) {
+                let (any, first) = (votes.iter().copied(), votes.iter().copied());
+                let expected = [&votes, &votes[..needed.min(len)]].map(|v| by_sorting(needed, v));
+                let found = [reached_by_any(needed, any), reached_by_first(needed, first)];
+                assert_eq!(found, expected, "{needed} of {len}");
+            }
         }
-    }
-
-    #[test]
-    fn those_ahead_of_the_quorum_are_not_missing() {
-        for (flushed, expected) in
-            [(&[][..], 3), (&[10], 2), (&[10, 10, 10], 3), (&[20, 10, 10, 5], 2), (&[5, 9, 7], 1)]
-        {
-            let covered = quorum_positions(3, &mut acks(flushed));
-            assert_eq!(missing(3, &acks(flushed), covered), expected, "{flushed:?}");
-        }
-    }
-
-    fn acks(flushed: &[u64]) -> Vec<Ack> {
-        flushed.iter().map(|&lsn| Ack::flushed(lsn)).collect()
     }
 }

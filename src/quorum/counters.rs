@@ -1,13 +1,13 @@
 //! Counts of what a quorum has done.
 //!
 //! ORDERING: the counters guard no data, so they are relaxed. Each thread adds to its own shard, to
-//! avoid contention.
+//! avoid contention, and needs no atomic addition unless it shares that.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{SHARDS, shard};
+use crate::sync::{SHARDS, exclusive_shard, shard};
 
 /// What a [`Quorum`](crate::Quorum) has done since it was made. The counts only rise, and agree
 /// with each other at rest.
@@ -69,24 +69,34 @@ struct Shard {
 impl ShardedCounters {
     #[inline]
     pub(super) fn started(&self, hit: bool) {
-        let shard = &self.0[shard()];
-        if hit { &shard.hit } else { &shard.slept }.fetch_add(1, Relaxed);
+        self.add(|shard| if hit { &shard.hit } else { &shard.slept }, 1);
     }
 
     #[inline]
     pub(super) fn released(&self) {
-        self.0[shard()].released.fetch_add(1, Relaxed);
+        self.add(|shard| &shard.released, 1);
     }
 
     #[inline]
     pub(super) fn woke(&self, wakers: u64) {
         if wakers > 0 {
-            self.0[shard()].woken.fetch_add(wakers, Relaxed);
+            self.add(|shard| &shard.woken, wakers);
         }
     }
 
     pub(super) fn cancelled(&self) {
-        self.0[shard()].cancelled.fetch_add(1, Relaxed);
+        self.add(|shard| &shard.cancelled, 1);
+    }
+
+    #[inline]
+    fn add(&self, counter: impl Fn(&Shard) -> &AtomicU64, amount: u64) {
+        match exclusive_shard() {
+            Some(shard) => {
+                let counter = counter(&self.0[shard]);
+                counter.store(counter.load(Relaxed) + amount, Relaxed);
+            }
+            None => _ = counter(&self.0[shard()]).fetch_add(amount, Relaxed),
+        }
     }
 
     pub(super) fn sum(&self) -> Counters {

@@ -1,119 +1,131 @@
-//! A policy expression over numbered voters, which is evaluated without allocating.
+//! A policy over connections, which is evaluated without allocating.
 //!
-//! `AND`, `OR` and `OF` all take the k-th greatest of their operands, as a list does of its voters.
-//! The functions here are given each voter's positions, which are all zero unless it is a
-//! candidate, and scratch space to work in.
+//! `AND`, `OR` and `OF` all take the k-th greatest of their operands, as `ANY` does of its voters.
+//! A policy of one list is an expression with no operands.
 
-use super::arithmetic::quorum_positions;
+use std::sync::Arc;
+
+use super::arithmetic::{reached_by_any, reached_by_first};
+use super::connection::Connection;
 use super::{Ack, Method, Mode, Policy};
 use crate::Lsn;
 
 pub(super) struct Expression {
     needed: usize,
     items: Items,
-    /// How many slots of scratch space an evaluation takes.
-    scratch: usize,
 }
 
+/// The voters of a list, by priority.
+pub(super) type List = Box<[Arc<Connection>]>;
+
 enum Items {
-    /// The voters of a list by priority, and the most candidates among them that count.
-    Voters(Box<[usize]>, usize),
+    Any(List),
+    First(List),
     Operands(Box<[Expression]>),
 }
 
 impl Expression {
-    /// The most slots that the operands on the way to a list take. Each holds a list of its own,
-    /// except for the one at each level that leads there. A pair of parentheses holds at most three
-    /// levels: `OF`, `OR` and `AND`.
-    pub(super) const MAX_PENDING: usize = Policy::MAX_LISTS + 3 * Policy::MAX_DEPTH;
-
     /// Makes the expression for `policy`, whose lists have the voters that come next in `lists`.
-    pub(super) fn new(policy: &Policy, lists: &mut impl Iterator<Item = Vec<usize>>) -> Expression {
-        let needed = policy.count();
-        if policy.operands().is_empty() {
-            let voters = lists.next().unwrap_or_default();
-            let counted = match policy.method() {
-                Some(Method::First) => voters.len().min(needed),
-                _ => voters.len(),
-            };
-            return Expression {
-                needed,
-                items: Items::Voters(voters.into(), counted),
-                scratch: counted,
-            };
+    pub(super) fn new(policy: &Policy, lists: &mut impl Iterator<Item = List>) -> Expression {
+        let items = match (policy.operands(), policy.method()) {
+            ([], Some(Method::First)) => Items::First(lists.next().unwrap_or_default()),
+            ([], _) => Items::Any(lists.next().unwrap_or_default()),
+            (operands, _) => {
+                Items::Operands(operands.iter().map(|each| Expression::new(each, lists)).collect())
+            }
+        };
+        Expression { needed: policy.count(), items }
+    }
+
+    /// Returns how many votes count at once, in all the lists together.
+    pub(super) fn counted_votes(&self) -> usize {
+        match &self.items {
+            Items::Any(voters) => voters.len(),
+            Items::First(voters) => voters.len().min(self.needed),
+            Items::Operands(operands) => operands.iter().map(Expression::counted_votes).sum(),
         }
-        let operands: Box<[_]> =
-            policy.operands().iter().map(|operand| Expression::new(operand, lists)).collect();
-        let scratch = operands.len() + operands.iter().map(Expression::scratch).fold(0, usize::max);
-        Expression { needed, items: Items::Operands(operands), scratch }
     }
 
-    #[inline]
-    pub(super) fn scratch(&self) -> usize {
-        self.scratch
-    }
-
-    /// Returns the positions that `votes` cover.
-    #[inline]
-    pub(super) fn positions(&self, votes: &[Ack], scratch: &mut [Ack]) -> Ack {
-        self.evaluate(votes, scratch, &kth_greatest)
+    /// Returns the positions that the votes cover.
+    #[inline(always)]
+    pub(super) fn covered(&self) -> Ack {
+        match &self.items {
+            // Three is the usual number of voters, and knowing it lets the compiler unroll the
+            // loop.
+            Items::Any(voters) if voters.len() == 3 => {
+                reached_by_any(self.needed, votes(&voters[..3]))
+            }
+            Items::Any(voters) => reached_by_any(self.needed, votes(voters)),
+            Items::First(voters) => reached_by_first(self.needed, candidates(voters)),
+            Items::Operands(operands) => {
+                Ack::from_array(covered_by_operands(self.needed, operands))
+            }
+        }
     }
 
     /// Returns a lower bound on how many more voters must pass `covered`, which is the result of
-    /// [`Expression::positions`], before that rises in any mode.
-    pub(super) fn missing(&self, votes: &[Ack], covered: Ack, scratch: &mut [Ack]) -> usize {
-        // One voter may serve several operands, so `k` operands need only as many as the k-th least
-        // needy of them. Negated, that is the k-th greatest, which `evaluate` finds.
-        let negated = self.evaluate(votes, scratch, &|needed, counted: &mut [Ack]| {
-            Ack::from_fn(|mode| {
-                let ahead = counted.iter().filter(|ack| ack.get(mode) > covered.get(mode)).count();
-                Lsn::new(!(needed.saturating_sub(ahead) as u64))
-            })
-        });
-        Mode::ALL
-            .map(|mode| !negated.get(mode).get() as usize)
-            .into_iter()
-            .fold(usize::MAX, usize::min)
+    /// [`Expression::covered`], before that rises in any mode.
+    pub(super) fn missing(&self, covered: Ack) -> u64 {
+        let negated = self.negated_missing(covered);
+        Mode::ALL.map(|mode| !negated.get(mode).get()).into_iter().fold(u64::MAX, u64::min)
     }
 
-    /// Combines the values that `list` gives for each list's count and the votes that count in it.
-    #[inline]
-    fn evaluate(
-        &self,
-        votes: &[Ack],
-        scratch: &mut [Ack],
-        list: &impl Fn(usize, &mut [Ack]) -> Ack,
-    ) -> Ack {
-        match &self.items {
-            Items::Voters(voters, counted) => {
-                let mut found = 0;
-                for vote in voters.iter().map(|&voter| &votes[voter]) {
-                    if vote.flush != Lsn::ZERO && found < *counted {
-                        scratch[found] = *vote;
-                        found += 1;
-                    }
-                }
-                list(self.needed, &mut scratch[..found])
-            }
+    /// One voter may serve several operands, so `k` operands need only as many as the k-th least
+    /// needy of them. Negated, that is the k-th greatest, which is found as a position is.
+    fn negated_missing(&self, covered: Ack) -> Ack {
+        let (voters, counted) = match &self.items {
+            Items::Any(voters) => (voters, voters.len()),
+            Items::First(voters) => (voters, self.needed),
             Items::Operands(operands) => {
-                let (values, scratch) = scratch.split_at_mut(operands.len());
-                for (value, operand) in values.iter_mut().zip(operands) {
-                    *value = operand.evaluate(votes, scratch, list);
-                }
-                kth_greatest(self.needed, values)
+                let each = operands.iter().map(|operand| operand.negated_missing(covered));
+                return reached_by_any(self.needed, each);
+            }
+        };
+        let mut ahead = [0; 3];
+        for vote in candidates(voters).take(counted) {
+            for mode in Mode::ALL {
+                ahead[mode as usize] += usize::from(vote.get(mode) > covered.get(mode));
             }
         }
+        Ack::from_fn(|mode| Lsn::new(!(self.needed.saturating_sub(ahead[mode as usize]) as u64)))
     }
 }
 
-/// Returns the [`quorum_positions`], without sorting in the cases that expressions mostly have.
+/// This is where [`Expression::covered`] recurses, so that the rest of it can be inlined. It
+/// returns an array so that the rest keeps its result in registers.
+#[inline(never)]
+fn covered_by_operands(needed: usize, operands: &[Expression]) -> [Lsn; 3] {
+    reached_by_any(needed, operands.iter().map(Expression::covered)).to_array()
+}
+
 #[inline]
-fn kth_greatest(k: usize, acks: &mut [Ack]) -> Ack {
-    if k == 1 {
-        acks.iter().copied().fold(Ack::default(), Ack::max)
-    } else if k == acks.len() {
-        acks.iter().copied().fold(Ack::applied(Lsn::MAX), Ack::min)
-    } else {
-        quorum_positions(k, acks)
+fn votes(voters: &[Arc<Connection>]) -> impl ExactSizeIterator<Item = Ack> {
+    voters.iter().map(|voter| voter.vote())
+}
+
+/// Returns the votes of those voters that have a flush position.
+#[inline]
+fn candidates(voters: &[Arc<Connection>]) -> impl Iterator<Item = Ack> {
+    votes(voters).filter(|vote| vote.flush != Lsn::ZERO)
+}
+
+#[cfg(all(test, not(commitwait_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn those_ahead_of_the_quorum_are_not_missing() {
+        for (flushed, expected) in
+            [(&[][..], 3), (&[10], 2), (&[10, 10, 10], 3), (&[20, 10, 10, 5], 2), (&[5, 9, 7], 1)]
+        {
+            let voter = |&lsn: &u64| {
+                let voter = Connection::new("a", true);
+                voter.set_vote(Ack::flushed(lsn));
+                Arc::new(voter)
+            };
+            let items = Items::Any(flushed.iter().map(voter).collect());
+            let any = Expression { needed: 3, items };
+            assert_eq!(any.missing(any.covered()), expected, "{flushed:?}");
+        }
     }
 }

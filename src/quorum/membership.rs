@@ -5,18 +5,15 @@ use std::sync::Arc;
 
 use super::Policy;
 use super::connection::Connection;
-use super::state::positions;
 use super::voters::Voters;
-use crate::Watermark;
+use crate::watermark::Group;
 
 pub(super) struct Membership {
     pub(super) version: u64,
     /// The connected standbys, sorted by ordinal.
     pub(super) members: Vec<Member>,
-    /// The members under the quorum's own policy.
-    pub(super) voters: Voters,
-    /// The members under each further policy.
-    pub(super) requirements: Vec<Arc<Required>>,
+    /// The tally of the quorum's own policy, and then one for each requirement.
+    pub(super) tallies: Vec<Arc<Tally>>,
 }
 
 #[derive(Clone)]
@@ -29,53 +26,55 @@ pub(super) struct Member {
     pub(super) replaced: bool,
 }
 
-/// A policy that is counted beside the quorum's own, with watermarks of its own.
-pub(super) struct Required {
+/// A policy whose votes are counted, and the watermarks that they release.
+pub(super) struct Tally {
     pub(super) voters: Voters,
-    pub(super) released: Arc<[Watermark; 3]>,
-    /// Whether a [`Requirement`](super::Requirement) will remove this. If not, it is a standby's
-    /// watermark, which is removed some time after its last clone has gone.
-    pub(super) has_handle: bool,
+    pub(super) released: Group,
+    /// Whether this belongs to the quorum or to a [`Requirement`](super::Requirement). If not, it
+    /// is a standby's watermark, which is removed some time after its last clone has gone.
+    pub(super) has_owner: bool,
 }
 
-impl Required {
-    pub(super) fn has(&self, released: &[Watermark; 3]) -> bool {
-        Arc::ptr_eq(&self.released[0].shared, &released[0].shared)
-    }
-
-    /// Returns whether the present votes are known to cover all that this has released.
-    pub(super) fn is_covered(&self) -> bool {
-        let released = positions(&self.released);
-        self.voters.count().is_some_and(|count| count.covered.max(released) == count.covered)
+impl Tally {
+    fn with_voters(&self, voters: Voters) -> Arc<Tally> {
+        Arc::new(Tally { voters, released: self.released.clone(), has_owner: self.has_owner })
     }
 
     fn is_in_use(&self) -> bool {
-        self.has_handle || self.released.iter().any(|mark| Arc::strong_count(&mark.shared) > 1)
+        self.has_owner || self.released.is_watched()
     }
 }
 
 impl Membership {
-    pub(super) fn new(policy: Policy) -> Membership {
+    pub(super) fn new(policy: Policy, released: Group) -> Membership {
         let voters = Voters::new(policy, &[]);
-        Membership { version: 0, members: Vec::new(), voters, requirements: Vec::new() }
+        let tallies = vec![Arc::new(Tally { voters, released, has_owner: true })];
+        Membership { version: 0, members: Vec::new(), tallies }
+    }
+
+    /// Returns the members under the quorum's own policy.
+    pub(super) fn voters(&self) -> &Voters {
+        &self.tallies[0].voters
     }
 
     pub(super) fn policy(&self) -> &Policy {
-        &self.voters.policy
+        &self.voters().policy
+    }
+
+    pub(super) fn requirements(&self) -> &[Arc<Tally>] {
+        &self.tallies[1..]
     }
 
     pub(super) fn with_policy(&self, policy: Policy) -> Membership {
-        self.with_voters(Voters::new(policy, &self.members))
+        let voters = Voters::new(policy, &self.members);
+        self.with_tallies(|tallies| tallies[0] = tallies[0].with_voters(voters))
     }
 
-    /// Returns the next membership, after `change` has edited its requirements.
-    pub(super) fn with_requirements(
-        &self,
-        change: impl FnOnce(&mut Vec<Arc<Required>>),
-    ) -> Membership {
-        let mut next = self.with_voters(self.voters.for_members(&self.members, &self.members));
-        change(&mut next.requirements);
-        next
+    /// Returns the next membership, after `change` has edited its tallies.
+    pub(super) fn with_tallies(&self, change: impl FnOnce(&mut Vec<Arc<Tally>>)) -> Membership {
+        let mut tallies = self.tallies_in_use().cloned().collect();
+        change(&mut tallies);
+        Membership { version: self.version + 1, members: self.members.clone(), tallies }
     }
 
     pub(super) fn with(
@@ -106,33 +105,15 @@ impl Membership {
         self.members.iter().position(|member| Arc::ptr_eq(&member.connection, connection))
     }
 
-    fn with_voters(&self, voters: Voters) -> Membership {
-        let requirements = self.requirements_in_use().cloned().collect();
-        Membership {
-            version: self.version + 1,
-            members: self.members.clone(),
-            voters,
-            requirements,
-        }
-    }
-
     fn with_members(&self, members: Vec<Member>) -> Membership {
-        let follow = |required: &Arc<Required>| {
-            Arc::new(Required {
-                voters: required.voters.for_members(&self.members, &members),
-                released: Arc::clone(&required.released),
-                has_handle: required.has_handle,
-            })
+        let follow = |tally: &Arc<Tally>| {
+            tally.with_voters(tally.voters.for_members(&self.members, &members))
         };
-        Membership {
-            version: self.version + 1,
-            voters: self.voters.for_members(&self.members, &members),
-            requirements: self.requirements_in_use().map(follow).collect(),
-            members,
-        }
+        let tallies = self.tallies_in_use().map(follow).collect();
+        Membership { version: self.version + 1, members, tallies }
     }
 
-    fn requirements_in_use(&self) -> impl Iterator<Item = &Arc<Required>> {
-        self.requirements.iter().filter(|required| required.is_in_use())
+    fn tallies_in_use(&self) -> impl Iterator<Item = &Arc<Tally>> {
+        self.tallies.iter().filter(|tally| tally.is_in_use())
     }
 }

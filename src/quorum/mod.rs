@@ -257,9 +257,8 @@ impl Quorum {
     /// [`Watermark::lowest_awaited`].
     pub fn lowest_awaited(&self, mode: Mode) -> Option<Lsn> {
         let membership = self.state.membership();
-        let required = membership.requirements.iter().map(|required| &*required.released);
-        let groups = required.chain([&self.state.released]);
-        groups.filter_map(|marks| marks[mode as usize].lowest_awaited()).min()
+        let marks = membership.tallies.iter().map(|tally| &tally.released[mode as usize]);
+        marks.filter_map(Watermark::lowest_awaited).min()
     }
 
     /// Returns a snapshot of the policy, the standbys and the released positions.

@@ -114,6 +114,23 @@ impl Ack {
         Ack::from_fn(|mode| self.get(mode).min(other.get(mode)))
     }
 
+    /// Returns whether no position is above the one that `other` has in the same mode.
+    #[inline]
+    pub(super) fn is_within(self, other: Ack) -> bool {
+        self.write <= other.write && self.flush <= other.flush && self.apply <= other.apply
+    }
+
+    /// Returns the positions in the order of [`Mode::ALL`].
+    #[inline]
+    pub(super) fn to_array(self) -> [Lsn; 3] {
+        [self.write, self.flush, self.apply]
+    }
+
+    #[inline]
+    pub(super) fn from_array([write, flush, apply]: [Lsn; 3]) -> Ack {
+        Ack { write, flush, apply }
+    }
+
     #[inline]
     pub(crate) fn from_fn(mut position: impl FnMut(Mode) -> Lsn) -> Ack {
         Ack {

@@ -25,9 +25,12 @@ pub(super) struct RecountThreshold {
     end: AtomicU64,
 }
 
-/// The number of acknowledgements that had arrived when a count began.
-#[derive(Clone, Copy)]
-pub(super) struct CountStart(u64);
+/// A count that is under way.
+pub(super) struct Count<'a> {
+    threshold: &'a RecountThreshold,
+    /// The number of acknowledgements that had arrived when it began.
+    start: u64,
+}
 
 impl RecountThreshold {
     /// Returns whether a threshold saves time. Counting a few voters is cheaper than maintaining
@@ -44,17 +47,19 @@ impl RecountThreshold {
         self.acks.fetch_add(1, AcqRel) + 1 < self.end.load(Acquire)
     }
 
-    pub(super) fn before_count(&self) -> CountStart {
-        let start = CountStart(self.acks.load(Acquire));
+    pub(super) fn begin_count(&self) -> Count<'_> {
+        let start = self.acks.load(Acquire);
         // ORDERING: an acknowledgement that found an older membership current is not numbered in
         // `acks`. Its fence then comes before this one, so the count sees it.
         fence(SeqCst);
-        start
+        Count { threshold: self, start }
     }
+}
 
-    /// Records that the count which began at `start` has been released, and that `missing` more
-    /// voters must move before another can release anything.
-    pub(super) fn after_count(&self, start: CountStart, missing: usize) {
-        self.end.fetch_max(start.0 + missing as u64, Release);
+impl Count<'_> {
+    /// Records that what the count found has been released, and that `missing` more voters must
+    /// move before another can release anything.
+    pub(super) fn finish(self, missing: u64) {
+        self.threshold.end.fetch_max(self.start + missing, Release);
     }
 }

@@ -59,6 +59,7 @@ impl Requirement {
     /// # Cancel safety
     ///
     /// Dropping the future abandons only the wait; the record may still commit.
+    #[inline]
     pub fn wait(&self, lsn: impl Into<Lsn>, mode: Mode) -> RequirementWait {
         let waiter = Waiter::new(InMode(Arc::clone(&self.0), mode), lsn.into());
         RequirementWait(Some(RequiredCommit { waiter, is_asleep: None }))
@@ -133,6 +134,7 @@ struct InMode(Arc<Counted>, Mode);
 impl Deref for InMode {
     type Target = Shared;
 
+    #[inline]
     fn deref(&self) -> &Shared {
         &self.0.released[self.1 as usize].shared
     }
@@ -149,6 +151,7 @@ struct RequiredCommit {
 impl RawWait for RequiredCommit {
     type Output = Result<Receipt, WaitError>;
 
+    #[inline]
     fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
         let outcome = self.waiter.try_finish(waker);
         if self.is_asleep.replace(outcome.is_none()).is_none() {
@@ -157,12 +160,14 @@ impl RawWait for RequiredCommit {
         Some(outcome?.map(Receipt::replicated))
     }
 
+    #[inline]
     fn is_asleep(&self) -> bool {
         self.is_asleep == Some(true)
     }
 }
 
 impl Drop for RequiredCommit {
+    #[inline]
     fn drop(&mut self) {
         if self.is_asleep() {
             self.waiter.source().0.state.counters.cancelled();

@@ -4,11 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::connection::Connection;
-use super::membership::{Membership, Required};
+use super::membership::{Membership, Tally};
 use super::recount::RecountThreshold;
-use super::state::{State, positions};
+use super::state::State;
 use super::status::StandbyStatus;
-use super::voters::Voters;
 use super::{Ack, AckError, ConnectError, Mode, SyncState};
 use crate::sync::{Ordering::SeqCst, fence};
 use crate::watermark::{CloseReason, Wakeups};
@@ -20,35 +19,40 @@ use crate::{Lsn, Watermark};
 pub struct StandbyHandle {
     state: Arc<State>,
     connection: Arc<Connection>,
-    /// The last membership seen, and this connection's index and role in it.
+    seat: Seat,
+    /// The last acknowledgement, which becomes the vote when its batch is dropped.
+    last: Ack,
+    /// The highest positions that were acknowledged before the last one fell.
+    peak: Ack,
+    /// Whether the standby is a candidate, and `last` differs from its vote only by having risen.
+    is_rising: bool,
+}
+
+/// The last membership that a handle has seen, and its connection's part in it.
+struct Seat {
     membership: Arc<Membership>,
-    index: usize,
-    role: Role,
-    /// The highest positions that this connection has acknowledged.
-    highest: Ack,
-    /// The highest positions to which this handle has advanced the quorum's watermarks. It need not
-    /// sweep up to them again.
-    swept: Ack,
+    /// The tallies that list the standby.
+    tallies: Vec<Arc<Tally>>,
+    /// Whether the quorum's own policy lists the name, and a newer connection has taken it.
+    is_replaced: bool,
 }
 
-/// A connection's part under the quorum's own policy.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Voter,
-    Unlisted,
-    Replaced,
-}
+impl Seat {
+    fn new(state: &State, connection: &Arc<Connection>) -> Seat {
+        let mut seat =
+            Seat { membership: state.membership(), tallies: Vec::new(), is_replaced: false };
+        seat.reload(state, connection);
+        seat
+    }
 
-impl Role {
-    /// Returns the index and the role of `connection`, which is a member while its handle exists.
-    fn of(connection: &Arc<Connection>, membership: &Membership) -> (usize, Role) {
-        let index = membership.index_of(connection).expect("only its handle disconnects a standby");
-        let role = match (membership.voters.lists(index), membership.members[index].replaced) {
-            (false, _) => Role::Unlisted,
-            (true, false) => Role::Voter,
-            (true, true) => Role::Replaced,
-        };
-        (index, role)
+    #[cold]
+    fn reload(&mut self, state: &State, connection: &Arc<Connection>) {
+        self.membership = state.membership();
+        let Membership { members, tallies, .. } = &*self.membership;
+        let index = self.membership.index_of(connection).expect("only its handle disconnects it");
+        self.is_replaced = self.membership.voters().lists(index) && members[index].replaced;
+        self.tallies.clear();
+        self.tallies.extend(tallies.iter().filter(|tally| tally.voters.lists(index)).cloned());
     }
 }
 
@@ -59,11 +63,10 @@ impl StandbyHandle {
         matches_wildcard: bool,
     ) -> Result<StandbyHandle, ConnectError> {
         let connection = state.connect(name, matches_wildcard)?;
-        let membership = state.membership();
-        let (index, role) = Role::of(&connection, &membership);
+        let seat = Seat::new(state, &connection);
         // The handle exists before any waker runs, so that a panic in one still disconnects.
-        let (state, highest, swept) = (Arc::clone(state), Ack::default(), Ack::default());
-        let handle = StandbyHandle { state, connection, membership, index, role, highest, swept };
+        let (state, last, peak) = (Arc::clone(state), Ack::default(), Ack::default());
+        let handle = StandbyHandle { state, connection, seat, last, peak, is_rising: false };
         tracing::debug!(standby = name, "standby connected");
         handle.state.recount(&mut Wakeups::default());
         Ok(handle)
@@ -83,8 +86,8 @@ impl StandbyHandle {
     /// If a waker panics, after all the others have been woken.
     #[inline]
     pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
-        self.check_can_ack()?;
-        self.publish(ack, ack);
+        self.record(ack)?;
+        self.publish();
         Ok(())
     }
 
@@ -105,14 +108,15 @@ impl StandbyHandle {
     /// assert_eq!(quorum.counters().releases, 1);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    #[inline]
     pub fn batch(&mut self) -> Batch<'_> {
-        Batch { standby: self, last: None, highest: Ack::default() }
+        Batch { standby: self, is_empty: true }
     }
 
     /// Returns a watermark of the highest position that this connection has acknowledged in `mode`,
     /// whether or not it votes. It is closed when the standby disconnects or the quorum closes.
     pub fn watermark(&self, mode: Mode) -> Watermark {
-        self.state.connection_watermarks(&self.connection, self.highest)[mode as usize].clone()
+        self.state.connection_watermarks(&self.connection, self.highest())[mode as usize].clone()
     }
 
     /// Returns the name that the standby connected with.
@@ -134,139 +138,107 @@ impl StandbyHandle {
     fn status(&self) -> Option<StandbyStatus> {
         let membership = self.state.membership();
         let index = membership.index_of(&self.connection)?;
-        let state = membership.voters.states(&membership.members)[index];
+        let state = membership.voters().states(&membership.members)[index];
         Some(StandbyStatus::new(&membership, index, state))
     }
 
-    #[inline]
-    fn check_can_ack(&mut self) -> Result<(), AckError> {
+    /// Notes an acknowledgement in the handle, where no other thread sees it yet.
+    #[inline(always)]
+    fn record(&mut self, ack: Ack) -> Result<(), AckError> {
         if self.state.is_closed() {
             return Err(AckError::Closed);
         }
-        match self.refresh() {
-            Role::Replaced => Err(AckError::Replaced),
-            Role::Voter | Role::Unlisted => Ok(()),
+        self.refresh();
+        if self.seat.is_replaced {
+            return Err(AckError::Replaced);
         }
-    }
-
-    #[inline]
-    fn refresh(&mut self) -> Role {
-        if !self.state.is_current(&self.membership) {
-            self.reload();
+        if !self.last.is_within(ack) {
+            self.note_fall();
         }
-        self.role
+        // The caller has just stored the fields one by one, so a wide copy would stall the
+        // processor.
+        (self.last.write, self.last.flush, self.last.apply) = (ack.write, ack.flush, ack.apply);
+        Ok(())
     }
 
     #[cold]
-    fn reload(&mut self) {
-        self.membership = self.state.membership();
-        (self.index, self.role) = Role::of(&self.connection, &self.membership);
+    fn note_fall(&mut self) {
+        (self.peak, self.is_rising) = (self.highest(), false);
     }
 
-    fn publish(&mut self, last: Ack, highest: Ack) {
+    /// Returns the highest positions that this connection has acknowledged.
+    fn highest(&self) -> Ack {
+        self.peak.max(self.last)
+    }
+
+    #[inline]
+    fn refresh(&mut self) {
+        if !self.state.is_current(&self.seat.membership) {
+            self.seat.reload(&self.state, &self.connection);
+        }
+    }
+
+    /// Makes the last acknowledgement the standby's vote, and releases what that completes.
+    fn publish(&mut self) {
+        if self.is_rising && self.connection.watermarks.get().is_none() {
+            self.connection.set_vote(self.last);
+            self.release(false, &mut Wakeups::default());
+        } else {
+            self.publish_and_report();
+        }
+    }
+
+    /// Publishes an acknowledgement that is of interest beyond the tallies: it revises the vote, or
+    /// moves the connection's own watermarks.
+    #[inline(never)]
+    fn publish_and_report(&mut self) {
         // The connection's own watermarks are raised first, so that a task which the release wakes
         // sees their new positions. They are swept last, so that their wakers neither delay the
         // vote nor miss it.
-        self.highest = self.highest.max(highest);
-        let has_watermarks = self.connection.watermarks.get().is_some();
-        if has_watermarks {
-            self.raise_own_watermarks();
+        if let Some(own) = self.connection.watermarks.get() {
+            own.raise(self.highest().to_array());
         }
-        let mut wakeups = Wakeups::default();
-        self.vote(last, &mut wakeups);
-        if has_watermarks {
-            self.sweep_own_watermarks(&mut wakeups);
-        }
-    }
-
-    #[inline(never)]
-    fn raise_own_watermarks(&self) {
-        self.connection.watermarks().for_each(|(mark, mode)| mark.raise(self.highest.get(mode)));
-    }
-
-    #[inline(never)]
-    fn sweep_own_watermarks(&self, wakeups: &mut Wakeups) {
-        for (mark, mode) in self.connection.watermarks() {
-            mark.advance(self.highest.get(mode), wakeups);
-        }
-    }
-
-    #[inline]
-    fn vote(&mut self, ack: Ack, wakeups: &mut Wakeups) {
-        let vote = Vote { ack, candidacy_changed: self.connection.store(ack, self.highest) };
-        fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
-        self.refresh(); // RECHECK: a writer that has missed this acknowledgement is seen here.
-        let released = positions(&self.state.released);
-        if vote.is_within(released) {
-            // The acknowledgement sweeps anyway, because the thread that released these positions
-            // may have stalled in its own sweep.
-            self.state.release(&self.state.released, released, &mut self.swept, wakeups);
+        let was_candidate = self.connection.is_candidate();
+        let is_candidate = self.last.flush != Lsn::ZERO;
+        if is_candidate {
+            self.connection.set_vote(self.last);
         } else {
-            while self.role == Role::Voter
-                && self.must_count(&self.membership.voters, vote)
-                && !self.state.try_release(
-                    &self.membership,
-                    &self.membership.voters,
-                    &self.state.released,
-                    &mut self.swept,
-                    wakeups,
-                )
-            {
-                self.refresh();
+            self.connection.abstain(self.highest());
+        }
+        if !self.is_rising && (was_candidate || is_candidate) {
+            self.state.note_revision();
+        }
+        self.is_rising = is_candidate;
+
+        let mut wakeups = Wakeups::default();
+        self.release(is_candidate != was_candidate, &mut wakeups);
+        if is_candidate != was_candidate {
+            self.state.announce_change(&mut wakeups);
+        }
+        if let Some(own) = self.connection.watermarks.get() {
+            own.sweep(&mut wakeups);
+        }
+    }
+
+    /// Releases what the vote that was just stored completes.
+    #[inline(always)]
+    fn release(&mut self, candidacy_changed: bool, wakeups: &mut Wakeups) {
+        fence(SeqCst); // ORDERING: the acknowledgement's fence; see `state.rs`.
+        'retry: loop {
+            self.refresh(); // RECHECK: a writer that has missed this acknowledgement is seen here.
+            for tally in &self.seat.tallies {
+                // Under `FIRST`, a new set of candidates may release more than this vote has.
+                let is_ahead =
+                    candidacy_changed || !tally.released.has_reached(self.last.to_array());
+                let threshold = tally.voters.threshold.as_ref();
+                if !is_ahead || threshold.is_some_and(RecountThreshold::can_skip_count) {
+                    self.state.release(tally, Ack::default(), wakeups);
+                } else if !self.state.try_count_and_release(&self.seat.membership, tally, wakeups) {
+                    continue 'retry;
+                }
             }
+            return;
         }
-        if !self.membership.requirements.is_empty() {
-            self.vote_in_requirements(vote, wakeups);
-        }
-        if vote.candidacy_changed {
-            self.state.announce_change(wakeups);
-        }
-    }
-
-    /// Takes the steps of [`StandbyHandle::vote`] for each requirement that lists this standby.
-    #[inline(never)]
-    fn vote_in_requirements(&mut self, vote: Vote, wakeups: &mut Wakeups) {
-        while !self.membership.requirements.iter().all(|each| self.try_vote_in(each, vote, wakeups))
-        {
-            self.refresh();
-        }
-    }
-
-    fn try_vote_in(&self, required: &Required, vote: Vote, wakeups: &mut Wakeups) -> bool {
-        let Required { voters, released: marks, .. } = required;
-        if !voters.lists(self.index) {
-            return true;
-        }
-        let (released, swept) = (positions(marks), &mut Ack::default());
-        if vote.is_within(released) {
-            self.state.release(marks, released, swept, wakeups);
-            return true;
-        }
-        !self.must_count(voters, vote)
-            || self.state.try_release(&self.membership, voters, marks, swept, wakeups)
-    }
-
-    /// Returns whether `vote` may complete a quorum of `voters`. It is numbered for their threshold.
-    #[inline]
-    fn must_count(&self, voters: &Voters, vote: Vote) -> bool {
-        !voters.threshold.as_ref().is_some_and(RecountThreshold::can_skip_count)
-            && (vote.candidacy_changed || !voters.is_potential(&self.connection))
-    }
-}
-
-/// An acknowledgement that has been stored.
-#[derive(Clone, Copy)]
-struct Vote {
-    ack: Ack,
-    candidacy_changed: bool,
-}
-
-impl Vote {
-    /// Returns whether this vote can release nothing beyond `released`.
-    #[inline]
-    fn is_within(self, released: Ack) -> bool {
-        let Vote { ack, candidacy_changed } = self;
-        !candidacy_changed && (ack.flush == Lsn::ZERO || released.max(ack) == released)
     }
 }
 
@@ -277,9 +249,9 @@ impl Drop for StandbyHandle {
 
         let reason = CloseReason::because(format!("standby {:?} disconnected", self.name()));
         let mut wakeups = Wakeups::default();
-        self.connection.watermarks().for_each(|(mark, _)| mark.mark_closed(&reason));
+        self.connection.watermarks().for_each(|mark| mark.mark_closed(&reason));
         self.state.recount(&mut wakeups);
-        self.connection.watermarks().for_each(|(mark, _)| mark.wake_all(&mut wakeups));
+        self.connection.watermarks().for_each(|mark| mark.wake_all(&mut wakeups));
     }
 }
 
@@ -296,8 +268,7 @@ impl fmt::Debug for StandbyHandle {
 #[must_use = "a batch does nothing but collect acknowledgements"]
 pub struct Batch<'a> {
     standby: &'a mut StandbyHandle,
-    last: Option<Ack>,
-    highest: Ack,
+    is_empty: bool,
 }
 
 impl Batch<'_> {
@@ -308,17 +279,17 @@ impl Batch<'_> {
     /// As for [`StandbyHandle::ack`].
     #[inline]
     pub fn ack(&mut self, ack: Ack) -> Result<(), AckError> {
-        self.standby.check_can_ack()?;
-        self.last = Some(ack);
-        self.highest = self.highest.max(ack);
+        self.standby.record(ack)?;
+        self.is_empty = false;
         Ok(())
     }
 }
 
 impl Drop for Batch<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(last) = self.last {
-            self.standby.publish(last, self.highest);
+        if !self.is_empty {
+            self.standby.publish();
         }
     }
 }

@@ -1,30 +1,34 @@
 //! The state behind a quorum, and the two ways in which it changes.
 //!
 //! An *acknowledgement* stores positions and takes no lock. A *writer* (a connect, a disconnect, a
-//! new policy or requirement, the close) replaces the membership under `writer`. Both then count the votes, and
-//! neither runs a waker under the lock.
+//! new policy or requirement, the close) replaces the membership under `writer`. Both then count
+//! the votes, and neither runs a waker under the lock.
 //!
 //! ORDERING: each of the two stores its change, has a `SeqCst` fence, and only then reads what the
 //! others stored. Of any two that race, at least one therefore sees both changes and releases what
 //! they add up to.
 //!
-//! A count is published only if, after it, the membership and every candidacy are as they were
-//! before it. Otherwise it could pair a position with a policy, or a set of candidates, that had
-//! ended before that position was acknowledged.
+//! A count reads the votes one by one, which is safe for as long as they only rise. An
+//! acknowledgement that does anything else *revises* its vote: it lowers a position, or changes
+//! whether the standby is a candidate. A count is published only if, after it, the membership and
+//! the number of revisions are as they were before it. Otherwise it could pair a position with a
+//! policy, a set of candidates or another position that had ended before it was acknowledged.
 
 use std::sync::Arc;
 
 use super::connection::Connection;
 use super::counters::ShardedCounters;
-use super::membership::{Membership, Required};
+use super::membership::{Membership, Tally};
+use super::recount::RecountThreshold;
 use super::voters::Voters;
 use super::{Ack, ConnectError, Mode, Policy, Quorum};
 use crate::sync::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use crate::sync::{ArcSwap, AtomicBool, AtomicU64, Mutex, fence, lock};
-use crate::watermark::{CloseReason, Shared, SharedDemand, Wakeups};
+use crate::watermark::{CloseReason, Group, Shared, SharedDemand, Wakeups};
 use crate::{Lsn, Watermark};
 
 pub(super) struct State {
+    /// The watermarks of the quorum's own tally.
     pub(super) released: [Watermark; 3],
     /// A watermark whose position is the number of changes to the status so far.
     pub(super) changes: Watermark,
@@ -36,6 +40,10 @@ pub(super) struct State {
     /// The version of `membership`, stored after it. Checking the version is cheaper than loading
     /// the membership.
     version: AtomicU64,
+    /// How many votes have been revised. Each is stored first, so a count never waits for one.
+    ///
+    /// ORDERING: release and acquire, so that a count which begins after a revision sees its vote.
+    revisions: AtomicU64,
     /// Whether `membership` has requirements, stored after it.
     ///
     /// ORDERING: it is part of the check for demand, and so is `SeqCst`; see `watermark/demand.rs`.
@@ -51,13 +59,15 @@ pub(super) struct Epoch(u64);
 
 impl State {
     pub(super) fn new(policy: Policy, start: Lsn, count_duplicate_names: bool) -> State {
+        let released = Group::new([start; 3]);
         State {
-            released: Watermark::group(start),
+            released: (*released).clone(),
             changes: Watermark::new(Lsn::ZERO),
             changes_made: AtomicU64::new(0),
             epoch: AtomicU64::new(policy.is_none().into()),
-            membership: ArcSwap::new(Arc::new(Membership::new(policy))),
+            membership: ArcSwap::new(Arc::new(Membership::new(policy, released))),
             version: AtomicU64::new(0),
+            revisions: AtomicU64::new(0),
             has_requirements: AtomicBool::new(false),
             writer: Mutex::new(()),
             count_duplicate_names,
@@ -79,7 +89,7 @@ impl State {
 
     #[inline]
     pub(super) fn is_closed(&self) -> bool {
-        self.first_closed().is_closed()
+        self.first_closed().shared.is_closed()
     }
 
     pub(super) fn membership(&self) -> Arc<Membership> {
@@ -161,38 +171,38 @@ impl State {
         self.install(self.membership().without(connection));
     }
 
-    /// Starts to count `policy`, and returns its watermarks. If there is to be no handle, an equal
+    /// Starts to count `policy`, and returns its watermarks. If there is to be no owner, an equal
     /// policy that has none is used instead, if it stands where a new one would.
-    pub(super) fn require(&self, policy: Policy, has_handle: bool) -> [Watermark; 3] {
+    pub(super) fn require(&self, policy: Policy, has_owner: bool) -> [Watermark; 3] {
         let writer = lock(&self.writer);
         let old = self.membership();
-        let is_same = |other: &&Arc<Required>| {
-            !has_handle && !other.has_handle && other.voters.policy == policy && other.is_covered()
+        let is_same = |other: &&Arc<Tally>| {
+            let is_covered = |covered| positions(&other.released).is_within(covered);
+            (!has_owner && !other.has_owner && other.voters.policy == policy)
+                && self.count(&old, other).is_some_and(is_covered)
         };
-        let released = match old.requirements.iter().find(is_same) {
+        let released = match old.requirements().iter().find(is_same) {
             Some(same) => (*same.released).clone(),
             None => {
-                let released = Watermark::group_with_demand_of(&self.released);
+                let released = Group::sharing_demand_with(&self.released);
                 self.close_if_closed(&released);
-                let voters = Voters::new(policy, &old.members);
-                let new = Required { voters, released: Arc::new(released.clone()), has_handle };
-                self.install(old.with_requirements(|all| all.push(Arc::new(new))));
-                released
+                let (marks, voters) = ((*released).clone(), Voters::new(policy, &old.members));
+                let new = Arc::new(Tally { voters, released, has_owner });
+                self.install(old.with_tallies(|all| all.push(new)));
+                marks
             }
         };
         drop(writer);
 
-        fence(SeqCst); // ORDERING: the writer's fence; see the top of this file.
-        let is_ours = |required: &Required| required.has(&released);
-        while !self.try_release_required(&self.membership(), is_ours, &mut Wakeups::default()) {}
+        self.release_after_change(|tally| tally.released.has(&released), &mut Wakeups::default());
         released
     }
 
     /// Stops counting the requirement that has these watermarks, and closes them.
     pub(super) fn forget(&self, released: &[Watermark; 3]) {
         let writer = lock(&self.writer);
-        let remove = |all: &mut Vec<Arc<Required>>| all.retain(|other| !other.has(released));
-        self.install(self.membership().with_requirements(remove));
+        let remove = |all: &mut Vec<Arc<Tally>>| all.retain(|other| !other.released.has(released));
+        self.install(self.membership().with_tallies(remove));
         drop(writer);
 
         let mut wakeups = Wakeups::default();
@@ -205,17 +215,16 @@ impl State {
         &self,
         connection: &'a Connection,
         highest: Ack,
-    ) -> &'a [Watermark; 3] {
+    ) -> &'a Group {
         let _writer = lock(&self.writer);
-        let new = || Box::new(Mode::ALL.map(|mode| Watermark::new(highest.get(mode))));
-        let marks = connection.watermarks.get_or_init(new);
+        let marks = connection.watermarks.get_or_init(|| Box::new(Group::new(highest.to_array())));
         self.close_if_closed(marks);
         marks
     }
 
     /// Closes new watermarks if the quorum is closed. The caller holds the lock, so that either
     /// `close` finds them, or this call sees the close.
-    fn close_if_closed(&self, marks: &[Watermark]) {
+    fn close_if_closed(&self, marks: &Group) {
         if let (_, Some(reason)) = self.first_closed().shared.read() {
             marks.iter().for_each(|mark| mark.shared.mark_closed(reason));
         }
@@ -224,7 +233,8 @@ impl State {
     /// Publishes a new membership. Once it has released the lock, the caller must count the votes
     /// under each policy whose result may have changed.
     fn install(&self, membership: Membership) {
-        let (version, has_requirements) = (membership.version, !membership.requirements.is_empty());
+        let version = membership.version;
+        let has_requirements = !membership.requirements().is_empty();
         self.membership.store(Arc::new(membership));
         self.has_requirements.store(has_requirements, SeqCst);
         // ORDERING: this write releases the membership.
@@ -233,72 +243,87 @@ impl State {
 
     /// Releases what a new membership covers, and announces the change.
     pub(super) fn recount(&self, wakeups: &mut Wakeups) {
+        self.release_after_change(|_| true, wakeups);
+        self.announce_change(wakeups);
+    }
+
+    /// Releases what the votes cover in each tally that is `chosen`, after a writer's change.
+    fn release_after_change(&self, chosen: impl Fn(&Tally) -> bool, wakeups: &mut Wakeups) {
         fence(SeqCst); // ORDERING: the writer's fence; see the top of this file.
         loop {
-            let (membership, swept) = (self.membership(), &mut Ack::default());
-            if self.try_release(&membership, &membership.voters, &self.released, swept, wakeups)
-                && self.try_release_required(&membership, |_| true, wakeups)
-            {
-                return self.announce_change(wakeups);
+            let membership = self.membership();
+            let mut tallies = membership.tallies.iter().filter(|tally| chosen(tally));
+            if tallies.all(|tally| self.try_count_and_release(&membership, tally, wakeups)) {
+                return;
             }
         }
     }
 
-    /// Runs [`State::try_release`] for each requirement that is `chosen`, until one fails.
-    pub(super) fn try_release_required(
-        &self,
-        membership: &Membership,
-        mut chosen: impl FnMut(&Required) -> bool,
-        wakeups: &mut Wakeups,
-    ) -> bool {
-        membership.requirements.iter().filter(|required| chosen(required)).all(|required| {
-            let (voters, released) = (&required.voters, &required.released);
-            self.try_release(membership, voters, released, &mut Ack::default(), wakeups)
-        })
+    /// Makes every count that is under way start again, after a vote has been revised.
+    #[cold]
+    pub(super) fn note_revision(&self) {
+        self.revisions.fetch_add(1, Release);
     }
 
-    /// Advances `released` to what `voters` cover. Returns false, having released nothing, if
-    /// `membership` or a candidacy changed meanwhile: some other thread has made progress, and the
-    /// caller retries.
-    #[inline]
-    pub(super) fn try_release(
+    /// Returns the positions that a tally's votes cover. Returns `None` if `membership` was
+    /// replaced or a vote was revised meanwhile, since what was read may never have held at once.
+    #[inline(always)]
+    fn count(&self, membership: &Membership, tally: &Tally) -> Option<Ack> {
+        let revisions = self.revisions.load(Acquire);
+        let covered = tally.voters.expression.covered();
+        let is_unrevised = self.revisions.load(Acquire) == revisions; // RECHECK
+        if is_unrevised && self.is_current(membership) { Some(covered) } else { None } // RECHECK
+    }
+
+    /// Releases what a tally's votes cover. Returns false, having released nothing, if the
+    /// [count](State::count) failed: some other thread has made progress, and the caller retries.
+    #[inline(always)]
+    pub(super) fn try_count_and_release(
         &self,
         membership: &Membership,
-        voters: &Voters,
-        released: &[Watermark; 3],
-        swept: &mut Ack,
+        tally: &Tally,
         wakeups: &mut Wakeups,
     ) -> bool {
-        let threshold =
-            voters.threshold.as_ref().map(|threshold| (threshold, threshold.before_count()));
-        let count = voters.count().filter(|_| self.is_current(membership)); // RECHECK
-        let Some(count) = count else { return false };
-        self.release(released, count.covered, swept, wakeups);
-        if let Some((threshold, start)) = threshold {
-            threshold.after_count(start, count.missing);
+        let Voters { expression, threshold, .. } = &tally.voters;
+        let count = threshold.as_ref().map(RecountThreshold::begin_count);
+        let Some(covered) = self.count(membership, tally) else { return false };
+        self.release(tally, covered, wakeups);
+        if let Some(count) = count {
+            count.finish(expression.missing(covered));
         }
         true
     }
 
-    /// Advances each mode's watermark to `covered`, unless the caller has already `swept` that far.
-    #[inline]
-    pub(super) fn release(
+    /// Raises a tally's watermarks to `covered`, and wakes the waits that they cover. It does that
+    /// even if another thread has raised them, since that one may have stalled in its sweep.
+    #[inline(always)]
+    pub(super) fn release(&self, tally: &Tally, covered: Ack, wakeups: &mut Wakeups) {
+        if !tally.released.has_swept(covered.to_array()) {
+            self.raise_and_sweep(
+                &tally.released,
+                covered.write,
+                covered.flush,
+                covered.apply,
+                wakeups,
+            );
+        }
+    }
+
+    /// The positions are passed one by one, so that they stay in registers.
+    #[inline(never)]
+    fn raise_and_sweep(
         &self,
-        released: &[Watermark; 3],
-        covered: Ack,
-        swept: &mut Ack,
+        released: &Group,
+        write: Lsn,
+        flush: Lsn,
+        apply: Lsn,
         wakeups: &mut Wakeups,
     ) {
-        let woken_before = wakeups.count();
-        let mut moved = false;
-        for mode in Mode::ALL {
-            let (mark, lsn) = (&released[mode as usize].shared, covered.get(mode));
-            moved |= lsn > swept.get(mode) && mark.advance(lsn, wakeups) < lsn;
-        }
-        *swept = swept.max(covered);
-        if moved {
+        if released.raise([write, flush, apply]) {
             self.counters.released();
         }
+        let woken_before = wakeups.count();
+        released.sweep(wakeups);
         self.counters.woke(wakeups.count() - woken_before);
     }
 
@@ -315,10 +340,8 @@ impl State {
         let writer = lock(&self.writer);
         let membership = self.membership();
         let standbys = membership.members.iter().flat_map(|member| member.connection.watermarks());
-        let required = membership.requirements.iter().flat_map(|required| &*required.released);
-        let own = self.released.iter().chain([&self.changes]).chain(required);
-        let own = own.map(|mark| &*mark.shared);
-        let watermarks = own.chain(standbys.map(|(mark, _)| mark));
+        let released = membership.tallies.iter().flat_map(|tally| tally.released.iter());
+        let watermarks = released.chain([&self.changes]).map(|mark| &*mark.shared).chain(standbys);
         watermarks.clone().for_each(|mark| mark.mark_closed(reason));
         drop(writer);
 
@@ -329,15 +352,14 @@ impl State {
 
 impl SharedDemand for State {
     fn others_have_demand(&self, mode: usize) -> bool {
-        let has_demand = |required: &Arc<Required>| {
-            matches!(required.released[mode].shared.demand(), Some(Ok(())))
-        };
-        self.has_requirements.load(SeqCst) && self.membership().requirements.iter().any(has_demand)
+        let has_demand =
+            |tally: &Arc<Tally>| matches!(tally.released[mode].shared.demand(), Some(Ok(())));
+        self.has_requirements.load(SeqCst)
+            && self.membership().requirements().iter().any(has_demand)
     }
 }
 
 /// Returns the position of each mode's watermark.
-#[inline]
 pub(super) fn positions(marks: &[Watermark; 3]) -> Ack {
     Ack::from_fn(|mode| marks[mode as usize].get())
 }

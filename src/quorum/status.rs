@@ -68,7 +68,7 @@ impl Status {
         // a later one.
         let changes = state.changes.get();
         let membership = state.membership();
-        let states = membership.voters.states(&membership.members).into_iter().enumerate();
+        let states = membership.voters().states(&membership.members).into_iter().enumerate();
         Status {
             policy: membership.policy().clone(),
             released: positions(&state.released),
@@ -107,7 +107,11 @@ impl StandbyStatus {
         StandbyStatus {
             name: connection.name.clone(),
             ack: connection.report(),
-            priority: if state == SyncState::Async { 0 } else { membership.voters.priority(index) },
+            priority: if state == SyncState::Async {
+                0
+            } else {
+                membership.voters().priority(index)
+            },
             state,
             replaced: *replaced,
         }

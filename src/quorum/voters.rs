@@ -1,25 +1,19 @@
-//! Which members of a quorum vote under one policy, and what their votes cover.
+//! Which members of a quorum vote under one policy.
 
 use std::sync::Arc;
 
-use super::arithmetic::{missing, quorum_positions};
 use super::connection::Connection;
 use super::expression::Expression;
 use super::membership::Member;
 use super::recount::RecountThreshold;
-use super::{Ack, Method, Policy, Quorum, SyncState};
+use super::{Method, Policy, SyncState};
 
 pub(super) struct Voters {
     pub(super) policy: Policy,
     /// For each member, the lists that match its name.
     places: Vec<Arc<[Place]>>,
-    /// The members that may count. Under a single list they are sorted by priority, and otherwise
-    /// by ordinal.
-    connections: Vec<Arc<Connection>>,
-    /// The most voters whose positions count at once.
-    counted: usize,
-    /// How the votes combine, unless the policy is a single list.
-    expression: Option<Expression>,
+    /// The policy, over the members that may count.
+    pub(super) expression: Expression,
     pub(super) threshold: Option<RecountThreshold>,
 }
 
@@ -28,13 +22,6 @@ pub(super) struct Voters {
 struct Place {
     list: usize,
     priority: usize,
-}
-
-/// The result of counting the votes.
-pub(super) struct Count {
-    pub(super) covered: Ack,
-    /// How many voters must move before more is covered, if there is a [`RecountThreshold`].
-    pub(super) missing: usize,
 }
 
 impl Voters {
@@ -55,26 +42,14 @@ impl Voters {
     }
 
     fn with_places(policy: Policy, places: Vec<Arc<[Place]>>, members: &[Member]) -> Voters {
-        let mut lists = by_list(&policy, &places, members);
-        let (voters, expression, most_needed) = if policy.operands().is_empty() {
-            (lists.pop().unwrap_or_default(), None, policy.count())
-        } else {
-            let may_vote = |&index: &usize| !places[index].is_empty() && !members[index].replaced;
-            let voters: Vec<_> = (0..members.len()).filter(may_vote).collect();
-            for index in lists.iter_mut().flatten() {
-                *index = voters.partition_point(|voter| voter < index);
-            }
-            let expression = Expression::new(&policy, &mut lists.into_iter());
-            (voters, Some(expression), policy.lists().map(Policy::count).fold(0, usize::max))
-        };
-        let counted = match policy.method() {
-            Some(Method::First) => voters.len().min(policy.count()),
-            _ => voters.len(),
-        };
-        let threshold =
-            RecountThreshold::is_worthwhile(most_needed, counted).then(RecountThreshold::default);
-        let connections = voters.iter().map(|&i| Arc::clone(&members[i].connection)).collect();
-        Voters { policy, places, connections, counted, expression, threshold }
+        let connection = |index: usize| Arc::clone(&members[index].connection);
+        let lists = by_list(&policy, &places, members).into_iter();
+        let mut lists = lists.map(|list| list.into_iter().map(connection).collect());
+        let expression = Expression::new(&policy, &mut lists);
+        let most_needed = policy.lists().map(Policy::count).fold(0, usize::max);
+        let threshold = RecountThreshold::is_worthwhile(most_needed, expression.counted_votes())
+            .then(RecountThreshold::default);
+        Voters { policy, places, expression, threshold }
     }
 
     /// Returns whether the policy matches the name of the member at this index.
@@ -90,8 +65,7 @@ impl Voters {
 
     /// Returns the current `sync_state` of each of the `members` that these were made for.
     pub(super) fn states(&self, members: &[Member]) -> Vec<SyncState> {
-        let is_candidate = |member: &Member| member.connection.candidacy().is_candidate();
-        let candidates: Vec<_> = members.iter().map(is_candidate).collect();
+        let candidates: Vec<_> = members.iter().map(|m| m.connection.is_candidate()).collect();
         let mut states = vec![SyncState::Async; members.len()];
         for (list, voters) in self.policy.lists().zip(by_list(&self.policy, &self.places, members))
         {
@@ -106,89 +80,6 @@ impl Voters {
         }
         states
     }
-
-    /// Returns whether this candidate is only a potential standby under a policy of one `FIRST`
-    /// list, because enough others come before it.
-    #[inline]
-    pub(super) fn is_potential(&self, connection: &Arc<Connection>) -> bool {
-        let candidates = self.connections.iter().filter(|voter| voter.candidacy().is_candidate());
-        self.counted < self.connections.len()
-            && !candidates.take(self.counted).any(|voter| Arc::ptr_eq(voter, connection))
-    }
-
-    /// Counts the votes. Returns `None` if a candidacy changed while they were read, since the
-    /// values read may then never have held at the same time.
-    #[inline]
-    pub(super) fn count(&self) -> Option<Count> {
-        const MOST_SLOTS: usize = 2 * Quorum::MAX_STANDBYS + Expression::MAX_PENDING;
-        match &self.expression {
-            None => match self.counted {
-                ..=4 => self.count_list::<4>(),
-                5..=32 => self.count_list::<32>(),
-                33..=256 => self.count_list::<256>(),
-                _ => self.count_list::<{ Quorum::MAX_STANDBYS }>(),
-            },
-            Some(expression) => match self.counted + expression.scratch() {
-                ..=16 => self.count_expression::<16>(expression),
-                17..=64 => self.count_expression::<64>(expression),
-                65..=512 => self.count_expression::<512>(expression),
-                _ => self.count_expression::<MOST_SLOTS>(expression),
-            },
-        }
-    }
-
-    /// This is not inlined, so that a small membership does not pay for the stack frame of a large
-    /// one.
-    #[inline(never)]
-    fn count_list<const VOTERS: usize>(&self) -> Option<Count> {
-        let mut acks = [Ack::default(); VOTERS];
-        let (mut read, mut candidates, mut changes) = (0, 0, 0);
-        while candidates < self.counted
-            && let Some(voter) = self.connections.get(read)
-        {
-            let candidacy = voter.candidacy();
-            (read, changes) = (read + 1, changes + candidacy.0);
-            if candidacy.is_candidate() {
-                acks[candidates] = voter.positions();
-                candidates += 1;
-            }
-        }
-        is_steady(&self.connections[..read], changes).then(|| {
-            let (needed, acks) = (self.policy.count(), &mut acks[..candidates]);
-            let covered = quorum_positions(needed, acks);
-            let missing = self.threshold.as_ref().map_or(1, |_| missing(needed, acks, covered));
-            Count { covered, missing }
-        })
-    }
-
-    /// Reads each voter once, so that all operands see the same positions. This is not inlined, for
-    /// the same reason as [`Voters::count_list`].
-    #[inline(never)]
-    fn count_expression<const SLOTS: usize>(&self, expression: &Expression) -> Option<Count> {
-        let mut slots = [Ack::default(); SLOTS];
-        let (votes, scratch) = slots.split_at_mut(self.counted);
-        let mut changes = 0;
-        for (vote, voter) in votes.iter_mut().zip(&self.connections) {
-            let candidacy = voter.candidacy();
-            changes += candidacy.0;
-            if candidacy.is_candidate() {
-                *vote = voter.positions();
-            }
-        }
-        is_steady(&self.connections, changes).then(|| {
-            let covered = expression.positions(votes, scratch);
-            let missing =
-                self.threshold.as_ref().map_or(1, |_| expression.missing(votes, covered, scratch));
-            Count { covered, missing }
-        })
-    }
-}
-
-/// Returns whether the candidacy counters of `voters` still add up to `sum`. They only rise, so
-/// then none has changed.
-#[inline]
-fn is_steady(voters: &[Arc<Connection>], sum: u64) -> bool {
-    voters.iter().map(|voter| voter.candidacy().0).sum::<u64>() == sum // RECHECK
 }
 
 fn places(policy: &Policy, connection: &Connection) -> Arc<[Place]> {

@@ -18,18 +18,21 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    #[inline]
     pub(crate) fn replicated(lsn: Lsn) -> Receipt {
         Receipt { lsn, replicated: true }
     }
 
     /// Returns the position that was released when the wait ended. It covers the position waited
     /// for exactly if the receipt [is replicated](Receipt::is_replicated).
+    #[inline]
     pub fn lsn(&self) -> Lsn {
         self.lsn
     }
 
     /// Returns whether the standbys hold the record. If not, the wait ended because the policy was
     /// empty.
+    #[inline]
     pub fn is_replicated(&self) -> bool {
         self.replicated
     }
@@ -61,24 +64,52 @@ impl OwnedQuorumWait {
 
 pub(super) struct Committer<S: Deref<Target = State>> {
     state: S,
+    commit: Commit,
+}
+
+/// The part of a [`Committer`] that does not depend on how it holds its quorum.
+struct Commit {
     target: Lsn,
     mode: Mode,
     registration: Registration,
     /// The policy's epoch at the first poll.
     start: Option<Epoch>,
-    asleep: bool,
 }
 
 impl<S: Deref<Target = State>> Committer<S> {
     #[inline]
     pub(super) fn new(state: S, target: Lsn, mode: Mode) -> Committer<S> {
-        Committer {
-            state,
-            target,
-            mode,
-            registration: Registration::default(),
-            start: None,
-            asleep: false,
+        let registration = Registration::default();
+        Committer { state, commit: Commit { target, mode, registration, start: None } }
+    }
+}
+
+impl Commit {
+    /// Handles every poll but the usual one after a wake-up. It returns the released position and
+    /// not a receipt, because that fits in registers.
+    #[inline(never)]
+    fn finish_or_park(&mut self, state: &State, waker: &Waker) -> Option<Result<Lsn, WaitError>> {
+        let is_first_poll = self.start.is_none();
+        let start = *self.start.get_or_insert_with(|| state.epoch());
+        let policy_was_empty = || state.was_empty_since(start);
+        let released = state.released(self.mode);
+        let is_parked = released.park(&mut self.registration, self.target, waker, policy_was_empty);
+        if is_first_poll {
+            state.counters.started(!is_parked);
+        }
+        if is_parked { None } else { Some(self.outcome(state)) }
+    }
+
+    /// Returns the result of a wait that need not park. Unless it is covered or closed, that is
+    /// because the policy has been empty. The epoch has been read already, so a close or a release
+    /// that came before the empty policy takes precedence.
+    fn outcome(&self, state: &State) -> Result<Lsn, WaitError> {
+        match state.released(self.mode).read() {
+            (lsn, _) if lsn >= self.target => Ok(lsn),
+            (lsn, reason) => match reason.or_else(|| state.first_closed().shared.read().1) {
+                Some(reason) => Err(reason.error(self.target, lsn)),
+                None => Ok(lsn),
+            },
         }
     }
 }
@@ -86,57 +117,40 @@ impl<S: Deref<Target = State>> Committer<S> {
 impl<S: Deref<Target = State>> RawWait for Committer<S> {
     type Output = Result<Receipt, WaitError>;
 
-    #[inline]
+    #[inline(always)]
     fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
-        let (state, target) = (&*self.state, self.target);
-        let released = state.released(self.mode);
-        let first = self.start.is_none();
-        let start = *self.start.get_or_insert_with(|| state.epoch());
-
-        let outcome = released.check_or_park(&mut self.registration, target, waker, || {
-            // The epoch is read first, so that a close or a release that came before the empty
-            // policy takes precedence.
-            let policy_was_empty = state.was_empty_since(start);
-            match released.read() {
-                (lsn, _) if lsn >= target => Some(Ok(Receipt::replicated(lsn))),
-                (lsn, Some(reason)) => Some(Err(reason.error(target, lsn))),
-                (lsn, None) => {
-                    policy_was_empty.then(|| match state.first_closed().shared.read().1 {
-                        Some(reason) => Err(reason.error(target, lsn)),
-                        None => Ok(Receipt { lsn, replicated: false }),
-                    })
-                }
+        let (state, commit) = (&*self.state, &mut self.commit);
+        let released = state.released(commit.mode);
+        match released.finish_if_woken(&mut commit.registration, commit.target) {
+            Some(lsn) => Some(Ok(Receipt::replicated(lsn))),
+            None => {
+                let outcome = commit.finish_or_park(state, waker)?;
+                Some(outcome.map(|lsn| Receipt { lsn, replicated: lsn >= commit.target }))
             }
-        });
-
-        self.asleep = outcome.is_none();
-        if first {
-            state.counters.started(!self.asleep);
         }
-        outcome
     }
 
     #[inline]
     fn is_asleep(&self) -> bool {
-        self.asleep
+        self.commit.registration.is_parked()
     }
 }
 
 impl<S: Deref<Target = State>> Drop for Committer<S> {
     #[inline]
     fn drop(&mut self) {
-        if self.asleep {
+        if self.is_asleep() {
             self.state.counters.cancelled();
+            self.state.released(self.commit.mode).stop_waiting(&mut self.commit.registration);
         }
-        self.state.released(self.mode).stop_waiting(&mut self.registration);
     }
 }
 
 impl<S: Deref<Target = State>> fmt::Debug for Committer<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Committer")
-            .field("target", &self.target)
-            .field("mode", &self.mode)
+            .field("target", &self.commit.target)
+            .field("mode", &self.commit.mode)
             .field("quorum", &Status::new(&self.state))
             .finish()
     }

@@ -20,9 +20,11 @@ mod mocks;
 pub(crate) mod model;
 #[cfg(test)]
 pub(crate) mod task;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use block_on::{block_on, block_on_until};
-pub(crate) use shard::{SHARDS, shard};
+pub(crate) use shard::{SHARDS, exclusive_shard, shard};
 pub(crate) use std::sync::atomic::Ordering;
 
 #[cfg(not(test))]

@@ -1,6 +1,7 @@
 //! Turns a wait into a public future.
 
-use std::task::{Context, Poll, Waker, ready};
+use std::mem::ManuallyDrop;
+use std::task::{Context, Poll, Waker};
 
 /// The part of a wait that its future and its blocking form share. Dropping it cancels the wait.
 pub(crate) trait RawWait {
@@ -16,7 +17,7 @@ pub(crate) trait RawWait {
 }
 
 /// Implements `poll` for every public future. The wait is dropped as soon as it ends.
-#[inline]
+#[inline(always)]
 pub(crate) fn poll_fused<A: RawWait>(
     wait: &mut Option<A>,
     cx: &mut Context<'_>,
@@ -24,19 +25,22 @@ pub(crate) fn poll_fused<A: RawWait>(
     let Some(raw) = wait else { return Poll::Pending };
     let has_yielded = raw.is_asleep();
     let Some(output) = raw.try_finish(cx.waker()) else { return Poll::Pending };
-    if !has_yielded {
-        ready!(spend_budget(cx));
+    // A result that must be dropped on a panic is kept in memory, and the wide loads that then copy
+    // it stall the processor. At worst, a waker that panics here leaks one error.
+    let output = ManuallyDrop::new(output);
+    if !has_yielded && spend_budget(cx).is_pending() {
+        drop(ManuallyDrop::into_inner(output));
+        return Poll::Pending;
     }
     *wait = None;
-    Poll::Ready(output)
+    Poll::Ready(ManuallyDrop::into_inner(output))
 }
 
 /// Spends tokio's cooperative budget, so that a task which loops over covered waits still yields.
-#[inline]
 #[cfg_attr(not(feature = "tokio"), allow(unused_variables))]
 fn spend_budget(cx: &mut Context<'_>) -> Poll<()> {
     #[cfg(feature = "tokio")]
-    ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+    std::task::ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
     Poll::Ready(())
 }
 
@@ -51,7 +55,7 @@ macro_rules! named_future {
         impl $(<$life>)? std::future::Future for $name $(<$life>)? {
             type Output = $output;
 
-            #[inline]
+            #[inline(always)]
             fn poll(
                 self: std::pin::Pin<&mut Self>,
                 cx: &mut std::task::Context<'_>,

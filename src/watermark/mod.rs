@@ -1,12 +1,12 @@
 //! The watermark: a position that only rises, and the futures that wait for it.
 
 mod callback;
-mod cell;
 #[cfg(feature = "tokio")]
 mod deadline;
 mod demand;
 mod error;
 mod future;
+mod group;
 mod list;
 mod positions;
 mod shared;
@@ -21,7 +21,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::cell::{GROUP, PositionCell};
+use self::group::PositionCell;
 use crate::Lsn;
 use crate::sync::{block_on, block_on_until};
 
@@ -36,6 +36,7 @@ pub use watch::{Closed, Demand, OwnedClosed};
 
 pub(crate) use error::CloseReason;
 pub(crate) use future::{RawWait, named_future, poll_fused};
+pub(crate) use group::Group;
 pub(crate) use list::{Registration, Wakeups};
 pub(crate) use shared::Shared;
 pub(crate) use wait::Waiter;
@@ -70,26 +71,7 @@ pub struct Watermark {
 impl Watermark {
     /// Makes a watermark with no [`Publisher`]. The caller advances and closes it through `shared`.
     pub(crate) fn new(start: Lsn) -> Watermark {
-        let [mark, ..] = PositionCell::group(start);
-        Watermark::at(mark)
-    }
-
-    /// Returns watermarks that are usually advanced together.
-    pub(crate) fn group(start: Lsn) -> [Watermark; GROUP] {
-        PositionCell::group(start).map(Watermark::at)
-    }
-
-    /// Returns a group at zero, whose waits wake those who await demand on the corresponding
-    /// watermark of `first`. They find out why through [`SharedDemand`].
-    pub(crate) fn group_with_demand_of(first: &[Watermark; GROUP]) -> [Watermark; GROUP] {
-        let mut demands = first.iter().map(|mark| Arc::clone(&mark.shared.await_demand));
-        PositionCell::group(Lsn::ZERO).map(|position| Watermark {
-            shared: Arc::new(Shared::new(position, demands.next().unwrap_or_default())),
-        })
-    }
-
-    fn at(position: PositionCell) -> Watermark {
-        Watermark { shared: Arc::new(Shared::new(position, Arc::default())) }
+        Watermark { shared: Arc::new(Shared::new(PositionCell::alone(start), Arc::default())) }
     }
 
     /// Returns the current position.

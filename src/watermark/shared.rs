@@ -10,9 +10,9 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-use super::cell::PositionCell;
 use super::demand::DemandWaiters;
 use super::error::{CloseReason, WaitError};
+use super::group::PositionCell;
 use super::list::{Registration, WaitList, Wakeups};
 use crate::Lsn;
 use crate::sync::Ordering::SeqCst;
@@ -105,10 +105,16 @@ impl Shared {
         }
         // A repeated position sweeps too, in case the thread that published it first has stalled.
         if lsn >= previous {
-            self.waiters.wake_below(lsn.get(), wakeups);
+            self.wake_up_to(lsn, wakeups);
         }
         // If a close got in between, `previous` may be a late advance that never counted.
         if self.is_closed() { previous.min(self.get()) } else { previous }
+    }
+
+    /// Wakes the waits for `lsn` or less, which the position has reached.
+    #[inline(always)]
+    pub(super) fn wake_up_to(&self, lsn: Lsn, wakeups: &mut Wakeups) {
+        self.waiters.wake_below(lsn.get(), wakeups);
     }
 
     /// Marks the watermark as closed, without running any waker. [`Shared::wake_all`] must follow.
@@ -134,7 +140,6 @@ impl Shared {
     }
 
     /// Returns the result of a wait for `target`, or `None` if it must go on waiting.
-    #[inline]
     pub(crate) fn outcome(&self, target: Lsn) -> Option<Result<Lsn, WaitError>> {
         match self.read() {
             (position, _) if position >= target => Some(Ok(position)),
@@ -148,33 +153,67 @@ impl Shared {
         self.outcome(target).unwrap_or_else(|| Err(WaitError::timed_out(target, reached)))
     }
 
-    /// Returns the result of `check`, or else registers `waker` until `target` is covered or
-    /// [`Shared::wake_all`] runs. `check` must return `Some` whenever [`Shared::outcome`] does, and
-    /// only for a change that is followed by a sweep.
+    /// Ends a wait that has parked and is now covered, and returns the position. This is the usual
+    /// poll after a wake-up, and it leaves every other to [`Shared::park`].
     #[inline]
-    pub(crate) fn check_or_park<T>(
+    pub(crate) fn finish_if_woken(
+        &self,
+        registration: &mut Registration,
+        target: Lsn,
+    ) -> Option<Lsn> {
+        if !registration.is_parked() {
+            return None;
+        }
+        // The position is read before `closed`, as in `read`.
+        let position = Lsn::new(self.position.load(SeqCst));
+        if position < target || self.is_closed() {
+            return None;
+        }
+        registration.leave_to_sweep();
+        Some(position)
+    }
+
+    /// Registers `waker` until `target` is covered or [`Shared::wake_all`] runs, and returns true.
+    /// Returns false, with nothing registered, if the wait has an [outcome](Shared::outcome) or
+    /// `is_excused`. That must read with `SeqCst` a change which [`Shared::wake_all`] follows.
+    #[inline(always)]
+    pub(crate) fn park(
         &self,
         registration: &mut Registration,
         target: Lsn,
         waker: &Waker,
-        check: impl Fn() -> Option<T>,
-    ) -> Option<T> {
-        if let Some(outcome) = check() {
+        is_excused: impl Fn() -> bool,
+    ) -> bool {
+        let is_over =
+            || self.position.load(SeqCst) >= target.get() || self.is_closed() || is_excused();
+        if is_over() {
             // If this wait has parked, its recheck missed this change, so the sweep that follows
             // the change is sure to find its slot and free it.
             registration.leave_to_sweep();
-            return Some(outcome);
+            return false;
         }
         // The target is not covered, so it is above zero.
-        let outcome = self.waiters.park_and_check(registration, target.get() - 1, waker, check);
-        if outcome.is_some() {
-            self.waiters.leave(registration);
-            return outcome;
+        let is_parked = self.waiters.park_unless(registration, target.get() - 1, waker, is_over);
+        if is_parked && self.await_demand.any_asleep() {
+            self.wake_demand();
         }
-        if self.await_demand.any_asleep() {
-            self.await_demand.wake(&mut Wakeups::default());
-        }
-        None
+        is_parked
+    }
+
+    /// Returns the result of a wait for `target`, or else parks it.
+    #[inline(never)]
+    pub(super) fn finish_or_park(
+        &self,
+        registration: &mut Registration,
+        target: Lsn,
+        waker: &Waker,
+    ) -> Option<Result<Lsn, WaitError>> {
+        if self.park(registration, target, waker, || false) { None } else { self.outcome(target) }
+    }
+
+    #[inline(never)]
+    fn wake_demand(&self) {
+        self.await_demand.wake(&mut Wakeups::default());
     }
 
     #[inline]
@@ -190,12 +229,6 @@ impl Shared {
                 Some(Err(reason.error(position.checked_add(1).unwrap_or(Lsn::MAX), position)))
             }
         }
-    }
-
-    /// Raises the position without waking anyone. [`Shared::advance`] must follow, with `lsn` or
-    /// more.
-    pub(crate) fn raise(&self, lsn: Lsn) {
-        self.position.fetch_max(lsn.get(), SeqCst);
     }
 }
 

@@ -62,7 +62,10 @@ impl Tracker {
             return Err(RangeError(range));
         }
         let prefix = lock(&self.finished).add(range);
-        self.publisher.advance(prefix);
+        // A range above a gap moves nothing, and need not pay for a sweep.
+        if prefix > self.publisher.mark.get() {
+            self.publisher.advance(prefix);
+        }
         Ok(self.publisher.mark.get())
     }
 

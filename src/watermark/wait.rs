@@ -45,6 +45,7 @@ impl<S: Deref<Target = Shared>> Waiter<S> {
     }
 
     /// Returns the pointer to the watermark that this waiter was made with.
+    #[inline]
     pub(crate) fn source(&self) -> &S {
         &self.shared
     }
@@ -53,10 +54,13 @@ impl<S: Deref<Target = Shared>> Waiter<S> {
 impl<S: Deref<Target = Shared>> RawWait for Waiter<S> {
     type Output = Result<Lsn, WaitError>;
 
-    #[inline]
+    #[inline(always)]
     fn try_finish(&mut self, waker: &Waker) -> Option<Self::Output> {
         let (shared, target) = (&*self.shared, self.target);
-        shared.check_or_park(&mut self.registration, target, waker, || shared.outcome(target))
+        match shared.finish_if_woken(&mut self.registration, target) {
+            Some(position) => Some(Ok(position)),
+            None => shared.finish_or_park(&mut self.registration, target, waker),
+        }
     }
 
     #[inline]

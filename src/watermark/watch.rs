@@ -23,7 +23,7 @@ named_future! {
     OwnedClosed(CloseWatcher<Arc<Shared>>) -> ()
 }
 
-/// The owner of watermarks that [share their demand](crate::Watermark::group_with_demand_of).
+/// The owner of watermarks that [share their demand](super::Group::sharing_demand_with).
 pub(crate) trait SharedDemand: Sync {
     /// Returns whether someone waits on a watermark that shares its demand with the one at `index`
     /// in the first group. Like the check of that one, it must use `SeqCst` loads.
@@ -100,10 +100,11 @@ impl<S: Deref<Target = Shared>> RawWait for CloseWatcher<S> {
     type Output = ();
 
     fn try_finish(&mut self, waker: &Waker) -> Option<()> {
-        let check = || self.shared.read().1.map(drop);
-        check().or_else(|| {
-            self.shared.await_close.park_and_check(&mut self.registration, 0, waker, check)
-        })
+        let (shared, registration) = (&*self.shared, &mut self.registration);
+        let is_closed = || shared.read().1.is_some();
+        let is_parked =
+            !is_closed() && shared.await_close.park_unless(registration, 0, waker, is_closed);
+        (!is_parked).then_some(())
     }
 }
 

@@ -22,10 +22,14 @@ impl Wake for Wakes {
 }
 
 impl<F: Future + Unpin> Probe<F> {
+    pub(crate) fn new(future: F) -> Probe<F> {
+        Probe { future, wakes: Arc::default() }
+    }
+
     /// Polls `future`, which must not be ready.
     #[track_caller]
     pub(crate) fn pending(future: F) -> Probe<F> {
-        let mut probe = Probe { future, wakes: Arc::default() };
+        let mut probe = Probe::new(future);
         assert!(probe.poll().is_pending(), "the wait ended at once");
         probe
     }

@@ -2,7 +2,8 @@
 //! these tests can catch it.
 
 use crate::sync::freeze::count_accesses;
-use crate::{Ack, Quorum};
+use crate::sync::task::Task;
+use crate::{Ack, Mode, Quorum};
 
 /// Returns the atomic accesses for each acknowledgement, when every standby gives one for every
 /// position.
@@ -37,9 +38,9 @@ fn an_ack_costs_no_more_among_ten_times_the_standbys() {
 
 #[test]
 fn an_expression_over_large_lists_skips_most_of_its_counts() {
-    // One count reads five words of each voter.
-    let (accesses, count) = (cost("ANY 51 (*) AND FIRST 20 (*)", 100), 5 * 100);
-    assert!(accesses < count / 4, "{accesses} accesses for each acknowledgement");
+    // One count reads three words of each of 120 votes, twice.
+    let (accesses, count) = (cost("ANY 51 (*) AND FIRST 20 (*)", 100), 3 * 120 * 2);
+    assert!(accesses < count / 6, "{accesses} accesses for each acknowledgement");
 }
 
 #[test]
@@ -57,4 +58,22 @@ fn a_requirement_costs_nothing_once_it_is_dropped() {
     assert!(cost() > before);
     drop(requirement);
     assert_eq!(cost(), before, "{other:?} does not list the standby");
+}
+
+#[test]
+fn an_ack_for_what_is_released_neither_counts_nor_sweeps() {
+    let cost = |policy: &str, waiters: usize| {
+        let quorum = Quorum::new(policy.parse().unwrap());
+        let mut standbys = ["a", "b", "c", "d", "e"].map(|name| quorum.connect(name).unwrap());
+        let _waits: Vec<_> =
+            (0..waiters).map(|_| Task::start(quorum.wait(100, Mode::Flush))).collect();
+        standbys.iter_mut().for_each(|standby| standby.ack(Ack::applied(1)).unwrap());
+        let [others @ .., last] = &mut standbys;
+        others.iter_mut().for_each(|standby| standby.ack(Ack::applied(2)).unwrap());
+        count_accesses(|| last.ack(Ack::applied(2)).unwrap())
+    };
+    let least = cost("ANY 1 (a, e)", 0);
+    for policy in ["ANY 2 (a, b, e)", "ANY 3 (*)", "FIRST 2 (*)", "ANY 1 (a, b) AND ANY 1 (c, e)"] {
+        assert_eq!(cost(policy, 200), least, "{policy}");
+    }
 }

@@ -41,6 +41,16 @@ fn a_frozen_ack_delays_at_most_one_page_of_earlier_waits() {
 }
 
 #[test]
+fn a_frozen_revision_of_a_vote_stops_no_commit() {
+    fn revise(a: &mut Option<StandbyHandle>, to: u64) {
+        let a = a.as_mut().unwrap();
+        [10, to].into_iter().for_each(|lsn| a.ack(Ack::applied(lsn)).unwrap());
+    }
+    freeze_everywhere(|_, a| revise(a, 5));
+    freeze_everywhere(|_, a| revise(a, 0));
+}
+
+#[test]
 fn a_frozen_ack_neither_delays_a_recount_nor_keeps_its_sweep_from_a_laggard() {
     for access in 0.. {
         let quorum = Quorum::new("ANY 3 (*)".parse().unwrap());

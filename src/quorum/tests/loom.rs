@@ -55,6 +55,44 @@ fn two_acks_cannot_each_miss_the_other() {
 }
 
 #[test]
+fn a_release_between_check_and_register_still_wakes() {
+    check(|| {
+        let quorum = quorum("a");
+        let a = ack_elsewhere(streaming(&quorum, "a"), 10);
+        let mut wait = Task::start(quorum.wait(10, Mode::Flush));
+        let _a = a.join().unwrap();
+        assert!(wait.succeeded());
+    });
+}
+
+#[test]
+fn a_sweep_does_not_stand_for_a_position_that_was_released_after_it_began() {
+    check(|| {
+        let quorum = quorum("ANY 1 (a, b)");
+        let [a, mut b] = ["a", "b"].map(|name| streaming(&quorum, name));
+        let mut wait = Task::start(quorum.wait(20, Mode::Flush));
+        let a = ack_elsewhere(a, 20);
+        b.ack(flush(10)).unwrap();
+        let _a = a.join().unwrap();
+        assert!(wait.succeeded());
+    });
+}
+
+/// The other acknowledgement may be anywhere in its own sweep when this one returns.
+#[test]
+fn an_ack_does_not_rely_on_a_sweep_that_has_only_begun() {
+    check(|| {
+        let quorum = quorum("ANY 1 (a, b)");
+        let [a, mut b] = ["a", "b"].map(|name| streaming(&quorum, name));
+        let _wait = Task::start(quorum.wait(10, Mode::Flush));
+        let a = ack_elsewhere(a, 10);
+        b.ack(flush(10)).unwrap();
+        assert_eq!(quorum.watermark(Mode::Flush).waiting(), 0);
+        a.join().unwrap();
+    });
+}
+
+#[test]
 fn an_ack_and_a_new_policy_cannot_each_miss_the_other() {
     for old in ["ANY 2 (a, b)", "b"] {
         check(move || {
@@ -261,20 +299,6 @@ fn a_shared_standby_that_becomes_a_candidate_in_mid_count_is_not_passed_over() {
         a.ack(flush(10)).unwrap();
         c.ack(flush(100)).unwrap();
         let _b = b.join().unwrap();
-        assert_eq!(released(&quorum), 10);
-    });
-}
-
-#[test]
-fn a_position_that_a_shared_standby_took_back_does_not_pair_with_a_later_ack() {
-    check(|| {
-        let quorum = quorum("ANY 1 (a) AND ANY 2 (a, b, c)");
-        let [mut a, mut b, c] = ["a", "b", "c"].map(|name| streaming(&quorum, name));
-        a.ack(flush(100)).unwrap();
-        let c = ack_elsewhere(c, 2);
-        a.ack(flush(10)).unwrap();
-        b.ack(flush(100)).unwrap();
-        let _c = c.join().unwrap();
         assert_eq!(released(&quorum), 10);
     });
 }

@@ -1,10 +1,10 @@
 //! The wait list: a lock-free set of wakers, each under a key.
 //!
 //! Wakers sit in the slots of [pages](page). A *sweep* wakes all the wakers whose keys are below a
-//! limit. Every sweep looks at the first page. The rest hang from a [`tree`] whose entries are
-//! lower [bounds](bound) on the keys beneath them, so a sweep visits only the pages that may hold
-//! something due. Pages are allocated when a waiter first needs them, are reused through a
-//! [`cursor`], and stay until the list is dropped.
+//! limit. Every sweep looks at the first page. The rest are beneath lower [bounds](bound) on their
+//! keys, in a [`row`] and then a [`tree`], so a sweep visits only the pages that may hold something
+//! due. Pages are allocated when a waiter first needs them, are reused through a [`cursor`], and
+//! stay until the list is dropped.
 //!
 //! # Why no wake-up is lost
 //!
@@ -14,7 +14,7 @@
 //! waiter                                   sweeper
 //! 1. put the waker in a slot, arm it       1. make the condition true
 //! 2. lower each bound, page to root        2. read `pages_in_use`
-//! 3. raise `pages_in_use`                         3. read each bound, root to page
+//! 3. raise `pages_in_use`                  3. read each bound, root to page
 //! 4. check the condition again             4. read which slots are armed, and wake
 //! ```
 //!
@@ -26,7 +26,7 @@
 mod bound;
 mod cursor;
 mod page;
-mod sweep;
+mod row;
 mod tree;
 mod wakeups;
 
@@ -38,8 +38,8 @@ use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicUsize, OnceBox};
 use cursor::Cursors;
 use page::Page;
-use sweep::Sweep;
-use tree::{Tier, Tree, Visitor};
+use row::{FANOUT, Row};
+use tree::Tree;
 
 pub(crate) use wakeups::Wakeups;
 
@@ -53,10 +53,13 @@ pub(crate) struct WaitList {
 struct Pages {
     /// Page 0. It has no bound, which halves the atomic work when waiters are few.
     first: Page,
-    /// Pages 1 and up.
-    rest: Tree,
+    /// The pages from 1 on, which these two number from 0.
+    row: Row,
+    tree: Tree,
     cursors: Cursors,
 }
+
+type Visitor<'a> = dyn FnMut(&Page) -> ControlFlow<()> + 'a;
 
 /// The slot in which a waiter last parked, which a sweep may have evicted since.
 #[derive(Debug, Default)]
@@ -106,43 +109,41 @@ impl WaitList {
         WaitList { pages_in_use: AtomicUsize::new(0), pages: OnceBox::new() }
     }
 
-    /// Registers `waker` to be woken by a sweep above `key`, replacing the registration's previous
-    /// waker, and then returns the result of `check`.
+    /// Registers `waker` to be woken by a sweep above `key`, in place of the registration's
+    /// previous waker, and returns true. If the wait then `is_over`, it takes the waker out again
+    /// and returns false.
     ///
-    /// `check` must read with `SeqCst` what the sweeper wrote with `SeqCst`. `key` must be below
+    /// `is_over` must read with `SeqCst` what the sweeper wrote with `SeqCst`. `key` must be below
     /// `u64::MAX`.
-    #[inline]
-    pub(crate) fn park_and_check<T>(
+    #[inline(always)]
+    pub(crate) fn park_unless(
         &self,
         registration: &mut Registration,
         key: u64,
         waker: &Waker,
-        check: impl Fn() -> Option<T>,
-    ) -> Option<T> {
+        is_over: impl FnOnce() -> bool,
+    ) -> bool {
         self.leave(registration);
         registration.0 = Some(self.park(key, waker));
-        check() // RECHECK: a sweep may have passed since the caller's check.
+        let is_over = is_over(); // RECHECK: a sweep may have passed since the caller's check.
+        if is_over {
+            self.leave(registration);
+        }
+        !is_over
     }
 
+    #[inline(always)]
     fn park(&self, key: u64, waker: &Waker) -> Slot {
-        // The clone comes first, because it runs a user's code, and a slot must not stay claimed if
-        // that panics.
-        let waker = waker.clone();
         let pages = self.pages.get_or_init(Pages::new);
-        let claim = |page| {
-            let (found, tier) = pages.get(page);
-            Some((found.claim()?, tier))
+        let slot = match pages.try_park(pages.cursors.get(), key, waker.clone()) {
+            Ok(slot) => slot,
+            Err(waker) => pages.park_elsewhere(key, waker),
         };
-        let (page, (claim, tier)) = pages.cursors.find(claim, |page| pages.get(page).0);
-        let (index, generation) = claim.arm(key, waker);
-        if let Some(tier) = tier {
-            tier.lower(page - 1, key);
-        }
         // ORDERING: this is the waiter's step 3; see the top of this file.
-        if self.pages_in_use.load(SeqCst) <= page {
-            self.pages_in_use.fetch_max(page + 1, SeqCst);
+        if self.pages_in_use.load(SeqCst) <= slot.page() {
+            self.pages_in_use.fetch_max(slot.page() + 1, SeqCst);
         }
-        Slot::new(page, index, generation)
+        slot
     }
 
     /// Gives up the registration's slot, if it has one, and drops the waker in it.
@@ -155,28 +156,26 @@ impl WaitList {
 
     fn free_slot(&self, slot: Slot) {
         if let Some(pages) = self.pages.get() {
-            pages.get(slot.page()).0.leave(slot.index(), slot.generation);
+            pages.get(slot.page()).leave(slot.index(), slot.generation);
         }
     }
 
     /// Wakes the waiters whose keys are below `limit`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_below(&self, limit: u64, wakeups: &mut Wakeups) {
-        if let Some((pages, in_tree)) = self.in_use() {
-            let mut sweep = Sweep::below(limit, wakeups);
-            sweep.visit(&pages.first);
-            if in_tree > 0 {
-                pages.rest.sweep(in_tree, &mut sweep);
+        if let Some((pages, bounded)) = self.in_use() {
+            pages.first.evict(pages.first.due(limit).0).wake(wakeups);
+            if bounded > 0 {
+                pages.sweep_bounded(bounded, limit, wakeups);
             }
-            sweep.finish();
         }
     }
 
     /// Returns whether any waiter has a key of `limit` or more.
     pub(crate) fn any_from(&self, limit: u64) -> bool {
-        self.visit(&mut |page| match page.any_from(limit) {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        self.visit(&mut |page| match page.due(limit) {
+            (_, u64::MAX) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
         })
         .is_break()
     }
@@ -214,34 +213,74 @@ impl WaitList {
 
     /// Calls `visitor` on each page that may have an armed slot.
     fn visit(&self, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
-        if let Some((pages, in_tree)) = self.in_use() {
+        if let Some((pages, bounded)) = self.in_use() {
             visitor(&pages.first)?;
-            pages.rest.visit(in_tree, visitor)?;
+            if bounded > 0 {
+                pages.row.visit(visitor)?;
+                pages.tree.visit(bounded, visitor)?;
+            }
         }
         ControlFlow::Continue(())
     }
 
-    /// Returns the pages, and how many of those in the tree are in use.
+    /// Returns the pages, and how many of those after page 0 are in use.
     #[inline]
     fn in_use(&self) -> Option<(&Pages, usize)> {
         // ORDERING: this is the sweeper's step 2. It also acquires the boxes filled before
         // `pages_in_use` rose.
-        let in_tree = self.pages_in_use.load(SeqCst).checked_sub(1)?;
-        Some((self.pages.get()?, in_tree))
+        let bounded = self.pages_in_use.load(SeqCst).checked_sub(1)?;
+        Some((self.pages.get()?, bounded))
     }
 }
 
 impl Pages {
     #[cold]
     fn new() -> Box<Pages> {
-        Box::new(Pages { first: Page::new(), rest: Tree::new(), cursors: Cursors::new() })
+        let (row, tree) = (Row::new(), Tree::new());
+        Box::new(Pages { first: Page::new(), row, tree, cursors: Cursors::new() })
     }
 
-    /// Returns the page with this number, which is made if it is new, and the tier that holds it.
+    /// Returns the page with this number, which is made if it is new.
+    #[inline]
+    fn get(&self, page: usize) -> &Page {
+        match page {
+            0 => &self.first,
+            1..=FANOUT => self.row.page(page - 1),
+            _ => self.tree.page(page - 1),
+        }
+    }
+
+    /// Takes the waiter's steps 1 and 2 on the page with this number, or gives the waker back.
     #[inline(always)]
-    fn get(&self, page: usize) -> (&Page, Option<&Tier>) {
-        let Some(page) = page.checked_sub(1) else { return (&self.first, None) };
-        let tier = self.rest.tier(page);
-        (tier.page(page), Some(tier))
+    fn try_park(&self, page: usize, key: u64, waker: Waker) -> Result<Slot, Waker> {
+        let (index, generation) = match page {
+            0 => self.first.try_park(key, waker)?,
+            1..=FANOUT => self.row.try_park(page - 1, key, waker)?,
+            _ => self.tree.try_park(page - 1, key, waker)?,
+        };
+        Ok(Slot::new(page, index, generation))
+    }
+
+    /// Moves this thread's cursor on until a page takes the waker.
+    #[cold]
+    fn park_elsewhere(&self, key: u64, mut waker: Waker) -> Slot {
+        let mut tried = 0;
+        loop {
+            tried += 1;
+            let page = self.cursors.advance(tried, |page| self.get(page));
+            match self.try_park(page, key, waker) {
+                Ok(slot) => return slot,
+                Err(refused) => waker = refused,
+            }
+        }
+    }
+
+    /// Sweeps the first `pages` of those after page 0.
+    #[inline(never)]
+    fn sweep_bounded(&self, pages: usize, limit: u64, wakeups: &mut Wakeups) {
+        self.row.sweep(pages, limit, wakeups);
+        if pages > FANOUT {
+            self.tree.sweep(pages, limit, wakeups);
+        }
     }
 }

@@ -3,21 +3,30 @@
 //! | slot    | generation | `armed` bit | who may touch its waker |
 //! |---------|------------|-------------|-------------------------|
 //! | free    | even       | 0           | nobody |
-//! | claimed | odd        | 0           | the waiter that raised the generation, until it arms it |
+//! | claimed | odd        | 0           | the waiter that has the page's turn, until it arms it |
 //! | armed   | odd        | 1           | nobody |
 //! | evicted | odd        | 0           | whoever cleared the bit, until it raises the generation |
 //!
-//! Each step is one atomic operation, and hands the waker on with release and acquire. A sweep
-//! evicts a page's worth at once, and frees each slot with a plain store.
+//! Each step hands the waker on with release and acquire. A sweep evicts a page's worth at once,
+//! and frees each slot with a plain store.
 //!
 //! An armed slot can be reused by another waiter between the time that a thread looks at it and the
 //! time that it evicts it. A thread that evicts another waiter's slot therefore always wakes it,
 //! and a waiter that is woken early parks again.
+//!
+//! # Order
+//!
+//! One waiter at a time has the page's *turn*, in which it claims a slot and arms it. Nobody waits
+//! for the turn: another waiter goes to another page, and sweeps and cancels do not need it.
+//!
+//! The slots are offered in *passes*, from the lowest to the highest, and a thread's keys mostly
+//! rise too. A slot is *in order* if it was claimed in the latest pass, with a key no lower than
+//! any before it in that pass. A sweep that finds such a slot not due can skip all the higher ones
+//! that are in order. So it reads one key more than it wakes, and those that are out of order.
 
 #![allow(unsafe_code)]
 
 use std::array;
-use std::iter;
 use std::task::Waker;
 
 use super::Wakeups;
@@ -27,17 +36,25 @@ use crate::sync::{AtomicU64, UnsafeCell};
 /// Loom models use tiny pages, to reach every level of the tree with a handful of waiters.
 pub(super) const SLOTS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 64 };
 const ALL: u64 = u64::MAX >> (64 - SLOTS);
+/// The value of [`Page::turn`] while a waiter has it. Slot 0 is never offered alone.
+const TAKEN: u64 = 1;
 
-/// The lowest slots are used first. Their entries come just before the bitmap and their keys just
-/// after it, so a lone waiter writes to one cache line.
+/// The lowest slots are used first. Their keys come just before the bitmaps and their entries just
+/// after them, so a lone waiter writes to one cache line.
 #[repr(C, align(64))]
 pub(super) struct Page {
-    /// This moves the last entry onto the bitmap's line.
-    _offset: [u8; size_of::<Entry>()],
-    /// The entries, from that of the highest slot to that of slot 0.
-    entries: [Entry; SLOTS],
-    armed: AtomicU64,
+    /// This moves the last key onto the bitmaps' line.
+    _offset: u64,
+    /// The keys, from that of the highest slot to that of slot 0.
     keys: [AtomicU64; SLOTS],
+    armed: AtomicU64,
+    /// The slots that the next waiter is offered, or [`TAKEN`].
+    turn: AtomicU64,
+    /// The slots that are in order. It is written only in a turn, as `highest` and the keys are.
+    in_order: AtomicU64,
+    /// The highest key of the latest pass.
+    highest: AtomicU64,
+    entries: [Entry; SLOTS],
 }
 
 #[derive(Default)]
@@ -48,8 +65,8 @@ struct Entry {
     waker: UnsafeCell<Option<Waker>>,
 }
 
-// SAFETY: wakers are `Send`, and the generations and the bitmap give each to one thread at a time;
-// see the table.
+// SAFETY: wakers are `Send`, and the turn, the generations and `armed` give each to one thread at a
+// time; see the table.
 unsafe impl Sync for Page {}
 
 /// A panic cannot leave a slot half changed, since no waker's code runs in mid-step.
@@ -58,9 +75,12 @@ impl std::panic::RefUnwindSafe for Page {}
 impl Page {
     pub(super) fn new() -> Page {
         Page {
-            _offset: [0; _],
+            _offset: 0,
             entries: array::from_fn(|_| Entry::default()),
             armed: AtomicU64::new(0),
+            turn: AtomicU64::new(ALL),
+            in_order: AtomicU64::new(0),
+            highest: AtomicU64::new(0),
             keys: array::from_fn(|_| AtomicU64::new(0)),
         }
     }
@@ -70,14 +90,56 @@ impl Page {
         Box::new(Page::new())
     }
 
-    /// Claims the lowest free slot, if there is one.
-    #[inline]
-    pub(super) fn claim(&self) -> Option<Claim<'_>> {
-        // ORDERING: this load is only a guess at which slots are free.
-        let mut unarmed = !self.armed.load(Relaxed) & ALL;
-        iter::from_fn(|| pop(&mut unarmed)).find_map(|slot| {
-            Some(Claim { page: self, slot, generation: self.entry(slot).claim()? })
-        })
+    /// Puts `waker` in the next free slot upwards, for sweeps to find, and returns the slot and its
+    /// generation. It gives the waker back if the turn is taken, and once at the end of each pass,
+    /// so that the waiter moves on to an emptier page.
+    #[inline(always)]
+    pub(super) fn try_park(&self, key: u64, waker: Waker) -> Result<(u8, u64), Waker> {
+        // ORDERING: taking the turn acquires all that the last waiter did before it released it.
+        let offered = self.turn.swap(TAKEN, Acquire);
+        if offered == TAKEN {
+            return Err(waker);
+        }
+        // ORDERING: slots are armed only in a turn, so this shows at least those that are.
+        let armed = self.armed.load(Relaxed);
+        // An empty page starts a new pass, which keeps a lone waiter on one cache line.
+        let offered = if armed == 0 { ALL } else { offered };
+        let Some((slot, generation)) = self.claim(offered & !armed) else {
+            self.turn.store(ALL, Release);
+            return Err(waker);
+        };
+
+        // ORDERING: arming publishes all of these, and the key publishes `in_order`; see `due`.
+        let starts_pass = offered == ALL;
+        if starts_pass || key >= self.highest.load(Relaxed) {
+            let earlier = if starts_pass { 0 } else { self.in_order.load(Relaxed) };
+            self.in_order.store(earlier | 1 << slot, Relaxed);
+            self.highest.store(key, Relaxed);
+        }
+        self.key(slot).store(key, Release);
+        // SAFETY: the slot was free, so its previous waker has been taken out. Only the waiter that
+        // has the turn touches a free slot, and this thread has it until the store below.
+        self.entry(slot).waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
+        // ORDERING: this is the waiter's step 1; see `list/mod.rs`.
+        self.armed.fetch_or(1 << slot, SeqCst);
+        self.turn.store(ALL & (!1 << slot), Release);
+        Ok((slot, generation))
+    }
+
+    /// Claims the lowest of `slots` that is free, and returns it with its new generation. The
+    /// caller has the turn, so nobody else claims a slot meanwhile.
+    #[inline(always)]
+    fn claim(&self, mut slots: u64) -> Option<(u8, u64)> {
+        while let Some(slot) = pop(&mut slots) {
+            // ORDERING: the load acquires the slot from whoever freed it. Arming publishes the
+            // store.
+            let generation = self.entry(slot).generation.load(Acquire);
+            if generation.is_multiple_of(2) {
+                self.entry(slot).generation.store(generation + 1, Relaxed);
+                return Some((slot, generation + 1));
+            }
+        }
+        None
     }
 
     /// Gives up the slot that was claimed with `generation`, unless it has been evicted already.
@@ -100,27 +162,50 @@ impl Page {
     /// `u64::MAX`.
     #[inline]
     pub(super) fn due(&self, limit: u64) -> (u64, u64) {
+        // ORDERING: this is the sweeper's step 4 (see `list/mod.rs`). It acquires the keys of the
+        // slots that it shows, and whether they are in order.
+        let mut unread = self.armed.load(SeqCst);
         let (mut due, mut least) = (0, u64::MAX);
-        for (slot, key) in self.armed_keys() {
+        let mut is_due = |slot: u8| {
+            // ORDERING: the slot may have changed hands. This then acquires the `in_order` that
+            // goes with its new key, which is why that is read after the key.
+            let key = self.key(slot).load(Acquire);
             if key < limit {
                 due |= 1 << slot;
             } else {
                 least = least.min(key);
             }
+            key < limit
+        };
+        while let Some(slot) = pop(&mut unread) {
+            if !is_due(slot) {
+                let in_order = self.in_order.load(Relaxed); // RECHECK
+                if in_order & 1 << slot != 0 {
+                    unread &= !in_order;
+                    break;
+                }
+            }
+        }
+        // The slots that are left are out of order, so each of them may be due.
+        while let Some(slot) = pop(&mut unread) {
+            is_due(slot);
         }
         (due, least)
+    }
+
+    /// Returns whether every armed slot is in order.
+    #[inline]
+    pub(super) fn is_in_order(&self) -> bool {
+        // ORDERING: the answer only chooses between two ways to sweep.
+        self.armed.load(Relaxed) & !self.in_order.load(Relaxed) == 0
     }
 
     /// Disarms those of `slots` that are armed, and takes ownership of their wakers.
     #[inline]
     pub(super) fn evict(&self, slots: u64) -> Evicted<'_> {
         // ORDERING: this acquires the slots from the waiters that armed them.
-        let slots = self.armed.fetch_and(!slots, Acquire) & slots;
+        let slots = if slots == 0 { 0 } else { self.armed.fetch_and(!slots, Acquire) & slots };
         Evicted { page: self, slots }
-    }
-
-    pub(super) fn any_from(&self, limit: u64) -> bool {
-        self.armed_keys().any(|(_, key)| key >= limit)
     }
 
     pub(super) fn armed_count(&self) -> usize {
@@ -130,57 +215,27 @@ impl Page {
 
     #[inline]
     fn entry(&self, slot: u8) -> &Entry {
-        &self.entries[SLOTS - 1 - index(slot)]
+        &self.entries[index(slot)]
     }
 
     #[inline]
-    fn armed_keys(&self) -> impl Iterator<Item = (u8, u64)> {
-        // ORDERING: this is the sweeper's step 4 (see `list/mod.rs`). It acquires the keys of the
-        // slots that it shows.
-        let mut armed = self.armed.load(SeqCst);
-        iter::from_fn(move || pop(&mut armed))
-            .map(|slot| (slot, self.keys[index(slot)].load(Relaxed)))
-    }
-}
-
-impl Entry {
-    /// Claims the slot if it is free, and returns its new generation.
-    #[inline]
-    fn claim(&self) -> Option<u64> {
-        // ORDERING: the load is only a guess for the exchange, which acquires the slot from whoever
-        // freed it.
-        let free = Some(self.generation.load(Relaxed)).filter(|generation| generation % 2 == 0)?;
-        self.generation.compare_exchange(free, free + 1, Acquire, Relaxed).ok().map(|_| free + 1)
-    }
-}
-
-/// A slot that is claimed and not yet armed.
-#[must_use]
-pub(super) struct Claim<'a> {
-    page: &'a Page,
-    slot: u8,
-    generation: u64,
-}
-
-impl Claim<'_> {
-    /// Puts `waker` in the slot, for sweeps to find. Returns the slot and its generation.
-    #[inline]
-    pub(super) fn arm(self, key: u64, waker: Waker) -> (u8, u64) {
-        let Claim { page, slot, generation } = self;
-        // ORDERING: the slot is ours, and arming it publishes the key and the waker.
-        page.keys[index(slot)].store(key, Relaxed);
-        // SAFETY: this thread has claimed the slot, and the previous waker was taken out of it.
-        page.entry(slot).waker.with_mut(|cell| unsafe { cell.write(Some(waker)) });
-        // ORDERING: this is the waiter's step 1; see `list/mod.rs`.
-        page.armed.fetch_or(1 << slot, SeqCst);
-        (slot, generation)
+    fn key(&self, slot: u8) -> &AtomicU64 {
+        &self.keys[SLOTS - 1 - index(slot)]
     }
 }
 
 /// The wakers of evicted slots, all of which must be taken. Taking one frees its slot.
+#[must_use]
 pub(super) struct Evicted<'a> {
     page: &'a Page,
     slots: u64,
+}
+
+impl Evicted<'_> {
+    #[inline]
+    pub(super) fn wake(self, wakeups: &mut Wakeups) {
+        self.for_each(|waker| wakeups.wake(waker));
+    }
 }
 
 impl Iterator for Evicted<'_> {

@@ -1,7 +1,7 @@
-//! The tree of bounds over the pages.
+//! The tree of bounds over the pages that follow the [first row](super::row).
 //!
-//! The root is a row of tiers, each a level deeper than the last: the first holds pages 0 to 15,
-//! the second the next 256, and so on. Low page numbers thus stay cheap however far the list has
+//! The root is a row of tiers, each a level deeper than the last: the first holds pages 16 to 271,
+//! the second the next 4,096, and so on. Low page numbers thus stay cheap however far the list has
 //! grown, and growing replaces nothing.
 //!
 //! A tier's bounds are numbered level by level, as in a heap: 0 to 15 are at the top, and the row
@@ -11,21 +11,20 @@
 use std::array;
 use std::iter;
 use std::ops::ControlFlow;
+use std::task::Waker;
 
-use crossbeam_utils::CachePadded;
-
-use super::bound::Bound;
+use super::bound::{Bound, Word};
 use super::page::Page;
-use super::sweep::Sweep;
+use super::row::{Bounds, FANOUT, new_bounds, sweep_and_raise};
+use super::{Visitor, Wakeups};
 use crate::sync::OnceBox;
 
-const FANOUT: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 16 };
 /// Enough tiers for 18 billion waiters, or for any loom model.
-const TIERS: usize = if cfg!(all(test, commitwait_loom)) { 3 } else { 7 };
+const TIERS: usize = if cfg!(all(test, commitwait_loom)) { 2 } else { 6 };
 
 /// The number of each tier's first page, and of the page after the last tier.
 const STARTS: [usize; TIERS + 1] = {
-    let (mut starts, mut tier) = ([0; TIERS + 1], 0);
+    let (mut starts, mut tier) = ([FANOUT; TIERS + 1], 0);
     while tier < TIERS {
         starts[tier + 1] = FANOUT * (starts[tier] + 1);
         tier += 1;
@@ -37,13 +36,13 @@ pub(super) struct Tree {
     tiers: [OnceBox<Tier>; TIERS],
 }
 
-pub(super) struct Tier {
+struct Tier {
     /// The number of the tier's first page.
     start: usize,
     /// A page is allocated before its bound is first lowered, so whoever sees the bound sees the
     /// page.
     pages: Box<[OnceBox<Page>]>,
-    rows: Box<[CachePadded<[Bound; FANOUT]>]>,
+    rows: Box<[Bounds]>,
 }
 
 impl Tree {
@@ -51,10 +50,31 @@ impl Tree {
         Tree { tiers: array::from_fn(|_| OnceBox::new()) }
     }
 
+    /// Returns the page with this number, which is made if it is new.
+    #[inline]
+    pub(super) fn page(&self, page: usize) -> &Page {
+        self.tier(page).page(page)
+    }
+
+    /// Does what [`Page::try_park`] does, and lowers the bounds above the page.
+    ///
+    /// It goes upwards, against the direction of sweeps, and all the way: a bound that is low
+    /// enough may be so because of a waiter that has not reached the next one yet.
+    #[inline(always)]
+    pub(super) fn try_park(&self, page: usize, key: u64, waker: Waker) -> Result<(u8, u64), Waker> {
+        let tier = self.tier(page);
+        let parked = tier.page(page).try_park(key, waker)?;
+        let (rows, key) = (&*tier.rows, Word::of(key));
+        for number in iter::successors(Some(page), |number| (number / FANOUT).checked_sub(1)) {
+            rows[number / FANOUT][number % FANOUT].lower(key);
+        }
+        Ok(parked)
+    }
+
     /// Returns the tier that holds `page`. It is made if it is new; of two threads that make it at
     /// once, neither waits.
     #[inline]
-    pub(super) fn tier(&self, page: usize) -> &Tier {
+    fn tier(&self, page: usize) -> &Tier {
         let tier = tier_of(page);
         self.tiers[tier].get_or_init(|| self.new_tier(tier))
     }
@@ -63,16 +83,22 @@ impl Tree {
     /// publishes those too.
     #[cold]
     fn new_tier(&self, tier: usize) -> Box<Tier> {
-        if let Some(page_before) = STARTS[tier].checked_sub(1) {
-            self.tier(page_before);
+        if tier > 0 {
+            self.tier(STARTS[tier - 1]);
         }
-        Tier::new(tier)
+        let (start, end) = (STARTS[tier], STARTS[tier + 1]);
+        Box::new(Tier {
+            start,
+            pages: (start..end).map(|_| OnceBox::new()).collect(),
+            rows: iter::repeat_with(new_bounds).take(end / FANOUT).collect(),
+        })
     }
 
-    /// Sweeps the tiers that hold the first `pages` pages.
-    pub(super) fn sweep<'a>(&'a self, pages: usize, sweep: &mut Sweep<'a>) {
+    /// Wakes the keys below `limit` in the tiers that hold the first `pages` pages.
+    #[inline(never)]
+    pub(super) fn sweep(&self, pages: usize, limit: u64, wakeups: &mut Wakeups) {
         for tier in self.holding(pages) {
-            tier.sweep_row(0, sweep);
+            tier.sweep_row(0, limit, wakeups);
         }
     }
 
@@ -87,57 +113,44 @@ impl Tree {
     }
 }
 
-pub(super) type Visitor<'a> = dyn FnMut(&Page) -> ControlFlow<()> + 'a;
-
 impl Tier {
-    fn new(tier: usize) -> Box<Tier> {
-        let (start, end) = (STARTS[tier], STARTS[tier + 1]);
-        let row = || CachePadded::new(array::from_fn(|_| Bound::new()));
-        Box::new(Tier {
-            start,
-            pages: (start..end).map(|_| OnceBox::new()).collect(),
-            rows: iter::repeat_with(row).take(end / FANOUT).collect(),
-        })
-    }
-
-    /// Returns the page with this number, which is made if it is new.
     #[inline]
-    pub(super) fn page(&self, page: usize) -> &Page {
+    fn page(&self, page: usize) -> &Page {
         self.pages[page - self.start].get_or_init(Page::boxed)
     }
 
-    /// Lowers the bounds above `page` to `key`.
-    ///
-    /// It goes upwards, against the direction of sweeps, and all the way: a bound that is low
-    /// enough may be so because of a waiter that has not reached the next one yet.
-    #[inline]
-    pub(super) fn lower(&self, page: usize, key: u64) {
-        for number in iter::successors(Some(page), |number| (number / FANOUT).checked_sub(1)) {
-            self.rows[number / FANOUT][number % FANOUT].lower(key);
-        }
-    }
-
     /// Sweeps beneath a row of bounds, and returns a bound on the keys that are left.
-    fn sweep_row<'a>(&'a self, row: usize, sweep: &mut Sweep<'a>) -> u64 {
-        let mut least = u64::MAX;
+    fn sweep_row(&self, row: usize, limit: u64, wakeups: &mut Wakeups) -> Word {
+        let (not_due, mut least) = (Word::least_not_due(limit), Word::EMPTY);
         for (bound, number) in self.rows[row].iter().zip(row * FANOUT..) {
-            let left = bound.sweep(sweep.limit, || self.sweep_beneath(number, sweep));
-            least = least.min(left);
+            let mut word = bound.get();
+            if word < not_due {
+                word = self.sweep_beneath(bound, number, limit, wakeups);
+            }
+            least = least.min(word);
         }
         least
     }
 
+    /// Sweeps beneath `bound`, which has this number, raises it, and returns its new value.
     #[inline(never)]
-    fn sweep_beneath<'a>(&'a self, bound: usize, sweep: &mut Sweep<'a>) -> u64 {
-        match bound.checked_sub(self.start) {
-            Some(page) => self.pages[page].get().map_or(0, |page| sweep.visit(page)),
-            None => self.sweep_row(bound + 1, sweep),
+    fn sweep_beneath(
+        &self,
+        bound: &Bound,
+        number: usize,
+        limit: u64,
+        wakeups: &mut Wakeups,
+    ) -> Word {
+        match number.checked_sub(self.start).map(|page| self.pages[page].get()) {
+            Some(Some(page)) => sweep_and_raise(bound, page, limit, wakeups),
+            Some(None) => Word::KEY_ZERO,
+            None => bound.raise(|| self.sweep_row(number + 1, limit, wakeups)),
         }
     }
 
     fn visit_row(&self, row: usize, visitor: &mut Visitor<'_>) -> ControlFlow<()> {
         let bounds = self.rows[row].iter().zip(row * FANOUT..);
-        bounds.filter(|(bound, _)| !bound.is_empty()).try_for_each(|(_, number)| {
+        bounds.filter(|(bound, _)| bound.get() != Word::EMPTY).try_for_each(|(_, number)| {
             match number.checked_sub(self.start) {
                 Some(page) => self.pages[page].get().into_iter().try_for_each(&mut *visitor),
                 None => self.visit_row(number + 1, visitor),
@@ -146,9 +159,10 @@ impl Tier {
     }
 }
 
+/// Inverts [`STARTS`], whose entries are sums of the powers of [`FANOUT`].
 #[inline]
 fn tier_of(page: usize) -> usize {
-    STARTS[1..].iter().take_while(|&&end| end <= page).count()
+    (((FANOUT - 1) * page + FANOUT).ilog2() / FANOUT.ilog2()) as usize - 2
 }
 
 #[cfg(all(test, not(commitwait_loom)))]
@@ -157,6 +171,9 @@ mod tests {
 
     #[test]
     fn tiers_hold_consecutive_pages() {
-        assert_eq!([0, 15, 16, 271, 272, 4367, 4368].map(tier_of), [0, 0, 1, 1, 2, 2, 3]);
+        assert_eq!(STARTS[..3], [16, 272, 4368]);
+        for tier in 0..TIERS {
+            assert_eq!([STARTS[tier], STARTS[tier + 1] - 1].map(tier_of), [tier; 2]);
+        }
     }
 }

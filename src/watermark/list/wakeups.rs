@@ -32,6 +32,7 @@ impl Wakeups {
         }
     }
 
+    #[inline]
     pub(crate) fn count(&self) -> u64 {
         self.count
     }
@@ -40,11 +41,16 @@ impl Wakeups {
 impl Drop for Wakeups {
     #[inline]
     fn drop(&mut self) {
-        // A second panic during an unwind would abort the process.
-        if let Some(payload) = self.panic.take()
-            && !thread::panicking()
-        {
-            panic::resume_unwind(payload);
+        if let Some(payload) = self.panic.take() {
+            resume(payload);
         }
+    }
+}
+
+#[cold]
+fn resume(payload: Box<dyn Any + Send>) {
+    // A second panic during an unwind would abort the process.
+    if !thread::panicking() {
+        panic::resume_unwind(payload);
     }
 }

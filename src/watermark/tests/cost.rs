@@ -1,6 +1,8 @@
 //! Tests of the work that each operation does. A bound that is too low loses no wake-up, so only
 //! these tests can catch it.
 
+use std::collections::VecDeque;
+
 use crate::sync::freeze::count_accesses;
 use crate::sync::task::Task;
 use crate::watermark;
@@ -23,6 +25,23 @@ fn an_advance_costs_what_it_wakes_however_many_wait() {
     }
     publisher.advance(10 * CROWD);
     assert!(count_accesses(|| assert_eq!(mark.waiting(), 0)) < 4 * 16);
+}
+
+#[test]
+fn an_advance_reads_few_keys_where_waits_came_in_order() {
+    for waiters in [20, 128, 750] {
+        let (publisher, mark) = watermark(0);
+        let mut waits: VecDeque<_> = (1..=waiters).map(|lsn| Task::start(mark.wait(lsn))).collect();
+        let mut accesses = 0;
+        for lsn in 1..=5000 {
+            accesses += count_accesses(|| _ = publisher.advance(lsn));
+            assert!(waits.pop_front().unwrap().succeeded());
+            waits.push_back(Task::start(mark.wait(lsn + waiters)));
+        }
+        // It reads the bound of each page in use, but not the 32 keys that a page has on average.
+        let bounds = waiters.div_ceil(64) as usize + 3;
+        assert!(accesses / 5000 < 20 + bounds, "{} accesses among {waiters}", accesses / 5000);
+    }
 }
 
 #[test]

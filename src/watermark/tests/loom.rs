@@ -88,6 +88,45 @@ fn a_waiter_that_only_reads_its_bounds_is_still_ordered_with_the_sweep() {
     });
 }
 
+/// Whichever has the page's turn second is out of order, or goes to another page.
+#[test]
+fn waiters_that_race_for_a_page_keep_its_order() {
+    check_after([0, 2], |publisher, mark| {
+        let high = park_elsewhere(mark, 20);
+        let mut low = Task::start(mark.wait(10));
+        let mut high = high.join().unwrap();
+        publisher.advance(10);
+        assert!(low.succeeded() && high.output().is_none());
+        publisher.advance(20);
+        assert!(high.succeeded());
+    });
+}
+
+#[test]
+fn a_waiter_out_of_order_is_not_hidden_by_the_one_before_it() {
+    check_after([0, 2], |publisher, mark| {
+        let _high = Task::start(mark.wait(20));
+        let advance = advance_elsewhere(publisher, 10);
+        let mut low = Task::start(mark.wait(10));
+        advance.join().unwrap();
+        assert!(low.succeeded());
+    });
+}
+
+/// The sweep finds two slots in order. By the time that it reads the first key, a new pass has put
+/// a higher one there.
+#[test]
+fn a_slot_reused_during_a_sweep_does_not_hide_the_next() {
+    check_after([0], |publisher, mark| {
+        let [cancelled, mut next] = [5, 10].map(|lsn| Task::start(mark.wait(lsn)));
+        let advance = advance_elsewhere(publisher, 10);
+        drop(cancelled);
+        let _high = Task::start(mark.wait(20));
+        advance.join().unwrap();
+        assert!(next.succeeded());
+    });
+}
+
 #[test]
 fn two_publishers_wake_all_that_either_covers() {
     check_after(LEVELS, |publisher, mark| {
@@ -98,6 +137,18 @@ fn two_publishers_wake_all_that_either_covers() {
         assert!(a.succeeded() && b.succeeded() && c.output().is_none());
         publisher.advance(15);
         assert!(c.succeeded());
+    });
+}
+
+/// The page is out of order, so each sweep raises its bound.
+#[test]
+fn a_sweep_that_is_raising_a_bound_hides_nothing_from_another() {
+    check_after([2, 6], |publisher, mark| {
+        let [mut high, mut low] = [10, 5].map(|lsn| Task::start(mark.wait(lsn)));
+        let advance = advance_elsewhere(publisher, 5);
+        publisher.advance(10);
+        advance.join().unwrap();
+        assert!(low.succeeded() && high.succeeded());
     });
 }
 

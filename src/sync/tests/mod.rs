@@ -1,0 +1,2 @@
+#[cfg(commitwait_loom)]
+mod loom;
