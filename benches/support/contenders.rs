@@ -12,6 +12,7 @@ use std::task::Poll;
 use atomic_waker::AtomicWaker;
 use commitwait::{Publisher, Watermark};
 use tokio::sync::{oneshot, watch};
+use wmark::{AsyncCloser, AsyncWaterMark, TokioSpawner};
 
 /// A way to wait for a position. In every workload, no two waits have the same position.
 pub(crate) trait Contender: Send + Sync + 'static {
@@ -34,6 +35,31 @@ impl Contender for Commitwait {
 
     fn advance(&self, lsn: u64) {
         self.0.advance(lsn);
+    }
+}
+
+/// The `wmark` crate, whose own task takes waits and advances from a channel. It needs a runtime,
+/// and positions that never fall.
+pub(crate) struct Wmark {
+    mark: AsyncWaterMark<TokioSpawner>,
+    /// Dropping this would end the task.
+    _closer: AsyncCloser<TokioSpawner>,
+}
+
+impl Contender for Wmark {
+    fn new(_: usize) -> Self {
+        let (mut mark, closer) = (AsyncWaterMark::new("bench".into()), AsyncCloser::new(1));
+        mark.init(closer.clone());
+        Wmark { mark, _closer: closer }
+    }
+
+    fn wait(&self, lsn: u64) -> impl Future<Output: Sized> + Send {
+        self.mark.wait_for_mark(lsn)
+    }
+
+    /// It is meant to be told when each position begins, too. Leaving that out only saves it work.
+    fn advance(&self, lsn: u64) {
+        self.mark.done(lsn).unwrap();
     }
 }
 

@@ -66,7 +66,7 @@ impl Queue {
         &mut self.nodes[index as usize]
     }
 
-    fn insert(&mut self, lsn: u64, waker: Waker) -> u32 {
+    pub(super) fn insert(&mut self, lsn: u64, waker: Waker) -> u32 {
         let mut previous = self.node(0).previous;
         while self.node(previous).lsn > lsn {
             previous = self.node(previous).previous;
@@ -84,7 +84,11 @@ impl Queue {
         index
     }
 
-    fn remove(&mut self, index: u32) -> Option<Waker> {
+    pub(super) fn set_waker(&mut self, index: u32, waker: Waker) {
+        self.node(index).waker = Some(waker);
+    }
+
+    pub(super) fn remove(&mut self, index: u32) -> Option<Waker> {
         let Node { previous, next, .. } = *self.node(index);
         self.node(previous).next = next;
         self.node(next).previous = previous;
@@ -92,7 +96,7 @@ impl Queue {
         self.node(index).waker.take()
     }
 
-    fn pop_covered(&mut self, position: u64) -> Option<Waker> {
+    pub(super) fn pop_covered(&mut self, position: u64) -> Option<Waker> {
         let head = self.node(0).next;
         if head != 0 && self.node(head).lsn <= position { self.remove(head) } else { None }
     }
@@ -206,7 +210,7 @@ impl<L: Lock<[Queue; N]>, const N: usize, const FAST_PATH: bool> Future
             if !self.is_covered() {
                 match self.node {
                     0 => self.node = queue.insert(self.lsn, waker),
-                    node => queue.node(node).waker = Some(waker),
+                    node => queue.set_waker(node, waker),
                 }
                 return Poll::Pending;
             }

@@ -5,7 +5,9 @@
 pub(crate) mod acks;
 #[cfg(feature = "replication")]
 pub(crate) mod cluster;
+pub(crate) mod configurable;
 pub(crate) mod contenders;
+pub(crate) mod cycle;
 pub(crate) mod harness;
 pub(crate) mod list;
 #[cfg(any(feature = "postgres", feature = "replication"))]

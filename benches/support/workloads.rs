@@ -95,11 +95,15 @@ fn check<C: Contender>() {
         }
     }
 
+    // A contender may have a task of its own, which runs whenever this one yields.
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let _context = runtime.enter();
     let contender = C::new(8);
     let start = |lsn| (lsn, Box::pin(contender.wait(lsn)), Arc::new(Woken(true.into())));
     let mut waits = Vec::from([3, 1, 8, 2, 5, 7].map(start));
     for position in [0, 1, 4, 6, 8] {
         contender.advance(position);
+        runtime.block_on(tokio::task::yield_now());
         waits.retain_mut(|(lsn, wait, woken)| {
             let waker = Waker::from(Arc::clone(woken));
             let is_done = woken.0.swap(false, Relaxed)
@@ -112,7 +116,7 @@ fn check<C: Contender>() {
 
 fn tasks<C: Contender>(waiters: u64, step: u64) -> (Duration, u64) {
     let runtime = runtime();
-    let arena = Arc::new(Arena::<C>::new(waiters));
+    let arena = Arc::new(runtime.block_on(async { Arena::<C>::new(waiters) }));
     for _ in 0..waiters {
         let arena = Arc::clone(&arena);
         runtime.spawn(async move {
@@ -217,7 +221,7 @@ fn repeat(waits: u64, mut round: impl FnMut()) -> (Duration, u64) {
 }
 
 /// Futures that are polled by hand, with a waker that is counted like a task's and does nothing.
-struct Waits<F> {
+pub(crate) struct Waits<F> {
     futures: Vec<Pin<Box<Option<F>>>>,
     waker: Waker,
 }
@@ -230,21 +234,22 @@ impl Wake for Idle {
     fn wake(self: Arc<Self>) {}
 }
 
+pub(crate) fn idle_waker() -> Waker {
+    Arc::new(Idle).into()
+}
+
 impl<F: Future> Waits<F> {
-    fn new(count: u64) -> Waits<F> {
-        Waits {
-            futures: (0..count).map(|_| Box::pin(None)).collect(),
-            waker: Arc::new(Idle).into(),
-        }
+    pub(crate) fn new(count: u64) -> Waits<F> {
+        Waits { futures: (0..count).map(|_| Box::pin(None)).collect(), waker: idle_waker() }
     }
 
     /// Cancels whatever is at `index`, and polls `future` once in its place.
-    fn start(&mut self, index: u64, future: F) {
+    pub(crate) fn start(&mut self, index: u64, future: F) {
         self.futures[index as usize].set(Some(future));
         self.poll(index);
     }
 
-    fn finish(&mut self, index: u64) {
+    pub(crate) fn finish(&mut self, index: u64) {
         while !self.poll(index) {
             thread::yield_now();
         }

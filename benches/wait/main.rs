@@ -5,6 +5,7 @@
 mod crates;
 #[path = "../support/mod.rs"]
 mod support;
+mod ways;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,12 +15,14 @@ use std::time::{Duration, Instant};
 use atomic_waker::AtomicWaker;
 use commitwait::Quorum;
 use crates::{Events, Queue as WakerQueue};
-use support::contenders::{Commitwait, Map, Ring, Watch};
+use support::configurable::Configurable;
+use support::contenders::{Commitwait, Map, Ring, Watch, Wmark};
 use support::harness::{Base, Samples, Table, interleave};
 use support::list::{List, Lock, ParkingLot, Queue, Std};
 use support::quorums::Patched;
 use support::standbys::Commits;
 use support::workloads::Workload::{self, Cancel, Drain, Tasks, Threads};
+use support::workloads::set_workers;
 use support::{acks, harness};
 
 const MILLION: u64 = 1_000_000;
@@ -47,7 +50,7 @@ const WORKLOADS: [(&str, Workload); 17] = [
 /// Takes one sample, unless the workload is beyond the contender or would take it hours.
 type Sampler<W> = fn(W) -> Option<f64>;
 
-const CONTENDERS: [(&str, Sampler<Workload>); 6] = [
+const CONTENDERS: [(&str, Sampler<Workload>); 7] = [
     ("commitwait", |workload| Some(workload.run::<Commitwait>())),
     ("list, std", list::<Std<1>>),
     ("list, parking_lot", list::<ParkingLot<1>>),
@@ -56,6 +59,7 @@ const CONTENDERS: [(&str, Sampler<Workload>); 6] = [
         matches!(workload, Tasks { waiters: ..MILLION, .. } | Threads { .. })
             .then(|| workload.run::<Watch>())
     }),
+    ("wmark", |workload| matches!(workload, Tasks { .. }).then(|| workload.run::<Wmark>())),
     ("floor", |workload| {
         matches!(workload, Tasks { .. } | Threads { .. }).then(|| workload.run::<Ring>())
     }),
@@ -86,10 +90,11 @@ const QUORUM_WORKLOADS: [(&str, Commits); 4] = [
     ("ANY 2, 10k/64", Commits::new(10_000, 64)),
 ];
 
-const QUORUMS: [(&str, Sampler<Commits>); 3] = [
+const QUORUMS: [(&str, Sampler<Commits>); 4] = [
     ("commitwait", |commits| Some(commits.run::<Quorum>())),
     ("list, std", |commits| Some(commits.run::<Patched<Std<3>>>())),
     ("list, parking_lot", |commits| Some(commits.run::<Patched<ParkingLot<3>>>())),
+    ("configurable list", |commits| Some(commits.run::<Configurable>())),
 ];
 
 const ZONES: [(&str, &str); 2] = [
@@ -116,10 +121,16 @@ fn main() {
     }
     table.finish();
 
+    ways::measure("watermark-ways");
+    ways::measure_blocking("watermark-blocking");
+
     let names = QUORUMS.map(|(name, _)| name);
     let mut table = Table::new("quorum", "ns a commit", Base::FirstColumn, names);
-    for (name, commits) in QUORUM_WORKLOADS {
-        table.measure(name, || compare(15, &QUORUMS, commits));
+    for (workers, suffix) in [(2, ""), (1, ", one worker")] {
+        set_workers(workers);
+        for (name, commits) in QUORUM_WORKLOADS {
+            table.measure(&format!("{name}{suffix}"), || compare(15, &QUORUMS, commits));
+        }
     }
     table.finish();
 
