@@ -1,6 +1,7 @@
 //! A log store and commit futures for [openraft] 0.10.
 //!
-//! [`LogStore`] keeps a node's entries and its vote in a [`Wal`](crate::wal::Wal). [`Commits`]
+//! [`LogStore`] keeps a node's entries and its vote in a [`Shard`](crate::wal::Shard), so any
+//! number of groups can share one directory and each sync. [`Commits`]
 //! turns the node's progress into watermarks, and ends each proposal when its leader's term ends.
 //! Either can be used without the other. The state machine and the network are yours.
 //!
@@ -18,7 +19,7 @@
 //!     N: RaftNetworkFactory<Types, Network: NetSnapshot<Types, SnapshotData = M::SnapshotData>>,
 //!     M: RaftStateMachine<Types>,
 //! {
-//!     let store = LogStore::<Types>::open("data/raft")?;
+//!     let store = LogStore::<Types>::open_async("data/raft").await?;
 //!     let log = store.handle();
 //!     let raft = Raft::new(1, Arc::default(), network, store, machine).await?;
 //!     let commits = Commits::new(&raft);
@@ -36,11 +37,10 @@
 //! support for a later one can stand beside them.
 
 mod commits;
-mod log;
+mod encoding;
+mod migrate;
 mod proposal;
 mod reader;
-mod record;
-mod state;
 mod store;
 #[cfg(all(test, not(commitwait_loom)))]
 mod tests;

@@ -1,68 +1,64 @@
-//! The writing side of the store: openraft's calls as records, and what each waits for.
+//! The writing side of the store: openraft's calls as changes to a shard, and what each waits for.
 
 use std::fmt;
-use std::io;
-use std::marker::PhantomData;
+use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::pin::Pin;
-use std::sync::Arc;
 
-use futures_lite::future::{poll_once, yield_now};
+use futures_lite::future::yield_now;
 use openraft::entry::RaftEntry;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::LogIdOf;
 use openraft::{LogState, OptionalSend, RaftLogReader, RaftTypeConfig};
 
-use super::log::{Log, io_error};
+use super::encoding::{HardState, ONLY_GROUP, encode, shard_index};
+use super::migrate::open_shards;
 use super::reader::LogReader;
-use super::record::{Batch, Change, decode};
 use crate::Lsn;
-use crate::wal::{Counters, Error, Options, Wal};
+use crate::wal::format::shard::Kind;
+use crate::wal::replica::Dir;
+use crate::wal::shards::Exclusive;
+use crate::wal::{AppendError, Counters, Error, Options, Shard, Shards, Wal};
 
-type Trim = Pin<Box<dyn Future<Output = Result<Lsn, Error>> + Send + Sync>>;
-
-/// openraft's log storage, on a [`Wal`]. Pass it to `Raft::new`.
+/// openraft's log storage for one group, on a [`Shard`]. Pass it to `Raft::new`.
+///
+/// [`open`](Self::open) gives a group a directory of its own. With [`for_group`](Self::for_group),
+/// any number share one, and each sync.
 ///
 /// | call | is on disk |
 /// |---|---|
 /// | `append` | when its callback runs; the entries can be read at once |
 /// | `save_vote`, `truncate_after` | when it returns |
-/// | `save_committed`, `purge` | with the next flush, which starts within [`flush_delay`](Options::flush_delay) |
+/// | `purge` | with the next flush, which starts within [`flush_delay`](Options::flush_delay) |
+/// | `save_committed` | with the next change to any group, or when the log is closed; it causes no flush |
 ///
-/// Changes reach the disk in the order of these calls. A purge frees the segments that hold only
-/// purged entries, in the background. Each entry that is stored takes 12 to 24 bytes of memory.
+/// Changes reach the disk in the order of these calls. The space of purged entries is freed in the
+/// background. Each entry that is stored takes 12 to 24 bytes of memory.
 ///
 /// Values are stored as MessagePack, with the names of their fields, so a type may change as it
 /// could under JSON. Store a payload of bytes as `bytes::Bytes` or with `serde_bytes`: serde writes
 /// a `Vec<u8>` one number at a time.
 ///
-/// An entry may have any size. One over [`max_record_bytes`](Options::max_record_bytes) is stored in
-/// several records.
+/// An entry may take up to 16 GiB. One over [`Shards::max_record_bytes`] is stored in parts.
 ///
-/// As with a [`Wal`], dropping the last of the store, its readers and its handles closes the log,
-/// and blocks until it is flushed. Keep a [`handle`](Self::handle) to close it from a task.
-pub struct LogStore<C> {
-    pub(super) log: Arc<Log>,
-    /// The records of the current call. It is kept for its allocation.
-    batch: Batch,
+/// As with [`Shards`], dropping the last of the stores, their readers and their handles closes the
+/// log, and blocks until it is flushed. Keep a [`handle`](Self::handle) to close it from a task.
+pub struct LogStore<C: RaftTypeConfig> {
+    shard: Exclusive,
+    /// What the shard's value holds.
+    state: HardState<C>,
     /// The end of the latest `append`.
     last_append: Lsn,
-    /// A trim that has started, and whose result has not been seen.
-    trim: Option<Trim>,
-    /// The position that the latest trim was given, or else the log's start.
-    trimmed: Lsn,
-    types: PhantomData<C>,
 }
 
 impl<C: RaftTypeConfig> LogStore<C> {
-    /// Opens or creates the store in `dir`, with the default [`Options`]. This blocks.
+    /// Opens or creates the store of one group in `dir`, with the default [`Options`]. This blocks.
     ///
-    /// It reads and checks every record that has not been trimmed, and decodes no entry.
+    /// It reads and checks every record that has not been trimmed, and decodes no entry. The group
+    /// is shard 0 of the directory.
     ///
     /// # Errors
     ///
-    /// Those of [`Options::open`]; [`Error::Damaged`] for damage anywhere in the log; and
-    /// [`Error::Invalid`] if another program has written to the log or trimmed it.
+    /// Those of [`Shards::open`] and of [`for_group`](Self::for_group).
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_with(dir, &Options::new())
     }
@@ -75,46 +71,112 @@ impl<C: RaftTypeConfig> LogStore<C> {
         Self::replay(options.open(dir)?)
     }
 
+    /// The async form of [`open`](Self::open). Cancel safety is as for [`Options::open_async`].
+    pub async fn open_async(dir: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_with_async(dir, &Options::new()).await
+    }
+
+    /// The async form of [`open_with`](Self::open_with).
+    pub async fn open_with_async(dir: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
+        Self::for_group(&options.open_and_then(Dir::on_disk(dir), open_shards).await?, ONLY_GROUP)
+    }
+
     pub(super) fn replay(wal: Wal) -> Result<Self, Error> {
-        let log = Arc::new(Log::open(wal)?);
-        let trimmed = log.wal.start();
-        Ok(Self {
-            log,
-            batch: Batch::default(),
-            last_append: Lsn::ZERO,
-            trim: None,
-            trimmed,
-            types: PhantomData,
-        })
+        Self::for_group(&open_shards(wal)?, ONLY_GROUP)
+    }
+
+    /// Returns the store of the group that has the shard with the id `group`. This does no I/O.
+    ///
+    /// Nothing else may change that shard while the store exists. To delete a group, shut its node
+    /// down and [remove](Shard::remove) the shard.
+    ///
+    /// ```
+    /// use commitwait::openraft_0_10::LogStore;
+    /// use commitwait::wal::Shards;
+    /// # openraft::declare_raft_types!(Types: D = String, R = String);
+    /// # let dir = tempfile::tempdir()?;
+    ///
+    /// let shards = Shards::open(&dir)?;
+    /// for group in 0..100 {
+    ///     let store = LogStore::<Types>::for_group(&shards, group)?; // for `Raft::new`
+    /// }
+    /// # Ok::<_, Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the group has a store already, or its vote cannot be decoded.
+    pub fn for_group(shards: &Shards, group: u64) -> Result<Self, Error> {
+        let refuse = |reason: &dyn fmt::Display| {
+            let dir = shards.wal().dir().path();
+            Error::Invalid(format!("cannot open group {group} in {}: {reason}", dir.display()))
+        };
+        let shard = Exclusive::new(shards.shard(group));
+        let shard =
+            shard.ok_or_else(|| refuse(&"it has a store already; shut its node down first"))?;
+        let state = HardState::load(shard.shard()).map_err(|error| refuse(&error))?;
+        Ok(Self { shard, state, last_append: Lsn::ZERO })
     }
 
     /// Returns a handle to the log, to keep once openraft has taken the store.
     pub fn handle(&self) -> LogHandle {
-        LogHandle { wal: self.log.wal.clone() }
+        LogHandle { shards: self.shard().shards().clone() }
     }
 
-    /// Writes the batch, and waits until it is on disk.
-    async fn write_durably(&mut self) -> io::Result<()> {
-        let end = self.log.write(&self.batch).await?;
-        self.log.wal.wait(end).await.map(drop).map_err(io::Error::other)
+    pub(super) fn shard(&self) -> &Shard {
+        self.shard.shard()
     }
 
-    /// Waits for the trim that is under way, if there is one.
-    pub(super) async fn finish_trim(&mut self) -> io::Result<()> {
-        let Some(trim) = self.trim.take() else { return Ok(()) };
-        trim.await.map(drop).map_err(io_error)
+    fn wal(&self) -> &Wal {
+        self.shard().shards().wal()
     }
 
-    /// Starts a trim on a thread of its own. It takes several syncs, which appends need not wait for.
-    async fn start_trim(&mut self, lsn: Lsn) -> io::Result<()> {
-        self.trimmed = lsn;
-        let wal = self.log.wal.clone();
-        let mut trim: Trim = Box::pin(async move { wal.trim(lsn).await });
-        match poll_once(&mut trim).await {
-            Some(result) => _ = result.map_err(io_error)?,
-            None => self.trim = Some(trim),
+    async fn wait(&self, end: Lsn) -> io::Result<()> {
+        self.wal().wait(end).await.map(drop).map_err(io::Error::other)
+    }
+
+    /// Returns the index of the last entry that is stored.
+    fn last_entry(&self) -> Option<u64> {
+        self.shard().last_index().checked_sub(1).filter(|_| !self.shard().is_empty())
+    }
+
+    /// Encodes entries, unless an index is not the one after the last.
+    fn encode_entries(&self, entries: impl IntoIterator<Item = C::Entry>) -> io::Result<Batch> {
+        let refuse = |text: String| Err(io::Error::new(ErrorKind::InvalidInput, text));
+        let mut last = self.last_entry().or(self.state.purged.as_ref().map(|id| id.index()));
+        let mut batch =
+            Batch { first_index: None, bytes: Vec::with_capacity(1024), ends: Vec::new() };
+        for entry in entries {
+            let index = entry.index();
+            match last.replace(index) {
+                _ if index == u64::MAX => {
+                    return refuse("an entry's index must be below 2^64 - 1".into());
+                }
+                Some(last) if index.checked_sub(1) != Some(last) => {
+                    return refuse(format!("entry {index} cannot follow entry {last}"));
+                }
+                _ => encode(&mut batch.bytes, &entry)?,
+            }
+            batch.first_index.get_or_insert(index);
+            batch.ends.push(batch.bytes.len());
         }
-        Ok(())
+        Ok(batch)
+    }
+}
+
+/// Entries that are encoded and not yet appended.
+struct Batch {
+    first_index: Option<u64>,
+    bytes: Vec<u8>,
+    /// Where each entry ends in `bytes`.
+    ends: Vec<usize>,
+}
+
+impl Batch {
+    fn entries(&self) -> impl Iterator<Item = &[u8]> + Send {
+        self.ends
+            .iter()
+            .scan(0, |start, &end| Some(&self.bytes[std::mem::replace(start, end)..end]))
     }
 }
 
@@ -126,14 +188,9 @@ where
     type LogReader = LogReader<C>;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<C>> {
-        let (purged, last) = {
-            let state = self.log.state();
-            (state.purged.as_ref().map(|purged| purged.log_id.clone()), state.last_entry())
-        };
-        let last_purged_log_id: Option<LogIdOf<C>> =
-            purged.map(|log_id| decode(&log_id, "the purged log id")).transpose()?;
-        let last_entry = match last {
-            Some(index) => LogReader::<C>::new(&self.log).try_get_log_entries(index..).await?.pop(),
+        let last_purged_log_id = self.state.purged.clone();
+        let last_entry = match self.last_entry() {
+            Some(index) => self.get_log_reader().await.try_get_log_entries(index..).await?.pop(),
             None => None,
         };
         let last_log_id = last_entry.map(|entry| entry.log_id()).or(last_purged_log_id.clone());
@@ -141,24 +198,25 @@ where
     }
 
     async fn get_log_reader(&mut self) -> LogReader<C> {
-        LogReader::new(&self.log)
+        LogReader::new(self.shard())
     }
 
     async fn save_vote(&mut self, vote: &C::Vote) -> io::Result<()> {
-        self.batch.clear();
-        self.batch.push(Change::Vote, vote)?;
-        self.write_durably().await
+        let state = HardState { vote: Some(vote.clone()), ..self.state.clone() };
+        let end = self.shard.change([(Kind::Value, 0, &state.encode()?)]).await.map_err(refused)?;
+        self.state = state;
+        self.wait(end).await
     }
 
     async fn save_committed(&mut self, committed: Option<LogIdOf<C>>) -> io::Result<()> {
-        self.batch.clear();
-        self.batch.push(Change::Committed, &committed)?;
-        self.log.write(&self.batch).await.map(drop)
+        let state = HardState { committed, ..self.state.clone() };
+        self.shard.defer_value(&state.encode()?).map_err(refused)?;
+        self.state = state;
+        Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<C>>> {
-        let committed = self.log.state().committed.clone();
-        committed.map_or(Ok(None), |log_id| decode(&log_id, "the committed log id"))
+        Ok(self.state.committed.clone())
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<C>) -> io::Result<()>
@@ -166,19 +224,18 @@ where
         I: IntoIterator<Item = C::Entry> + OptionalSend,
         I::IntoIter: OptionalSend,
     {
-        self.batch.clear();
-        let record_bytes_max = self.log.wal.max_record_bytes() as usize;
-        for entry in entries {
-            self.batch.push_entry(entry.index(), &entry, record_bytes_max)?;
+        let batch = self.encode_entries(entries)?;
+        let is_busy = self.wal().flushed().get() < self.last_append;
+        // Only a shard with no entries can be at another index.
+        if let Some(index) = batch.first_index.filter(|&it| it != self.shard().last_index()) {
+            self.shard.change([(Kind::Restart, shard_index(index), &[])]).await.map_err(refused)?;
         }
-        let is_busy = self.log.wal.flushed().get() < self.last_append;
-        let end = self.log.write(&self.batch).await?;
-        self.last_append = end;
-        if self.log.wal.may_block_executor() {
-            self.log.wal.try_flush();
+        self.last_append = self.shard.append_all(batch.entries()).await.map_err(refused)?;
+        if self.wal().may_block_executor() {
+            self.wal().try_flush();
         }
         // The callbacks that one flush covers run in any order. openraft keeps the newest.
-        self.log.wal.flushed().wait_callback(end, move |flushed| {
+        self.wal().flushed().wait_callback(self.last_append, move |flushed| {
             callback.io_completed(flushed.map(drop).map_err(io::Error::other));
         });
         // tokio runs openraft's core task next whenever a client wakes it, so under load it would
@@ -190,52 +247,62 @@ where
     }
 
     async fn truncate_after(&mut self, last_log_id: Option<LogIdOf<C>>) -> io::Result<()> {
-        let from = last_log_id.map_or(0, |log_id| log_id.index().saturating_add(1));
-        self.batch.clear();
-        self.batch.push_encoded(Change::Truncate { from }, &[]);
-        self.write_durably().await
+        let last = last_log_id.map_or(0, |log_id| shard_index(log_id.index()));
+        let last = match self.last_entry() {
+            Some(_) => last.max(self.shard().first_index() - 1),
+            None => self.shard().last_index(),
+        };
+        let end = self.shard.change([(Kind::Truncate, last, &[])]).await.map_err(refused)?;
+        self.wait(end).await
     }
 
     async fn purge(&mut self, log_id: LogIdOf<C>) -> io::Result<()> {
-        self.batch.clear();
-        let Some(purge) = self.log.prepare_purge(log_id.index(), &mut self.batch) else {
+        if self.state.purged.as_ref().is_some_and(|purged| purged.index() >= log_id.index()) {
             return Ok(());
-        };
-        self.batch.push(purge, &log_id)?;
-        let end = self.log.write(&self.batch).await?;
-
-        let Some(lsn) = self.log.trim_due(self.trimmed) else { return Ok(()) };
-        // The last trim was a segment ago, so it has usually ended.
-        self.finish_trim().await?;
-        self.log.wal.wait(end).await.map_err(io::Error::other)?;
-        self.start_trim(lsn).await
+        }
+        // After a snapshot is installed, the purge may pass the last entry. The next append then
+        // restarts the shard at its own index.
+        let through = shard_index(log_id.index()).min(self.shard().last_index());
+        let state = HardState { purged: Some(log_id), ..self.state.clone() };
+        let changes = [(Kind::Trim, through, &[][..]), (Kind::Value, 0, &state.encode()?)];
+        self.shard.change(changes).await.map_err(refused)?;
+        self.state = state;
+        Ok(())
     }
 }
 
-impl<C> fmt::Debug for LogStore<C> {
+fn refused(error: AppendError) -> io::Error {
+    match error {
+        AppendError::TooLarge { .. } => io::Error::new(ErrorKind::InvalidInput, error),
+        _ => io::Error::other(error),
+    }
+}
+
+impl<C: RaftTypeConfig> fmt::Debug for LogStore<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LogStore").field("wal", &self.log.wal).finish_non_exhaustive()
+        f.debug_struct("LogStore").field("shard", self.shard()).finish_non_exhaustive()
     }
 }
 
-/// Watches and closes the log of a [`LogStore`] that openraft owns. Clones share it.
+/// Watches and closes the log of a [`LogStore`] that openraft owns. Clones share it, as do the
+/// handles of all groups on one [`Shards`].
 #[derive(Clone, Debug)]
 pub struct LogHandle {
-    wal: Wal,
+    shards: Shards,
 }
 
 impl LogHandle {
     /// Returns what the log has done since it was opened: its flushes, and how much was read from
     /// its buffers and from its files.
     pub fn counters(&self) -> Counters {
-        self.wal.counters()
+        self.shards.counters()
     }
 
-    /// Flushes and closes the log, and unlocks its directory. Shut the Raft node down first, or it
-    /// stops with a storage error at its next write.
+    /// Flushes and closes the log, for all its groups, and unlocks its directory. Shut the Raft nodes
+    /// down first, or each stops with a storage error at its next write.
     ///
     /// Errors and cancel safety are as for [`Wal::close`].
     pub async fn close(&self) -> Result<(), Error> {
-        self.wal.close().await
+        self.shards.close().await
     }
 }

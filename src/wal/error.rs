@@ -86,6 +86,9 @@ pub enum Error {
         /// The first position that can be read.
         start: Lsn,
     },
+    /// A shard has no record at the index that was to be read.
+    #[error(transparent)]
+    Index(#[from] IndexError),
     /// The log was rewound, or another took its place, while a [`View`](super::View) had it open.
     #[error("the log in {} was rewound or replaced while it was read; open it again", dir.display())]
     #[non_exhaustive]
@@ -135,6 +138,17 @@ impl Error {
             Self::Io { error, .. } => Some(error.kind()),
             _ => None,
         }
+    }
+
+    /// Returns what has stopped a log, given the cause with which its watermarks are closed.
+    pub(crate) fn of_cause(cause: &(dyn std::error::Error + Send + Sync + 'static)) -> Self {
+        cause.downcast_ref().cloned().unwrap_or(Self::Closed)
+    }
+
+    /// Returns what has stopped a log, given the error of a wait on it.
+    pub(crate) fn of_wait(error: &WaitError) -> Self {
+        let cause = std::error::Error::source(error);
+        cause.and_then(|cause| cause.downcast_ref()).cloned().unwrap_or(Self::Closed)
     }
 
     pub(crate) fn is_disk_full(&self) -> bool {
@@ -188,12 +202,41 @@ impl fmt::Display for Damage {
     }
 }
 
+/// An index that a [`Shard`](super::Shard) cannot read, or cannot be changed at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub struct IndexError {
+    /// The shard's id.
+    pub shard: u64,
+    /// The index that was given.
+    pub index: u64,
+    /// The shard's [first index](super::Shard::first_index) at the time.
+    pub first: u64,
+    /// The shard's [last index](super::Shard::last_index) at the time.
+    pub last: u64,
+}
+
+impl fmt::Display for IndexError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { shard, index, first, last } = *self;
+        if index == u64::MAX && last == u64::MAX {
+            return write!(f, "shard {shard} has used the greatest index, 2^64 - 1");
+        }
+        write!(f, "index {index} is out of range for shard {shard}, ")?;
+        if first > last {
+            write!(f, "which has no records, and whose next index is {first}")
+        } else {
+            write!(f, "which has the records {first} to {last}")
+        }
+    }
+}
+
 /// An append that was refused: none of its bytes entered the log.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AppendError {
     /// The record, or the unit of records, is over
-    /// [`max_record_bytes`](super::Options::max_record_bytes).
+    /// [`max_record_bytes`](super::Options::max_record_bytes), or a shard's value is over 64 KiB.
     #[error(
         "an append of {bytes} bytes is over the limit of {limit}; split it, or raise the limit"
     )]
@@ -204,6 +247,9 @@ pub enum AppendError {
         /// The limit.
         limit: u64,
     },
+    /// A change to a shard names an index that is out of its range.
+    #[error(transparent)]
+    Index(#[from] IndexError),
     /// The log has been closed.
     #[error("the log is closed, and takes no more records")]
     Closed,

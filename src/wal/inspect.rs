@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::dir::Dir;
-use super::error::{Damage, Result};
+use super::error::{Damage, Error, Result};
 use super::format::control::{Control, State};
-use super::format::record::ALIGN;
+use super::format::record::{ALIGN, HEADER_BYTES};
+use super::format::shard;
 use super::history::{Epoch, LogId, Role};
+use super::index::{Index, Location, replay};
+use super::mark::Mark;
+use super::read::{ByteReader, RecordReader, Source};
 use super::scan::{Scanner, Verdict};
 use super::storage::Access;
 use crate::Lsn;
@@ -53,6 +58,11 @@ pub struct Report {
     /// Whether the check reached the log's end. If it stopped at the limit on damaged places,
     /// [`records`](Self::records) and [`end`](Self::end) are lower bounds.
     pub complete: bool,
+    /// If this is a log of [`Shards`](super::Shards) with no damage, its shards, in the order of
+    /// their ids.
+    pub shards: Vec<ShardReport>,
+    /// Why the shards cannot be read, if the log has some and they cannot, though it has no damage.
+    pub shards_error: Option<Error>,
 }
 
 impl Report {
@@ -73,6 +83,28 @@ pub struct Segment {
     pub start: Lsn,
     /// Its size. A file that has been reused is a little larger than a segment.
     pub bytes: u64,
+}
+
+/// One shard of a log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShardReport {
+    /// The shard's id.
+    pub id: u64,
+    /// Its [first index](super::Shard::first_index).
+    pub first_index: u64,
+    /// Its [last index](super::Shard::last_index).
+    pub last_index: u64,
+    /// How many records it has.
+    pub records: u64,
+    /// The size of its value, if it has one.
+    pub value_bytes: Option<u64>,
+    /// How much of the log its records, its value and its start take.
+    pub live_bytes: u64,
+    /// The position of the oldest of those. The log is not trimmed past it until it is moved.
+    pub oldest: Lsn,
+    /// How much of the log lies from there to the end, and so is held back by this shard.
+    pub held_bytes: u64,
 }
 
 /// Reads the whole log in `dir`, and checks every checksum. This blocks.
@@ -100,11 +132,18 @@ pub fn inspect(dir: impl AsRef<Path>) -> Result<Report> {
 pub(crate) fn inspect_in(dir: &Dir) -> Result<Report> {
     let mut control = dir.require_control()?;
     loop {
-        let report = examine(dir, &control)?;
+        let mut report = examine(dir, &control)?;
+        if report.damage.is_empty() {
+            match list_shards(dir, &control, report.end.get()) {
+                Ok(shards) => report.shards = shards,
+                Err(error) => report.shards_error = Some(error),
+            }
+        }
         // What looks like damage may be a trim or a cut that overtook the scan.
         let now = dir.reload_control()?;
         let first_damage = report.damage.first().and_then(|damage| damage.lsn);
-        if first_damage.is_none_or(|lsn| lsn.get() >= now.start && now.cuts == control.cuts) {
+        let suspect = first_damage.or(report.shards_error.as_ref().map(|_| report.start));
+        if suspect.is_none_or(|lsn| lsn.get() >= now.start && now.cuts == control.cuts) {
             return Ok(report);
         }
         control = now;
@@ -158,5 +197,34 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
         torn_tail,
         damage,
         complete,
+        shards: Vec::new(),
+        shards_error: None,
     })
+}
+
+/// Replays the log up to `end`, if its first record is a shard's.
+fn list_shards(dir: &Dir, control: &Control, end: u64) -> Result<Vec<ShardReport>> {
+    let mut scanner = Scanner::new(dir, control);
+    let payload = control.start + HEADER_BYTES as u64;
+    if end <= payload || !shard::Record::has_magic(scanner.read(payload..payload + ALIGN)?) {
+        return Ok(Vec::new());
+    }
+    let limit = Mark::new(end);
+    let source = Arc::new(Source::new(control, scanner.segments.clone(), None, &limit, &limit));
+    let reader = RecordReader::new(ByteReader::new(&source, Lsn::ZERO)?);
+    let report = |(id, index): (u64, Index)| {
+        let bounds = index.bounds();
+        let oldest = index.live().map(|location| location.start).min().unwrap_or(end);
+        ShardReport {
+            id,
+            first_index: bounds.first(),
+            last_index: bounds.last,
+            records: bounds.last - bounds.trimmed,
+            value_bytes: index.value.as_ref().map(|value| value.len() as u64),
+            live_bytes: index.live().map(Location::framed_bytes).sum(),
+            oldest: oldest.into(),
+            held_bytes: end - oldest,
+        }
+    };
+    Ok(replay(dir, reader)?.shards.into_iter().map(report).collect())
 }

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::counters::Counters;
 use super::error::{AppendError, CommitError, Error};
 use super::history::LogId;
+use super::pool::on_new_thread;
 use super::read::{ByteReader, RecordReader};
 use super::write::{Unit, Writer, threads};
 use crate::{Lsn, WaitError, Watermark};
@@ -44,6 +45,10 @@ impl Wal {
 
     pub(super) fn writer(&self) -> &Writer {
         &self.running.writer
+    }
+
+    pub(super) fn threads(&self) -> &[JoinHandle<()>] {
+        &self.running.threads
     }
 
     /// Appends a record, without waiting for the disk unless the buffers are full.
@@ -259,18 +264,7 @@ impl Wal {
     /// Once this has been polled, the trim goes on whether or not it is dropped.
     pub async fn trim(&self, lsn: impl Into<Lsn>) -> Result<Lsn, Error> {
         let (writer, lsn) = (Arc::clone(&self.running.writer), lsn.into());
-        let outcome = Arc::new(OnceLock::new());
-        // The watermark is closed when the thread ends, even by a panic.
-        let (running, thread) = crate::watermark(0);
-        let result = Arc::clone(&outcome);
-        let trim = move || {
-            let _running = running;
-            result.get_or_init(move || writer.trim(lsn.get()).map(Lsn::new));
-        };
-        let spawned = thread::Builder::new().name("commitwait-trim".into()).spawn(trim);
-        spawned.map_err(self.writer().dir().context("start a thread to trim"))?;
-        thread.closed().await;
-        outcome.get().cloned().unwrap_or(Err(Error::Panicked))
+        on_new_thread(self.writer().dir(), move || writer.trim(lsn.get()).map(Lsn::new)).await
     }
 
     /// What the log has done since it was opened.

@@ -1,9 +1,11 @@
-//! A watermark that the log both moves and reads.
+//! Watermarks that the log moves.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
 
 use super::Error;
-use crate::{Publisher, WaitError, Watermark};
+use crate::watermark::{CloseReason, Shared, Wakeups};
+use crate::{Lsn, Publisher, WaitError, Watermark};
 
 /// Both ends of a watermark.
 ///
@@ -40,5 +42,46 @@ impl Mark {
     /// Waits until someone waits above the watermark.
     pub(super) async fn demand(&self) -> Result<(), WaitError> {
         self.publisher.demand().await
+    }
+}
+
+/// A watermark that lives only while a user holds it. Wakers' panics end here, as in a [`Mark`].
+#[derive(Debug)]
+pub(super) struct Lent(Watermark);
+
+/// The log's reference to a [`Lent`] watermark, if there is one.
+#[derive(Debug, Default)]
+pub(super) struct WeakLent(Weak<Shared>);
+
+impl Lent {
+    pub(super) fn new() -> Self {
+        Self(Watermark::new(Lsn::ZERO))
+    }
+
+    pub(super) fn downgrade(&self) -> WeakLent {
+        WeakLent(Arc::downgrade(&self.0.shared))
+    }
+
+    pub(super) fn into_watermark(self) -> Watermark {
+        self.0
+    }
+
+    pub(super) fn advance(&self, lsn: u64) {
+        let advance = || self.0.shared.advance(lsn.into(), &mut Wakeups::default());
+        _ = catch_unwind(AssertUnwindSafe(advance));
+    }
+
+    pub(super) fn close(&self, cause: impl std::error::Error + Send + Sync + 'static) {
+        _ = catch_unwind(AssertUnwindSafe(|| self.0.shared.close(&CloseReason::because(cause))));
+    }
+}
+
+impl WeakLent {
+    pub(super) fn upgrade(&self) -> Option<Lent> {
+        self.0.upgrade().map(|shared| Lent(Watermark { shared }))
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.0.strong_count() > 0
     }
 }

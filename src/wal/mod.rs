@@ -21,7 +21,7 @@
 //! needs no async runtime; it has two threads of its own, which sleep when it is idle.
 //!
 //! [`Wal`] writes and reads, [`View`] reads beside a writer in another process, and [`inspect`]
-//! checks a log's files.
+//! checks a log's files. [`Shards`] keeps many logs in one, with one sync for all.
 
 mod allocate;
 mod counters;
@@ -32,12 +32,14 @@ mod error;
 mod follower;
 pub(crate) mod format;
 mod history;
+mod index;
 mod inspect;
 mod log;
 #[cfg(all(test, commitwait_loom))]
 mod loom;
 mod mark;
 mod options;
+mod pool;
 mod read;
 mod recover;
 #[cfg_attr(not(feature = "replication"), allow(dead_code, unused_imports))]
@@ -46,6 +48,7 @@ mod ring;
 mod scan;
 mod segments;
 mod settings;
+pub(crate) mod shards;
 mod side;
 pub(crate) mod storage;
 mod tail;
@@ -58,12 +61,13 @@ mod view;
 mod write;
 
 pub use self::counters::Counters;
-pub use self::error::{AppendError, CommitError, Damage, Error};
+pub use self::error::{AppendError, CommitError, Damage, Error, IndexError};
 pub use self::history::{Epoch, EpochKind, LogId, Role};
 #[cfg(all(any(test, commitwait_fuzz), feature = "replication", not(commitwait_loom)))]
 pub(crate) use self::inspect::inspect_in;
-pub use self::inspect::{Report, Segment, inspect};
+pub use self::inspect::{Report, Segment, ShardReport, inspect};
 pub use self::log::Wal;
 pub use self::options::Options;
-pub use self::read::{ByteReader, Chunk, ReadCounters, Record, RecordReader, TryRead};
+pub use self::read::{ByteReader, Chunk, OwnedRecord, ReadCounters, Record, RecordReader, TryRead};
+pub use self::shards::{Records, Shard, Shards, Unit};
 pub use self::view::View;

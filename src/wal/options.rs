@@ -10,6 +10,7 @@ use super::format::control::Control;
 use super::format::record::PAYLOAD_BYTES_MAX;
 use super::format::{BLOCK_BYTES, EXTENT_BYTES, FIRST_LSN};
 use super::history::{self, EpochKind, LogId, Role};
+use super::pool::on_new_thread;
 use super::recover::recover;
 use super::settings::Settings;
 use super::storage::Lock;
@@ -187,6 +188,29 @@ impl Options {
         self.open_in(&Dir::on_disk(dir))
     }
 
+    /// Like [`open`](Self::open), on a thread that it starts for the purpose.
+    ///
+    /// # Errors
+    ///
+    /// As there, or no thread can be started.
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped, the log is still opened, and then closed. It is locked until then.
+    pub async fn open_async(&self, dir: impl AsRef<Path>) -> Result<Wal> {
+        self.open_and_then(Dir::on_disk(dir), Ok).await
+    }
+
+    /// Opens the log and passes it to `then`, which may block, on a new thread.
+    pub(crate) async fn open_and_then<T: Send + 'static>(
+        &self,
+        dir: Dir,
+        then: impl FnOnce(Wal) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (options, own) = (self.clone(), dir.clone());
+        on_new_thread(&dir, move || then(options.open_in(&own)?)).await
+    }
+
     pub(crate) fn open_in(&self, dir: &Dir) -> Result<Wal> {
         let (settings, lock) = self.lock(dir, !self.promote)?;
         let mut control = match dir.load_control()? {
@@ -320,5 +344,11 @@ impl Wal {
     /// As for [`Options::open`].
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(dir)
+    }
+
+    /// The async form of [`open`](Self::open). Errors and cancel safety are as for
+    /// [`Options::open_async`].
+    pub async fn open_async(dir: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open_async(dir).await
     }
 }

@@ -44,7 +44,7 @@ pub(super) struct Miss {
 impl Ring {
     /// Makes a ring of `capacity` bytes, a power of two, whose first reservation starts at `base`.
     pub(super) fn new(base: u64, capacity: u64) -> error::Result<Self> {
-        let words = allocate::slice(capacity / WORD as u64, || AtomicU64::new(0))?;
+        let words = allocate::zeroed(capacity / WORD as u64)?;
         Ok(Self { words, base, head: CachePadded::new(AtomicU64::new(base)) })
     }
 

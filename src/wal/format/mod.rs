@@ -5,6 +5,7 @@ pub(crate) mod control;
 pub(crate) mod envelope;
 pub(crate) mod names;
 pub(crate) mod record;
+pub(crate) mod shard;
 pub(crate) mod trailer;
 pub(crate) mod verify;
 

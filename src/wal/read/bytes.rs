@@ -16,8 +16,8 @@ use crate::{Lsn, WaitError, Watermark};
 
 /// Reads a log's bytes in order, into the caller's buffer. It does not check their checksums.
 ///
-/// [`try_read`](Self::try_read) never blocks, [`read_blocking`](Self::read_blocking) may read
-/// files, and neither waits for new bytes: [`wait`](Self::wait) does.
+/// [`try_read`](Self::try_read) reads only memory, [`read`](Self::read) and
+/// [`read_blocking`](Self::read_blocking) also read files, and none waits for new bytes: [`wait`](Self::wait) does.
 ///
 /// ```
 /// # let dir = tempfile::tempdir()?;
@@ -143,7 +143,7 @@ impl ByteReader {
     ///
     /// [`Error::Trimmed`] if the log was trimmed past this reader.
     pub fn try_read(&mut self, buf: &mut [u8]) -> Result<TryRead<Chunk>> {
-        self.read(buf, Reach::Buffers)
+        self.read_within(buf, Reach::Buffers)
     }
 
     /// Reads from the buffers, and from the files what they lack. Returns `None` at the log's end.
@@ -152,7 +152,7 @@ impl ByteReader {
     ///
     /// The log was trimmed past this reader, or a file is missing or cannot be read.
     pub fn read_blocking(&mut self, buf: &mut [u8]) -> Result<Option<Chunk>> {
-        self.read(buf, Reach::Files).map(TryRead::ready)
+        self.read_within(buf, Reach::Files).map(TryRead::ready)
     }
 
     /// Returns how many bytes there are to read now.
@@ -160,7 +160,7 @@ impl ByteReader {
         self.limit().get().get().saturating_sub(self.position)
     }
 
-    pub(super) fn read(&mut self, buf: &mut [u8], reach: Reach) -> Result<TryRead<Chunk>> {
+    pub(super) fn read_within(&mut self, buf: &mut [u8], reach: Reach) -> Result<TryRead<Chunk>> {
         let start = self.position;
         self.require_untrimmed(start)?;
         let available = self.available();
@@ -178,6 +178,38 @@ impl ByteReader {
         self.position += count as u64;
         let flushed = self.source.durable.get().get().clamp(start, self.position);
         Ok(TryRead::Ready(Chunk { start, flushed, end: self.position }))
+    }
+
+    /// Fills `buf` from `lsn`, where the caller knows its records to be appended, even if an earlier
+    /// writer has not finished. Returns `false` if some of it is beyond the `reach`.
+    pub(in crate::wal) fn read_filled(
+        &mut self,
+        lsn: u64,
+        buf: &mut [u8],
+        reach: Reach,
+    ) -> Result<bool> {
+        self.require_untrimmed(lsn)?;
+        let mut done = 0;
+        while done < buf.len() {
+            match self.fetch(lsn + done as u64, &mut buf[done..], reach)? {
+                0 => return Ok(false),
+                count => done += count,
+            }
+        }
+        // After a failure, what was not flushed may be replaced by the log's next writer.
+        let is_unflushed = |_: &Error| lsn + done as u64 > self.source.durable.get().get();
+        self.source.stopped().filter(is_unflushed).map_or(Ok(true), Err)
+    }
+
+    /// Returns a reader that goes on from here, and takes this one's open file.
+    pub(super) fn fork(&mut self) -> Self {
+        Self {
+            source: Arc::clone(&self.source),
+            cursor: std::mem::replace(&mut self.cursor, self.source.segments.cursor()),
+            up_to: self.up_to.clone(),
+            verifier: self.verifier.take(),
+            ..*self
+        }
     }
 
     /// Reads bytes that lie below the limit, and returns how many. A read from the files returns at

@@ -2,6 +2,8 @@
 
 mod bytes;
 mod check;
+mod follow;
+mod record;
 mod records;
 
 use std::collections::BTreeMap;
@@ -11,13 +13,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use self::bytes::{ByteReader, Chunk};
-pub use self::records::{Record, RecordReader};
+pub use self::record::{OwnedRecord, Record};
+pub use self::records::RecordReader;
 use crossbeam_utils::CachePadded;
 
 use super::error::{Damage, Error};
 use super::format::control::Control;
 use super::format::record::Framing;
 use super::mark::Mark;
+use super::pool::{Pool, Task};
 use super::ring::Ring;
 use super::segments::{MISSING, Segments};
 use crate::sync::{Mutex, lock};
@@ -34,7 +38,7 @@ pub enum TryRead<T> {
     Ready(T),
     /// There is nothing more yet. Wait for it.
     CaughtUp,
-    /// The data is only in the files. Read it with a blocking call, on a thread that may block.
+    /// The data is only in the files. Read it with an async or a blocking call.
     NeedsFiles,
 }
 
@@ -68,7 +72,7 @@ impl ReadCounters {
 
 /// Whether a read may go to the files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Reach {
+pub(super) enum Reach {
     Buffers,
     Files,
 }
@@ -95,6 +99,8 @@ pub(super) struct Source {
     file_bytes: AtomicU64,
     /// Where readers have found damage, by position.
     damage: Mutex<BTreeMap<u64, Damage>>,
+    /// Reads the files for async callers.
+    pool: Pool,
 }
 
 impl Source {
@@ -117,7 +123,21 @@ impl Source {
             buffer_bytes: CachePadded::default(),
             file_bytes: AtomicU64::new(0),
             damage: Mutex::default(),
+            pool: Pool::default(),
         }
+    }
+
+    /// Starts a `read` of the files on another thread.
+    pub(super) fn run<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> Result<T, Error> + Send + 'static,
+    ) -> Result<Task<T>, Error> {
+        self.pool.run(&self.segments.dir, read)
+    }
+
+    /// Returns why the log has stopped, if it has.
+    pub(super) fn stopped(&self) -> Option<Error> {
+        self.durable.close_cause().map(Error::of_cause)
     }
 
     pub(super) fn framing(&self) -> Framing {
@@ -146,7 +166,7 @@ impl Source {
 
     /// Returns the error for damage at `lsn`. An open log reports each place once, and remembers
     /// it.
-    fn damaged(&self, lsn: u64, reason: &'static str) -> Error {
+    pub(super) fn damaged(&self, lsn: u64, reason: &'static str) -> Error {
         let damage = self.segments.damage(lsn, reason);
         let mut known = lock(&self.damage);
         let is_new = known.len() < DAMAGE_MAX && known.insert(lsn, damage.clone()).is_none();

@@ -3,13 +3,17 @@
 use std::fmt;
 use std::ops::Range;
 
-use super::{ByteReader, Reach, ReadCounters, TryRead};
+use super::follow::Pending;
+use super::{ByteReader, Reach, ReadCounters, Record, TryRead};
 use crate::wal::allocate;
 use crate::wal::error::Result;
 use crate::wal::format::record::{ALIGN, BAD_HEADER, BAD_PAYLOAD, HEADER_BYTES, Header};
 use crate::{Lsn, WaitError};
 
 const READ_AHEAD_BYTES: usize = 128 << 10;
+
+/// A fork reads further ahead, since each costs a trip to another thread and back.
+const FORK_READ_AHEAD_BYTES: usize = 512 << 10;
 
 /// Reads a log's records in order, and checks each one.
 ///
@@ -26,92 +30,55 @@ const READ_AHEAD_BYTES: usize = 128 << 10;
 /// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
 ///
-/// To follow it from a task, which leaves the executor only when the reader has fallen behind:
+/// To follow it from a task, under any executor, until it is closed:
 ///
 /// ```
-/// use commitwait::wal::{RecordReader, TryRead};
+/// use commitwait::wal::{Error, RecordReader};
 ///
-/// async fn follow(mut reader: RecordReader) -> Result<(), Box<dyn std::error::Error>> {
-///     loop {
-///         match reader.try_read()? {
-///             TryRead::Ready(record) => println!("{} bytes", record.data().len()),
-///             TryRead::CaughtUp => {
-///                 if reader.wait().await.is_err() {
-///                     return Ok(()); // The log has stopped, and `close` tells its owner why.
-///                 }
-///             }
-///             TryRead::NeedsFiles => {
-///                 let fetch = move || reader.fetch_blocking().map(|()| reader);
-///                 reader = tokio::task::spawn_blocking(fetch).await??;
-///             }
-///         }
+/// async fn follow(mut reader: RecordReader) -> Result<(), Error> {
+///     while let Some(record) = reader.next().await? {
+///         println!("{} bytes", record.data().len());
 ///     }
+///     Ok(())
 /// }
 /// ```
+///
+/// The reader is also a [`Stream`](futures_core::Stream) of the same records, each copied.
 pub struct RecordReader {
-    bytes: ByteReader,
+    pub(super) bytes: ByteReader,
     /// Holds the read-ahead, or one record if that is larger.
     buf: Vec<u8>,
     /// The part of `buf` that has not been returned. It ends at the byte reader's position.
     unread: Range<usize>,
     /// Until a header has been seen, the position may be inside a record.
     at_boundary: bool,
-}
-
-/// A record, borrowed from its reader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record<'a> {
-    data: &'a [u8],
-    start: Lsn,
-    end: Lsn,
-    begins_unit: bool,
-    ends_unit: bool,
-    is_flushed: bool,
-}
-
-impl<'a> Record<'a> {
-    /// Returns the bytes that were appended.
-    pub fn data(&self) -> &'a [u8] {
-        self.data
-    }
-
-    /// Returns the record's position.
-    pub fn start(&self) -> Lsn {
-        self.start
-    }
-
-    /// Returns the position after the record: the one to wait for, and to resume reading from.
-    pub fn end(&self) -> Lsn {
-        self.end
-    }
-
-    /// Returns whether the record is the first of its unit. A reader may have been started in the
-    /// middle of one.
-    pub fn begins_unit(&self) -> bool {
-        self.begins_unit
-    }
-
-    /// Returns whether the record is the last of its unit, as a record that was appended alone is.
-    pub fn ends_unit(&self) -> bool {
-        self.ends_unit
-    }
-
-    /// Returns whether the record was on disk when it was read. If not, a crash may lose it.
-    pub fn is_flushed(&self) -> bool {
-        self.is_flushed
-    }
+    pub(super) pending: Pending,
 }
 
 impl RecordReader {
     pub(in crate::wal) fn new(mut bytes: ByteReader) -> Self {
         bytes.position = bytes.position.checked_next_multiple_of(ALIGN).unwrap_or(u64::MAX);
-        Self { bytes, buf: vec![0; READ_AHEAD_BYTES], unread: 0..0, at_boundary: false }
+        let (buf, pending) = (vec![0; READ_AHEAD_BYTES], Pending::default());
+        Self { bytes, buf, unread: 0..0, at_boundary: false, pending }
+    }
+
+    /// Returns a reader that goes on from here, on another thread.
+    pub(super) fn fork(&mut self) -> Self {
+        let mut buf = vec![0; self.buf.len().max(FORK_READ_AHEAD_BYTES)];
+        let unread = 0..self.unread.len();
+        buf[unread.clone()].copy_from_slice(&self.buf[self.unread.clone()]);
+        Self { bytes: self.bytes.fork(), buf, unread, pending: Pending::default(), ..*self }
+    }
+
+    /// Goes on from where `fork` has got to.
+    pub(super) fn adopt(&mut self, fork: Self) {
+        *self = Self { pending: std::mem::take(&mut self.pending), ..fork };
     }
 
     /// Also reads records that are appended but not flushed. None is ever half copied.
     #[must_use]
     pub fn include_unflushed(mut self) -> Self {
-        self.bytes = self.bytes.include_unflushed();
+        (self.bytes, self.pending) = (self.bytes.include_unflushed(), Pending::default());
         self
     }
 
@@ -149,7 +116,7 @@ impl RecordReader {
     ///
     /// The log was trimmed past this reader, or the record is damaged. The reader stays there.
     pub fn try_read(&mut self) -> Result<TryRead<Record<'_>>> {
-        self.read(Reach::Buffers)
+        self.read_within(Reach::Buffers)
     }
 
     /// Reads the next record, from the files if need be. Returns `None` at the log's end.
@@ -158,7 +125,7 @@ impl RecordReader {
     ///
     /// As for [`try_read`](Self::try_read), or a file is missing or cannot be read.
     pub fn read_blocking(&mut self) -> Result<Option<Record<'_>>> {
-        self.read(Reach::Files).map(TryRead::ready)
+        self.read_within(Reach::Files).map(TryRead::ready)
     }
 
     /// Reads ahead from the files, so that the next [`try_read`](Self::try_read) has a record.
@@ -182,7 +149,7 @@ impl RecordReader {
         })
     }
 
-    fn read(&mut self, reach: Reach) -> Result<TryRead<Record<'_>>> {
+    fn read_within(&mut self, reach: Reach) -> Result<TryRead<Record<'_>>> {
         let header = match self.fetch(reach)? {
             TryRead::Ready(header) => header,
             TryRead::CaughtUp => return Ok(TryRead::CaughtUp),
@@ -206,7 +173,7 @@ impl RecordReader {
     }
 
     /// Gets the whole of the next record into `buf`.
-    fn fetch(&mut self, reach: Reach) -> Result<TryRead<Header>> {
+    pub(super) fn fetch(&mut self, reach: Reach) -> Result<TryRead<Header>> {
         loop {
             let header = self.header();
             self.at_boundary |= header.is_some();
@@ -223,7 +190,7 @@ impl RecordReader {
                 continue;
             }
             self.make_room(needed)?;
-            match self.bytes.read(&mut self.buf[self.unread.end..], reach)? {
+            match self.bytes.read_within(&mut self.buf[self.unread.end..], reach)? {
                 TryRead::Ready(chunk) => self.unread.end += chunk.len(),
                 TryRead::CaughtUp => return Ok(TryRead::CaughtUp),
                 TryRead::NeedsFiles => return Ok(TryRead::NeedsFiles),
@@ -236,7 +203,7 @@ impl RecordReader {
     }
 
     /// Returns the position that the log must reach for the next read to make progress.
-    fn target(&self) -> u64 {
+    pub(super) fn target(&self) -> u64 {
         let needed = self.header().map_or(HEADER_BYTES as u64, |header| header.framed_bytes());
         self.position().get().saturating_add(needed)
     }

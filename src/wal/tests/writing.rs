@@ -168,7 +168,7 @@ fn cancelled_claims_neither_overfill_the_ring_nor_pile_up() {
             _ => space.release(std::mem::take(&mut held)),
         }
         while waiting.first().is_some_and(|(claim, _)| claim.is_admitted()) {
-            let (claim, bytes) = waiting.remove(0);
+            let (mut claim, bytes) = waiting.remove(0);
             claim.keep();
             held += bytes;
         }

@@ -5,14 +5,14 @@ use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use crc32c::crc32c;
+use crc32c::{crc32c, crc32c_append};
 use futures_lite::future::or;
 
 use super::Writer;
 use super::space::Claim;
 use crate::sync::block_on;
 use crate::wal::AppendError;
-use crate::wal::format::record::{HEADER_BYTES, Header, framed_bytes};
+use crate::wal::format::record::{ALIGN, HEADER_BYTES, Header, framed_bytes};
 use crate::{Lsn, Watermark};
 
 /// What one append puts in the log. It is plain bytes, so no caller's code runs, or can panic,
@@ -28,14 +28,18 @@ type Appended = Result<Range<Lsn>, AppendError>;
 
 impl Writer {
     pub(in crate::wal) async fn append(&self, unit: Unit<'_>) -> Appended {
-        let bytes = self.measure(unit)?;
+        self.fill(self.admit(self.measure(unit)?).await?, unit)
+    }
+
+    /// Waits until the ring has room for a unit that takes `bytes` of the stream.
+    pub(in crate::wal) async fn admit(&self, bytes: u64) -> Result<Claim<'_>, AppendError> {
         if self.over_limit().is_some() {
             // The box keeps the rare wait out of every append's future.
             Box::pin(self.wait_for_limit()).await?;
         }
         let claim = self.space.claim(bytes);
         claim.wait().await.map_err(|_| self.refusal())?;
-        self.fill(claim, bytes, unit)
+        Ok(claim)
     }
 
     pub(in crate::wal) fn append_blocking(&self, unit: Unit<'_>) -> Appended {
@@ -52,7 +56,7 @@ impl Writer {
             self.try_flush();
             claim.wait_blocking().map_err(|_| self.refusal())?;
         }
-        self.fill(claim, bytes, unit)
+        self.fill(claim, unit)
     }
 
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
@@ -105,13 +109,28 @@ impl Writer {
         }
     }
 
-    fn fill(&self, claim: Claim<'_>, bytes: u64, unit: Unit<'_>) -> Appended {
+    fn fill(&self, mut claim: Claim<'_>, unit: Unit<'_>) -> Appended {
+        self.fill_with(&mut claim, |start| match unit {
+            Unit::Payloads(payloads) => self.frame(start, payloads.iter().map(|&body| ([], body))),
+            Unit::Framed(framed) => self.ring.put(start, framed),
+        })
+    }
+
+    /// Appends a unit in the room of `claim`, without waiting. Each payload is a prefix of whole
+    /// words and a body, and `payloads` must not panic.
+    pub(in crate::wal) fn fill_prefixed<'a, const PREFIX: usize>(
+        &self,
+        claim: &mut Claim<'_>,
+        payloads: impl ExactSizeIterator<Item = ([u8; PREFIX], &'a [u8])>,
+    ) -> Appended {
+        self.fill_with(claim, |start| self.frame(start, payloads))
+    }
+
+    fn fill_with(&self, claim: &mut Claim<'_>, copy: impl FnOnce(u64)) -> Appended {
+        let bytes = claim.bytes();
         let start = self.ring.reserve(bytes).ok_or_else(|| self.refusal())?;
         claim.keep();
-        match unit {
-            Unit::Payloads(payloads) => self.frame(start, payloads),
-            Unit::Framed(framed) => self.ring.put(start, framed),
-        }
+        copy(start);
         self.queued.fetch_add(1, Relaxed);
         if let Some(end) = self.filled.finish(start..start + bytes) {
             self.appended.advance(end);
@@ -119,22 +138,32 @@ impl Writer {
         Ok(Lsn::new(start)..Lsn::new(start + bytes))
     }
 
-    fn frame(&self, mut lsn: u64, payloads: &[&[u8]]) {
-        let framing = self.source.framing();
-        for (index, payload) in payloads.iter().enumerate() {
+    fn frame<'a, const PREFIX: usize>(
+        &self,
+        mut lsn: u64,
+        payloads: impl ExactSizeIterator<Item = ([u8; PREFIX], &'a [u8])>,
+    ) {
+        const { assert!(PREFIX.is_multiple_of(ALIGN as usize)) };
+        let (framing, count) = (self.source.framing(), payloads.len());
+        for (index, (prefix, body)) in payloads.enumerate() {
+            let prefix_crc = if PREFIX == 0 { 0 } else { crc32c(&prefix) };
             let header = Header {
-                len: payload.len() as u32,
+                len: (PREFIX + body.len()) as u32,
                 begins_unit: index == 0,
-                ends_unit: index + 1 == payloads.len(),
-                payload_crc: crc32c(payload),
+                ends_unit: index + 1 == count,
+                payload_crc: crc32c_append(prefix_crc, body),
             };
             self.ring.put(lsn, &framing.encode(lsn, header));
-            self.ring.put(lsn + HEADER_BYTES as u64, payload);
+            if PREFIX > 0 {
+                self.ring.put(lsn + HEADER_BYTES as u64, &prefix);
+            }
+            self.ring.put(lsn + (HEADER_BYTES + PREFIX) as u64, body);
             lsn += header.framed_bytes();
         }
     }
 
-    fn refusal(&self) -> AppendError {
+    /// Returns why a log that has stopped refuses appends.
+    pub(in crate::wal) fn refusal(&self) -> AppendError {
         self.failure.get().cloned().map_or(AppendError::Closed, AppendError::Failed)
     }
 }

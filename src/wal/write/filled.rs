@@ -31,7 +31,7 @@ pub(crate) struct Filled {
 impl Filled {
     /// Tracks a ring of `capacity` bytes, a power of two and at least 512, from `base`.
     pub(crate) fn new(base: u64, capacity: u64) -> Result<Self> {
-        let cells = allocate::slice(capacity / ALIGN / BITS, || AtomicU64::new(0))?;
+        let cells = allocate::zeroed(capacity / ALIGN / BITS)?;
         Ok(Self { cells, base, end: CachePadded::new(AtomicU64::new(base)) })
     }
 

@@ -54,6 +54,10 @@ fn checkpoint_bytes(segment_bytes: u64) -> u64 {
     segment_bytes.min(CHECKPOINT_BYTES_MAX)
 }
 
+fn lowest(pins: &BTreeMap<u64, usize>) -> u64 {
+    pins.keys().next().copied().unwrap_or(u64::MAX)
+}
+
 /// The right to change the directory's files.
 type Permit<'a> = MutexGuard<'a, Option<Lock>>;
 
@@ -112,9 +116,8 @@ impl Writer {
         let permit = self.permit()?;
         let control = self.control(Control::clone);
         let mut scanner = Scanner::new(self.dir(), &control);
-        let lowest = |pins: &BTreeMap<u64, usize>| pins.keys().next().copied().unwrap_or(u64::MAX);
         let start = loop {
-            let limit = lsn.min(self.visible().get().get()).min(lowest(&lock(&self.metadata.pins)));
+            let limit = lsn.min(self.visible().get().get()).min(self.lowest_pin());
             let start =
                 if limit == self.flushed.get() { limit } else { scanner.unit_start(limit)? };
             if start <= control.start {
@@ -152,8 +155,22 @@ impl Writer {
         if lsn.get() < self.source.first_stored() {
             return Err(Error::Trimmed { lsn, start: self.source.start().into() });
         }
-        *pins.entry(lsn.get()).or_default() += 1;
-        Ok(Pin { pins: self.metadata.pins.clone(), lsn: lsn.get() })
+        Ok(self.add_pin(&mut pins, lsn.get()))
+    }
+
+    /// Keeps all that is appended from now on.
+    pub(in crate::wal) fn pin_end(&self) -> Pin {
+        self.add_pin(&mut lock(&self.metadata.pins), self.appended.get())
+    }
+
+    fn add_pin(&self, pins: &mut BTreeMap<u64, usize>, lsn: u64) -> Pin {
+        *pins.entry(lsn).or_default() += 1;
+        Pin { pins: self.metadata.pins.clone(), lsn }
+    }
+
+    /// Returns the position of the lowest pin, or `u64::MAX`.
+    pub(in crate::wal) fn lowest_pin(&self) -> u64 {
+        lowest(&lock(&self.metadata.pins))
     }
 
     fn permit(&self) -> Result<Permit<'_>> {

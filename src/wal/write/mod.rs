@@ -290,7 +290,7 @@ impl Writer {
     }
 
     /// Stops the log for good. The watermarks stay where they are.
-    fn fail(&self, error: Error) {
+    pub(super) fn fail(&self, error: Error) {
         let cause = self.failure.get_or_init(|| {
             tracing::error!(dir = ?self.dir().path(), error = ?error.to_string(), "the log has stopped");
             error

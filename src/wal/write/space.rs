@@ -112,6 +112,10 @@ pub(crate) struct Claim<'a> {
 }
 
 impl Claim<'_> {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+
     pub(crate) fn is_admitted(&self) -> bool {
         self.space.admitted.get() >= self.range.end
     }
@@ -125,13 +129,15 @@ impl Claim<'_> {
     }
 
     /// Keeps the room, which the flusher will release.
-    pub(crate) fn keep(self) {
-        std::mem::forget(self);
+    pub(crate) fn keep(&mut self) {
+        self.range.end = self.range.start;
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.space.abandon(self.range.clone());
+        if !self.range.is_empty() {
+            self.space.abandon(self.range.clone());
+        }
     }
 }

@@ -1,0 +1,176 @@
+//! Turns a log of the first format, whose records were the store's own, into one shard.
+//!
+//! `docs/raft.md` describes that format. Only this module reads it.
+
+use std::collections::VecDeque;
+
+use super::encoding::{ONLY_GROUP, join_hard_state, shard_index};
+use crate::Lsn;
+use crate::wal::format::{FIRST_LSN, shard};
+use crate::wal::shards::Migration;
+use crate::wal::{Error, RecordReader, Shards, Wal};
+
+/// The first two bytes of every record: a mark, and the format's version.
+const PREFIX: [u8; 2] = [0xC1, 1];
+
+/// The change that one record makes.
+#[derive(Clone, Copy)]
+enum Change {
+    Entry { index: u64 },
+    Vote,
+    Committed,
+    Truncate { from: u64 },
+    Purge { through: u64, keep_from: u64 },
+    Part { offset: u64 },
+    LastPart { index: u64 },
+}
+
+/// Returns a record's change and its value, which stays encoded.
+fn parse(bytes: &[u8]) -> Option<(Change, &[u8])> {
+    let (&kind, mut rest) = bytes.strip_prefix(&PREFIX)?.split_first()?;
+    let mut number = || {
+        let (number, after) = rest.split_first_chunk()?;
+        rest = after;
+        Some(u64::from_le_bytes(*number))
+    };
+    let change = match kind {
+        1 => Change::Entry { index: number()? },
+        2 => Change::Vote,
+        3 => Change::Committed,
+        4 => Change::Truncate { from: number()? },
+        5 => Change::Purge { through: number()?, keep_from: number()? },
+        6 => Change::Part { offset: number()? },
+        7 => Change::LastPart { index: number()? },
+        _ => return None,
+    };
+    Some((change, rest))
+}
+
+/// What the records add up to.
+#[derive(Default)]
+struct OldLog {
+    /// The index of each entry, and the position of its record or its first part.
+    entries: VecDeque<(u64, Lsn)>,
+    /// The position of the latest part at offset 0, until its last part comes.
+    first_part: Option<Lsn>,
+    vote: Option<Vec<u8>>,
+    committed: Option<Vec<u8>>,
+    purged: Option<Vec<u8>>,
+    /// The position to which the latest purge let the log be trimmed.
+    keep_from: Option<u64>,
+}
+
+impl OldLog {
+    fn apply(&mut self, change: Change, value: &[u8], at: Lsn) -> Result<(), String> {
+        match change {
+            Change::Entry { index } => self.push(index, at)?,
+            Change::Part { offset: 0 } => self.first_part = Some(at),
+            Change::Part { .. } => {}
+            Change::LastPart { index } => {
+                // If a trim took the first part, a later record removes the entry.
+                let start = self.first_part.take().unwrap_or(at);
+                self.push(index, start)?;
+            }
+            Change::Vote => self.vote = Some(value.to_vec()),
+            Change::Committed => self.committed = Some(value.to_vec()),
+            Change::Truncate { from } => {
+                self.entries.truncate(self.entries.partition_point(|entry| entry.0 < from));
+            }
+            Change::Purge { through, keep_from } => {
+                self.entries.drain(..self.entries.partition_point(|entry| entry.0 <= through));
+                (self.purged, self.keep_from) = (Some(value.to_vec()), Some(keep_from));
+            }
+        }
+        Ok(())
+    }
+
+    /// The log may start in the middle of its history, so the first entry may have any index.
+    fn push(&mut self, index: u64, at: Lsn) -> Result<(), String> {
+        match self.entries.back() {
+            Some(&(last, _)) if index.checked_sub(1) != Some(last) => {
+                Err(format!("entry {index} cannot follow entry {last}, at {at}"))
+            }
+            _ => {
+                self.entries.push_back((index, at));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Returns the shards in `wal`, after migrating it if its records are of the first format. This
+/// blocks. A log that is refused is not changed.
+pub(super) fn open_shards(wal: Wal) -> Result<Shards, Error> {
+    let mut reader = wal.read_records(Lsn::ZERO)?;
+    let is_old = reader.read_blocking()?.is_some_and(|first| first.data().starts_with(&PREFIX));
+    // Its open file would keep the space of a trimmed segment.
+    drop(reader);
+    if !is_old {
+        return Shards::replay(wal);
+    }
+
+    let old = replay(&wal)?;
+    let first_index = old.entries.front().map_or(1, |&(index, _)| shard_index(index));
+    let value = join_hard_state([&old.vote, &old.committed, &old.purged].map(Option::as_deref));
+    let mut reader = wal.read_records(Lsn::ZERO)?;
+    let migration = Migration::begin(wal.clone(), ONLY_GROUP, first_index, &value)?;
+    for &(index, start) in &old.entries {
+        let entry = read_entry(&mut reader, start)?;
+        migration
+            .append(&entry.ok_or_else(|| refuse(&wal, format!("entry {index} lacks parts")))?)?;
+    }
+    drop(reader);
+    let shards = migration.finish()?;
+    let (dir, records) = (wal.dir().path(), old.entries.len());
+    tracing::info!(?dir, records, "the Raft log is migrated to a shard");
+    Ok(shards)
+}
+
+fn replay(wal: &Wal) -> Result<OldLog, Error> {
+    let (mut old, mut reader) = (OldLog::default(), wal.read_records(Lsn::ZERO)?);
+    while let Some(record) = reader.read_blocking()? {
+        let at = record.start();
+        let applied = match parse(record.data()) {
+            Some((change, value)) => old.apply(change, value, at),
+            // A crash has interrupted an earlier migration.
+            None if shard::Record::has_magic(record.data()) => Ok(()),
+            None => Err(format!("another program wrote the record at {at}; check the path")),
+        };
+        applied.map_err(|reason| refuse(wal, reason))?;
+    }
+    if wal.start().get() > old.keep_from.unwrap_or(FIRST_LSN) {
+        let reason = format!(
+            "another program trimmed it to {}, so its vote or entries may be missing; remove this \
+             node from its cluster, and add a new one",
+            wal.start()
+        );
+        return Err(refuse(wal, reason));
+    }
+    Ok(old)
+}
+
+/// Reads on to the entry at `start`, and joins its parts if it has any. Returns `None` if they do
+/// not fit together.
+fn read_entry(reader: &mut RecordReader, start: Lsn) -> Result<Option<Vec<u8>>, Error> {
+    let mut bytes = Vec::new();
+    while let Some(record) = reader.read_blocking()? {
+        if record.start() < start {
+            continue;
+        }
+        let Some((change, value)) = parse(record.data()) else { break };
+        let read = bytes.len() as u64;
+        bytes.extend_from_slice(value);
+        match change {
+            Change::Entry { .. } if read == 0 => return Ok(Some(bytes)),
+            Change::Part { offset } if offset == read => {}
+            Change::LastPart { .. } if read > 0 => return Ok(Some(bytes)),
+            _ => break,
+        }
+    }
+    Ok(None)
+}
+
+fn refuse(wal: &Wal, reason: String) -> Error {
+    let dir = wal.dir().path();
+    Error::Invalid(format!("cannot open the Raft log in {}: {reason}", dir.display()))
+}
