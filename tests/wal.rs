@@ -242,3 +242,17 @@ fn a_trim_needs_no_runtime_and_a_blocking_wait_can_time_out() {
     wal.close_blocking().unwrap();
     assert!(matches!(futures::executor::block_on(wal.trim(second)), Err(Error::Closed)));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_idle_log_does_not_touch_its_buffers() {
+    let dir = tempdir().unwrap();
+    let options = Options::new().segment_bytes(4096).buffer_bytes(1 << 30);
+    let wal = options.open_async(&dir).await.unwrap();
+    wal.commit("one").await.unwrap();
+    // The other tests in this process need far less than the margin.
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let kibibytes: u64 = resident.trim_end_matches("kB").trim().parse().unwrap();
+    assert!(kibibytes < 512 << 10, "{resident}");
+}

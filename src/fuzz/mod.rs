@@ -37,6 +37,7 @@ pub fn run(target: &str, data: &[u8]) {
         "conninfo" => conninfo::conninfo,
         "recovery" => wal::recovery,
         "control" => wal::small_files::control,
+        "shards" => crate::wal::tests::shards::fuzz::shards,
         "side_files" => replication::side_files::side_files,
         "command" => replication::text::command,
         "url" => replication::text::url,

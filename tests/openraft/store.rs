@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use commitwait::openraft_0_10::{Commits, LogStore};
-use commitwait::wal::{Error, Options};
+use commitwait::wal::{Error, Options, Shards};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::testing::{blank_ent, log_id, membership_ent};
@@ -17,7 +19,11 @@ use tempfile::TempDir;
 use crate::cluster::{Cluster, Counter, Types};
 
 fn open(dir: impl AsRef<Path>) -> LogStore<Types> {
-    LogStore::open_with(dir, &Options::new().segment_bytes(4096).buffer_bytes(4096)).unwrap()
+    LogStore::open_with(dir, &tiny()).unwrap()
+}
+
+fn tiny() -> Options {
+    Options::new().segment_bytes(4096).buffer_bytes(4096)
 }
 
 struct Builder;
@@ -33,6 +39,24 @@ impl StoreBuilder<Types, LogStore<Types>, Counter, TempDir> for Builder {
 #[tokio::test]
 async fn the_store_passes_the_suite_of_openraft() {
     Suite::test_all(Builder).await.unwrap();
+}
+
+/// Gives each case of the suite a new group on the same shards.
+struct Groups(Shards, AtomicU64);
+
+impl StoreBuilder<Types, LogStore<Types>, Counter> for &Groups {
+    async fn build(&self) -> Result<((), LogStore<Types>, Counter), StorageError<Types>> {
+        let store = LogStore::for_group(&self.0, self.1.fetch_add(1, Relaxed)).unwrap();
+        Ok(((), store, Counter::default()))
+    }
+}
+
+#[tokio::test]
+async fn groups_that_share_a_log_pass_the_suite_at_the_same_time() {
+    let dir = tempfile::tempdir().unwrap();
+    let groups = Groups(Shards::open_with_async(&dir, &tiny()).await.unwrap(), AtomicU64::new(0));
+    futures::future::try_join_all([&groups; 4].map(Suite::test_all)).await.unwrap();
+    assert!(groups.0.ids().len() > 50);
 }
 
 #[tokio::test]
@@ -90,7 +114,9 @@ async fn a_request_larger_than_the_buffers_stops_no_node() {
 #[tokio::test]
 async fn the_sample_of_format_1_opens_and_takes_more() {
     let dir = copy_of_sample("openraft-v1");
-    open(&dir).blocking_append(requests(2, 85..86)).await.unwrap();
+    let mut migrated = LogStore::<Types>::open_async(&dir).await.unwrap();
+    migrated.blocking_append(requests(2, 85..86)).await.unwrap();
+    drop(migrated);
 
     let mut store = open(&dir);
     let state = store.get_log_state().await.unwrap();

@@ -10,6 +10,7 @@ mod contenders;
 mod harness;
 mod raft;
 mod raft_log;
+mod shards;
 mod size;
 mod tail;
 
@@ -20,11 +21,19 @@ fn main() {
     {
         return size::open_and_replay(dir);
     }
+    if let [child, dir] = &args[..]
+        && child == shards::size::CHILD
+    {
+        return shards::size::open_and_commit(dir);
+    }
     harness::run_chosen(&[
         ("wal-commits", commits::compare),
         ("wal-tail", tail::follow),
         ("wal-switch", commits::segment_switch),
         ("wal-open", size::compare),
+        ("wal-shards-commits", shards::commits::compare),
+        ("wal-shards-size", shards::size::compare),
+        ("wal-shards-reads", shards::reads::compare),
         ("raft-one", |name| raft::compare(name, 1)),
         ("raft-three", |name| raft::compare(name, 3)),
     ]);

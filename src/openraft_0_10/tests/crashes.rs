@@ -67,7 +67,7 @@ impl History {
             1 | 2 => {
                 let committed = self.choose_log_id();
                 self.change(|contents| contents.committed = committed);
-                driver.call(async |store| store.save_committed(committed).await)
+                driver.save_committed(committed)
             }
             3 | 4 => self.truncate(driver),
             5 | 6 => self.purge(driver),

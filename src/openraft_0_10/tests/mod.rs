@@ -1,6 +1,8 @@
 //! The store on the storage double. `tests/openraft` has it on a real disk, and under openraft.
 
 mod crashes;
+mod groups;
+mod migration;
 mod opening;
 mod reading;
 mod writing;
@@ -19,7 +21,7 @@ use tokio::runtime::Runtime;
 
 use super::{LogReader, LogStore};
 use crate::wal::storage::memory::Memory;
-use crate::wal::{Error, Options, Wal};
+use crate::wal::{Error, Options, Shards, Wal};
 
 openraft::declare_raft_types!(Types: D = String, R = ());
 
@@ -65,15 +67,20 @@ impl Contents {
 /// A store whose calls block. Its log has no threads, and is flushed only when a call waits.
 struct Driver {
     store: LogStore<Types>,
+    shards: Shards,
     wal: Wal,
     runtime: Runtime,
 }
 
 impl Driver {
     fn open_with(disk: &Memory, options: &Options) -> Result<Self, Error> {
-        let store = LogStore::replay(options.open_in(&disk.dir())?)?;
+        LogStore::replay(options.open_in(&disk.dir())?).map(Self::new)
+    }
+
+    fn new(store: LogStore<Types>) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        Ok(Self { wal: store.log.wal.clone(), store, runtime })
+        let shards = store.shard().shards().clone();
+        Self { wal: shards.wal().clone(), shards, store, runtime }
     }
 
     fn open(disk: &Memory) -> Self {
@@ -102,16 +109,18 @@ impl Driver {
         self.call(async |store| store.save_vote(&Vote::new(term, 1)).await)
     }
 
-    /// Purges, and waits for the trim, so that its operations come in the same order in every run.
+    /// Purges, and then does the work of the log's compactor.
     fn purge(&mut self, log_id: LogIdOf<Types>) -> io::Result<()> {
-        self.call(async |store| {
-            store.purge(log_id).await?;
-            store.finish_trim().await
-        })
+        self.call(async |store| store.purge(log_id).await)?;
+        self.shards.compact_blocking().map_err(io::Error::other)
+    }
+
+    fn save_committed(&mut self, log_id: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.call(async |store| store.save_committed(log_id).await)
     }
 
     fn reader(&self) -> LogReader<Types> {
-        LogReader::new(&self.store.log)
+        LogReader::new(self.store.shard())
     }
 
     fn read(

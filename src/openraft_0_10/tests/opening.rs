@@ -21,14 +21,8 @@ fn the_log_of_another_program_is_refused() {
 
 #[test]
 fn a_later_format_is_refused_by_its_number() {
-    let error = refusal(&[b"\xC1\x02anything"]);
+    let error = refusal(&[b"\xC0shard\x02anything"]);
     assert!(matches!(error, Error::NewerFormat { found: 2, supported: 1, .. }), "{error}");
-}
-
-#[test]
-fn a_gap_between_entries_is_refused() {
-    let error = refusal(&[b"\xC1\x01\x01\x07\0\0\0\0\0\0\0", b"\xC1\x01\x01\x09\0\0\0\0\0\0\0"]);
-    assert!(error.to_string().contains("entry 9 cannot follow entry 7"), "{error}");
 }
 
 #[test]
@@ -46,7 +40,7 @@ fn a_log_that_someone_else_has_trimmed_is_refused() {
         driver.wal.trim_blocking(middle).unwrap();
         drop(driver);
         let error = Driver::open_with(&disk, &tiny()).err().unwrap();
-        assert!(error.to_string().contains("another program trimmed it"), "{error}");
+        assert!(error.to_string().contains("another program trimmed"), "{error}");
     }
 }
 
@@ -63,7 +57,7 @@ fn damage_anywhere_in_the_log_is_refused() {
 fn an_entry_is_decoded_when_it_is_read_and_not_on_opening() {
     let (disk, mut driver) = fresh();
     driver.append(entries(1, 0..1)).unwrap();
-    driver.wal.append_blocking(b"\xC1\x01\x01\x01\0\0\0\0\0\0\0\xC1").unwrap();
+    driver.store.shard().append_blocking(b"\xC1").unwrap();
     drop(driver);
 
     let driver = Driver::open(&disk);
@@ -77,10 +71,10 @@ fn opening_finishes_the_trim_that_a_crash_prevented() {
     let (disk, mut driver) = fresh();
     driver.append(entries(1, 0..200)).unwrap();
     driver.flush();
-    // The power is cut at the first operation after the purge's own sync.
+    // The power is cut when the trim is about to store the log's new start.
     let machine = disk.clone();
-    disk.before_each(move |_, _| {
-        if std::thread::current().name() == Some("commitwait-trim") {
+    disk.before_each(move |_, name| {
+        if name == "control.tmp" {
             machine.cut_power();
         }
     });

@@ -87,9 +87,9 @@ fn the_greatest_index_is_refused_and_the_one_before_it_is_not() {
 #[test]
 fn an_entry_of_any_size_is_stored_whatever_the_limit_on_a_record() {
     let (disk, mut driver) = fresh();
-    let fixed_bytes = 11 + rmp_serde::to_vec_named(&entry(1, 0, 1000)).unwrap().len() - 1000;
-    let one = driver.wal.max_record_bytes() as usize - fixed_bytes;
-    let two = one + driver.wal.max_record_bytes() as usize - 11;
+    let fixed_bytes = rmp_serde::to_vec_named(&entry(1, 0, 1000)).unwrap().len() - 1000;
+    let one = driver.shards.max_record_bytes() as usize - fixed_bytes;
+    let two = one + driver.shards.max_record_bytes() as usize;
     let sizes = [0, one, one + 1, 0, two, two + 1, 10 * TINY as usize, 0];
     let batch: Vec<_> = (0..).zip(sizes).map(|(index, len)| entry(1, index, len)).collect();
     driver.append(batch.clone()).unwrap();
@@ -102,46 +102,32 @@ fn an_entry_of_any_size_is_stored_whatever_the_limit_on_a_record() {
 }
 
 #[test]
-fn a_limit_that_leaves_no_room_for_a_part_refuses_the_entry() {
-    let open = |limit| Driver::open_with(&Memory::new(0), &tiny().max_record_bytes(limit)).unwrap();
-    let error = open(11).append(entries(1, 0..1)).unwrap_err();
-    assert!(error.to_string().contains("over the limit of 11"), "{error}");
-    let mut driver = open(12);
+fn a_limit_that_leaves_no_room_for_a_part_is_refused_on_opening() {
+    let open = |limit| Driver::open_with(&Memory::new(0), &tiny().max_record_bytes(limit));
+    let error = open(63).err().unwrap();
+    assert!(error.to_string().contains("must be at least 64"), "{error}");
+    let mut driver = open(64).unwrap();
     driver.append(entries(1, 0..1)).unwrap();
     assert_eq!(driver.read(..).unwrap(), entries(1, 0..1));
 }
 
 #[test]
-fn the_parts_of_an_entry_that_a_crash_cut_short_join_no_later_entry() {
-    for len in [0, 5000] {
-        let (disk, driver) = fresh();
-        driver.wal.append_blocking(b"\xC1\x01\x06\0\0\0\0\0\0\0\0first part").unwrap();
-        drop(driver);
-        let mut driver = Driver::open(&disk);
-        assert_eq!(driver.contents().unwrap(), Contents::default());
-        driver.append(vec![entry(2, 0, len)]).unwrap();
-        drop(driver);
-        assert_eq!(Driver::open(&disk).read(..).unwrap(), [entry(2, 0, len)]);
-    }
-}
-
-#[test]
-fn a_trim_may_take_the_first_parts_of_a_purged_entry() {
+fn the_first_entry_may_have_any_index_until_there_is_a_purge() {
     let (disk, mut driver) = fresh();
-    // The last part of entry 0 is short, so it shares a unit with entry 1.
-    driver.append(vec![entry(1, 0, 6 * 2037), entry(1, 1, 0)]).unwrap();
-    driver.purge(log_id(1, 0)).unwrap();
-    let mut records = driver.wal.read_records(crate::Lsn::ZERO).unwrap();
-    assert_eq!(records.read_blocking().unwrap().unwrap().data()[2], 7);
-    drop((records, driver));
-    assert_eq!(Driver::open(&disk).read(..).unwrap(), [entry(1, 1, 0)]);
+    for first in [7, 0, 3] {
+        driver.call(async |store| store.truncate_after(None).await).unwrap();
+        driver.append(entries(1, first..9)).unwrap();
+        assert_eq!(driver.read(..).unwrap(), entries(1, first..9));
+    }
+    drop(driver);
+    assert_eq!(Driver::open(&disk).read(..).unwrap(), entries(1, 3..9));
 }
 
 #[test]
 fn purging_frees_the_disk_and_keeps_the_vote_and_the_committed_log_id() {
     let (disk, mut driver) = fresh();
     driver.save_vote(1).unwrap();
-    driver.call(async |store| store.save_committed(Some(log_id(1, 0))).await).unwrap();
+    driver.save_committed(Some(log_id(1, 0))).unwrap();
     driver.append(entries(1, 0..400)).unwrap();
     assert!(disk.used_bytes() > 25 * TINY);
     driver.purge(log_id(1, 394)).unwrap();

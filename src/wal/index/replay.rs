@@ -41,13 +41,13 @@ pub(in crate::wal) fn replay(dir: &Dir, mut reader: RecordReader) -> Result<Repl
             }
         })?;
         let Record { shard, kind, number, .. } = record;
-        let points_back = Location::of(&record, at.get()).start <= at.get();
+        let parts_end = record.parts().map_or(0, |it| it.first.saturating_add(it.framed_bytes));
         if kind == Kind::Checkpoint && number <= at.get() {
             keep_from = keep_from.max(number);
             continue;
         }
         let partial = partials.entry(shard).or_default();
-        if !(points_back && partial.apply(&record, at.get())) {
+        if parts_end > at.get() || !partial.apply(&record, at.get()) {
             return Err(refuse(format!("the record at {at} does not fit shard {shard}")));
         }
         // Shards that came and went take no memory.

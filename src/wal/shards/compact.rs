@@ -48,11 +48,15 @@ pub(super) struct Garbage {
     total: AtomicU64,
     /// Follows `total`, to wake the compactor.
     mark: Mark,
+    /// The total at which the next pass is due.
+    ///
+    /// ORDERING: relaxed. A stale value only makes one pass come early or late.
+    due: AtomicU64,
 }
 
 impl Garbage {
     pub(super) fn new() -> Self {
-        Self { total: AtomicU64::new(0), mark: Mark::new(0) }
+        Self { total: AtomicU64::new(0), mark: Mark::new(0), due: AtomicU64::new(0) }
     }
 
     pub(super) fn add(&self, bytes: u64) {
@@ -130,35 +134,39 @@ impl Core {
     /// Runs a pass whenever one is due, until the log stops.
     pub(super) fn run_compactor(&self) {
         loop {
-            let garbage = self.garbage.mark.get();
-            let step_bytes = self.compact().unwrap_or_else(|error| {
-                if !self.wal.flushed().is_closed() && !matches!(error, Error::Closed) {
-                    let (dir, error) = (self.wal.dir().path(), error.to_string());
-                    tracing::error!(?dir, ?error, "the shards cannot be compacted");
-                }
-                self.wal.segment_bytes()
-            });
-            let due =
-                async { self.garbage.mark.watermark().wait(garbage + step_bytes).await.is_ok() };
+            let due = self.garbage.mark.watermark().wait(self.garbage.due.load(Relaxed));
             let stopped = async {
                 self.wal.flushed().closed().await;
                 false
             };
-            if !super::block_on(or(stopped, due), || {}) {
+            if !super::block_on(or(stopped, async { due.await.is_ok() }), || {}) {
                 return;
+            }
+            if let Err(error) = self.compact_if_due()
+                && !(self.wal.flushed().is_closed() || matches!(error, Error::Closed))
+            {
+                let (dir, error) = (self.wal.dir().path(), error.to_string());
+                tracing::error!(?dir, ?error, "the shards cannot be compacted");
             }
         }
     }
 
-    /// Runs one pass, and returns how much more garbage makes the next one due. This blocks.
-    pub(super) fn compact(&self) -> Result<u64> {
+    pub(super) fn compact_if_due(&self) -> Result<()> {
+        let is_due = self.garbage.mark.get() >= self.garbage.due.load(Relaxed);
+        if is_due { self.compact() } else { Ok(()) }
+    }
+
+    /// Runs one pass. This blocks.
+    pub(super) fn compact(&self) -> Result<()> {
         let _one_at_a_time = self.compacting.lock().unwrap_or_else(PoisonError::into_inner);
+        let garbage = self.garbage.mark.get();
         // A record below `end` was applied under a lock that the survey takes later, unless it is
         // a part. Those are pinned from before they are appended until they are applied.
         let end = self.wal.end().get();
         let end = end.min(self.wal.writer().lowest_pin());
         let mut survey = Survey::new(self.wal.start().get(), end, self.wal.segment_bytes());
         self.table.for_each(|slot| visit_live(slot, |_, location| survey.add(location)));
+        self.garbage.due.store(garbage + survey.step_bytes(), Relaxed);
 
         let (target, mut oldest) = (survey.target(), survey.oldest);
         loop {
@@ -166,7 +174,7 @@ impl Core {
                 self.trim_log(oldest)?;
             }
             if oldest >= target {
-                return Ok(survey.step_bytes());
+                return Ok(());
             }
             oldest = self.move_below(survey.step_end(oldest).min(target))?.min(end);
         }

@@ -187,7 +187,7 @@ impl Shards {
     }
 
     /// Frees now what the log's own thread would free later, on a thread that it starts. Afterwards
-    /// the log holds at most twice what was live, and three segments.
+    /// the log holds at most twice what was live, and a few segments.
     ///
     /// # Errors
     ///
@@ -198,12 +198,18 @@ impl Shards {
     /// Once this has been polled, the work goes on whether or not it is dropped.
     pub async fn compact(&self) -> Result<(), Error> {
         let core = Arc::clone(&self.running.core);
-        on_new_thread(self.core().wal.dir(), move || core.compact().map(drop)).await
+        on_new_thread(self.core().wal.dir(), move || core.compact()).await
     }
 
     /// The blocking form of [`compact`](Self::compact).
     pub fn compact_blocking(&self) -> Result<(), Error> {
-        self.core().compact().map(drop)
+        self.core().compact()
+    }
+
+    /// Does what the compactor would, for tests that stand in for its thread.
+    #[cfg(all(test, not(commitwait_loom)))]
+    pub(crate) fn compact_step(&self) -> Result<(), Error> {
+        self.core().compact_if_due()
     }
 
     /// Returns the largest record, or unit, that can be appended. It is 24 bytes less than

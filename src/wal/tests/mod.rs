@@ -5,6 +5,8 @@ mod crashes;
 #[cfg(test)]
 mod follower;
 #[cfg(test)]
+mod following;
+#[cfg(test)]
 mod format;
 #[cfg(test)]
 mod full_disk;
@@ -17,6 +19,7 @@ mod reading;
 mod recovery;
 #[cfg(test)]
 mod reuse;
+pub(crate) mod shards;
 #[cfg(test)]
 mod threads;
 #[cfg(test)]

@@ -1,0 +1,3 @@
+#![no_main]
+
+commitwait_fuzz::target!();

@@ -1,0 +1,141 @@
+//! A shard's waits and its watermark.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
+
+use super::*;
+use crate::wal::storage::memory::Fault;
+
+#[derive(Default)]
+struct Wakeups(AtomicUsize);
+
+impl Wake for Wakeups {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+fn poll<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
+    pin!(future).poll(&mut Context::from_waker(waker))
+}
+
+#[test]
+fn a_flush_wakes_only_the_waits_that_it_covers() {
+    let (_disk, shards) = fresh();
+    let counts: [Arc<Wakeups>; 3] = Default::default();
+    let mut waits =
+        [(1, 1), (1, 2), (2, 1)].map(|(id, it)| shards.shard(id).flushed().wait_owned(it));
+    for (wait, count) in waits.iter_mut().zip(&counts) {
+        assert!(poll(wait, &Arc::clone(count).into()).is_pending());
+    }
+    shards.shard(1).append_blocking("one").unwrap();
+    assert_eq!(counts[0].0.load(Relaxed), 0);
+    flush(&shards);
+    assert_eq!(counts.map(|count| count.0.load(Relaxed)), [1, 0, 0]);
+}
+
+#[test]
+fn a_new_watermark_shows_what_is_flushed_and_no_more() {
+    let (disk, shards) = fresh();
+    let shard = shards.shard(7);
+    let flushed = || shard.flushed().get().get();
+    shard.commit_blocking("one").unwrap();
+    shard.append_blocking("two").unwrap();
+    shard.append_blocking("three").unwrap();
+    assert_eq!(flushed(), 1);
+    shards.append_unit_blocking(Unit::new().trim_through(7, 3)).unwrap();
+    assert_eq!(flushed(), 1);
+    shard.wait_blocking(3).unwrap();
+    assert_eq!(flushed(), 3);
+    shards.append_unit_blocking(Unit::new().restart_at(7, 50)).unwrap();
+    assert_eq!(flushed(), 3);
+    flush(&shards);
+    assert_eq!(flushed(), 49);
+    disk.cut_power();
+    assert_eq!(open(&disk).shard(7).flushed().get().get(), 49);
+}
+
+#[test]
+fn a_new_record_never_satisfies_a_wait_for_the_one_that_it_replaced() {
+    let (_disk, shards) = fresh();
+    let shard = shards.shard(7);
+    let old = shard.flushed();
+    (0..3).for_each(|_| _ = shard.append_blocking("old").unwrap());
+    shards.append_unit_blocking(Unit::new().truncate_after(7, 1).append(7, "new")).unwrap();
+    let new = shard.flushed();
+    assert_eq!((old.get().get(), new.get().get()), (0, 0));
+    flush(&shards);
+
+    assert_eq!(old.wait_blocking(1).unwrap().get(), 1);
+    let error = old.wait_blocking(2).unwrap_err();
+    assert!(error.to_string().contains("the shard was truncated"), "{error}");
+    assert_eq!(new.wait_blocking(2).unwrap().get(), 2);
+}
+
+#[test]
+fn a_truncation_that_removes_nothing_and_a_trim_keep_the_watermark_and_a_removal_does_not() {
+    let (_disk, shards) = fresh();
+    let shard = shards.shard(7);
+    let watermark = shard.flushed();
+    shard.commit_blocking("one").unwrap();
+    shard.truncate_after_blocking(5).unwrap();
+    shard.trim_through_blocking(1).unwrap();
+    assert!(!watermark.is_closed());
+    shard.remove_blocking().unwrap();
+    assert!(watermark.is_closed());
+    assert_eq!((shard.flushed().get().get(), shard.commit_blocking("anew").unwrap()), (0, 1));
+}
+
+#[test]
+fn a_wait_needs_no_handle_to_its_shard_and_starts_a_flush() {
+    let options = threaded().flush_delay(std::time::Duration::from_secs(3600));
+    let shards = try_open(&Memory::new(0), &options).unwrap();
+    let (sender, results) = std::sync::mpsc::channel();
+    shards.shard(7).flushed().wait_callback(1, move |result| sender.send(result).unwrap());
+    shards.compact_blocking().unwrap();
+    shards.shard(7).append_blocking("one").unwrap();
+    assert_eq!(results.recv().unwrap().unwrap().get(), 1);
+}
+
+#[test]
+fn a_failure_ends_the_waits_of_every_shard_with_its_cause() {
+    let disk = Memory::new(0);
+    let shards = try_open(&disk, &threaded()).unwrap();
+    let (idle, busy) = (shards.shard(1).flushed(), shards.shard(2));
+    busy.commit_blocking("one").unwrap();
+    disk.inject(0, Fault::DiskFull);
+    busy.commit_blocking("two").unwrap_err();
+    for watermark in [idle, busy.flushed(), shards.shard(3).flushed()] {
+        assert!(Error::of_wait(&watermark.wait_blocking(2).unwrap_err()).is_disk_full());
+    }
+    assert_eq!(busy.flushed().get().get(), 1);
+    assert!(busy.read_blocking(1).is_ok() && busy.read_blocking(2).unwrap_err().is_disk_full());
+}
+
+#[test]
+fn closing_flushes_and_then_closes_each_watermark() {
+    let (_disk, shards) = fresh();
+    let watermark = shards.shard(7).flushed();
+    shards.shard(7).append_blocking("one").unwrap();
+    drop(shards);
+    assert!(watermark.is_closed() && watermark.get().get() == 1);
+}
+
+#[test]
+fn a_callback_may_drop_the_last_handle() {
+    let disk = Memory::new(0);
+    let shard = try_open(&disk, &threaded()).unwrap().shard(7);
+    let (watermark, (sender, handles)) = (shard.flushed(), std::sync::mpsc::channel());
+    // The flusher runs this, and waits in it until this thread has given its handle up.
+    watermark.wait_callback(1, move |_| drop(handles.recv()));
+    let (gate, opened) = std::sync::mpsc::channel::<()>();
+    let opened = std::sync::Mutex::new(opened);
+    disk.before_each(move |_, _| _ = opened.lock().unwrap().recv());
+    shard.append_blocking("one").unwrap();
+    sender.send(shard).unwrap();
+    drop(gate);
+    watermark.wait_blocking(2).unwrap_err();
+}
