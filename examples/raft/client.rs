@@ -5,8 +5,8 @@ use std::time::Duration;
 use openraft::BasicNode;
 use serde::de::DeserializeOwned;
 
-use crate::network::Connection;
-use crate::protocol::{Answer, Failure, Leader, Request, Set};
+use crate::connection::{Connection, Network};
+use crate::protocol::{Answer, Failure, Leader, Request, Set, Values};
 
 const RETRY_DELAY: Duration = Duration::from_millis(10);
 
@@ -16,8 +16,8 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub(crate) fn new(nodes: impl IntoIterator<Item = BasicNode>) -> Self {
-        Self { nodes: nodes.into_iter().map(|node| Connection::new(&node)).collect() }
+    pub(crate) fn new(network: &Network, nodes: impl IntoIterator<Item = BasicNode>) -> Self {
+        Self { nodes: nodes.into_iter().map(|node| network.connect(&node)).collect() }
     }
 
     pub(crate) async fn set(&mut self, key: &str, value: &str) -> Answer<()> {
@@ -26,6 +26,15 @@ impl Client {
 
     pub(crate) async fn leader(&mut self) -> Answer<Leader> {
         self.call(Request::ConfirmLeader).await
+    }
+
+    /// Reads the keys of `expected`, and compares their values.
+    pub(crate) async fn check(&mut self, expected: &Values) -> crate::Result {
+        let found: Values = self.call(Request::Get(expected.keys().cloned().collect())).await?;
+        match expected.iter().find(|&(key, value)| found.get(key) != Some(value)) {
+            Some((key, _)) => Err(format!("the write of {key} is lost").into()),
+            None => Ok(()),
+        }
     }
 
     /// Sends `request` until it succeeds, or is found invalid.

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use futures::{Stream, TryStreamExt};
@@ -26,10 +26,10 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// Returns an empty machine, whose snapshot is in `dir`.
-    pub(crate) fn new(dir: &Path) -> Self {
+    /// Returns an empty machine, whose snapshot is the file at `path`.
+    pub(crate) fn new(path: PathBuf) -> Self {
         let state = Snapshot { meta: Default::default(), snapshot: Values::new() };
-        let file = SnapshotFile { dir: dir.to_owned(), saved: Mutex::new(None) };
+        let file = SnapshotFile { path, saved: Mutex::new(None) };
         Self { state: Arc::new(Mutex::new(state)), file: Arc::new(file) }
     }
 
@@ -106,7 +106,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
 }
 
 struct SnapshotFile {
-    dir: PathBuf,
+    path: PathBuf,
     /// The last entry of the last snapshot that this process has saved. It is locked during a save.
     saved: Mutex<Option<LogIdOf<Types>>>,
 }
@@ -119,19 +119,19 @@ impl SnapshotFile {
             return Ok(());
         }
         let bytes = rmp_serde::to_vec_named(&(&snapshot.meta, &snapshot.snapshot));
-        let temporary = self.dir.join("snapshot.tmp");
+        let temporary = self.path.with_extension("tmp");
         let mut file = File::create(&temporary)?;
         file.write_all(&bytes.map_err(io::Error::other)?)?;
         file.sync_all()?;
-        fs::rename(temporary, self.dir.join("snapshot"))?;
+        fs::rename(temporary, &self.path)?;
         #[cfg(unix)]
-        File::open(&self.dir)?.sync_all()?;
+        File::open(self.path.with_file_name("."))?.sync_all()?;
         *saved = snapshot.meta.last_log_id;
         Ok(())
     }
 
     fn load(&self) -> io::Result<Option<Snapshot>> {
-        let bytes = match fs::read(self.dir.join("snapshot")) {
+        let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             result => result?,
         };

@@ -6,28 +6,33 @@
 //! ```
 //!
 //! This starts three nodes, kills their leader, adds a fourth, and reads on each. The parts to copy
-//! are `node.rs` and `machine.rs`. Nothing here is authenticated, so the nodes listen on loopback.
+//! are `server.rs`, `node.rs` and `machine.rs`. Nothing here is authenticated, so the nodes listen on
+//! loopback.
 
 mod client;
 mod cluster;
+mod connection;
 mod machine;
 mod network;
 mod node;
+mod processes;
 mod protocol;
+mod server;
 #[cfg(test)]
 mod tests;
 
 use futures::future::try_join_all;
 
 use self::cluster::Cluster;
+use self::processes::Settings;
 use self::protocol::{Answer, Values};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[tokio::main]
 async fn main() -> Result {
-    if let Some(settings) = cluster::node_settings()? {
-        return node::run(settings).await;
+    if let Some(settings) = Settings::of_this_process()? {
+        return server::run(settings).await;
     }
     let mut cluster = Cluster::start().await?;
     let mut written = write(&cluster, "before").await?;
@@ -39,12 +44,12 @@ async fn main() -> Result {
         written.len()
     );
 
-    cluster.kill(first.id)?;
+    cluster.processes.kill(first.id)?;
     written.extend(write(&cluster, "after").await?);
     let next = cluster.client().leader().await?;
     println!("node {} was killed, and node {} leads term {}", first.id, next.id, next.term);
 
-    cluster.start_node(first.id)?;
+    cluster.processes.start(first.id)?;
     let added = cluster.add_member().await?;
     println!("node {} is back, and node {added} has joined", first.id);
 

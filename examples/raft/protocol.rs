@@ -8,8 +8,7 @@ use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use openraft::type_config::alias::{SnapshotMetaOf, VoteOf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// The largest message. A snapshot is sent as one, so a larger state needs to be sent in parts.
 const MESSAGE_BYTES_MAX: usize = 64 << 20;
@@ -89,12 +88,18 @@ pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok([&(body.len() as u32).to_be_bytes()[..], &body].concat())
 }
 
-pub(crate) async fn receive<T: DeserializeOwned>(stream: &mut TcpStream) -> io::Result<T> {
+pub(crate) async fn receive<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<T> {
+    rmp_serde::from_slice(&receive_encoded(stream).await?).map_err(io::Error::other)
+}
+
+pub(crate) async fn receive_encoded(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let len = stream.read_u32().await? as usize;
     check_len(len)?;
     let mut body = vec![0; len];
     stream.read_exact(&mut body).await?;
-    rmp_serde::from_slice(&body).map_err(io::Error::other)
+    Ok(body)
 }
 
 fn check_len(len: usize) -> io::Result<()> {

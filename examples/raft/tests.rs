@@ -5,9 +5,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::cluster::{Cluster, node_settings};
-use crate::node::{self, WRITE_BYTES_MAX};
+use crate::cluster::Cluster;
+use crate::node::WRITE_BYTES_MAX;
+use crate::processes::Settings;
 use crate::protocol::{Failure, Values};
+use crate::server;
 
 const KILLS: usize = 8;
 const CLIENTS: usize = 16;
@@ -54,8 +56,8 @@ impl Load {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_acknowledged_write_is_lost_when_leaders_are_killed() -> crate::Result {
-    if let Some(settings) = node_settings()? {
-        return node::run(settings).await;
+    if let Some(settings) = Settings::of_this_process()? {
+        return server::run(settings).await;
     }
     // Clients never give up, so this turns a cluster that is stuck into a failure.
     tokio::time::timeout(Duration::from_secs(300), kill_leaders()).await?
@@ -80,20 +82,20 @@ async fn kill_leaders() -> crate::Result {
         }
         load.progress().await;
         let killed = cluster.client().leader().await?;
-        cluster.kill(killed.id)?;
+        cluster.processes.kill(killed.id)?;
 
         load.progress().await;
         let next = cluster.client().leader().await?;
         assert!(next.id != killed.id && next.term >= killed.term, "{killed:?}, then {next:?}");
         cluster.check(next.id, &load.acknowledged()).await?;
-        cluster.start_node(killed.id)?;
+        cluster.processes.start(killed.id)?;
         cluster.check(killed.id, &load.acknowledged()).await?;
     }
 
     // With every node down at once, the writes can come only from the files.
-    cluster.ids().into_iter().try_for_each(|id| cluster.kill(id))?;
+    cluster.ids().into_iter().try_for_each(|id| cluster.processes.kill(id))?;
     load.clients.shutdown().await;
-    cluster.ids().into_iter().try_for_each(|id| cluster.start_node(id))?;
+    cluster.ids().into_iter().try_for_each(|id| cluster.processes.start(id))?;
     assert_eq!(cluster.ids(), [1, 2, 3, 4]);
     for id in cluster.ids() {
         cluster.check(id, &load.acknowledged()).await?;

@@ -16,8 +16,8 @@ use crate::wal::error::AppendError;
 use crate::wal::format::record::framed_bytes;
 use crate::wal::format::shard::{Kind, PREFIX_BYTES, Parts, Record};
 use crate::wal::index::{Bounds, Location};
-use crate::wal::write::Pin;
 use crate::wal::write::space::Claim;
+use crate::wal::write::{Author, Pin};
 
 /// The largest value that a shard keeps. Values stay in memory.
 const VALUE_BYTES_MAX: u64 = 64 << 10;
@@ -100,7 +100,7 @@ impl Core {
         for record in &mut *records {
             shards[find(shards, record.shard)].bounds.admit(record)?;
         }
-        let (mut lsn, end) = self.fill(&mut claim, records)?;
+        let (mut lsn, end) = self.fill(&mut claim, Author::User, records)?;
 
         let (mut garbage, mut retired) = (0, Vec::new());
         for record in &*records {
@@ -121,7 +121,7 @@ impl Core {
 
     /// Appends a `record` that changes no shard, and returns its start and end.
     pub(super) async fn write_plain(&self, record: Record<'_>) -> Written<(u64, u64)> {
-        self.fill(&mut self.admit(&[record]).await?, &[record])
+        self.fill(&mut self.admit(&[record]).await?, Author::Log, &[record])
     }
 
     /// Appends a `record` that repeats what the shard holds, if `is_current` still finds it so.
@@ -138,7 +138,7 @@ impl Core {
         if !is_current(&state) {
             return Ok(None);
         }
-        let (lsn, end) = self.fill(&mut claim, &[record])?;
+        let (lsn, end) = self.fill(&mut claim, Author::Log, &[record])?;
         note(&mut state, lsn);
         Ok(Some(end))
     }
@@ -231,9 +231,14 @@ impl Core {
     }
 
     /// Appends `records` in the room of `claim`, and returns their start and end.
-    fn fill(&self, claim: &mut Claim<'_>, records: &[Record<'_>]) -> Written<(u64, u64)> {
+    fn fill(
+        &self,
+        claim: &mut Claim<'_>,
+        author: Author,
+        records: &[Record<'_>],
+    ) -> Written<(u64, u64)> {
         let pieces = records.iter().map(|record| (record.prefix(), record.body));
-        let range = self.wal.writer().fill_prefixed(claim, pieces)?;
+        let range = self.wal.writer().fill_prefixed(claim, author, pieces)?;
         Ok((range.start.get(), range.end.get()))
     }
 }

@@ -24,6 +24,14 @@ pub(crate) enum Unit<'a> {
     Framed(&'a [u8]),
 }
 
+/// Who makes an append. A flush may [wait](super::delay) for users to come back, but never for the
+/// log's own work, such as moving a shard's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Author {
+    User,
+    Log,
+}
+
 type Appended = Result<Range<Lsn>, AppendError>;
 
 impl Writer {
@@ -110,7 +118,7 @@ impl Writer {
     }
 
     fn fill(&self, mut claim: Claim<'_>, unit: Unit<'_>) -> Appended {
-        self.fill_with(&mut claim, |start| match unit {
+        self.fill_with(&mut claim, Author::User, |start| match unit {
             Unit::Payloads(payloads) => self.frame(start, payloads.iter().map(|&body| ([], body))),
             Unit::Framed(framed) => self.ring.put(start, framed),
         })
@@ -121,17 +129,20 @@ impl Writer {
     pub(in crate::wal) fn fill_prefixed<'a, const PREFIX: usize>(
         &self,
         claim: &mut Claim<'_>,
+        author: Author,
         payloads: impl ExactSizeIterator<Item = ([u8; PREFIX], &'a [u8])>,
     ) -> Appended {
-        self.fill_with(claim, |start| self.frame(start, payloads))
+        self.fill_with(claim, author, |start| self.frame(start, payloads))
     }
 
-    fn fill_with(&self, claim: &mut Claim<'_>, copy: impl FnOnce(u64)) -> Appended {
+    fn fill_with(&self, claim: &mut Claim<'_>, author: Author, copy: impl FnOnce(u64)) -> Appended {
         let bytes = claim.bytes();
         let start = self.ring.reserve(bytes).ok_or_else(|| self.refusal())?;
         claim.keep();
         copy(start);
-        self.queued.fetch_add(1, Relaxed);
+        if author == Author::User {
+            self.queued.fetch_add(1, Relaxed);
+        }
         if let Some(end) = self.filled.finish(start..start + bytes) {
             self.appended.advance(end);
         }

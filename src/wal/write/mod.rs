@@ -33,7 +33,7 @@ use std::sync::{Arc, OnceLock, TryLockError};
 
 use crossbeam_utils::CachePadded;
 
-pub(super) use self::append::Unit;
+pub(super) use self::append::{Author, Unit};
 use self::filled::Filled;
 use self::flusher::Flusher;
 use self::metadata::Metadata;
