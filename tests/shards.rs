@@ -55,7 +55,8 @@ async fn a_shard_has_every_kind_of_wait() {
     assert_eq!(Some(append().await), positions.next().await);
     #[cfg(feature = "tokio")]
     {
-        let error = shard.flushed().wait_timeout(7, Duration::from_millis(1)).await.unwrap_err();
+        shard.wait_timeout(6, long).await.unwrap();
+        let error = shard.wait_timeout(7, Duration::from_millis(1)).await.unwrap_err();
         assert_eq!(error.kind(), commitwait::WaitErrorKind::TimedOut);
     }
     let (waited, committed) = tokio::join!(shard.wait(7), shard.commit("x"));

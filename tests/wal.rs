@@ -256,3 +256,21 @@ async fn an_idle_log_does_not_touch_its_buffers() {
     let kibibytes: u64 = resident.trim_end_matches("kB").trim().parse().unwrap();
     assert!(kibibytes < 512 << 10, "{resident}");
 }
+
+#[tokio::test]
+async fn a_task_opens_a_log_and_follows_it_from_the_files_until_it_is_closed() {
+    let dir = tempdir().unwrap();
+    Wal::open(&dir).unwrap().commit_blocking("from a file").unwrap();
+    let wal = tokio::spawn(Wal::open_async(dir.path().to_owned())).await.unwrap().unwrap();
+    let mut reader = wal.read_records(Lsn::ZERO).unwrap();
+    let follower = tokio::spawn(async move {
+        let mut records = Vec::new();
+        while let Some(record) = reader.next().await.unwrap() {
+            records.push(String::from_utf8(record.data().to_vec()).unwrap());
+        }
+        records
+    });
+    wal.commit("from the buffers").await.unwrap();
+    wal.close().await.unwrap();
+    assert_eq!(follower.await.unwrap(), ["from a file", "from the buffers"]);
+}

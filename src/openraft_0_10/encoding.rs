@@ -20,35 +20,48 @@ pub(super) fn shard_index(index: u64) -> u64 {
     index.saturating_add(1)
 }
 
-/// What a group stores beside its entries.
-#[derive(Clone)]
-pub(super) struct HardState<C: RaftTypeConfig> {
-    pub(super) vote: Option<C::Vote>,
-    pub(super) committed: Option<LogIdOf<C>>,
-    pub(super) purged: Option<LogIdOf<C>>,
+/// What a group stores beside its entries. Each field is encoded, and is nil if there is none.
+#[derive(Clone, Debug)]
+pub(super) struct HardState {
+    pub(super) vote: Vec<u8>,
+    pub(super) committed: Vec<u8>,
+    pub(super) purged: Vec<u8>,
 }
 
-impl<C: RaftTypeConfig> HardState<C> {
-    pub(super) fn load(shard: &Shard) -> io::Result<Self> {
-        let what = "the vote and the log ids";
-        let stored = shard.value().map(|value| decode(&value, what)).transpose()?;
-        let (vote, committed, purged) = stored.unwrap_or((None, None, None));
-        Ok(Self { vote, committed, purged })
-    }
-
-    pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(256);
-        encode(&mut bytes, &(&self.vote, &self.committed, &self.purged))?;
-        Ok(bytes)
+impl Default for HardState {
+    fn default() -> Self {
+        const NIL: u8 = 0xC0;
+        Self { vote: vec![NIL], committed: vec![NIL], purged: vec![NIL] }
     }
 }
 
-/// Encodes a [`HardState`] whose three fields, in order, are encoded already.
-pub(super) fn join_hard_state(fields: [Option<&[u8]>; 3]) -> Vec<u8> {
-    const ARRAY_OF_THREE: &[u8] = &[0x93];
-    const NIL: &[u8] = &[0xC0];
-    let [vote, committed, purged] = fields.map(|field| field.unwrap_or(NIL));
-    [ARRAY_OF_THREE, vote, committed, purged].concat()
+impl HardState {
+    /// Reads the shard's value, and checks that it has the types of `C`.
+    pub(super) fn load<C: RaftTypeConfig>(shard: &Shard) -> io::Result<Self> {
+        let Some(value) = shard.value() else { return Ok(Self::default()) };
+        let (vote, committed, purged): (Option<C::Vote>, Option<LogIdOf<C>>, Option<LogIdOf<C>>) =
+            decode(&value, "the vote and the log ids")?;
+        Ok(Self {
+            vote: encoded(&vote)?,
+            committed: encoded(&committed)?,
+            purged: encoded(&purged)?,
+        })
+    }
+
+    /// Returns the value that a shard keeps for this.
+    pub(super) fn to_value(&self) -> Vec<u8> {
+        const ARRAY_OF_THREE: &[u8] = &[0x93];
+        [ARRAY_OF_THREE, &self.vote, &self.committed, &self.purged].concat()
+    }
+
+    pub(super) fn purged<C: RaftTypeConfig>(&self) -> io::Result<Option<LogIdOf<C>>> {
+        decode(&self.purged, "the purged log id")
+    }
+}
+
+pub(super) fn encoded(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(64);
+    encode(&mut bytes, value).map(|()| bytes)
 }
 
 /// Adds `value` to `bytes`. Fields are written with their names, so that a later version of a type

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use super::encoding::{ONLY_GROUP, join_hard_state, shard_index};
+use super::encoding::{HardState, ONLY_GROUP, shard_index};
 use crate::Lsn;
 use crate::wal::format::{FIRST_LSN, shard};
 use crate::wal::shards::Migration;
@@ -53,9 +53,7 @@ struct OldLog {
     entries: VecDeque<(u64, Lsn)>,
     /// The position of the latest part at offset 0, until its last part comes.
     first_part: Option<Lsn>,
-    vote: Option<Vec<u8>>,
-    committed: Option<Vec<u8>>,
-    purged: Option<Vec<u8>>,
+    state: HardState,
     /// The position to which the latest purge let the log be trimmed.
     keep_from: Option<u64>,
 }
@@ -71,14 +69,14 @@ impl OldLog {
                 let start = self.first_part.take().unwrap_or(at);
                 self.push(index, start)?;
             }
-            Change::Vote => self.vote = Some(value.to_vec()),
-            Change::Committed => self.committed = Some(value.to_vec()),
+            Change::Vote => self.state.vote = value.to_vec(),
+            Change::Committed => self.state.committed = value.to_vec(),
             Change::Truncate { from } => {
                 self.entries.truncate(self.entries.partition_point(|entry| entry.0 < from));
             }
             Change::Purge { through, keep_from } => {
                 self.entries.drain(..self.entries.partition_point(|entry| entry.0 <= through));
-                (self.purged, self.keep_from) = (Some(value.to_vec()), Some(keep_from));
+                (self.state.purged, self.keep_from) = (value.to_vec(), Some(keep_from));
             }
         }
         Ok(())
@@ -111,7 +109,7 @@ pub(super) fn open_shards(wal: Wal) -> Result<Shards, Error> {
 
     let old = replay(&wal)?;
     let first_index = old.entries.front().map_or(1, |&(index, _)| shard_index(index));
-    let value = join_hard_state([&old.vote, &old.committed, &old.purged].map(Option::as_deref));
+    let value = old.state.to_value();
     let mut reader = wal.read_records(Lsn::ZERO)?;
     let migration = Migration::begin(wal.clone(), ONLY_GROUP, first_index, &value)?;
     for &(index, start) in &old.entries {

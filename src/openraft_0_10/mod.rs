@@ -1,9 +1,9 @@
 //! A log store and commit futures for [openraft] 0.10.
 //!
 //! [`LogStore`] keeps a node's entries and its vote in a [`Shard`](crate::wal::Shard), so any
-//! number of groups can share one directory and each sync. [`Commits`]
-//! turns the node's progress into watermarks, and ends each proposal when its leader's term ends.
-//! Either can be used without the other. The state machine and the network are yours.
+//! number of groups can share one directory and each sync. [`Commits`] turns the node's progress
+//! into watermarks, and ends each proposal when its leader's term ends. Either can be used without
+//! the other. The state machine and the network are yours.
 //!
 //! ```
 //! use std::sync::Arc;

@@ -62,7 +62,7 @@ impl<C: RaftTypeConfig> RaftLogReader<C> for LogReader<C> {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<C::Vote>> {
-        Ok(HardState::<C>::load(&self.shard)?.vote)
+        decode(&HardState::load::<C>(&self.shard)?.vote, "the vote")
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
+use std::marker::PhantomData;
 use std::path::Path;
 
 use futures_lite::future::yield_now;
@@ -10,7 +11,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::LogIdOf;
 use openraft::{LogState, OptionalSend, RaftLogReader, RaftTypeConfig};
 
-use super::encoding::{HardState, ONLY_GROUP, encode, shard_index};
+use super::encoding::{HardState, ONLY_GROUP, decode, encode, encoded, shard_index};
 use super::migrate::open_shards;
 use super::reader::LogReader;
 use crate::Lsn;
@@ -42,12 +43,13 @@ use crate::wal::{AppendError, Counters, Error, Options, Shard, Shards, Wal};
 ///
 /// As with [`Shards`], dropping the last of the stores, their readers and their handles closes the
 /// log, and blocks until it is flushed. Keep a [`handle`](Self::handle) to close it from a task.
-pub struct LogStore<C: RaftTypeConfig> {
+pub struct LogStore<C> {
     shard: Exclusive,
     /// What the shard's value holds.
-    state: HardState<C>,
+    state: HardState,
     /// The end of the latest `append`.
     last_append: Lsn,
+    types: PhantomData<C>,
 }
 
 impl<C: RaftTypeConfig> LogStore<C> {
@@ -114,8 +116,8 @@ impl<C: RaftTypeConfig> LogStore<C> {
         let shard = Exclusive::new(shards.shard(group));
         let shard =
             shard.ok_or_else(|| refuse(&"it has a store already; shut its node down first"))?;
-        let state = HardState::load(shard.shard()).map_err(|error| refuse(&error))?;
-        Ok(Self { shard, state, last_append: Lsn::ZERO })
+        let state = HardState::load::<C>(shard.shard()).map_err(|error| refuse(&error))?;
+        Ok(Self { shard, state, last_append: Lsn::ZERO, types: PhantomData })
     }
 
     /// Returns a handle to the log, to keep once openraft has taken the store.
@@ -143,7 +145,10 @@ impl<C: RaftTypeConfig> LogStore<C> {
     /// Encodes entries, unless an index is not the one after the last.
     fn encode_entries(&self, entries: impl IntoIterator<Item = C::Entry>) -> io::Result<Batch> {
         let refuse = |text: String| Err(io::Error::new(ErrorKind::InvalidInput, text));
-        let mut last = self.last_entry().or(self.state.purged.as_ref().map(|id| id.index()));
+        let mut last = match self.last_entry() {
+            None => self.state.purged::<C>()?.map(|log_id| log_id.index()),
+            last => last,
+        };
         let mut batch =
             Batch { first_index: None, bytes: Vec::with_capacity(1024), ends: Vec::new() };
         for entry in entries {
@@ -188,7 +193,7 @@ where
     type LogReader = LogReader<C>;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<C>> {
-        let last_purged_log_id = self.state.purged.clone();
+        let last_purged_log_id = self.state.purged::<C>()?;
         let last_entry = match self.last_entry() {
             Some(index) => self.get_log_reader().await.try_get_log_entries(index..).await?.pop(),
             None => None,
@@ -202,21 +207,22 @@ where
     }
 
     async fn save_vote(&mut self, vote: &C::Vote) -> io::Result<()> {
-        let state = HardState { vote: Some(vote.clone()), ..self.state.clone() };
-        let end = self.shard.change([(Kind::Value, 0, &state.encode()?)]).await.map_err(refused)?;
+        let state = HardState { vote: encoded(vote)?, ..self.state.clone() };
+        let end =
+            self.shard.change([(Kind::Value, 0, &state.to_value())]).await.map_err(refused)?;
         self.state = state;
         self.wait(end).await
     }
 
     async fn save_committed(&mut self, committed: Option<LogIdOf<C>>) -> io::Result<()> {
-        let state = HardState { committed, ..self.state.clone() };
-        self.shard.defer_value(&state.encode()?).map_err(refused)?;
+        let state = HardState { committed: encoded(&committed)?, ..self.state.clone() };
+        self.shard.defer_value(&state.to_value()).map_err(refused)?;
         self.state = state;
         Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<C>>> {
-        Ok(self.state.committed.clone())
+        decode(&self.state.committed, "the committed log id")
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<C>) -> io::Result<()>
@@ -257,14 +263,14 @@ where
     }
 
     async fn purge(&mut self, log_id: LogIdOf<C>) -> io::Result<()> {
-        if self.state.purged.as_ref().is_some_and(|purged| purged.index() >= log_id.index()) {
+        if self.state.purged::<C>()?.is_some_and(|purged| purged.index() >= log_id.index()) {
             return Ok(());
         }
         // After a snapshot is installed, the purge may pass the last entry. The next append then
         // restarts the shard at its own index.
         let through = shard_index(log_id.index()).min(self.shard().last_index());
-        let state = HardState { purged: Some(log_id), ..self.state.clone() };
-        let changes = [(Kind::Trim, through, &[][..]), (Kind::Value, 0, &state.encode()?)];
+        let state = HardState { purged: encoded(&log_id)?, ..self.state.clone() };
+        let changes = [(Kind::Trim, through, &[][..]), (Kind::Value, 0, &state.to_value())];
         self.shard.change(changes).await.map_err(refused)?;
         self.state = state;
         Ok(())
@@ -273,14 +279,16 @@ where
 
 fn refused(error: AppendError) -> io::Error {
     match error {
-        AppendError::TooLarge { .. } => io::Error::new(ErrorKind::InvalidInput, error),
+        AppendError::TooLarge { .. } | AppendError::ValueTooLarge { .. } => {
+            io::Error::new(ErrorKind::InvalidInput, error)
+        }
         _ => io::Error::other(error),
     }
 }
 
-impl<C: RaftTypeConfig> fmt::Debug for LogStore<C> {
+impl<C> fmt::Debug for LogStore<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LogStore").field("shard", self.shard()).finish_non_exhaustive()
+        f.debug_struct("LogStore").field("shard", self.shard.shard()).finish_non_exhaustive()
     }
 }
 

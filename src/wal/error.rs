@@ -236,13 +236,22 @@ impl fmt::Display for IndexError {
 #[non_exhaustive]
 pub enum AppendError {
     /// The record, or the unit of records, is over
-    /// [`max_record_bytes`](super::Options::max_record_bytes), or a shard's value is over 64 KiB.
+    /// [`max_record_bytes`](super::Options::max_record_bytes).
     #[error(
         "an append of {bytes} bytes is over the limit of {limit}; split it, or raise the limit"
     )]
     #[non_exhaustive]
     TooLarge {
         /// Its size. For a unit, this includes the framing between its records.
+        bytes: u64,
+        /// The limit.
+        limit: u64,
+    },
+    /// A shard's value is over 64 KiB, or over the limit on a record.
+    #[error("a value of {bytes} bytes is over the limit of {limit}; keep it in records instead")]
+    #[non_exhaustive]
+    ValueTooLarge {
+        /// Its size.
         bytes: u64,
         /// The limit.
         limit: u64,

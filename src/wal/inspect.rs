@@ -132,19 +132,12 @@ pub fn inspect(dir: impl AsRef<Path>) -> Result<Report> {
 pub(crate) fn inspect_in(dir: &Dir) -> Result<Report> {
     let mut control = dir.require_control()?;
     loop {
-        let mut report = examine(dir, &control)?;
-        if report.damage.is_empty() {
-            match list_shards(dir, &control, report.end.get()) {
-                Ok(shards) => report.shards = shards,
-                Err(error) => report.shards_error = Some(error),
-            }
-        }
+        let report = examine(dir, &control)?;
         // What looks like damage may be a trim or a cut that overtook the scan.
         let now = dir.reload_control()?;
         let first_damage = report.damage.first().and_then(|damage| damage.lsn);
-        let suspect = first_damage.or(report.shards_error.as_ref().map(|_| report.start));
-        if suspect.is_none_or(|lsn| lsn.get() >= now.start && now.cuts == control.cuts) {
-            return Ok(report);
+        if first_damage.is_none_or(|lsn| lsn.get() >= now.start && now.cuts == control.cuts) {
+            return add_shards(dir, report);
         }
         control = now;
     }
@@ -202,13 +195,32 @@ fn examine(dir: &Dir, control: &Control) -> Result<Report> {
     })
 }
 
-/// Replays the log up to `end`, if its first record is a shard's.
-fn list_shards(dir: &Dir, control: &Control, end: u64) -> Result<Vec<ShardReport>> {
+fn add_shards(dir: &Dir, mut report: Report) -> Result<Report> {
+    let mut control = dir.require_control()?;
+    while report.damage.is_empty() {
+        let listed = list_shards(dir, &control);
+        let start = std::mem::replace(&mut control, dir.require_control()?).start;
+        match listed {
+            Ok(shards) if !shards.is_empty() => report.shards = shards,
+            // A trim may have overtaken the replay, or the look at the first record.
+            _ if control.start != start => continue,
+            Ok(_) => {}
+            Err(error @ Error::Io { .. }) => return Err(error),
+            Err(error) => report.shards_error = Some(error),
+        }
+        break;
+    }
+    Ok(report)
+}
+
+/// Replays the log, if its first record is a shard's.
+fn list_shards(dir: &Dir, control: &Control) -> Result<Vec<ShardReport>> {
     let mut scanner = Scanner::new(dir, control);
     let payload = control.start + HEADER_BYTES as u64;
-    if end <= payload || !shard::Record::has_magic(scanner.read(payload..payload + ALIGN)?) {
+    if !shard::Record::has_magic(scanner.read(payload..payload + ALIGN)?) {
         return Ok(Vec::new());
     }
+    let end = scanner.run_to_end(control.synced)?.end;
     let limit = Mark::new(end);
     let source = Arc::new(Source::new(control, scanner.segments.clone(), None, &limit, &limit));
     let reader = RecordReader::new(ByteReader::new(&source, Lsn::ZERO)?);

@@ -85,7 +85,7 @@ fn sample(way: &Sampler, clients: usize, millis: u64) -> Timings {
 
 /// Uses no log and no clients. One thread writes a record for each client with one call, over a file
 /// that has been written before, and syncs it.
-fn bare_loop() -> Sampler<'static> {
+pub(crate) fn bare_loop() -> Sampler<'static> {
     const FILE_BYTES: usize = 16 << 20;
     let dir = tempfile::tempdir().unwrap();
     let mut file = File::create(dir.path().join("bare")).unwrap();

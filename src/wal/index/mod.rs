@@ -99,7 +99,9 @@ impl Bounds {
     }
 }
 
+/// The fields that an append uses come first, so that they share a cache line with the shard's lock.
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct Index {
     /// The index before that of the first of `records`.
     trimmed: u64,

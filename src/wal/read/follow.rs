@@ -73,7 +73,7 @@ impl RecordReader {
                 TryRead::Ready(_) => return Poll::Ready(Ok(true)),
                 TryRead::CaughtUp => return Poll::Ready(Ok(false)),
                 TryRead::NeedsFiles => {
-                    let mut fork = self.fork();
+                    let mut fork = self.fork()?;
                     let fetch = move || fork.fetch_blocking().map(|()| fork);
                     self.pending.fetch = Some((self.position(), self.bytes.source.run(fetch)?));
                 }

@@ -63,11 +63,11 @@ impl RecordReader {
     }
 
     /// Returns a reader that goes on from here, on another thread.
-    pub(super) fn fork(&mut self) -> Self {
-        let mut buf = vec![0; self.buf.len().max(FORK_READ_AHEAD_BYTES)];
-        let unread = 0..self.unread.len();
+    pub(super) fn fork(&mut self) -> Result<Self> {
+        let (mut buf, unread) = (Vec::new(), 0..self.unread.len());
+        allocate::grow(&mut buf, unread.end.max(FORK_READ_AHEAD_BYTES) as u64, || 0)?;
         buf[unread.clone()].copy_from_slice(&self.buf[self.unread.clone()]);
-        Self { bytes: self.bytes.fork(), buf, unread, pending: Pending::default(), ..*self }
+        Ok(Self { bytes: self.bytes.fork(), buf, unread, pending: Pending::default(), ..*self })
     }
 
     /// Goes on from where `fork` has got to.

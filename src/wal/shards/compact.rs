@@ -11,9 +11,9 @@
 //! A pass looks at every live record's location. One is due when an eighth as many bytes as were
 //! live have become garbage, so that cost is a constant for each byte written.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, PoisonError};
 
 use futures_lite::future::or;
 
@@ -22,6 +22,7 @@ use super::read::{Records, Wanted, fetch};
 use super::slot::{Slot, State};
 use super::write::Written;
 use crate::Lsn;
+use crate::sync::lock;
 use crate::wal::error::{AppendError, Error, Result};
 use crate::wal::format::round_down;
 use crate::wal::format::shard::{Kind, Record};
@@ -158,7 +159,7 @@ impl Core {
 
     /// Runs one pass. This blocks.
     pub(super) fn compact(&self) -> Result<()> {
-        let _one_at_a_time = self.compacting.lock().unwrap_or_else(PoisonError::into_inner);
+        let _one_at_a_time = lock(&self.compacting);
         let garbage = self.garbage.mark.get();
         // A record below `end` was applied under a lock that the survey takes later, unless it is
         // a part. Those are pinned from before they are appended until they are applied.

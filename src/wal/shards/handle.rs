@@ -197,8 +197,8 @@ impl Shards {
     ///
     /// Once this has been polled, the work goes on whether or not it is dropped.
     pub async fn compact(&self) -> Result<(), Error> {
-        let core = Arc::clone(&self.running.core);
-        on_new_thread(self.core().wal.dir(), move || core.compact()).await
+        let shards = self.clone();
+        on_new_thread(self.core().wal.dir(), move || shards.compact_blocking()).await
     }
 
     /// The blocking form of [`compact`](Self::compact).

@@ -30,7 +30,6 @@ mod unit;
 mod write;
 
 use std::pin::pin;
-use std::sync::Mutex;
 use std::task::{Context, Poll};
 
 use self::compact::Garbage;
@@ -45,6 +44,7 @@ use self::write::Deferred;
 use super::error::{Error, Result};
 use super::index::Index;
 use super::log::Wal;
+use crate::sync::Mutex;
 
 /// The least `max_record_bytes` that leaves room for every kind of record.
 const RECORD_BYTES_MIN: u64 = 64;

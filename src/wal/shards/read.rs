@@ -83,7 +83,7 @@ pub(super) enum Query {
 impl Query {
     pub(super) fn range(range: impl RangeBounds<u64>, max_bytes: u64) -> Self {
         let after = match range.start_bound() {
-            Bound::Included(&index) => Some(index.saturating_sub(1)),
+            Bound::Included(&index) => index.checked_sub(1),
             Bound::Excluded(&index) => Some(index),
             Bound::Unbounded => None,
         };

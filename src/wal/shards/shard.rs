@@ -2,6 +2,7 @@
 
 use std::ops::RangeBounds;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, slice};
 
 use super::read::Query;
@@ -9,7 +10,7 @@ use super::slot::Slot;
 use super::{Core, Records, Shards};
 use crate::wal::error::{AppendError, CommitError, Error};
 use crate::wal::format::shard::{Kind, Record};
-use crate::{WaitError, Watermark};
+use crate::{Lsn, WaitError, Watermark};
 
 /// One of the logs in a [`Shards`]. Clones share it, as do all handles with the same id.
 ///
@@ -101,8 +102,7 @@ impl Shard {
     ///
     /// Dropping this abandons the wait; the record may still commit.
     pub async fn wait(&self, index: u64) -> Result<(), WaitError> {
-        let position = self.slot.lock().position_covering(index);
-        match position {
+        match self.position_covering(index) {
             Some(position) => self.core().wal.wait(position).await?,
             None => self.flushed().wait(index).await?,
         };
@@ -110,19 +110,35 @@ impl Shard {
         Ok(())
     }
 
+    /// Like [`wait`](Self::wait), but gives up as [`Watermark::wait_timeout`] does. It leaves the
+    /// flush to the log's own thread, so a disk that hangs cannot make it late.
+    #[cfg(feature = "tokio")]
+    pub async fn wait_timeout(
+        &self,
+        index: u64,
+        deadline: impl Into<crate::Deadline>,
+    ) -> Result<(), WaitError> {
+        match self.position_covering(index) {
+            Some(position) => self.core().wal.wait_timeout(position, deadline).await?,
+            None => self.flushed().wait_timeout(index, deadline).await?,
+        };
+        self.publish();
+        Ok(())
+    }
+
     /// Returns a watermark that stands at the last index that is on disk. It has every kind of wait,
-    /// with timeouts, callbacks and streams. While it is held, the flush of each change to this shard
-    /// starts at once.
+    /// with callbacks and streams. While it is held, the flush of each change to this shard starts at
+    /// once. Making it allocates a few KiB, so keep it if you wait on it often.
     ///
     /// It is closed when the log stops. It is also closed by a truncation that removes records, a
-    /// restart and a removal, so that a new record can never satisfy a wait for an old one. Its
-    /// waits for the records that were kept still succeed, and this method then returns a new one.
+    /// restart and a removal, so that a new record can never end a wait for an old one. **Get a new
+    /// watermark after each of those**: the old one still speaks of the records that were removed.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;
     /// # let shard = commitwait::wal::Shards::open(&dir)?.shard(7);
     /// let index = shard.append_blocking("set x = 1")?;
-    /// shard.flushed().wait_blocking_timeout(index, std::time::Duration::from_secs(60))?;
+    /// shard.flushed().wait_callback(index, |flushed| println!("{flushed:?}"));
     /// # Ok::<_, Box<dyn std::error::Error>>(())
     /// ```
     pub fn flushed(&self) -> Watermark {
@@ -164,7 +180,7 @@ impl Shard {
     /// # Errors
     ///
     /// As for [`read`](Self::read). The range may end anywhere, but must not start at an index that
-    /// is trimmed, or beyond the next.
+    /// is trimmed, or beyond the next. A start of 0, like none, stands for the first index.
     pub async fn read_range(
         &self,
         range: impl RangeBounds<u64>,
@@ -229,6 +245,10 @@ impl Shard {
         Ok(number)
     }
 
+    fn position_covering(&self, index: u64) -> Option<Lsn> {
+        self.slot.lock().position_covering(index)
+    }
+
     /// A wait may end before the callback of the same flush has run, and its caller must not find
     /// the watermark behind.
     fn publish(&self) {
@@ -251,6 +271,17 @@ impl Shard {
     /// The blocking form of [`wait`](Self::wait).
     pub fn wait_blocking(&self, index: u64) -> Result<(), WaitError> {
         self.core().block_on(self.wait(index))
+    }
+
+    /// Like [`wait_blocking`](Self::wait_blocking), for at most `timeout`. It leaves the flush to the
+    /// log's own thread, so a disk that hangs cannot make it late.
+    pub fn wait_blocking_timeout(&self, index: u64, timeout: Duration) -> Result<(), WaitError> {
+        match self.position_covering(index) {
+            Some(position) => self.core().wal.wait_blocking_timeout(position, timeout)?,
+            None => self.flushed().wait_blocking_timeout(index, timeout)?,
+        };
+        self.publish();
+        Ok(())
     }
 
     /// The blocking form of [`read`](Self::read).

@@ -12,34 +12,40 @@ use crate::wal::index::{Index, Location};
 use crate::wal::mark::{Lent, WeakLent};
 use crate::{Lsn, Watermark};
 
+/// A committer often moves between cores, and then fetches each cache line that it touches anew. So
+/// the lock and all that an append changes come first, and fill one line.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(super) struct Slot {
-    pub(super) id: u64,
     state: Mutex<State>,
+    pub(super) id: u64,
 }
 
 #[derive(Debug, Default)]
+#[repr(C)]
 pub(super) struct State {
-    pub(super) index: Index,
     /// The end of the shard's latest change in the log.
     end: u64,
+    watermark: WeakLent,
+    pub(super) index: Index,
     /// The end of the latest change that the locations do not show to be flushed: one that removed
     /// records, or added one in parts.
     barrier: u64,
     /// An index that was flushed when that change was made. It is never above the last index.
     floor: u64,
-    watermark: WeakLent,
     /// Whether a store for openraft is open on this shard.
     #[cfg(feature = "openraft-0_10")]
     pub(super) is_exclusive: bool,
 }
 
-/// A watermark whose indexes may be used again, so that it has to be closed.
+/// What is to be done to a shard's watermark when the log is flushed far enough.
 #[derive(Debug)]
-pub(super) struct Retired {
+pub(super) struct Update {
     watermark: Lent,
-    /// The last of its indexes that still stands for the same record.
-    kept: u64,
+    /// The index to advance it to.
+    index: u64,
+    /// Whether to close it then, because its indexes may be used again.
+    is_last: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,15 +62,16 @@ impl Slot {
     }
 
     /// Returns the shard's watermark, and makes it if nobody holds one. `log` is the log's own.
-    pub(super) fn watermark(self: &Arc<Self>, log: &Watermark) -> Watermark {
+    pub(super) fn watermark(&self, log: &Watermark) -> Watermark {
         let mut state = self.lock();
         let (held, end) = (state.watermark.upgrade(), state.end);
-        let is_new = held.is_none();
+        let is_behind = held.is_none() && log.get().get() < end;
         let watermark = held.unwrap_or_else(Lent::new);
         state.watermark = watermark.downgrade();
+        let update = is_behind.then(|| state.update());
         drop(state);
-        if is_new && log.get().get() < end {
-            self.publish_at(log, end);
+        if let Some(update) = update.flatten() {
+            update.run_at(log, end);
         }
         self.publish(log);
         watermark.into_watermark()
@@ -86,24 +93,18 @@ impl Slot {
             watermark.close(cause);
         }
     }
-
-    /// Asks for a flush up to `end`, and publishes when that is done.
-    pub(super) fn publish_at(self: &Arc<Self>, log: &Watermark, end: u64) {
-        let (slot, own) = (Arc::clone(self), log.clone());
-        log.wait_callback(end, move |_| slot.publish(&own));
-    }
 }
 
 impl State {
     /// Applies the `record` at `lsn`, of a unit that ends at `end`. Returns how many bytes that made
-    /// garbage, and the watermark if the record has ended its history.
+    /// garbage, and the last update of the watermark if the record has ended its history.
     pub(super) fn apply(
         &mut self,
         record: &Record<'_>,
         lsn: u64,
         end: u64,
         log: &Watermark,
-    ) -> (u64, Option<Retired>) {
+    ) -> (u64, Option<Update>) {
         self.end = end;
         if matches!(record.kind, Kind::Append | Kind::Value) {
             return (self.index.apply(record, lsn), None);
@@ -115,7 +116,14 @@ impl State {
 
         let ends_history = kept < last || matches!(record.kind, Kind::Restart | Kind::Remove);
         let watermark = ends_history.then(|| std::mem::take(&mut self.watermark).upgrade());
-        (garbage, watermark.flatten().map(|watermark| Retired { watermark, kept }))
+        let update = |watermark| Update { watermark, index: last, is_last: true };
+        (garbage, watermark.flatten().map(update))
+    }
+
+    /// Returns the update that shows all changes so far, if someone holds the shard's watermark.
+    pub(super) fn update(&self) -> Option<Update> {
+        let watermark = self.watermark.upgrade()?;
+        Some(Update { watermark, index: self.index.bounds().last, is_last: false })
     }
 
     /// Returns whether someone holds the shard's watermark.
@@ -148,16 +156,20 @@ impl State {
     }
 }
 
-impl Retired {
-    /// Ends the watermark's waits when the `log` is flushed up to `end`, so that those for the
-    /// records which were kept still succeed.
-    pub(super) fn close_at(self, log: &Watermark, end: u64) {
+impl Update {
+    /// Asks for the `log` to be flushed up to `end`, and makes the update when it is.
+    pub(super) fn run_at(self, log: &Watermark, end: u64) {
+        let Self { watermark, index, is_last } = self;
         log.wait_callback(end, move |flushed| match flushed {
             Ok(_) => {
-                self.watermark.advance(self.kept);
-                self.watermark.close(Replaced);
+                watermark.advance(index);
+                if is_last {
+                    watermark.close(Replaced);
+                }
             }
-            Err(error) => self.watermark.close(Error::of_wait(&error)),
+            Err(error) if is_last => watermark.close(Error::of_wait(&error)),
+            // The shard still has this watermark, and closes it at its final position.
+            Err(_) => {}
         });
     }
 }

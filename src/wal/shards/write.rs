@@ -46,7 +46,7 @@ impl Deferred {
 
 /// A shard that a write has locked.
 struct Locked<'a> {
-    slot: &'a Arc<Slot>,
+    id: u64,
     state: MutexGuard<'a, State>,
     /// What the shard will hold after the records that have been checked so far.
     bounds: Bounds,
@@ -55,7 +55,7 @@ struct Locked<'a> {
 impl<'a> Locked<'a> {
     fn new(slot: &'a Arc<Slot>) -> Self {
         let state = slot.lock();
-        Self { slot, bounds: state.index.bounds(), state }
+        Self { id: slot.id, bounds: state.index.bounds(), state }
     }
 }
 
@@ -96,25 +96,23 @@ impl Core {
         records: &mut [Record<'_>],
     ) -> Written<u64> {
         let (shards, log) = (locked.as_mut(), self.wal.flushed());
-        let find = |shards: &[Locked<'_>], id| shards.partition_point(|it| it.slot.id < id);
+        let find = |shards: &[Locked<'_>], id| shards.partition_point(|it| it.id < id);
         for record in &mut *records {
             shards[find(shards, record.shard)].bounds.admit(record)?;
         }
         let (mut lsn, end) = self.fill(&mut claim, Author::User, records)?;
 
-        let (mut garbage, mut retired) = (0, Vec::new());
+        let (mut garbage, mut updates) = (0, Vec::new());
         for record in &*records {
             let applied = shards[find(shards, record.shard)].state.apply(record, lsn, end, log);
             garbage += applied.0;
-            retired.extend(applied.1);
+            updates.extend(applied.1);
             lsn += record.framed_bytes();
         }
-        let watched = shards.iter().filter(|it| it.state.is_watched());
-        let watched: Vec<_> = watched.map(|it| it.slot).collect();
+        updates.extend(shards.iter().filter_map(|it| it.state.update()));
         drop(locked);
 
-        watched.into_iter().for_each(|slot| slot.publish_at(log, end));
-        retired.into_iter().for_each(|watermark| watermark.close_at(log, end));
+        updates.into_iter().for_each(|update| update.run_at(log, end));
         self.garbage.add(garbage);
         Ok(end)
     }
@@ -210,7 +208,7 @@ impl Core {
     /// Refuses a value that is too large.
     pub(super) fn check_value(&self, value: &[u8]) -> Written<()> {
         let (bytes, limit) = (value.len() as u64, VALUE_BYTES_MAX.min(self.body_bytes_max()));
-        if bytes > limit { Err(AppendError::TooLarge { bytes, limit }) } else { Ok(()) }
+        if bytes > limit { Err(AppendError::ValueTooLarge { bytes, limit }) } else { Ok(()) }
     }
 
     /// Checks the size of a unit, and waits until the log's buffers have room for it.

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use commitwait::Watermark;
 use commitwait::wal::{Options, Shard, Shards, Unit};
 use tokio::runtime::Runtime;
 
 use super::raft_engine::{Groups, Writer};
 use crate::harness::clients::{Log, RECORD, Timings, runtime, tasks_on};
 use crate::harness::local::Local;
-use crate::harness::{Base, Table, interleave_figures, sample_time};
+use crate::harness::{Base, Table, interleave_figures, logs, sample_time};
 
 pub const SHARDS: u64 = 1000;
 
@@ -16,20 +17,21 @@ pub const SHARDS: u64 = 1000;
 #[derive(Clone, Copy)]
 enum Way {
     Commit,
+    /// It waits on the shard's watermark, which it keeps.
     Watermark,
     /// Each shard trims all but ten records after every 50. As many again hold ten, and never trim.
     Trimming,
 }
 
 #[derive(Clone)]
-struct Committer(Shards, Shard, Way);
+struct Committer(Shards, Shard, Way, Option<Watermark>);
 
 impl Log for Committer {
     async fn commit_record(&self) {
-        let Committer(shards, shard, way) = self;
-        if let Way::Watermark = way {
+        let Committer(shards, shard, way, watermark) = self;
+        if let Some(watermark) = watermark {
             let index = shard.append(&*RECORD).await.unwrap();
-            shard.flushed().wait(index).await.unwrap();
+            watermark.wait(index).await.unwrap();
             return;
         }
         let index = shard.commit(&*RECORD).await.unwrap();
@@ -52,7 +54,10 @@ fn shards(runtime: &Runtime, way: Way) -> Sampler<'_> {
     }
     Box::new(move |time| {
         let (_dir, all) = (&dir, (0..SHARDS).map(|id| shards.shard(id)));
-        let committers = all.clone().map(|shard| Committer(shards.clone(), shard, way));
+        let committers = all.clone().map(|shard| {
+            let watermark = matches!(way, Way::Watermark).then(|| shard.flushed());
+            Committer(shards.clone(), shard, way, watermark)
+        });
         let timings = runtime.block_on(tasks_on(committers, time));
         if !matches!(way, Way::Trimming) {
             let mut unit = Unit::new();
@@ -74,6 +79,11 @@ fn raft_engine(runtime: &Runtime, writer: Writer) -> Sampler<'_> {
     Box::new(move |time| runtime.block_on(groups.sample(writer, time)))
 }
 
+fn bare_loop() -> Sampler<'static> {
+    let sample = logs::bare_loop();
+    Box::new(move |time| sample(SHARDS as usize, time))
+}
+
 pub fn compare(name: &str) {
     let runtime = runtime();
     let rows = [
@@ -83,6 +93,7 @@ pub fn compare(name: &str) {
         ("one Wal", one_log(&runtime)),
         ("raft-engine, one writing task", raft_engine(&runtime, Writer::Task)),
         ("raft-engine, one writing thread", raft_engine(&runtime, Writer::Thread)),
+        ("a bare loop", bare_loop()),
     ];
     // The first samples give each log files to use again.
     (0..2).for_each(|_| rows.iter().for_each(|(_, sample)| _ = sample(sample_time(250))));

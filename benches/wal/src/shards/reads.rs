@@ -26,7 +26,8 @@ const CALLS: [(&str, Read); 6] = [
     }),
     ("Shard::read", |shards, _| {
         for shard in shards {
-            (1..=shard.last_index()).for_each(|it| _ = black_box(block_on(shard.read(it)).unwrap()));
+            (1..=shard.last_index())
+                .for_each(|it| _ = black_box(block_on(shard.read(it)).unwrap()));
         }
     }),
     ("Shard::read_range", |shards, _| {

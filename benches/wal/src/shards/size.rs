@@ -24,7 +24,8 @@ pub fn compare(name: &str) {
     let logs = sizes.map(|(count, records)| {
         let dir = tempfile::tempdir().unwrap();
         let shards = Shards::open(&dir).unwrap();
-        (0..records).for_each(|nth| _ = shards.shard(nth % count).append_blocking(&*RECORD).unwrap());
+        (0..records)
+            .for_each(|nth| _ = shards.shard(nth % count).append_blocking(&*RECORD).unwrap());
         dir
     });
     let figures = ["open, ms", "a lone commit, µs", "memory, MB", "threads", "descriptors"];

@@ -22,13 +22,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<(), Failure> {
     let report = wal::inspect(&args.dir)?;
     if args.json { print(to_json(&report)) } else { print(Summary(&report)) }?;
-    match report.damage.into_iter().next() {
-        Some(damage) => Err(wal::Error::Damaged(damage).into()),
+    match report.damage.into_iter().next().map(wal::Error::Damaged).or(report.shards_error) {
+        Some(error) => Err(error.into()),
         None => Ok(()),
     }
 }
 
-/// Random 64-bit numbers are strings, as not every JSON reader keeps them exact.
+/// Random 64-bit numbers, and the ids and indexes of shards, are strings, as not every JSON reader
+/// keeps them exact.
 fn to_json(report: &Report) -> Value {
     let epochs = report.epochs.iter().map(|epoch| {
         json!({
@@ -54,6 +55,18 @@ fn to_json(report: &Report) -> Value {
             "reason": damage.reason,
         })
     });
+    let shards = report.shards.iter().map(|shard| {
+        json!({
+            "id": shard.id.to_string(),
+            "first_index": shard.first_index.to_string(),
+            "last_index": shard.last_index.to_string(),
+            "records": shard.records,
+            "value_bytes": shard.value_bytes,
+            "live_bytes": shard.live_bytes,
+            "oldest": shard.oldest.to_string(),
+            "held_bytes": shard.held_bytes,
+        })
+    });
     let torn_tail = report.torn_tail.as_ref();
     json!({
         "log_id": report.id.to_string(),
@@ -74,6 +87,7 @@ fn to_json(report: &Report) -> Value {
         "torn_tail": torn_tail.map(|tail| json!({"start": tail.start.to_string(), "end": tail.end.to_string()})),
         "damage": Value::from_iter(damage),
         "complete": report.complete,
+        "shards": Value::from_iter(shards),
     })
 }
 
@@ -102,6 +116,18 @@ impl fmt::Display for Summary<'_> {
         for segment in &self.0.segments {
             let name = segment.path.file_name().unwrap_or_default().display();
             writeln!(f, "segment      {name}, {} bytes from {}", segment.bytes, segment.start)?;
+        }
+        for shard in &self.0.shards {
+            let wal::ShardReport { id, first_index, last_index, live_bytes, held_bytes, .. } =
+                shard;
+            match shard.records {
+                0 => write!(f, "shard        {id}: no records, and the next is {first_index}")?,
+                _ => write!(f, "shard        {id}: records {first_index} to {last_index}")?,
+            }
+            if let Some(bytes) = shard.value_bytes {
+                write!(f, "; a value of {bytes} bytes")?;
+            }
+            writeln!(f, "; {live_bytes} live bytes hold back {held_bytes} from {}", shard.oldest)?;
         }
         if let Some(tail) = &self.0.torn_tail {
             writeln!(

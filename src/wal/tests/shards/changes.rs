@@ -21,6 +21,7 @@ fn a_range_gives_the_records_that_there_are_and_that_fit() {
     let shard = shard_of_six(&shards);
     for (range, max_bytes, expected) in [
         ((Unbounded, Unbounded), u64::MAX, 4..10),
+        ((Included(0), Included(5)), u64::MAX, 4..6),
         ((Included(5), Included(u64::MAX)), 24, 5..8),
         ((Included(5), Unbounded), 23, 5..7),
         ((Excluded(4), Excluded(9)), 0, 5..6),
@@ -86,7 +87,10 @@ fn a_record_a_unit_or_a_value_over_its_limit_is_refused() {
             shards.append_unit_blocking(&value).map(drop),
         ] {
             match result {
-                Err(AppendError::TooLarge { bytes, limit }) => assert_eq!(bytes - limit, 1),
+                Err(
+                    AppendError::TooLarge { bytes, limit }
+                    | AppendError::ValueTooLarge { bytes, limit },
+                ) => assert_eq!(bytes - limit, 1),
                 other => assert!(other.is_ok() && excess == 0),
             }
         }

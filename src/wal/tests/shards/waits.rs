@@ -59,20 +59,28 @@ fn a_new_watermark_shows_what_is_flushed_and_no_more() {
 }
 
 #[test]
-fn a_new_record_never_satisfies_a_wait_for_the_one_that_it_replaced() {
+fn a_truncation_closes_the_watermark_and_new_records_move_only_the_next() {
     let (_disk, shards) = fresh();
     let shard = shards.shard(7);
     let old = shard.flushed();
-    (0..3).for_each(|_| _ = shard.append_blocking("old").unwrap());
-    shards.append_unit_blocking(Unit::new().truncate_after(7, 1).append(7, "new")).unwrap();
+    (0..2).for_each(|_| _ = shard.append_blocking("old").unwrap());
+    let mut unit = Unit::new();
+    unit.truncate_after(7, 1).append(7, "new").append(7, "new");
+    shards.append_unit_blocking(&unit).unwrap();
     let new = shard.flushed();
     assert_eq!((old.get().get(), new.get().get()), (0, 0));
     flush(&shards);
 
-    assert_eq!(old.wait_blocking(1).unwrap().get(), 1);
-    let error = old.wait_blocking(2).unwrap_err();
+    assert_eq!(old.wait_blocking(1).unwrap().get(), 2);
+    let error = old.wait_blocking(3).unwrap_err();
     assert!(error.to_string().contains("the shard was truncated"), "{error}");
-    assert_eq!(new.wait_blocking(2).unwrap().get(), 2);
+    assert_eq!(new.wait_blocking(3).unwrap().get(), 3);
+
+    // The next watermark goes back, and a wait for the record that takes the index needs its flush.
+    shards.append_unit_blocking(&unit).unwrap();
+    assert_eq!(shard.flushed().get().get(), 1);
+    shard.wait_blocking_timeout(2, std::time::Duration::ZERO).unwrap_err();
+    shard.wait_blocking_timeout(1, std::time::Duration::ZERO).unwrap();
 }
 
 #[test]
