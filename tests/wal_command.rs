@@ -7,7 +7,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::thread;
 
 use commitwait::Lsn;
-use commitwait::wal::View;
+use commitwait::wal::{Shards, Unit, View, Wal};
 use serde_json::Value;
 use tempfile::tempdir;
 
@@ -274,4 +274,28 @@ fn a_process_whose_real_user_may_not_enter_the_directory_reads_the_log() {
     command.args(["--ruid", "65534", env!("CARGO_BIN_EXE_commitwait"), "cat"]).arg(dir.path());
     let output = command.output().unwrap();
     assert_eq!((text(&output.stdout), text(&output.stderr)), ("one\n", ""));
+}
+
+#[test]
+fn inspect_lists_the_shards_and_fails_if_they_cannot_be_read() {
+    let dir = tempdir().unwrap();
+    let shards = Shards::open(&dir).unwrap();
+    let mut unit = Unit::new();
+    unit.append(7, "one").append(7, "two").set_value(7, "vote").restart_at(u64::MAX, 50);
+    shards.commit_unit_blocking(&unit).unwrap();
+
+    let output = succeed("inspect DIR", &dir, b"");
+    for line in [
+        "7: records 1 to 2; a value of 4 bytes; 144 live bytes hold back 184 from 0/40000000\n",
+        "18446744073709551615: no records, and the next is 50; 40 live bytes hold back 40 from",
+    ] {
+        assert!(text(&output).contains(line), "{}", text(&output));
+    }
+    let listed = &json(&succeed("inspect DIR --json", &dir, b""))["shards"];
+    assert_eq!((&listed[0]["held_bytes"], &listed[0]["last_index"]), (&184.into(), &"2".into()));
+    assert_eq!(listed[1]["id"], u64::MAX.to_string());
+
+    drop(shards);
+    Wal::open(&dir).unwrap().commit_blocking("foreign").unwrap();
+    fail("inspect DIR", &dir, b"", 1, "another program wrote the record at 0/400000B8");
 }

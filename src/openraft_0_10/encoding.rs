@@ -5,7 +5,7 @@
 use std::{fmt, io};
 
 use openraft::RaftTypeConfig;
-use openraft::type_config::alias::LogIdOf;
+use openraft::type_config::alias::{LogIdOf, VoteOf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,6 +28,8 @@ pub(super) struct HardState {
     pub(super) purged: Vec<u8>,
 }
 
+type Decoded<C> = (Option<VoteOf<C>>, Option<LogIdOf<C>>, Option<LogIdOf<C>>);
+
 impl Default for HardState {
     fn default() -> Self {
         const NIL: u8 = 0xC0;
@@ -39,8 +41,7 @@ impl HardState {
     /// Reads the shard's value, and checks that it has the types of `C`.
     pub(super) fn load<C: RaftTypeConfig>(shard: &Shard) -> io::Result<Self> {
         let Some(value) = shard.value() else { return Ok(Self::default()) };
-        let (vote, committed, purged): (Option<C::Vote>, Option<LogIdOf<C>>, Option<LogIdOf<C>>) =
-            decode(&value, "the vote and the log ids")?;
+        let (vote, committed, purged): Decoded<C> = decode(&value, "the vote and the log ids")?;
         Ok(Self {
             vote: encoded(&vote)?,
             committed: encoded(&committed)?,
