@@ -1,5 +1,7 @@
 //! Several groups on one log, and when the committed log id gets there.
 
+use futures_lite::future::poll_once;
+
 use super::*;
 
 fn group(shards: &Shards, id: u64) -> Driver {
@@ -90,4 +92,20 @@ fn a_group_that_never_purges_keeps_its_entries_and_not_the_disk() {
     disk.cut_power();
     let found = group(&Driver::open(&disk).shards, 7).contents().unwrap();
     assert_eq!((found.vote, found.entries), (Some(Vote::new(1, 1)), kept));
+}
+
+#[test]
+fn the_first_parts_of_an_entry_are_not_trimmed_while_the_rest_is_written() {
+    let (disk, mut driver) = fresh();
+    let (shards, large) = (driver.shards.clone(), vec![entry(1, 0, 10 * TINY as usize)]);
+    {
+        let mut append = std::pin::pin!(driver.store.append(large.clone(), IOFlushed::noop()));
+        while driver.runtime.block_on(poll_once(&mut append)).transpose().unwrap().is_none() {
+            driver.wal.wait_blocking(driver.wal.end()).unwrap();
+            shards.compact_blocking().unwrap();
+        }
+    }
+    driver.flush();
+    disk.cut_power();
+    assert_eq!(Driver::open(&disk).read(..).unwrap(), large);
 }
