@@ -11,6 +11,7 @@
 //! A pass looks at every live record's location. One is due when an eighth as many bytes as were
 //! live have become garbage, so that cost is a constant for each byte written.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,9 +36,6 @@ const SLACK_SEGMENTS: u64 = 2;
 
 /// This share of the live bytes is the garbage that starts a pass, and what it moves between trims.
 const STEPS: u64 = 8;
-
-/// A pass waits for a flush after moving this much, so a commit is never queued behind more.
-const BATCH_BYTES: u64 = 256 << 10;
 
 /// How many locations a pass looks at each time that it holds a shard's lock.
 const STRIDE: usize = 4096;
@@ -64,6 +62,26 @@ impl Garbage {
         if bytes > 0 {
             self.mark.advance(self.total.fetch_add(bytes, Relaxed) + bytes);
         }
+    }
+}
+
+/// How much a pass moves before it waits for a flush. That is little, so that no commit is queued
+/// behind much, unless users wrote more during the last batch: the pass must keep up with them, or
+/// the log would grow by many times what is live while it runs.
+#[derive(Debug)]
+struct Pace {
+    batch_bytes: u64,
+    range: RangeInclusive<u64>,
+}
+
+impl Pace {
+    fn new(buffer_bytes: u64) -> Self {
+        let least = (buffer_bytes / 64).clamp(4 << 10, 256 << 10);
+        Self { batch_bytes: least, range: least..=least.max(buffer_bytes / 4) }
+    }
+
+    fn match_users(&mut self, bytes: u64) {
+        self.batch_bytes = bytes.clamp(*self.range.start(), *self.range.end());
     }
 }
 
@@ -170,6 +188,7 @@ impl Core {
         self.garbage.due.store(garbage + survey.step_bytes(), Relaxed);
 
         let (target, mut oldest) = (survey.target(), survey.oldest);
+        let mut pace = Pace::new(self.wal.writer().settings.buffer_bytes);
         loop {
             if oldest / survey.segment_bytes > self.wal.start().get() / survey.segment_bytes {
                 self.trim_log(oldest)?;
@@ -177,7 +196,7 @@ impl Core {
             if oldest >= target {
                 return Ok(());
             }
-            oldest = self.move_below(survey.step_end(oldest).min(target))?.min(end);
+            oldest = self.move_below(survey.step_end(oldest).min(target), &mut pace)?.min(end);
         }
     }
 
@@ -192,7 +211,7 @@ impl Core {
 
     /// Moves the live records that begin below `limit`. Returns the position of the first that was
     /// left, if there was one.
-    fn move_below(&self, limit: u64) -> Result<u64> {
+    fn move_below(&self, limit: u64, pace: &mut Pace) -> Result<u64> {
         let (mut records, mut shards, mut oldest) = (Vec::new(), Vec::new(), u64::MAX);
         self.table.for_each(|slot| {
             visit_live(slot, |index, location| match index {
@@ -209,7 +228,7 @@ impl Core {
         let mut flushed = self.wal.end().get();
         for slot in shards {
             self.block_on(self.move_start_and_value(&slot, limit)).map_err(stopped)?;
-            if self.wal.end().get() >= flushed + BATCH_BYTES {
+            if self.wal.end().get() >= flushed + pace.range.start() {
                 flushed = self.wal.end().get();
                 self.wait_for_flush(flushed)?;
             }
@@ -220,11 +239,14 @@ impl Core {
             let mut bytes = 0;
             let has_room = |it: &&Wanted| {
                 bytes += it.location.framed_bytes();
-                bytes <= BATCH_BYTES
+                bytes <= pace.batch_bytes
             };
             let batch;
             (batch, rest) = rest.split_at(rest.iter().take_while(has_room).count().max(1));
+            let moved: u64 = batch.iter().map(|it| it.location.framed_bytes()).sum();
+            let start = self.wal.end().get();
             self.move_records(batch)?;
+            pace.match_users((self.wal.end().get() - start).saturating_sub(moved));
         }
         Ok(oldest)
     }

@@ -78,6 +78,30 @@ fn shards_that_trim_in_step_are_never_moved() {
 }
 
 #[test]
+fn a_move_takes_small_steps_unless_it_must_keep_up_with_the_writers() {
+    // Returns how many flushes it takes to move 480,000 bytes, if users add so many records to each.
+    let flushes = |records: u64| {
+        let (disk, bytes) = (Memory::new(0), 256 << 10);
+        let options = tiny().segment_bytes(bytes).buffer_bytes(bytes).max_unsynced_bytes(bytes);
+        let shards = try_open(&disk, &options).unwrap();
+        (0..2000).for_each(|_| _ = shards.shard(0).append_blocking([0; 200]).unwrap());
+        churn(&shards, 1, 7000);
+        let (busy, before) = (shards.shard(2), shards.counters().flushes);
+        disk.before_each(move |op, name| {
+            if op == Op::Sync && name.ends_with(".wal") {
+                (0..records).for_each(|_| _ = busy.append_blocking([0; 200]).unwrap());
+            }
+        });
+        shards.compact_blocking().unwrap();
+        disk.clear_hook();
+        assert!(shards.wal().start() >= at(2000 * RECORD_BYTES));
+        shards.counters().flushes - before
+    };
+    assert!(flushes(1) >= 480_000 / 4096);
+    assert!(flushes(100) <= 2000 / 100 + 5, "{}", flushes(100));
+}
+
+#[test]
 fn the_compactor_frees_the_disk_by_itself() {
     let disk = Memory::new(0);
     let shards = try_open(&disk, &threaded()).unwrap();
