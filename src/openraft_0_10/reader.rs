@@ -33,8 +33,11 @@ impl<C: RaftTypeConfig> LogReader<C> {
         // An entry's index in the shard is one higher, so those are above `start` and up to `end`.
         let read = self.shard.read_overlap(range.start, range.end, max_bytes);
         let records = read.await.map_err(io_error)?;
-        let entry = |(index, bytes)| decode(bytes, format_args!("entry {}", index - 1));
-        records.iter().map(entry).collect()
+        let mut entries = Vec::with_capacity(records.len());
+        for (index, bytes) in records.iter() {
+            entries.push(decode(bytes, format_args!("entry {}", index - 1))?);
+        }
+        Ok(entries)
     }
 }
 
