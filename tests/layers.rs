@@ -16,15 +16,15 @@ const LAYERS: [(&str, &str); 5] = [
     ),
     (
         "wal",
-        "history, format, error settings storage, allocate, dir mark ring, pool segments side, scan, read tail, \
-         index, counters inspect recover trim view, cut write, log, options, follower, replica, shards",
+        "history latencies, format, error settings storage, allocate, dir mark ring, pool segments side, scan, read tail, \
+         index, counters inspect recover trim view, cut write, copy log, options, follower, replica, shards",
     ),
     ("postgres", "error schedule, token rounds, client, probe, topology, monitor reader"),
     ("openraft_0_10", "encoding, migrate reader, store, proposal, commits"),
     (
         "replication",
-        "error, durability position status, config, proto, net store, log offline, node, \
-         applier server, roles, primary standby, failover",
+        "leader, error, durability position status, config, proto, net store, log offline, node, \
+         applier server, roles, primary standby, failover, service",
     ),
 ];
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::error::{Error, ErrorKind, Result};
 use super::log::Log;
-use super::node::Node;
+use super::node::Core;
 use super::position::Position;
+use super::proto::history::History;
 use crate::wal::replica::FIRST_LSN;
 use crate::wal::{self, Record, RecordReader, TryRead};
-use crate::{Lsn, Publisher};
+use crate::{Lsn, Publisher, Watermark};
 
 /// Where an [`Applier`] starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,8 +44,36 @@ impl ApplyFrom {
     }
 }
 
-/// The records of a [`Standby`](super::Standby) or a [`Primary`](super::Primary), in order, for
-/// the user's code to apply. It goes on when the one becomes the other.
+/// An [`Applier`] whose node has yet to be opened.
+pub(super) struct Applying {
+    pub(super) from: ApplyFrom,
+    applied: Publisher,
+}
+
+impl Applying {
+    pub(super) fn new(from: ApplyFrom) -> Applying {
+        Applying { from, applied: crate::watermark(from.lsn()).0 }
+    }
+
+    pub(super) fn watermark(&self) -> Watermark {
+        self.applied.watermark()
+    }
+
+    pub(super) fn start(self, node: &Arc<Core>) -> Applier {
+        let (node, Applying { from, applied }) = (Arc::clone(node), self);
+        Applier {
+            node,
+            log: None,
+            reading: None,
+            position: from.lsn(),
+            from,
+            warns: false,
+            applied,
+        }
+    }
+}
+
+/// A node's records, in order, for the user's code to apply. It goes on through each change of role.
 ///
 /// A record comes once it is released, so no take-over can remove it. A standby can ask for
 /// [more](super::StandbyBuilder::apply_unreleased).
@@ -52,7 +81,7 @@ impl ApplyFrom {
 /// Records come at least once: after a restart they start again from the position given at opening,
 /// so store the [`position`](Applier::position) with what you apply.
 pub struct Applier {
-    node: Arc<Node>,
+    node: Arc<Core>,
     /// The opening of the log that was last read.
     log: Option<Arc<Log>>,
     /// `None` while there is no log, or a read of its files was cancelled.
@@ -66,20 +95,13 @@ pub struct Applier {
 }
 
 impl Applier {
-    pub(super) fn new(node: Arc<Node>, from: ApplyFrom, applied: Publisher) -> Applier {
-        Applier {
-            node,
-            log: None,
-            reading: None,
-            position: from.lsn(),
-            from,
-            warns: false,
-            applied,
-        }
-    }
-
-    /// Fails if the node has a log, and that lacks the records to start with.
+    /// Fails if the node has a log, and that lacks the records to start with. A primary's must also
+    /// have all that was applied before.
     pub(super) fn check_start(&self) -> Result<()> {
+        if let Some(log) = self.node.log().filter(|log| log.leader.is_some()) {
+            self.node.check_applied(self.from.lsn(), log.wal.id(), &History::of(&log.wal))?;
+            self.node.note_start_checked();
+        }
         self.node.readable().map_or(Ok(()), |log| self.reader(&log).map(drop))
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::{Lsn, conninfo, wal};
+use super::leader::Leader;
+use crate::{Lsn, WaitError, conninfo, wal};
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -15,6 +16,7 @@ pub struct Error {
     message: Arc<str>,
     fork: Option<Lsn>,
     setting: Option<&'static str>,
+    leader: Option<Arc<Leader>>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -50,6 +52,12 @@ pub enum ErrorKind {
     TooFewNodes,
     /// A change of policy is stored, and takes effect once more nodes have stored it too.
     Pending,
+    /// This node is not the primary, and has done nothing. [`Error::leader`] says which one is.
+    NotPrimary,
+    /// A take-over's condition does not hold, and nothing was changed.
+    ConditionFailed,
+    /// The record was appended, and may or may not commit. The source is a [`WaitError`].
+    OutcomeUnknown,
 }
 
 /// The advice for a peer that has gone, or gone quiet.
@@ -71,7 +79,7 @@ const IS_EMPTY: Code = "CW006";
 const IS_CALLED: &str = "; it is called ";
 
 /// The SQLSTATEs of each kind. A kind is sent as its first code, unless the error has a closer one.
-const CODES: [(ErrorKind, Code); 17] = [
+const CODES: [(ErrorKind, Code); 19] = [
     (ErrorKind::Invalid, "22023"),
     (ErrorKind::Invalid, DUPLICATE_OBJECT),
     (ErrorKind::Invalid, UNDEFINED_OBJECT),
@@ -89,13 +97,15 @@ const CODES: [(ErrorKind, Code); 17] = [
     (ErrorKind::Unavailable, ROLLED_BACK),
     (ErrorKind::Unavailable, IS_EMPTY),
     (ErrorKind::Pending, "CW005"),
+    (ErrorKind::ConditionFailed, "CW007"),
+    (ErrorKind::TooFewNodes, "CW008"),
 ];
 
 impl ErrorKind {
     pub(super) fn error(self, message: impl fmt::Display) -> Error {
         let code = CODES.iter().find(|(kind, _)| *kind == self).map_or("XX000", |(_, code)| code);
         let message = message.to_string().into();
-        Error { kind: self, code, message, fork: None, setting: None, source: None }
+        Error { kind: self, code, message, fork: None, setting: None, leader: None, source: None }
     }
 }
 
@@ -115,6 +125,15 @@ impl Error {
     /// such as `max_connections` or `force`.
     pub fn setting(&self) -> Option<&'static str> {
         self.setting
+    }
+
+    /// The node that leads, if that is why this one has refused and it knows which.
+    pub fn leader(&self) -> Option<&Leader> {
+        self.leader.as_deref()
+    }
+
+    pub(super) fn with_leader(self, leader: Leader) -> Error {
+        Error { leader: Some(Arc::new(leader)), ..self }
     }
 
     pub(super) fn about(self, setting: &'static str) -> Error {
@@ -192,6 +211,14 @@ pub(super) fn log_stopped(cause: impl std::error::Error + Send + Sync + 'static)
 
 pub(super) fn log_closed() -> Error {
     ErrorKind::Unavailable.error("the log has been closed; connect again once the node is back")
+}
+
+pub(super) fn has_stopped() -> Error {
+    ErrorKind::Unavailable.error("this node has stopped")
+}
+
+pub(super) fn outcome_unknown(wait: WaitError) -> Error {
+    Error { source: Some(Arc::new(wait.clone())), ..ErrorKind::OutcomeUnknown.error(wait) }
 }
 
 pub(super) fn no_log() -> Error {

@@ -30,9 +30,12 @@
 //! ```
 //!
 //! `pg_receivewal` can be a synchronous standby, `pg_recvlogical` prints the records, and `psql`
-//! can look at a node. To change the primary, have a standby [`take_over`](Standby::take_over).
+//! can look at a node. A service whose primary can change opens a [`Node`] on each machine, which has
+//! [`Primary`] and [`Standby`] as views.
 
 // Each of these uses only those in the groups before it, which `tests/layers.rs` checks.
+mod leader;
+
 mod error;
 
 mod durability;
@@ -61,6 +64,8 @@ mod standby;
 
 mod failover;
 
+mod service;
+
 #[cfg(any(test, commitwait_fuzz))]
 #[cfg_attr(commitwait_fuzz, allow(dead_code, reason = "the harnesses use a part"))]
 pub(crate) mod tests;
@@ -69,13 +74,15 @@ pub use applier::{Applier, ApplyFrom};
 pub use config::{Listen, Url};
 pub use durability::Durability;
 pub use error::{Error, ErrorKind};
-pub use failover::{Resumed, TakeOver, TakeOverPlan};
+pub use failover::TakeOver;
+pub use leader::Leader;
 pub use net::client::Client;
-pub use offline::{Rewound, Trim, Trimmed, force_rewind, rewind};
+pub use offline::{Rewound, Salvaged, Trim, Trimmed, backup, force_rewind, rewind, salvage};
 pub use position::Position;
 pub use primary::{Commit, Primary, PrimaryBuilder, Requirement};
+pub use service::{Node, NodeBuilder};
 pub use standby::{Standby, StandbyBuilder};
 pub use status::{
-    Alert, AlertKind, NoVoteKind, PolicyInForce, SlotLossKind, SlotStatus, StandbyState, Status,
-    StreamKind, StreamStatus,
+    Alert, AlertKind, Histogram, Lag, Lags, NoVoteKind, PolicyInForce, SlotLossKind, SlotStatus,
+    StandbyState, Status, StreamKind, StreamStatus, TakeOverOutcome, TakeOverPlan,
 };

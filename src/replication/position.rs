@@ -51,6 +51,11 @@ impl Position {
         Position { log: wal.id(), term, epoch, epoch_id, lsn }
     }
 
+    /// Returns another position that the same epoch has written.
+    pub(super) fn moved_to(self, lsn: Lsn) -> Position {
+        Position { lsn, ..self }
+    }
+
     /// Returns `true` if this position is part of the history `epochs` of the log `log`, and `false`
     /// if it is from a later epoch, so that there is no telling yet.
     ///

@@ -9,6 +9,7 @@ use super::format::control::Control;
 use super::format::envelope::{self, FILE_BYTES_MAX, Unreadable};
 use super::format::names::{CONFIRMED, CONTROL, Positioned};
 use super::format::{VERSION, confirmed, round_down};
+use super::latencies::Latencies;
 use super::storage::{Access, Disk, File, Lock, Stamp, Storage, is_unsyncable, refuses_direct_io};
 
 const IMPOSSIBLE: &str = "its fields are impossible";
@@ -16,11 +17,13 @@ const IMPOSSIBLE: &str = "its fields are impossible";
 #[derive(Clone, Debug)]
 pub(crate) struct Dir {
     storage: Arc<dyn Storage>,
+    /// How long each sync of records has taken, over all openings of the log here.
+    pub(crate) syncs: Arc<Latencies>,
 }
 
 impl Dir {
     pub(crate) fn new(storage: impl Storage + 'static) -> Self {
-        Self { storage: Arc::new(storage) }
+        Self { storage: Arc::new(storage), syncs: Arc::default() }
     }
 
     pub(crate) fn on_disk(path: impl AsRef<Path>) -> Self {

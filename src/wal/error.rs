@@ -183,11 +183,18 @@ pub struct Damage {
 }
 
 impl Damage {
-    fn advice(&self) -> &'static str {
+    fn advice(&self) -> String {
         if self.path.extension().is_some_and(|extension| extension == "meta") {
-            "it holds no records: restore it, or remove it and set again what it held"
-        } else {
-            "restore the log from a replica or a backup"
+            return "it holds no records: restore it, or remove it and set again what it held"
+                .into();
+        }
+        let restore = "restore the log from a replica or a backup";
+        match self.path.parent().filter(|_| self.lsn.is_some()) {
+            Some(dir) => format!(
+                "{restore}; or if this is a copy of a log that was running, run: commitwait salvage {}",
+                dir.display()
+            ),
+            None => restore.into(),
         }
     }
 }

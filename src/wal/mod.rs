@@ -24,6 +24,8 @@
 //! checks a log's files. [`Shards`] keeps many logs in one, with one sync for all.
 
 mod allocate;
+#[cfg(feature = "replication")]
+mod copy;
 mod counters;
 mod cut;
 mod dir;
@@ -34,6 +36,7 @@ pub(crate) mod format;
 mod history;
 mod index;
 mod inspect;
+mod latencies;
 mod log;
 #[cfg(all(test, commitwait_loom))]
 mod loom;

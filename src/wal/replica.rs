@@ -3,6 +3,8 @@
 //!
 //! A standby writes through a [`Follower`], and a walsender reads through the methods below.
 
+#[cfg(feature = "replication")]
+pub(crate) use super::copy::{Destination, salvage};
 pub(crate) use super::cut::{Cut, cut, cut_if, skip_to};
 pub(crate) use super::dir::Dir;
 pub(crate) use super::follower::{Follower, ReceiveError};
@@ -11,6 +13,7 @@ pub(crate) use super::format::{FIRST_LSN, NUMBER_MAX, round_down};
 #[cfg(test)]
 pub(crate) use super::history::begin_epoch;
 pub(crate) use super::history::{EPOCHS_MAX, is_ordered};
+pub(crate) use super::latencies::Latencies;
 pub(crate) use super::tail::Reason;
 pub(crate) use super::trim::StoppedLog;
 pub(crate) use super::write::Pin;
@@ -41,7 +44,7 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    fn of(control: &Control) -> Summary {
+    pub(crate) fn of(control: &Control) -> Summary {
         Summary {
             id: control.id,
             role: control.role,

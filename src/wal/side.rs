@@ -35,6 +35,12 @@ impl Dir {
         self.replace(name, |file| file.write_wrapped(&[&encode(file.stamp()?), body].concat()))
     }
 
+    /// Like [`Dir::store_side`], but the file counts as a copy wherever it is, even on a system that
+    /// has no stamps.
+    pub(crate) fn store_side_as_copy(&self, name: &'static str, body: &[u8]) -> Result<()> {
+        self.replace(name, |file| file.write_wrapped(&[&encode([u64::MAX; 2]), body].concat()))
+    }
+
     /// Durably removes the files whose names `doomed` picks. The caller holds the directory's lock.
     pub(crate) fn remove_named(&self, doomed: impl Fn(&str) -> bool) -> Result<()> {
         let mut names = self.list()?;

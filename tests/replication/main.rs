@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "cli", unix))]
 
+mod backups;
 mod certificates;
 mod clients;
 mod cluster;

@@ -50,5 +50,14 @@ fn real_driver_prometheus_reads_every_metric_whatever_a_standby_is_called() {
     );
     assert!(value("standby_lag_seconds", "gauge", stream()) > 0.0);
     assert!(value("oldest_commit_age_seconds", "gauge", json!({})) > 0.0);
+    for mode in ["write", "flush", "apply"] {
+        let labels = json!({ "name": name, "kind": "physical", "mode": mode });
+        assert!(value("standby_ack_lag_bytes", "gauge", labels) >= lag);
+    }
+    for histogram in ["commit_seconds", "sync_seconds"] {
+        let of = |part: &str, labels| value(&format!("{histogram}_{part}"), "histogram", labels);
+        assert!(of("count", json!({})) >= 1.0);
+        assert_eq!(of("bucket", json!({ "le": "+Inf" })), of("count", json!({})));
+    }
     assert!(value("log_flushes_total", "counter", json!({})) >= 2.0);
 }

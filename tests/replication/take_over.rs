@@ -113,3 +113,63 @@ fn a_standby_resumes_from_a_position_and_a_bounded_primary_still_stops() {
     assert!(a.says("no line from this one on").contains("line=4"));
     assert_eq!(a.exit_code(), Some(3));
 }
+
+#[test]
+fn a_running_standby_takes_over_when_told_to_and_a_restart_with_its_line_keeps_it_the_primary() {
+    let (cluster, [a, mut b, c]) = Cluster::start(&format!("{FOUND} --then-follow HOSTS"));
+    let take_over =
+        |flags: &str| cluster.command(format!("take-over {} {flags}", cluster.url("b")).trim());
+    let before = stored(&cluster);
+    assert!(stdout(&mut take_over("--dry-run")).starts_with("b would open term 2"));
+    let said = stdout(&mut take_over("--if-no-primary"));
+    assert_eq!(said, format!("nothing to do: a leads term 1 at {}\n", cluster.address('a')));
+    assert!(stderr(&mut take_over("--if-term 2"), 1).contains("the latest term is 1, and not 2"));
+    assert!(stderr(&mut cluster.command("take-over HOSTS"), 2).contains("one node"));
+    assert!(before[1..] == stored(&cluster)[1..]);
+
+    assert!(stdout(&mut take_over("--if-term 1")).starts_with("took over: b leads term 2"));
+    assert!(stdout(&mut take_over("")).starts_with("nothing to do: b leads term 2"));
+    b.send("by b");
+    for node in [&b, &c] {
+        assert_eq!([node.line(), node.line()], [record(0), "by b".into()]);
+    }
+    wait_until("a to follow", || a.try_status().is_some_and(|it| it["state"] == "streaming"));
+
+    b.kill();
+    let b = cluster.follow("b");
+    b.send("after a restart");
+    assert_eq!(c.line(), "after a restart");
+    assert_eq!(b.status()["term"], 2);
+}
+
+#[test]
+fn of_two_blind_take_overs_after_a_freeze_one_wins_and_both_exit_with_0() {
+    let (cluster, [a, b, c]) = Cluster::start(FOUND);
+    a.freeze();
+    let said = std::thread::scope(|scope| {
+        let commands = [&b, &c]
+            .map(|node| cluster.command(&format!("take-over {} --if-no-primary", node.url())));
+        commands
+            .map(|mut command| scope.spawn(move || stdout(&mut command)))
+            .map(|it| it.join().unwrap())
+    });
+    let [winner] = Vec::from_iter(said.iter().filter(|it| it.starts_with("took over")))[..] else {
+        panic!("{said:?}");
+    };
+    let primary = if winner.contains(" b leads") { &b } else { &c };
+    primary.send("second");
+    assert!([&b, &c].iter().all(|node| [node.line(), node.line()][1] == "second"));
+}
+
+#[test]
+fn a_running_node_that_has_too_few_others_takes_over_only_by_force() {
+    let (cluster, [a, b, c]) = Cluster::start(FOUND);
+    stdout(&mut cluster.command("policy HOSTS ANY_1_(a,b,c) --wait"));
+    wait_until_settled(&[&a, &b, &c]);
+    drop((a, c));
+    let line = format!("take-over {} --force", b.url());
+    assert!(stdout(&mut cluster.command(&format!("{line} --dry-run"))).contains("at risk: "));
+    assert!(stdout(&mut cluster.command(&line)).starts_with("took over"));
+    b.send("second");
+    assert_eq!([b.line(), b.line()][1], "second");
+}

@@ -16,7 +16,9 @@ use std::process::ExitCode;
 use clap::Parser;
 use tracing::Level;
 
-use commands::{cat, inspect, pg_wait, policy, primary, rewind, slot, standby, status, trim};
+use commands::{
+    backup, cat, inspect, pg_wait, policy, primary, rewind, slot, standby, status, take_over, trim,
+};
 use failure::Failure;
 use output::{events, stderr};
 use process::signal;
@@ -31,6 +33,8 @@ enum Command {
     Primary(primary::Args),
     /// Follow a primary, store its log, and print its records
     Standby(standby::Args),
+    /// Have a running node become the primary, if that loses nothing
+    TakeOver(take_over::Args),
     /// Print a log's records, one to a line
     Cat(cat::Args),
     /// Check a log's files and describe them, changing nothing
@@ -39,6 +43,10 @@ enum Command {
     Rewind(rewind::Args),
     /// Delete the oldest files of a stopped node's log, even on a full disk
     Trim(trim::Args),
+    /// Copy a log to a new directory, even while its node runs
+    Backup(backup::Args),
+    /// Make a copy open that another program has taken of a running log
+    Salvage(backup::SalvageArgs),
     /// Show a running node's positions, standbys and slots
     Status(status::Args),
     /// Show or change a running primary's policy, or explain a policy
@@ -83,10 +91,13 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Load(args) => load::run(args),
         Command::Primary(args) => primary::run(args),
         Command::Standby(args) => standby::run(args),
+        Command::TakeOver(args) => take_over::run(args),
         Command::Cat(args) => cat::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Rewind(args) => rewind::run(args),
         Command::Trim(args) => trim::run(args),
+        Command::Backup(args) => backup::run(args),
+        Command::Salvage(args) => backup::salvage(args),
         Command::Status(args) => status::run(args),
         Command::Policy(args) => policy::run(args),
         Command::Slot(args) => slot::run(args),

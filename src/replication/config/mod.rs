@@ -27,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) sends_early: bool,
     /// Whether the node, as a standby, applies records before they are released.
     pub(crate) applies_unreleased: bool,
+    /// Where the clients of the user's service find this node.
+    pub(crate) advertised: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +57,7 @@ impl Settings {
             slot: None,
             sends_early: true,
             applies_unreleased: false,
+            advertised: None,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::plan::{Candidacy, can_commit};
 use super::survey::Survey;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::net::hosts::Hosts;
-use crate::replication::node::{Node, Request, Victory};
+use crate::replication::node::{Core, Request, Victory};
 use crate::replication::proto::configuration::Configuration;
 use crate::replication::proto::election::{Decision, Election, outbid};
 use crate::replication::proto::wire::command::Internal;
@@ -47,22 +47,20 @@ impl<'a> Candidate<'a> {
         began: Instant,
         act: Option<String>,
     ) -> Result<Self> {
-        let survey = Survey::new(
-            request,
-            &standby.tenure().node.context,
-            &Candidacy::of_running(standby).await?,
-        )
-        .await?;
+        let own = Candidacy::of_running(standby).await?;
+        let survey = Survey::of_running(request, &standby.tenure().node, &own).await?;
         Ok(Candidate { standby, survey, began, act, bid: None, contested: u64::MAX })
     }
 
-    fn node(&self) -> &'a Node {
+    fn node(&self) -> &'a Core {
         &self.standby.tenure().node
     }
 
     pub(super) async fn run(mut self) -> Result<Primary> {
         match (self.attempts().await, self.bid) {
-            (Err(error), Some(term)) if error.kind() != ErrorKind::Deposed => {
+            (Err(error), Some(term))
+                if !matches!(error.kind(), ErrorKind::Deposed | ErrorKind::ConditionFailed) =>
+            {
                 let advice = format!(
                     "some nodes may have promised term {term}, so run a take-over again, here or on \
                      another node"
@@ -81,6 +79,7 @@ impl<'a> Candidate<'a> {
                 sleep(RIVAL_INTERVAL).await;
                 continue;
             }
+            self.survey.check_conditions(&own, Some(self.node())).await?;
             self.survey.plan(&own)?;
             self.catch_up(&own).await?;
             // The standby may have stopped meanwhile, and must then depose nobody.
@@ -88,7 +87,7 @@ impl<'a> Candidate<'a> {
             if self.awaits_rival(&own)? {
                 continue;
             }
-            let mut election = self.survey.election(&own, self.survey.request.force);
+            let mut election = self.survey.election(&own, self.survey.request.options.force);
             let proposed = election.clone();
             let plan = self.survey.check(&own, &proposed, election.propose())?.configuration;
 
@@ -112,20 +111,20 @@ impl<'a> Candidate<'a> {
     /// Returns `true` while a rival that this node has promised may be about to open. It fails if a
     /// rival has opened since this take-over began.
     fn awaits_rival(&mut self, own: &Candidacy) -> Result<bool> {
-        let leader = self.survey.leader(own).map(|(_, leader)| leader);
-        let opened = own.identity.history.term().max(leader.map_or(0, |it| it.history.term()));
+        let leader = self.survey.leader(own).map(|(host, it)| self.survey.as_leader(host, it));
+        let opened = own.identity.history.term().max(leader.as_ref().map_or(0, |it| it.term));
         let promise = self.node().promise_to_rival(own.identity.state.id);
         let awaits =
             promise.is_some_and(|(term, time)| term > opened && time.elapsed() < RIVAL_TIMEOUT);
         if let Some((term, _)) = promise.filter(|&(_, time)| awaits || time >= self.began) {
             self.contested = self.contested.min(term);
         }
-        match leader.filter(|it| it.history.term() >= self.contested) {
-            Some(rival) => Err(ErrorKind::Deposed.error(format_args!(
-                "{} has taken over meanwhile, in term {}",
-                rival.state.name.as_deref().unwrap_or("another node"),
-                rival.history.term()
-            ))),
+        match leader.filter(|it| it.term >= self.contested) {
+            Some(rival) => {
+                let name = rival.name.as_deref().unwrap_or("another node");
+                let error = format!("{name} has taken over meanwhile, in term {}", rival.term);
+                Err(ErrorKind::Deposed.error(error).with_leader(rival))
+            }
             // If this node follows a rival already, the next survey finds that.
             None => Ok(awaits
                 || promise.is_some_and(|(term, time)| {

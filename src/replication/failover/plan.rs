@@ -1,39 +1,19 @@
 //! What a take-over would do, given where the nodes stand.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::survey::Survey;
 use crate::replication::Standby;
 use crate::replication::config::Settings;
 use crate::replication::error::{Error, ErrorKind, Result, log_closed, no_log};
-use crate::replication::node::Node;
+use crate::replication::node::Core;
 use crate::replication::proto::election::{Decision, Election, Refusal};
 use crate::replication::proto::history::History;
 use crate::replication::proto::identity::{Activity, Identity};
+use crate::replication::status::TakeOverPlan;
 use crate::replication::store::Stored;
 use crate::wal::replica::{self, Summary};
 use crate::{Lsn, Policy};
-
-/// What a take-over would do. It prints as a few lines for an operator.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct TakeOverPlan {
-    /// The term that the candidate would open.
-    pub term: u64,
-    /// The policy that it would open with.
-    pub policy: Policy,
-    /// What may be lost, if the take-over is only possible because it is [forced](super::TakeOver::force).
-    pub at_risk: Option<String>,
-    name: String,
-    /// Whether the nodes that have answered could commit under the policy.
-    can_commit: bool,
-    /// The other nodes that would promise, in words.
-    promisers: Vec<String>,
-    /// The node to fetch from, in words, and how far its log reaches.
-    source: Option<(String, Lsn)>,
-    missing: Vec<String>,
-}
 
 /// Where the candidate itself stands.
 #[derive(Clone)]
@@ -42,7 +22,7 @@ pub(super) struct Candidacy {
     /// How far its log must stay as it is.
     keep: Lsn,
     /// Its node and how far that had applied the log, if it has an applier.
-    applying: Option<(Arc<Node>, Lsn)>,
+    applying: Option<(Arc<Core>, Lsn)>,
 }
 
 impl Candidacy {
@@ -95,6 +75,8 @@ impl Candidacy {
                 history,
                 released,
                 slots: Default::default(),
+                advertised: None,
+                is_in_contact: false,
             },
             keep: released,
             applying: None,
@@ -175,7 +157,7 @@ impl Survey<'_> {
     }
 
     pub(super) fn plan(&self, own: &Candidacy) -> Result<TakeOverPlan> {
-        let election = self.election(own, self.request.force);
+        let election = self.election(own, self.request.options.force);
         let decision = self.check(own, &election, election.plan())?;
         let (configuration, others) = (&decision.configuration, self.others(own));
         let source = others.iter().find(|(_, it)| Some(it.state.id) == decision.source);
@@ -222,19 +204,4 @@ impl Survey<'_> {
 pub(super) fn can_commit(own: &Candidacy, election: &Election, policy: &Policy) -> bool {
     let others = election.answers().filter(|it| it.state.id != own.identity.state.id);
     policy.is_satisfied_with(Some(own.name()), &Vec::from_iter(others.map(Identity::name)))
-}
-
-impl fmt::Display for TakeOverPlan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} would open term {} under '{}'", self.name, self.term, self.policy)?;
-        self.promisers.iter().try_for_each(|node| write!(f, "\npromise from {node}"))?;
-        self.missing.iter().try_for_each(|host| write!(f, "\nno answer from {host}"))?;
-        if let Some((node, end)) = &self.source {
-            write!(f, "\nfetch up to {end} from {node}")?;
-        }
-        if !self.can_commit {
-            write!(f, "\nnothing would commit until more of the policy's nodes have come")?;
-        }
-        self.at_risk.as_ref().map_or(Ok(()), |risk| write!(f, "\nat risk: {risk}"))
-    }
 }

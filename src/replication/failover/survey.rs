@@ -1,6 +1,6 @@
 //! Asks the hosts of a take-over where they stand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +8,14 @@ use tokio::time::{Instant, timeout_at};
 
 use super::TakeOver;
 use super::plan::Candidacy;
+use crate::replication::config::Url;
 use crate::replication::error::Result;
-use crate::replication::log::Context;
+use crate::replication::leader::Leader;
 use crate::replication::net::credentials::Upstream;
 use crate::replication::net::hosts::{Dialer, Hosts};
+use crate::replication::net::transport::Transport;
+use crate::replication::node::Core;
+use crate::replication::proto::configuration::NodeId;
 use crate::replication::proto::election::Election;
 use crate::replication::proto::identity::{Activity, Identity};
 use crate::replication::proto::wire::command::Internal;
@@ -25,29 +29,40 @@ const FORCED_TIMEOUT: Duration = Duration::from_secs(2);
 const ANSWERED_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long slow hosts have once the others are enough.
 const SLOW_HOST_TIMEOUT: Duration = Duration::from_millis(500);
+/// The same, if the take-over is only for when there is no primary. Commits are then standing still.
+const URGENT_SLOW_HOST_TIMEOUT: Duration = Duration::from_millis(50);
 /// The pause before a host is asked again, at first and at the longest.
 const PAUSES: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(100)];
 
 pub(super) struct Survey<'a> {
     pub(super) request: &'a TakeOver,
     pub(super) hosts: Hosts,
+    /// Each id that the candidate has had. It may be among its own hosts, and have taken a new id
+    /// since it answered there.
+    own_ids: BTreeSet<NodeId>,
 }
 
 impl<'a> Survey<'a> {
     pub(super) async fn new(
         request: &'a TakeOver,
-        context: &Context,
+        hosts: Url,
+        transport: &Arc<dyn Transport>,
         own: &Candidacy,
     ) -> Result<Survey<'a>> {
         check_name(own.name())?;
-        let upstream = Upstream::new(request.url(context.settings.listen.as_ref()));
-        upstream.check(&context.transport).await?;
-        let dialer = Dialer {
-            transport: Arc::clone(&context.transport),
-            upstream,
-            name: own.name().to_owned(),
-        };
-        Ok(Survey { request, hosts: Hosts::resolve(&dialer).await })
+        let upstream = Upstream::new(hosts);
+        upstream.check(transport).await?;
+        let hosts = Hosts::resolve(&Dialer::new(transport, upstream, Some(own.name()))).await;
+        Ok(Survey { request, hosts, own_ids: BTreeSet::from([own.identity.state.id]) })
+    }
+
+    pub(super) async fn of_running(
+        request: &'a TakeOver,
+        node: &Core,
+        own: &Candidacy,
+    ) -> Result<Survey<'a>> {
+        let hosts = request.url(node.credentials.hosts(), node.context.settings.listen.as_ref())?;
+        Survey::new(request, hosts, &node.context.transport, own).await
     }
 
     /// Asks until the answers allow the take-over, or there is no point in waiting longer. A
@@ -59,16 +74,21 @@ impl<'a> Survey<'a> {
         self.hosts.poll(&Internal::IdentifyNode, PAUSES);
         let (began, mut enough_since) = (Instant::now(), None);
         loop {
-            let is_enough = self.election(&own().await?, false).plan().is_ok();
+            let now = own().await?;
+            self.own_ids.insert(now.identity.state.id);
+            let is_enough = self.election(&now, false).plan().is_ok();
             enough_since = is_enough.then(|| enough_since.unwrap_or_else(Instant::now));
             let is_final = |host| {
                 self.hosts.answer(host).is_some_and(|it| !it.is_err_and(|it| it.is_transient()))
             };
             let deadline = match enough_since {
                 Some(_) if !self.hosts.has_silent_host() => break,
+                Some(since) if self.request.options.if_no_primary => {
+                    since + URGENT_SLOW_HOST_TIMEOUT
+                }
                 Some(since) => since + SLOW_HOST_TIMEOUT,
                 None if (0..self.hosts.len()).all(is_final) => began + ANSWERED_TIMEOUT,
-                None if self.request.force => began + FORCED_TIMEOUT,
+                None if self.request.options.force => began + FORCED_TIMEOUT,
                 None => began + TIMEOUT,
             };
             if Instant::now() >= deadline || timeout_at(deadline, self.hosts.next()).await.is_err()
@@ -81,17 +101,12 @@ impl<'a> Survey<'a> {
 
     /// Returns the election in which the nodes have given their latest answers.
     pub(super) fn election(&self, own: &Candidacy, force: bool) -> Election {
-        let mut election = Election::new(own.identity.clone(), self.request.policy.clone(), force);
+        let mut election =
+            Election::new(own.identity.clone(), self.request.options.policy.clone(), force);
         for (_, node) in self.others(own) {
             election.handle_answer(node.clone());
         }
-        for host in 0..self.hosts.len() {
-            if let Some(Err(error)) = self.hosts.answer(host)
-                && let Some(name) = error.empty_standby()
-            {
-                election.handle_bystander(name);
-            }
-        }
+        self.hosts.empty_standbys().for_each(|name| election.handle_bystander(name));
         election
     }
 
@@ -100,7 +115,7 @@ impl<'a> Survey<'a> {
         let nodes = self.hosts.nodes_of(own.identity.state.cluster);
         let mut by_id =
             BTreeMap::from_iter(nodes.map(|(host, node)| (node.state.id, (host, node))));
-        by_id.remove(&own.identity.state.id);
+        by_id.retain(|id, _| *id != own.identity.state.id && !self.own_ids.contains(id));
         let mut others = Vec::from_iter(by_id.into_values());
         others.sort_by_key(|&(host, _)| host);
         others
@@ -111,6 +126,11 @@ impl<'a> Survey<'a> {
         let leaders =
             self.others(own).into_iter().filter(|(_, it)| it.activity == Activity::Leading);
         leaders.max_by_key(|(_, it)| it.history.term())
+    }
+
+    /// Describes the primary that has answered at `host`.
+    pub(super) fn as_leader(&self, host: usize, primary: &Identity) -> Leader {
+        primary.as_leader(Some(self.hosts.address(host)))
     }
 
     /// Says what became of each host that has not answered for the candidate's cluster.

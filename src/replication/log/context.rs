@@ -7,12 +7,15 @@ use event_listener::{Event, EventListener};
 use crate::Watermark;
 use crate::replication::config::Settings;
 use crate::replication::net::transport::Transport;
+use crate::wal::replica::Latencies;
 
 pub(crate) struct Context {
     pub(crate) settings: Settings,
     pub(crate) transport: Arc<dyn Transport>,
     /// How far the user has applied the log, if there is an applier.
     pub(crate) applied: Option<Watermark>,
+    /// How long each commit has waited.
+    pub(crate) commits: Latencies,
     changes: Event,
 }
 
@@ -22,7 +25,8 @@ impl Context {
         transport: Arc<dyn Transport>,
         applied: Option<Watermark>,
     ) -> Arc<Context> {
-        Arc::new(Context { settings, transport, applied, changes: Event::new() })
+        let (commits, changes) = (Latencies::default(), Event::new());
+        Arc::new(Context { settings, transport, applied, commits, changes })
     }
 
     /// Signals that something other than a position has changed in the node.

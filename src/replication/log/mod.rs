@@ -5,8 +5,9 @@
 
 mod ages;
 mod alerts;
+mod barrier;
 mod context;
-mod leader;
+mod leadership;
 mod peers;
 mod progress;
 mod reconfigure;
@@ -17,12 +18,14 @@ mod slots;
 mod status;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::error::{Result, log_stopped};
+use super::position::Position;
 use super::proto::hard_state::HardState;
 use super::proto::history::History;
 use super::proto::identity::{Activity, Identity};
@@ -33,7 +36,7 @@ use crate::wal::{self, Role, Wal};
 use crate::{Lsn, Publisher, Quorum, Watermark};
 
 pub(super) use context::Context;
-pub(super) use leader::{Leader, Phase, START_TIMEOUT};
+pub(super) use leadership::{Leadership, Phase, START_TIMEOUT};
 pub(super) use peers::{Peer, StreamState};
 pub(super) use slots::Hold;
 
@@ -41,7 +44,7 @@ pub(super) struct Log {
     pub(super) wal: Wal,
     pub(super) context: Arc<Context>,
     /// This is `None` on a standby.
-    pub(super) leader: Option<Arc<Leader>>,
+    pub(super) leader: Option<Arc<Leadership>>,
     pub(super) peers: peers::Peers,
     /// What is stored. These two change only under `files`.
     state: Mutex<HardState>,
@@ -52,6 +55,12 @@ pub(super) struct Log {
     released: (Publisher, Watermark),
     alerts: alerts::Alerts,
     ages: ages::Ages,
+    /// How far a standby's server has flushed, as it last said.
+    ///
+    /// ORDERING: Relaxed, since only the status shows it.
+    pub(super) upstream_end: AtomicU64,
+    /// A position in the epoch of a primary that has begun.
+    own_epoch: OnceLock<Position>,
     /// Tells the streams to send the rest of the log and end.
     pub(super) shutdown: CancellationToken,
     /// The streams that a shutdown waits for.
@@ -68,7 +77,7 @@ impl Log {
     pub(super) fn open(
         context: &Arc<Context>,
         wal: Wal,
-        prepare: impl FnOnce(&Wal, &mut Stored) -> Result<Option<Leader>>,
+        prepare: impl FnOnce(&Wal, &mut Stored) -> Result<Option<Leadership>>,
     ) -> Result<Arc<Log>> {
         let mut stored = Stored::load(wal.dir(), &wal.summary())?;
         stored.reconcile(wal.dir(), wal.summary().role, &History::of(&wal))?;
@@ -91,6 +100,8 @@ impl Log {
             progress: Mutex::new(progress),
             alerts: alerts::Alerts::default(),
             ages: ages::Ages::default(),
+            upstream_end: AtomicU64::new(0),
+            own_epoch: OnceLock::new(),
             shutdown: CancellationToken::new(),
             streams: TaskTracker::new(),
             files: Mutex::new(wal.pin(wal.start())?),
@@ -131,8 +142,9 @@ impl Log {
     /// Ends the waits for releases. No standby will be sent what a stopped log has not flushed.
     fn end_waits(&self) {
         let cause = self.wal.failure().cloned().unwrap_or(wal::Error::Closed);
-        if let Some(quorum) = self.quorum() {
-            quorum.close(cause.clone());
+        if let Some(leader) = &self.leader {
+            leader.rounds.confirmations.close(cause.clone());
+            leader.quorum.close(cause.clone());
         }
         self.released.0.close(cause);
         self.context.announce_change();
@@ -191,8 +203,18 @@ impl Log {
             slots = self.slots.lasting().passed_on(state.id, released).slots;
             slots.retain(|_, slot| !slot.is_local);
         }
-        let listens = self.context.settings.listen.is_some();
-        Identity { activity, listens, state, history, released, slots }
+        let settings = &self.context.settings;
+        let (listens, advertised) = (settings.listen.is_some(), settings.advertised.clone());
+        Identity {
+            activity,
+            listens,
+            state,
+            history,
+            released,
+            slots,
+            advertised,
+            is_in_contact: false,
+        }
     }
 
     /// Changes the hard state, and stores it before anyone can see the change.

@@ -77,11 +77,7 @@ impl Log {
     }
 
     fn take_progress(&self) -> Progress {
-        let (released, mut holds) = (self.released_now(), self.slots.take_changes());
-        if self.leader.is_some() {
-            // No stream moves the position of the primary itself.
-            holds.members.entry(self.state().id).and_modify(|position| *position = released);
-        }
+        let (released, holds) = (self.released_now(), self.slots.take_changes());
         Progress { log: self.wal.id(), released, holds }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Leader, Log};
+use super::{Leadership, Log};
 use crate::Policy;
 use crate::replication::error::{Error, ErrorKind, Result};
 use crate::replication::proto::configuration::{Configuration, Connected, MemberSet};
@@ -34,7 +34,7 @@ impl Log {
     /// it goes there at once. Only one call may be under way.
     pub(crate) async fn reconfigure(
         self: &Arc<Self>,
-        leader: &Leader,
+        leader: &Leadership,
         policy: Option<Policy>,
         force: bool,
     ) -> Result<()> {
@@ -48,7 +48,7 @@ impl Log {
         // Commits wait for both sets before the log's end is read. So all that was released under
         // the old set alone lies below where the next configuration is made.
         match (Configuration { new: Some(target), ..current.clone() }).awaited() {
-            Ok(both) => set_policy(leader, both),
+            Ok(both) => leader.set_policy(both),
             Err(_) if force => {}
             Err(error) => {
                 let both = "the old policy and the new are too large for commits to wait for both";
@@ -83,13 +83,13 @@ impl Log {
         // If nothing was stored, this brings back what commits waited for.
         let in_force = self.state().own_configuration();
         if let Ok(awaited) = in_force.awaited() {
-            set_policy(leader, awaited);
+            leader.set_policy(awaited);
         }
         self.report_change(leader, &current, &stored?);
         Ok(())
     }
 
-    fn report_change(&self, leader: &Leader, before: &Configuration, after: &Configuration) {
+    fn report_change(&self, leader: &Leadership, before: &Configuration, after: &Configuration) {
         let policy = after.latest().policy.to_string();
         if before.latest().policy != after.latest().policy {
             tracing::info!(policy, "a new policy is stored");
@@ -126,13 +126,7 @@ impl Log {
     }
 }
 
-fn set_policy(leader: &Leader, policy: Policy) {
-    if leader.quorum.policy() != policy {
-        leader.quorum.set_policy(policy);
-    }
-}
-
-impl Leader {
+impl Leadership {
     /// Warns if `policy` names standbys, and yet commits pass on this primary's own vote.
     pub(crate) fn warn_if_alone(&self, policy: &Policy) {
         if !policy.is_none() && policy.is_satisfied_with(self.name.as_deref(), &[]) {

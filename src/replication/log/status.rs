@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Leader, Log, Peer, StreamState};
+use super::{Leadership, Log, Peer, StreamState};
 use crate::replication::proto::configuration::{Configuration, MemberSet};
 use crate::replication::proto::identity::Activity;
 use crate::replication::proto::vote::{NoVote, Voter, why_no_vote};
-use crate::replication::status::{SlotStatus, Status, StreamStatus};
-use crate::{Ack, Lsn, Policy, Quorum, SyncState, Watermark};
+use crate::replication::status::{Histogram, Lag, Lags, SlotStatus, Status, StreamStatus};
+use crate::{Ack, Lsn, Mode, Policy, Quorum, SyncState, Watermark};
 
 /// How often a waiter looks at the alerts about the disk, which the log does not announce.
 const DISK_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,6 +55,7 @@ impl Log {
             in_force,
             start: self.wal.start(),
             flushed,
+            lags: self.own_lags(),
             waiting_commits: awaited.iter().map(|mark| mark.waiting() as u64).sum(),
             oldest_commit_age: oldest
                 .map(|lsn| self.ages.of(Lsn::new(lsn.get().saturating_sub(1)))),
@@ -64,8 +66,30 @@ impl Log {
             streams,
             slots: self.slot_status(),
             counters: self.counters(),
+            commit_latency: Histogram::of(&self.context.commits),
+            sync_latency: Histogram::of(&self.wal.dir().syncs),
             alerts: Vec::new(),
         }
+    }
+
+    fn lag(&self, position: Lsn, end: Lsn) -> Lag {
+        let bytes = end.get().saturating_sub(position.get());
+        Lag { bytes, time: if bytes > 0 { self.ages.of(position) } else { Duration::ZERO } }
+    }
+
+    fn own_lags(&self) -> Lags {
+        // With no applier, a standby has applied all that it could.
+        let could_apply = self.leader.is_none().then(|| self.applicable().get());
+        let applied = self.context.applied.as_ref().map(Watermark::get).or(could_apply);
+        let end = self.wal.end().max(Lsn::new(self.upstream_end.load(Relaxed)));
+        Lags::from_fn(|mode| {
+            let position = match mode {
+                Mode::Write => self.wal.written().get(),
+                Mode::Flush => self.wal.flushed().get(),
+                Mode::Apply => applied?.max(self.wal.start()),
+            };
+            Some(self.lag(position, end))
+        })
     }
 
     fn describe(
@@ -74,7 +98,7 @@ impl Log {
         flushed: Lsn,
         primary: Option<(&Configuration, &crate::Status)>,
     ) -> Option<StreamStatus> {
-        let StreamState { kind, slot, member, first, is_superseded, progress, .. } =
+        let StreamState { kind, slot, member, first, began, is_superseded, progress } =
             peer.state().stream.clone()?;
         let reports_flush = progress.ack.flush != Lsn::ZERO;
         let no_vote = why_no_vote(Voter {
@@ -93,7 +117,15 @@ impl Log {
         let mut voters =
             primary.iter().filter(|_| no_vote.is_none()).flat_map(|(_, votes)| &votes.standbys);
         let voter = voters.find(|voter| voter.name == peer.name && !voter.replaced);
-        let lag_bytes = flushed.get().saturating_sub(progress.stored.get());
+        let lag = self.lag(progress.stored, flushed);
+        // A client of PostgreSQL's reports zero for what it does not do. One of our standbys does so
+        // only until it has begun.
+        let position = |mode| match progress.ack.get(mode) {
+            Lsn::ZERO if member.is_none() => None,
+            Lsn::ZERO if mode == Mode::Apply => Some(began.applied.max(self.wal.start())),
+            Lsn::ZERO => Some(progress.stored),
+            reported => Some(reported),
+        };
         Some(StreamStatus {
             name: peer.name.clone(),
             kind,
@@ -101,8 +133,9 @@ impl Log {
             catching_up: progress.is_catching_up,
             sent: progress.sent,
             ack: progress.ack,
-            lag_bytes,
-            lag: if lag_bytes > 0 { self.ages.of(progress.stored) } else { Duration::ZERO },
+            lag_bytes: lag.bytes,
+            lag: lag.time,
+            lags: Lags::from_fn(|mode| Some(self.lag(position(mode)?, flushed))),
             state: voter.map_or(SyncState::Async, |voter| voter.state),
             priority: voter.map_or(0, |voter| voter.priority),
             no_vote: no_vote.map(|reason| reason.to_string()),
@@ -114,7 +147,7 @@ impl Log {
     /// See [`Status::settled`].
     fn has_settled(
         &self,
-        leader: &Leader,
+        leader: &Leadership,
         configuration: &Configuration,
         streams: &[StreamStatus],
     ) -> bool {

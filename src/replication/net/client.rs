@@ -17,18 +17,20 @@ use crate::replication::config::Url;
 use crate::replication::error::{ErrorKind, OBJECT_IN_USE, Result};
 use crate::replication::proto::identity::{Identity, Welcome};
 use crate::replication::proto::wire::backend::{Message, Row};
-use crate::replication::proto::wire::command::{Internal, Start};
+use crate::replication::proto::wire::command::{Internal, Start, TakeOverOptions};
 use crate::replication::proto::wire::{from_json, frontend, malformed};
-use crate::replication::status::{Status, StreamKind};
+use crate::replication::status::{Status, StreamKind, TakeOverOutcome};
 use crate::{Lsn, Policy};
 
 /// The limits on an answer. No server has as many streams or slots, or rows as long.
 const ROWS_MAX: usize = 4096;
 const ANSWER_BYTES_MAX: usize = 16 << 20;
+/// How long a client waits for a take-over, which may have to fetch much of the log.
+const TAKE_OVER_TIMEOUT: Option<Duration> = Some(Duration::from_secs(60));
 /// How often a client looks whether a change of policy has settled.
 pub(crate) const SETTLE_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A connection to a primary or a standby, to look at it or to change its policy.
+/// A connection to a primary or a standby, to look at it, change its policy, or have it take over.
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
@@ -147,8 +149,7 @@ impl Client {
         upstream: &Arc<Upstream>,
         name: &str,
     ) -> Result<Client> {
-        let (transport, upstream) = (Arc::clone(transport), Arc::clone(upstream));
-        let dialer = Dialer { transport, upstream, name: name.to_owned() };
+        let dialer = Dialer::new(transport, Arc::clone(upstream), Some(name));
         Hosts::resolve(&dialer).await.connect_to_any().await
     }
 
@@ -169,9 +170,16 @@ impl Client {
         welcome.ok_or_else(|| malformed("a history or a state that makes no sense"))
     }
 
+    pub(crate) async fn ask_to_take_over(
+        &mut self,
+        options: TakeOverOptions,
+    ) -> Result<TakeOverOutcome> {
+        self.send(&Internal::TakeOver(options).to_string())?;
+        join_json(within(TAKE_OVER_TIMEOUT, "the take-over", self.answer()).await?)
+    }
+
     async fn query_json<T: DeserializeOwned>(&mut self, command: &str) -> Result<T> {
-        let text = String::from_iter(self.query(command).await?.into_iter().flatten().flatten());
-        from_json(text.as_bytes())
+        join_json(self.query(command).await?)
     }
 
     async fn query(&mut self, command: &str) -> Result<Vec<Row>> {
@@ -220,7 +228,11 @@ impl Client {
                     // A server that only refused the command is ready for the next.
                     let refused = matches!(
                         error.kind(),
-                        ErrorKind::Invalid | ErrorKind::Denied | ErrorKind::Pending
+                        ErrorKind::Invalid
+                            | ErrorKind::Denied
+                            | ErrorKind::Pending
+                            | ErrorKind::ConditionFailed
+                            | ErrorKind::TooFewNodes
                     ) || error.code() == OBJECT_IN_USE;
                     self.awaits_answer = !(refused
                         && matches!(next_message(&mut self.link).await, Ok(Message::Ready)));
@@ -229,6 +241,10 @@ impl Client {
             }
         }
     }
+}
+
+fn join_json<T: DeserializeOwned>(rows: Vec<Row>) -> Result<T> {
+    from_json(String::from_iter(rows.into_iter().flatten().flatten()).as_bytes())
 }
 
 impl fmt::Debug for Client {

@@ -90,6 +90,11 @@ impl Credentials {
         *lock(&self.upstream) = Some(Arc::clone(upstream));
     }
 
+    /// The hosts that the node now follows or watches, if it knows any.
+    pub(crate) fn hosts(&self) -> Option<Url> {
+        lock(&self.upstream).as_ref().map(|upstream| upstream.url.clone())
+    }
+
     /// Reads all the files again, and uses all of them or none.
     pub(crate) async fn reload(&self) -> Result<()> {
         let credentials = self.clone();

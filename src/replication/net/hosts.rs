@@ -26,13 +26,23 @@ const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
 /// All that it takes to log in at the hosts of a URL.
 #[derive(Clone)]
 pub(crate) struct Dialer {
-    pub(crate) transport: Arc<dyn Transport>,
+    transport: Arc<dyn Transport>,
     pub(crate) upstream: Arc<Upstream>,
     /// The application name.
-    pub(crate) name: String,
+    name: String,
 }
 
 impl Dialer {
+    /// With no `name`, it logs in under the product's own.
+    pub(crate) fn new(
+        transport: &Arc<dyn Transport>,
+        upstream: Arc<Upstream>,
+        name: Option<&str>,
+    ) -> Dialer {
+        let name = name.unwrap_or("commitwait").to_owned();
+        Dialer { transport: Arc::clone(transport), upstream, name }
+    }
+
     async fn connect(&self, host: &Host) -> Result<Client> {
         connect(&self.transport, &self.upstream, host, &self.name).await.map(Client::new)
     }
@@ -233,6 +243,11 @@ impl Hosts {
 
     pub(crate) fn nodes_of(&self, cluster: Cluster) -> impl Iterator<Item = (usize, &Identity)> {
         self.nodes().filter(move |(_, node)| node.state.cluster == cluster)
+    }
+
+    /// The names of the standbys that have answered that their directories are empty.
+    pub(crate) fn empty_standbys(&self) -> impl Iterator<Item = &str> {
+        (0..self.len()).filter_map(|index| self.answer(index)?.err()?.empty_standby())
     }
 
     pub(crate) fn has_silent_host(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Node;
-use crate::replication::error::{ErrorKind, Result};
+use super::Core;
+use crate::replication::error::{Error, ErrorKind, Result};
 use crate::replication::log::Log;
 use crate::replication::position::Position;
 use crate::replication::proto::history::History;
@@ -36,13 +36,21 @@ impl Applied {
     }
 }
 
-impl Node {
+impl Core {
+    /// Makes the apply position for a new time as a standby.
     pub(crate) fn applied(&self) -> Applied {
         let (automatic, mark) = crate::watermark(Lsn::ZERO);
-        match &self.context.applied {
+        let applied = match &self.context.applied {
             Some(mark) => Applied { mark: mark.clone(), automatic: None },
             None => Applied { mark, automatic: Some(automatic) },
-        }
+        };
+        self.shared().standby_applied = Some(applied.mark.clone());
+        applied
+    }
+
+    /// Returns the latest watermark that [`Core::applied`] has made.
+    pub(crate) fn standby_applied(&self) -> Option<Watermark> {
+        self.shared().standby_applied.clone()
     }
 
     /// The log, if the user may read it. It may be closed.
@@ -51,6 +59,44 @@ impl Node {
             self.unchecked().is_none_or(|it| matches!(it.is_in_log(&log.wal), Ok(true)))
         };
         self.log().filter(|log| !log.is_held_back() && holds_start(log))
+    }
+
+    /// Waits until `applied` has reached `position`, in that position's own history. It gives up
+    /// once `has_ended`.
+    pub(crate) async fn wait_applied(
+        &self,
+        applied: &Watermark,
+        position: &Position,
+        has_ended: impl Fn() -> bool,
+    ) -> Result<()> {
+        let stopped = || ErrorKind::Unavailable.error("the node has stopped applying");
+        // The history is read last, because it is stored before any record that belongs to it.
+        let look = || {
+            let is_applied = applied.get() >= position.lsn();
+            let is_known = self.readable().map_or(Ok(false), |log| position.is_in_log(&log.wal))?;
+            Ok::<_, Error>((is_applied, is_known))
+        };
+        // Most calls end here, and have no need to listen for changes.
+        if look()? == (true, true) {
+            return Ok(());
+        }
+        loop {
+            let changed = self.context.changed();
+            let (is_applied, is_known) = look()?;
+            if is_applied && is_known {
+                return Ok(());
+            }
+            if has_ended() {
+                return Err(stopped());
+            }
+            tokio::select! {
+                biased;
+                waited = applied.wait(position.lsn()), if !is_applied => {
+                    waited.map_err(|_| stopped())?;
+                }
+                () = changed => {}
+            }
+        }
     }
 
     /// Where the applier starts, until a history has been found to hold that.

@@ -4,6 +4,7 @@
 //! look at the node here, and send that task a [`Request`].
 
 mod applying;
+mod contact;
 mod requests;
 mod tenure;
 
@@ -22,17 +23,19 @@ use super::net::handshake::Handshake;
 use super::position::Position;
 use super::proto::configuration::NodeId;
 use super::status::{AlertKind, StandbyState, Status};
-use crate::Lsn;
 use crate::sync::lock;
+use crate::{Lsn, Watermark};
 
 pub(super) use applying::Applied;
-pub(super) use requests::{Following, Inbox, Interrupt, Reply, Request, Victory};
+pub(super) use contact::{CONFIRM_TIMEOUT, Contact};
+pub(super) use requests::{Following, Inbox, Interrupt, Reply, Request, TakeOverOrder, Victory};
 pub(super) use tenure::Tenure;
 
-pub(super) struct Node {
+pub(super) struct Core {
     pub(super) context: Arc<Context>,
     pub(super) address: Option<SocketAddr>,
     pub(super) credentials: Credentials,
+    pub(super) contact: Contact,
     requests: mpsc::UnboundedSender<(Request, Reply)>,
     stop: CancellationToken,
     shared: Mutex<Shared>,
@@ -47,6 +50,13 @@ struct Shared {
     /// The number of the [`Tenure`] that owns the node, and the last that was handed out.
     tenure: u64,
     tenures: u64,
+    /// Whether the current tenure is a primary's.
+    leads: bool,
+    /// How far the node has applied the log in its latest time as a standby.
+    standby_applied: Option<Watermark>,
+    /// Where a [`Node`](super::Node) takes orders to take over. If this is set, that handle owns the
+    /// node, and each tenure is only a view.
+    orders: Option<mpsc::UnboundedSender<TakeOverOrder>>,
     task: Option<AbortHandle>,
     has_ended: bool,
     /// This stays `None` if the task is dropped with its runtime.
@@ -64,7 +74,7 @@ struct Shared {
     applies_from: Lsn,
 }
 
-impl Node {
+impl Core {
     /// Makes a node that has no log and no task yet. Its applier starts at `start`, if that is known
     /// with its history.
     pub(super) fn create(
@@ -74,10 +84,11 @@ impl Node {
     ) -> (Tenure, Inbox) {
         let ((requests, receiver), (address, handshake)) =
             (mpsc::unbounded_channel(), listener.unzip());
-        let node = Arc::new(Node {
+        let node = Arc::new(Core {
             address,
             credentials: Credentials::new(handshake, Arc::clone(&context.transport)),
             context,
+            contact: Contact::new(),
             requests,
             stop: CancellationToken::new(),
             shared: Mutex::new(Shared { unchecked: start, ..Shared::default() }),
@@ -110,7 +121,7 @@ impl Node {
         self.shared().empty_name = Some(name.to_owned());
     }
 
-    /// Like [`Node::log`], but it waits while the log is being opened again.
+    /// Like [`Core::log`], but it waits while the log is being opened again.
     pub(super) async fn open_log(&self) -> Result<Arc<Log>> {
         let look = || match self.log() {
             None => Some(Err(no_log_yet())),
@@ -176,6 +187,30 @@ impl Node {
                 (shared.outcome, shared.state) = (outcome, Some(StandbyState::Stopped));
             }
         });
+    }
+
+    /// Asks the node to shut down.
+    pub(super) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// Stops the node at once, and blocks until its log is flushed.
+    pub(super) fn abandon(&self) {
+        let task = self.shared().task.take();
+        if let Some(task) = task {
+            task.abort();
+        }
+        // The tasks keep the log open until the runtime drops them, and the user may reopen it now.
+        if let Some(log) = self.log() {
+            log.abandon();
+        }
+        self.end(Some(Ok(())));
+    }
+
+    /// Waits until the node has stopped. Returns `None` if its runtime has shut down.
+    pub(super) async fn ended(&self) -> Option<Result<()>> {
+        self.context.wait_for(|| self.has_ended().then_some(())).await;
+        self.shared().outcome.clone()
     }
 
     pub(super) fn has_ended(&self) -> bool {

@@ -9,8 +9,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Applied, Node, Tenure};
+use super::{Applied, Core, Tenure};
 use crate::Policy;
+use crate::replication::config::Url;
 use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::log::Log;
 use crate::replication::net::client::Client;
@@ -21,7 +22,8 @@ use crate::replication::proto::election::Decision;
 use crate::replication::proto::hard_state::Cluster;
 use crate::replication::proto::holds::Slot;
 use crate::replication::proto::identity::Identity;
-use crate::replication::proto::wire::command::Change;
+use crate::replication::proto::wire::command::{Change, TakeOverOptions};
+use crate::replication::status::TakeOverOutcome;
 
 /// How long a plain change of policy waits to take effect, before it is reported as pending.
 const PENDING_AFTER: Duration = Duration::from_secs(1);
@@ -51,6 +53,17 @@ pub(crate) enum Request {
     TakeOver(Box<Victory>, u64),
     /// A primary is to become a standby, for the tenure with this number.
     Follow(Box<Following>, u64),
+    /// A standby with no log is to create one under this policy, and be its primary, for the tenure
+    /// with this number.
+    Found(Policy, u64),
+}
+
+/// What a [`Node`](crate::replication::Node) is told by its user, or by a client.
+pub(crate) struct TakeOverOrder {
+    /// The nodes to ask, in place of its peers.
+    pub(crate) hosts: Option<Url>,
+    pub(crate) options: TakeOverOptions,
+    pub(crate) reply: oneshot::Sender<Result<TakeOverOutcome>>,
 }
 
 /// Whom a standby follows, and as what.
@@ -127,7 +140,7 @@ impl Tenure {
     }
 }
 
-impl Node {
+impl Core {
     fn send(&self, request: Request) -> oneshot::Receiver<Result<()>> {
         let (reply, outcome) = oneshot::channel();
         // If the task has ended, the reply is dropped here.
@@ -138,6 +151,24 @@ impl Node {
     /// Once this has been polled, the request is carried out whether or not it is dropped.
     pub(crate) async fn ask(&self, request: Request) -> Result<()> {
         self.send(request).await.unwrap_or_else(|_| Err(log_closed()))
+    }
+
+    /// Has the handle that owns the node take over. Once that has begun, it goes on whether or not
+    /// this is dropped.
+    pub(crate) async fn order_take_over(
+        &self,
+        hosts: Option<Url>,
+        options: TakeOverOptions,
+    ) -> Result<TakeOverOutcome> {
+        let orders = self.shared().orders.clone().ok_or_else(|| {
+            ErrorKind::Invalid.error(
+                "this node's program has opened it as a Primary or a Standby, so only that program \
+                 can change its role; open it as a Node",
+            )
+        })?;
+        let (reply, outcome) = oneshot::channel();
+        let _ = orders.send(TakeOverOrder { hosts, options, reply });
+        outcome.await.unwrap_or_else(|_| Err(log_closed()))
     }
 
     async fn log_of(&self, cluster: Cluster) -> Result<Arc<Log>> {
@@ -151,11 +182,9 @@ impl Node {
     /// Has the node promise `proposal`, and returns where it then stands.
     pub(crate) async fn promise(&self, cluster: Cluster, proposal: MemberSet) -> Result<Identity> {
         let mut state = self.log_of(cluster).await?.state().clone();
-        if !state.promise(&proposal) {
-            return Err(ErrorKind::Deposed.error(format_args!(
-                "term {} is too old: this node has reached term {}",
-                proposal.term, state.promised
-            )));
+        state.try_promise(&proposal)?;
+        if proposal.primary != state.id {
+            self.contact.expect_successor();
         }
         self.shared().last_promise = Some((proposal.primary, proposal.term, Instant::now()));
         self.ask(Request::Promise(proposal)).await?;

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use super::Node;
+use tokio::sync::mpsc;
+
+use super::{Core, TakeOverOrder};
 use crate::replication::error::Result;
 use crate::replication::log::Log;
 
-/// A node's time in one role. Dropping the current one stops the node at once, and blocks until its
-/// log is flushed. To an earlier one, the node has stopped.
+/// A node's time in one role. Dropping the current one stops the node at once, unless a
+/// [`Node`](crate::replication::Node) owns that. To an earlier one, the node has stopped.
 pub(crate) struct Tenure {
-    pub(crate) node: Arc<Node>,
+    pub(crate) node: Arc<Core>,
     pub(super) number: u64,
 }
 
 impl Tenure {
-    pub(super) fn first(node: &Arc<Node>) -> Tenure {
+    pub(super) fn first(node: &Arc<Core>) -> Tenure {
         Tenure { node: Arc::clone(node), number: 0 }
     }
 
@@ -41,7 +43,7 @@ impl Tenure {
     /// Asks the node to shut down.
     pub(crate) fn stop(&self) {
         if self.is_current() {
-            self.node.stop.cancel();
+            self.node.stop();
         }
     }
 
@@ -52,25 +54,40 @@ impl Tenure {
     }
 }
 
-impl Node {
-    /// Hands the node to the tenure with this number.
-    pub(crate) fn begin_tenure(&self, number: u64) {
-        self.change(|shared| shared.tenure = number);
+impl Core {
+    /// Hands the node to the tenure with this number, which is a primary's if it `leads`.
+    pub(crate) fn begin_tenure(&self, number: u64, leads: bool) {
+        self.change(|shared| (shared.tenure, shared.leads) = (number, leads));
+    }
+
+    pub(super) fn tenure_leads(&self) -> bool {
+        self.shared().leads
+    }
+
+    /// Takes the node from its tenures, so that it lives until it is abandoned. Returns the orders to
+    /// take over that it will be given.
+    pub(crate) fn take_ownership(&self) -> mpsc::UnboundedReceiver<TakeOverOrder> {
+        let (orders, receiver) = mpsc::unbounded_channel();
+        self.shared().orders = Some(orders);
+        receiver
+    }
+
+    pub(crate) fn is_owned(&self) -> bool {
+        self.shared().orders.is_some()
+    }
+
+    /// Returns the current tenure of a node that is owned, and whether that is a primary's.
+    pub(crate) fn current_tenure(self: &Arc<Self>) -> (Tenure, bool) {
+        let shared = self.shared();
+        debug_assert!(shared.orders.is_some(), "dropping the tenure would stop the node");
+        (Tenure { node: Arc::clone(self), number: shared.tenure }, shared.leads)
     }
 }
 
 impl Drop for Tenure {
     fn drop(&mut self) {
-        if self.is_current() {
-            let task = self.node.shared().task.take();
-            if let Some(task) = task {
-                task.abort();
-            }
-            // The tasks keep the log open until the runtime drops them, and the user may reopen it now.
-            if let Some(log) = self.node.log() {
-                log.abandon();
-            }
-            self.node.end(Some(Ok(())));
+        if self.is_current() && !self.node.is_owned() {
+            self.node.abandon();
         }
     }
 }

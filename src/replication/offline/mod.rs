@@ -1,8 +1,10 @@
-//! Changes the directory of a node that is not running.
+//! Works on a node's directory from outside the node.
 
+mod backup;
 mod rewind;
 mod trim;
 
+pub use backup::{Salvaged, backup, salvage};
 #[cfg(test)]
 pub(super) use rewind::rewind_in;
 pub use rewind::{Rewound, force_rewind, rewind};

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use super::Primary;
 use crate::Policy;
-use crate::replication::applier::{Applier, ApplyFrom};
+use crate::replication::applier::{Applier, ApplyFrom, Applying};
 use crate::replication::config::{Settings, Url, setters};
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::net::credentials::Upstream;
 use crate::replication::net::hosts::{Dialer, Hosts};
 use crate::replication::net::transport::{Tcp, Transport};
-use crate::replication::proto::history::History;
 use crate::replication::roles::{NewNode, Opening};
 use crate::wal::replica::Summary;
 
@@ -93,8 +92,8 @@ impl PrimaryBuilder {
     /// # Errors
     ///
     /// The settings cannot be used, the address cannot be bound, or the log cannot be opened.
-    /// [`ErrorKind::Deposed`] if this node's last role was not the primary's; see
-    /// [`resume`](Self::resume).
+    /// [`ErrorKind::Deposed`] if this node's last role was not the primary's. A
+    /// [`Node`](crate::replication::Node) opens in whichever role it last had.
     ///
     /// # Panics
     ///
@@ -105,7 +104,7 @@ impl PrimaryBuilder {
     /// If this is dropped, the log may still be created, promoted or given the policy, and it stays
     /// locked until that work has ended.
     pub async fn open(self) -> Result<Primary> {
-        self.open_with(None).await
+        self.open_with(None, None).await
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records as they are released. It goes on
@@ -117,30 +116,25 @@ impl PrimaryBuilder {
     /// As for [`open`](Self::open). [`ErrorKind::Trimmed`] if the log lacks the records to start
     /// with, and [`ErrorKind::Diverged`] if `from` is not part of it.
     pub async fn open_applying_from(self, from: ApplyFrom) -> Result<(Primary, Applier)> {
-        self.check_is_first().await?;
-        let act = Some(self.act());
-        let (new, applier) = NewNode::bind_applying(self.settings, self.transport, from).await?;
-        let primary = Primary::new(new.lead(Opening { act, ..self.opening }).await?)?;
-        let (node, wal) = (&primary.tenure().node, primary.wal());
-        let checked = node.check_applied(from.lsn(), wal.id(), &History::of(wal));
-        match checked.and_then(|()| applier.check_start()) {
-            Ok(()) => {
-                node.note_start_checked();
-                Ok((primary, applier))
-            }
+        let applying = Applying::new(from);
+        let primary = self.open_with(None, Some(&applying)).await?;
+        let applier = applying.start(&primary.tenure().node);
+        match applier.check_start() {
+            Ok(()) => Ok((primary, applier)),
             Err(error) => primary.shutdown().await.and(Err(error)),
         }
     }
 
-    /// Opens the primary. `take_over` is the one-time act that an earlier opening has carried out.
+    /// Opens the primary. `done` is a one-time act that an earlier opening has carried out.
     pub(in crate::replication) async fn open_with(
         self,
-        take_over: Option<String>,
+        done: Option<String>,
+        applying: Option<&Applying>,
     ) -> Result<Primary> {
         self.check_is_first().await?;
-        let act = Some(take_over.or(self.act()));
+        let act = Some(done.or(self.act()));
         // The address is bound first, so that a wrong one promotes nothing.
-        let new = NewNode::bind(self.settings, self.transport).await?;
+        let new = NewNode::bind(self.settings, self.transport, applying).await?;
         Primary::new(new.lead(Opening { act, ..self.opening }).await?)
     }
 
@@ -160,8 +154,7 @@ impl PrimaryBuilder {
         if self.transport.run_blocking(move || Ok(Summary::load(&dir)?)).await?.is_some() {
             return Ok(());
         }
-        let (transport, upstream) = (Arc::clone(&self.transport), Upstream::new(peers));
-        let dialer = Dialer { transport, upstream, name: "commitwait".to_owned() };
+        let dialer = Dialer::new(&self.transport, Upstream::new(peers), None);
         Hosts::resolve(&dialer).await.find_cluster().await?.map_or(Ok(()), |cluster| {
             Err(ErrorKind::Deposed.error(format_args!(
                 "this directory is empty, and the other hosts have {cluster}; start it as a standby"

@@ -6,18 +6,20 @@ mod requirement;
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout_at};
 
 use super::error::{Result, log_closed};
-use super::log::{Leader, Log, Phase};
+use super::log::{Leadership, Log, Phase};
 use super::net::client::SETTLE_INTERVAL;
 use super::node::Tenure;
 use super::proto::wire::command::Change;
-use super::{Durability, Position, Status, StreamKind};
+use super::{Durability, Leader, Position, Status, StreamKind};
 use crate::wal::{CommitError, Wal};
 use crate::{Counters, Deadline, Lsn, Mode, Policy, PolicyError, Receipt, WaitError, Watermark};
 
@@ -25,16 +27,20 @@ pub use builder::PrimaryBuilder;
 pub use commit::Commit;
 pub use requirement::Requirement;
 
+/// How long a read barrier waits for the voters.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// A log that streams to standbys, and whose commits wait for them. Clones share it.
 ///
 /// Dropping the last clone ends its connections and its waiting commits at once, and blocks until
-/// the log is flushed. [`shutdown`](Primary::shutdown) lets them finish first.
+/// the log is flushed. [`shutdown`](Primary::shutdown) lets them finish first. Dropping one that is a
+/// [view](super::Node::primary) of a `Node` does nothing.
 #[derive(Clone)]
 pub struct Primary(Arc<Running>);
 
 struct Running {
     log: Arc<Log>,
-    leader: Arc<Leader>,
+    leader: Arc<Leadership>,
     tenure: Tenure,
 }
 
@@ -80,7 +86,8 @@ impl Primary {
         durability: Durability,
     ) -> Result<Commit, CommitError> {
         let range = self.wal().append(record).await?;
-        Ok(Commit { durability: self.wait(range.end, durability).await?, range })
+        let got = self.wait(range.end, durability).await?;
+        Ok(self.committed(range, got))
     }
 
     /// As [`commit`](Primary::commit), for records that every node keeps all or none of.
@@ -90,7 +97,8 @@ impl Primary {
         durability: Durability,
     ) -> Result<Commit, CommitError> {
         let range = self.wal().append_unit(records).await?;
-        Ok(Commit { durability: self.wait(range.end, durability).await?, range })
+        let got = self.wait(range.end, durability).await?;
+        Ok(self.committed(range, got))
     }
 
     /// The blocking form of [`commit`](Primary::commit), for threads outside the runtime.
@@ -100,7 +108,8 @@ impl Primary {
         durability: Durability,
     ) -> Result<Commit, CommitError> {
         let range = self.wal().append_blocking(record)?;
-        Ok(Commit { durability: self.wait_blocking(range.end, durability)?, range })
+        let got = self.wait_blocking(range.end, durability)?;
+        Ok(self.committed(range, got))
     }
 
     /// Waits until the log up to `lsn` has `durability`, and returns the level that it
@@ -121,18 +130,21 @@ impl Primary {
         durability: Durability,
     ) -> Result<Durability, WaitError> {
         let lsn = lsn.into();
-        // Standbys mostly answer after the local flush, so waiting for them first means that a commit
-        // sleeps only once. The walsenders' own waits are what starts that flush.
-        let got = match durability.mode() {
-            Some(mode) => {
-                self.level(lsn, durability, self.0.leader.quorum.wait(lsn, mode).await?)?
-            }
-            None => durability,
-        };
-        if durability != Durability::Off {
-            self.wal().wait(lsn).await?;
+        if durability == Durability::Off {
+            return Ok(durability);
         }
-        Ok(got)
+        let wait = pin!(async {
+            // Standbys mostly answer after the local flush, so waiting for them first means that a
+            // commit sleeps only once. The walsenders' own waits are what starts that flush.
+            let got = match durability.mode() {
+                Some(mode) => {
+                    self.level(lsn, durability, self.0.leader.quorum.wait(lsn, mode).await?)?
+                }
+                None => durability,
+            };
+            self.wal().wait(lsn).await.map(|_| got)
+        });
+        self.0.log.timed(wait).await
     }
 
     /// Like [`wait`](Primary::wait), but gives up after a duration or at an instant.
@@ -147,18 +159,20 @@ impl Primary {
         deadline: impl Into<Deadline>,
     ) -> Result<Durability, WaitError> {
         let (lsn, deadline) = (lsn.into(), deadline.into());
-        let got = match durability.mode() {
-            Some(mode) => self.level(
-                lsn,
-                durability,
-                self.0.leader.quorum.wait_timeout(lsn, mode, deadline).await?,
-            )?,
-            None => durability,
-        };
-        if durability != Durability::Off {
-            self.wal().wait_timeout(lsn, deadline).await?;
+        if durability == Durability::Off {
+            return Ok(durability);
         }
-        Ok(got)
+        let wait = pin!(async {
+            let got = match durability.mode() {
+                Some(mode) => {
+                    let receipt = self.0.leader.quorum.wait_timeout(lsn, mode, deadline).await?;
+                    self.level(lsn, durability, receipt)?
+                }
+                None => durability,
+            };
+            self.wal().wait_timeout(lsn, deadline).await.map(|_| got)
+        });
+        self.0.log.timed(wait).await
     }
 
     /// The blocking form of [`wait`](Primary::wait).
@@ -168,10 +182,12 @@ impl Primary {
         durability: Durability,
     ) -> Result<Durability, WaitError> {
         let lsn = lsn.into();
-        if durability != Durability::Off {
-            self.wal().wait_blocking(lsn)?;
+        if durability == Durability::Off {
+            return Ok(durability);
         }
-        durability.mode().map_or(Ok(durability), |mode| {
+        self.0.log.timed_blocking(|_| {
+            self.wal().wait_blocking(lsn)?;
+            let Some(mode) = durability.mode() else { return Ok(durability) };
             self.level(lsn, durability, self.0.leader.quorum.wait_blocking(lsn, mode)?)
         })
     }
@@ -183,13 +199,40 @@ impl Primary {
         durability: Durability,
         timeout: Duration,
     ) -> Result<Durability, WaitError> {
-        let (lsn, start) = (lsn.into(), Instant::now());
-        if durability != Durability::Off {
-            self.wal().wait_blocking_timeout(lsn, timeout)?;
+        let lsn = lsn.into();
+        if durability == Durability::Off {
+            return Ok(durability);
         }
-        let Some(mode) = durability.mode() else { return Ok(durability) };
-        let left = timeout.saturating_sub(start.elapsed());
-        self.level(lsn, durability, self.0.leader.quorum.wait_blocking_timeout(lsn, mode, left)?)
+        self.0.log.timed_blocking(|start| {
+            self.wal().wait_blocking_timeout(lsn, timeout)?;
+            let Some(mode) = durability.mode() else { return Ok(durability) };
+            let left = timeout.saturating_sub(start.elapsed());
+            self.level(
+                lsn,
+                durability,
+                self.0.leader.quorum.wait_blocking_timeout(lsn, mode, left)?,
+            )
+        })
+    }
+
+    /// Confirms that this node still leads, and returns a released position that covers every commit
+    /// at `on` or `remote_apply` that any primary had acknowledged when this was called. State that is
+    /// applied up to there gives linearizable reads.
+    ///
+    /// It takes one round trip to the standbys that the policy asks for, which calls share. It touches
+    /// no disk and trusts no clock.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](super::ErrorKind::TimedOut) if too few have confirmed after five seconds, as when
+    /// this node is cut off. [`Deposed`](super::ErrorKind::Deposed) if it knows that it is, and
+    /// [`Unavailable`](super::ErrorKind::Unavailable) if it has stopped or has yet to begin.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this loses nothing.
+    pub async fn read_barrier(&self) -> Result<Position> {
+        self.0.log.read_barrier(&self.0.leader, BARRIER_TIMEOUT).await
     }
 
     /// Counts the same standbys under a further policy, for the commits that choose to wait for it.
@@ -448,6 +491,15 @@ impl Primary {
             Some(outcome) => outcome,
             None => log.shut_down().await,
         }
+    }
+
+    /// Describes the record at `range`, which this primary has appended, and which `got` that level.
+    pub(super) fn committed(&self, range: Range<Lsn>, got: Durability) -> Commit {
+        Commit::new(&self.0.log, range, got)
+    }
+
+    pub(super) fn as_leader(&self) -> Leader {
+        self.0.tenure.node.as_leader(&self.0.log)
     }
 
     pub(super) fn tenure(&self) -> &Tenure {

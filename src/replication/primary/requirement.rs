@@ -1,8 +1,9 @@
 //! A further policy over a primary's standbys, for the commits that choose it.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Commit;
 use crate::replication::log::Log;
@@ -41,7 +42,7 @@ impl Requirement {
     ) -> Result<Commit, CommitError> {
         let range = self.log.wal.append(record).await?;
         self.wait(range.end, mode).await?;
-        Ok(Commit { range, durability: mode.into() })
+        Ok(Commit::new(&self.log, range, mode.into()))
     }
 
     /// Waits until the log up to `lsn` is on the primary's disk, and the standbys that the
@@ -71,9 +72,12 @@ impl Requirement {
         deadline: impl Into<Deadline>,
     ) -> Result<Receipt, WaitError> {
         let (lsn, deadline) = (lsn.into(), deadline.into());
-        let receipt = self.standbys.wait_timeout(lsn, mode, deadline).await?;
-        self.log.check_held(self.policy(), lsn, mode)?;
-        self.log.wal.wait_timeout(lsn, deadline).await.map(|_| receipt)
+        let wait = pin!(async {
+            let receipt = self.standbys.wait_timeout(lsn, mode, deadline).await?;
+            self.log.check_held(self.policy(), lsn, mode)?;
+            self.log.wal.wait_timeout(lsn, deadline).await.map(|_| receipt)
+        });
+        self.log.timed(wait).await
     }
 
     /// Like [`wait`](Requirement::wait), but blocks the thread, for at most `timeout`.
@@ -83,11 +87,13 @@ impl Requirement {
         mode: Mode,
         timeout: Duration,
     ) -> Result<Receipt, WaitError> {
-        let (lsn, start) = (lsn.into(), Instant::now());
-        let released = self.watermark(mode).wait_blocking_timeout(lsn, timeout)?;
-        self.log.check_held(self.policy(), lsn, mode)?;
-        self.log.wal.wait_blocking_timeout(lsn, timeout.saturating_sub(start.elapsed()))?;
-        Ok(Receipt::replicated(released))
+        let lsn = lsn.into();
+        self.log.timed_blocking(|start| {
+            let released = self.watermark(mode).wait_blocking_timeout(lsn, timeout)?;
+            self.log.check_held(self.policy(), lsn, mode)?;
+            self.log.wal.wait_blocking_timeout(lsn, timeout.saturating_sub(start.elapsed()))?;
+            Ok(Receipt::replicated(released))
+        })
     }
 
     /// How far the standbys have acknowledged in `mode`, under this requirement. Unlike a wait, it

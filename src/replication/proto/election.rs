@@ -12,6 +12,7 @@ use super::holds::Slot;
 use super::identity::Identity;
 use crate::Policy;
 use crate::replication::error::{Error, ErrorKind};
+use crate::replication::leader::Leader;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Election {
@@ -114,6 +115,36 @@ impl Election {
         let proposal = self.proposal.clone().ok_or(Refusal::Outbid)?;
         debug_assert!(self.answers().all(|it| it.state.has_promised(&proposal)));
         self.judge(proposal)
+    }
+
+    /// Returns the latest term that any node which has answered knows to have opened.
+    pub(crate) fn opened_term(&self) -> u64 {
+        let terms = self.answers().map(|it| it.history.term());
+        terms.chain(self.newest().map(Configuration::term)).max().unwrap_or_default()
+    }
+
+    /// Returns the primary of that term, if the answers to a probe show that it may be able to commit.
+    ///
+    /// A primary that has answered speaks for itself. Otherwise some node must have heard it, and
+    /// those that have not must be too few to keep it from committing. So a candidate that is cut
+    /// off from the primary by itself leaves it alone.
+    pub(crate) fn working_primary(&self) -> Option<Leader> {
+        let term = self.opened_term();
+        let current = || self.answers().filter(|it| it.history.term() == term);
+        if let Some(primary) =
+            current().filter(|it| it.is_primary()).max_by_key(|it| it.is_in_contact)
+        {
+            return primary.is_in_contact.then(|| primary.as_leader(None));
+        }
+        current().find(|it| it.is_in_contact)?;
+        let deaf = self.answers().filter(|it| !it.is_in_contact).map(Identity::name);
+        let newest = self.newest().filter(|it| it.term() == term);
+        // A primary whose configuration no node has stored yet has only just opened.
+        let is_blocked = newest.is_some_and(|it| {
+            it.awaited().is_ok_and(|policy| !policy.is_satisfiable_without(deaf))
+        });
+        let name = newest.and_then(|it| it.old.primary_name.clone());
+        (!is_blocked).then_some(Leader { name, term, address: None })
     }
 
     /// Returns the names under which `set` still needs a member's answer.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::configuration::{Configuration, MemberSet, NodeId};
 use super::history::History;
+use crate::replication::error::{ErrorKind, Result};
 use crate::wal::replica::NUMBER_MAX;
 use crate::wal::{LogId, Role};
 use crate::{Lsn, Policy};
@@ -114,6 +115,17 @@ impl HardState {
             self.proposals.push(proposal.clone());
         }
         self.has_promised(proposal)
+    }
+
+    /// Like [`HardState::promise`], but a refusal is an error for the candidate.
+    pub(crate) fn try_promise(&mut self, proposal: &MemberSet) -> Result<()> {
+        if self.promise(proposal) {
+            return Ok(());
+        }
+        Err(ErrorKind::Deposed.error(format_args!(
+            "term {} is too old: this node has reached term {}",
+            proposal.term, self.promised
+        )))
     }
 
     pub(crate) fn has_promised(&self, proposal: &MemberSet) -> bool {

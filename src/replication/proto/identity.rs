@@ -10,6 +10,7 @@ use super::hard_state::HardState;
 use super::history::History;
 use super::holds::Slot;
 use crate::Lsn;
+use crate::replication::leader::Leader;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -23,6 +24,11 @@ pub(crate) struct Identity {
     /// The slots that its primary had, for a candidate that was away when one was made. This is empty
     /// unless the node has promised a term that has yet to open.
     pub(crate) slots: BTreeMap<String, Slot>,
+    /// Where the clients of its service find it.
+    pub(crate) advertised: Option<String>,
+    /// In the answer to a probe, whether a standby has just heard its primary, or a primary has just
+    /// been confirmed by its voters. In any other answer it is `false`.
+    pub(crate) is_in_contact: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,6 +78,12 @@ impl Identity {
         matches!(self.activity, Activity::Starting | Activity::Leading)
     }
 
+    /// Describes this node as the primary. It was `reached_at` this address, if at any.
+    pub(crate) fn as_leader(&self, reached_at: Option<String>) -> Leader {
+        let (name, address) = (self.state.name.clone(), self.advertised.clone().or(reached_at));
+        Leader { name, term: self.history.term(), address }
+    }
+
     /// Returns `true` if `other` holds every record that this node knows to be released.
     pub(crate) fn is_covered_by(&self, other: &History) -> bool {
         let released = self.released.min(self.history.end);
@@ -111,7 +123,9 @@ impl Identity {
 
     /// Returns `true` if a real node could have said this.
     pub(crate) fn is_possible(&self) -> bool {
-        self.state.is_possible() && self.history.is_possible()
+        self.state.is_possible()
+            && self.history.is_possible()
+            && self.advertised.as_deref().is_none_or(Leader::is_possible_address)
     }
 }
 

@@ -29,6 +29,7 @@ pub(crate) const STATUS: &[&str] = &[
     "waiting_commits",
     "oldest_commit_seconds",
     "alerts",
+    "lags",
 ];
 pub(crate) const STREAMS: &[&str] = &[
     "name",
@@ -47,6 +48,7 @@ pub(crate) const STREAMS: &[&str] = &[
     "no_vote_kind",
     "buffer_bytes",
     "file_bytes",
+    "lags",
 ];
 pub(crate) const SLOTS: &[&str] =
     &["name", "kind", "restart", "active", "lost", "lost_kind", "held_bytes"];

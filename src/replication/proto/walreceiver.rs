@@ -32,6 +32,8 @@ pub(crate) struct WalReceiver {
     /// flush. Each is set for good once a commit waits for it.
     reports_writes: bool,
     reports_applies: bool,
+    /// The round of read barriers that has yet to be confirmed.
+    round: Option<u64>,
 }
 
 /// What one message gives the standby.
@@ -45,6 +47,8 @@ pub(crate) enum Received {
     Released(Lsn),
     Configuration(Box<Configuration>),
     Holds(Holds),
+    /// The primary says that it still leads.
+    Leading,
 }
 
 impl WalReceiver {
@@ -58,6 +62,7 @@ impl WalReceiver {
             pings: false,
             reports_writes: false,
             reports_applies: false,
+            round: None,
         }
     }
 
@@ -89,6 +94,11 @@ impl WalReceiver {
                 Message::Released(lsn) => Ok(Some(Received::Released(lsn))),
                 Message::Configuration(it) => Ok(Some(Received::Configuration(it))),
                 Message::Holds(holds) => Ok(Some(Received::Holds(holds))),
+                Message::Leading => Ok(Some(Received::Leading)),
+                Message::Round(round) => {
+                    self.round = Some(round);
+                    continue;
+                }
                 Message::Report(mode) => {
                     self.reports_writes |= mode == Mode::Write;
                     self.reports_applies |= mode == Mode::Apply;
@@ -130,7 +140,14 @@ impl WalReceiver {
             || (ack.apply != self.reported.apply
                 && (self.reports_applies || ack.flush >= received));
         // A server that does not read gets one reply when it does, and not a backlog.
-        if out.is_empty() && (has_moved || self.owes_reply || self.pings) {
+        if !out.is_empty() {
+            return;
+        }
+        // A promise ends the stream before it is stored, so no round is confirmed after one.
+        if let Some(round) = self.round.take() {
+            frontend::put_confirmed(out, round);
+        }
+        if has_moved || self.owes_reply || self.pings {
             frontend::put_reply(out, ack, self.pings, now.timestamp);
             (self.reported, self.reported_at) = (ack, now.instant);
             (self.owes_reply, self.pings) = (false, false);

@@ -17,7 +17,6 @@ use crate::replication::proto::holds::Slot;
 use crate::replication::proto::identity::Identity;
 use crate::replication::proto::wire::command::{StandbyOptions, Start};
 use crate::replication::status::StreamKind;
-use crate::wal;
 
 /// How long the source may be silent.
 const FETCH_TIMEOUT: Option<Duration> = Some(Duration::from_secs(5));
@@ -114,8 +113,8 @@ impl Driver {
         let fetch = async {
             let mut link = client.start(&start).await?;
             tracing::info!(%lsn, bytes = end.get() - lsn.get(), "fetching from the furthest node");
-            let (role, applied) = (wal::Role::Standby, &following.applied);
-            let receive = stream::run(&mut link, role, &log, follower, applied, FETCH_TIMEOUT);
+            let applied = &following.applied;
+            let receive = stream::run(&mut link, None, &log, follower, applied, FETCH_TIMEOUT);
             tokio::select! {
                 biased;
                 flushed = log.wal.flushed().wait(end) => flushed.map(drop).map_err(log_stopped),

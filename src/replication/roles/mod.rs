@@ -9,14 +9,13 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use super::applier::{Applier, ApplyFrom};
+use super::applier::Applying;
 use super::config::Settings;
 use super::error::{ErrorKind, Result};
 use super::log::{Context, Log};
 use super::net::transport::Transport;
-use super::node::{Following, Inbox, Node, Reply, Tenure, Victory};
+use super::node::{Core, Following, Inbox, Reply, Tenure, Victory};
 use super::proto::configuration::MemberSet;
-use super::proto::hard_state::HardState;
 use super::server::Server;
 use crate::wal::replica::Follower;
 
@@ -33,7 +32,7 @@ enum Role {
 
 /// Owns a node. Only this changes the node's role, its id and its promises.
 struct Driver {
-    node: Arc<Node>,
+    node: Arc<Core>,
     inbox: Inbox,
     /// The writer of a standby's log, once there is one.
     follower: Option<Follower>,
@@ -47,34 +46,25 @@ pub(super) struct NewNode {
 }
 
 impl NewNode {
-    pub(super) async fn bind(settings: Settings, transport: Arc<dyn Transport>) -> Result<NewNode> {
-        NewNode::with(Context::new(settings, transport, None), None).await
-    }
-
-    pub(super) async fn bind_applying(
+    pub(super) async fn bind(
         settings: Settings,
         transport: Arc<dyn Transport>,
-        from: ApplyFrom,
-    ) -> Result<(NewNode, Applier)> {
-        let (applied, mark) = crate::watermark(from.lsn());
-        let new = NewNode::with(Context::new(settings, transport, Some(mark)), Some(from)).await?;
-        let applier = Applier::new(Arc::clone(new.node()), from, applied);
-        Ok((new, applier))
-    }
-
-    async fn with(context: Arc<Context>, from: Option<ApplyFrom>) -> Result<NewNode> {
+        applying: Option<&Applying>,
+    ) -> Result<NewNode> {
+        let context = Context::new(settings, transport, applying.map(Applying::watermark));
         if let Some((setting, reason)) = context.settings.log.find_invalid() {
             return Err(ErrorKind::Invalid.error(reason).about(setting));
         }
         let server = Server::bind(context.settings.listen.clone(), &context.transport).await?;
         let listener =
             server.as_ref().map(|server| (server.address, Arc::clone(&server.handshake)));
-        let (tenure, inbox) = Node::create(context, listener, from.and_then(ApplyFrom::position));
+        let (tenure, inbox) =
+            Core::create(context, listener, applying.and_then(|it| it.from.position()));
         let driver = Driver { node: Arc::clone(&tenure.node), inbox, follower: None };
         Ok(NewNode { tenure, driver, server })
     }
 
-    pub(super) fn node(&self) -> &Arc<Node> {
+    pub(super) fn node(&self) -> &Arc<Core> {
         &self.tenure.node
     }
 
@@ -95,6 +85,7 @@ impl NewNode {
 
     fn start(self, role: Role) -> Tenure {
         let NewNode { tenure, driver, server } = self;
+        tenure.node.begin_tenure(0, matches!(role, Role::Primary(_)));
         let ended = Ended(Arc::clone(&tenure.node));
         let task = tokio::spawn(async move {
             let mut serving = JoinSet::new();
@@ -111,7 +102,7 @@ impl NewNode {
 }
 
 /// Ends a node whose task is dropped.
-struct Ended(Arc<Node>);
+struct Ended(Arc<Core>);
 
 impl Drop for Ended {
     fn drop(&mut self) {
@@ -147,23 +138,17 @@ impl Driver {
         closed
     }
 
-    /// Hands the node to `tenure` in its new `role`. It stops if nobody is waiting for that.
+    /// Hands the node to `tenure` in its new `role`. It stops if nobody is left to own it.
     fn hand_over(&self, role: Role, tenure: u64, reply: Reply) -> Option<Role> {
-        self.node.begin_tenure(tenure);
-        reply.send(Ok(())).ok().map(|()| role)
+        self.node.begin_tenure(tenure, matches!(role, Role::Primary(_)));
+        (reply.send(Ok(())).is_ok() || self.node.is_owned()).then_some(role)
     }
 }
 
 /// Stores a promise to follow no term before the proposal's.
 async fn store_promise(log: &Arc<Log>, proposal: MemberSet) -> Result<()> {
     let (term, candidate) = (proposal.term, proposal.primary_name.clone());
-    let promise = move |state: &mut HardState| {
-        let has_promised = state.promise(&proposal);
-        let too_old =
-            format!("term {term} is too old: this node has reached term {}", state.promised);
-        has_promised.then_some(()).ok_or_else(|| ErrorKind::Deposed.error(too_old))
-    };
-    log.update_state(promise).await?;
+    log.update_state(move |state| state.try_promise(&proposal)).await?;
     tracing::info!(term, candidate, "promised to follow no older term");
     Ok(())
 }

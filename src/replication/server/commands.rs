@@ -10,7 +10,7 @@ use crate::replication::error::{
 };
 use crate::replication::log::{Log, Peer};
 use crate::replication::net::handshake::{AuthenticatedPeer, SERVER_VERSION};
-use crate::replication::node::Node;
+use crate::replication::node::Core;
 use crate::replication::proto::rows;
 use crate::replication::proto::wire::backend::Row;
 use crate::replication::proto::wire::command::{Command, Internal};
@@ -47,7 +47,7 @@ fn text(value: impl ToString) -> Option<String> {
 
 /// A client that has logged in, and the opening of the log that it is served.
 pub(super) struct Session {
-    pub(super) node: Arc<Node>,
+    pub(super) node: Arc<Core>,
     pub(super) log: Arc<Log>,
     pub(super) client: AuthenticatedPeer,
     pub(super) peer: Arc<Peer>,
@@ -79,6 +79,10 @@ impl Session {
             }
             Command::Internal(Internal::AnnounceTerm(cluster, term)) => {
                 Ok(Answer::json(&node.learn_term(cluster, term).await?))
+            }
+            Command::Internal(Internal::Probe) => Ok(Answer::json(&node.probe().await?)),
+            Command::Internal(Internal::TakeOver(options)) => {
+                Ok(Answer::json(&node.order_take_over(None, options).await?))
             }
             Command::Show(name) => self.show(&name).await,
             Command::ClearSearchPath => Ok(Answer::row(["set_config"], [text("")])),
@@ -126,15 +130,17 @@ impl Session {
     fn check_allowed(&self, command: &Command) -> Result<()> {
         let privilege = match command {
             Command::SetPolicy(..) => Some("change the policy"),
-            Command::Internal(Internal::Promise(..) | Internal::AnnounceTerm(..)) => {
-                Some("take over")
-            }
+            Command::Internal(
+                Internal::Promise(..) | Internal::AnnounceTerm(..) | Internal::TakeOver(_),
+            ) => Some("take over"),
             Command::Start(start) if start.standby.is_some_and(|it| it.fetches) => {
                 Some("take over")
             }
             Command::Empty
             | Command::Show(_)
-            | Command::Internal(Internal::Status | Internal::IdentifyNode) => None,
+            | Command::Internal(Internal::Status | Internal::IdentifyNode | Internal::Probe) => {
+                None
+            }
             _ if self.log.is_held_back() => return Err(no_log_yet()),
             _ => None,
         };

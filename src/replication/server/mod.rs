@@ -3,6 +3,7 @@
 mod commands;
 mod notices;
 mod replies;
+mod rounds;
 mod session;
 mod stream;
 mod welcome;
@@ -20,7 +21,7 @@ use super::error::{Error, ErrorKind, Result, TOO_MANY_CONNECTIONS};
 use super::net::handshake::Handshake;
 use super::net::link::Link;
 use super::net::transport::{Accepted, Listener, Transport, adopt};
-use super::node::Node;
+use super::node::Core;
 use super::proto::wire::backend;
 use crate::Quorum;
 
@@ -76,7 +77,7 @@ impl Server {
     }
 
     /// Accepts connections until this is dropped, which ends them all.
-    pub(super) async fn run(self, node: Arc<Node>) {
+    pub(super) async fn run(self, node: Arc<Core>) {
         tracing::info!(address = %self.address, "listening");
         if self.handshake.trusts_everyone() {
             let advice =

@@ -9,7 +9,7 @@ use crate::replication::error::{Error, ErrorKind, Result, log_closed};
 use crate::replication::net::handshake::Handshake;
 use crate::replication::net::link::Link;
 use crate::replication::net::time::within;
-use crate::replication::node::Node;
+use crate::replication::node::Core;
 use crate::replication::proto::walsender::End;
 use crate::replication::proto::wire::command::{Command, Internal};
 use crate::replication::proto::wire::frontend::{
@@ -23,7 +23,7 @@ pub(super) async fn run(
     is_own_user: io::Result<bool>,
     handshake: Arc<Handshake>,
     timeout: Duration,
-    node: Arc<Node>,
+    node: Arc<Core>,
 ) {
     if let Err(error) = serve(&mut link, is_own_user, &handshake, timeout, node).await {
         match error.kind() {
@@ -42,7 +42,7 @@ async fn serve(
     is_own_user: io::Result<bool>,
     handshake: &Handshake,
     timeout: Duration,
-    node: Arc<Node>,
+    node: Arc<Core>,
 ) -> Result<()> {
     let client = within(Some(timeout), "the handshake", handshake.admit(link, is_own_user)).await?;
     let Some(log) = node.log() else { return turn_away(link, &node.why_no_log()) };

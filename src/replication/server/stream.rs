@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::notices::{Releases, SideFiles};
 use super::replies::ReplyHandler;
+use super::rounds::Confirmer;
 use crate::replication::error::{ErrorKind, Result, log_closed};
 use crate::replication::log::{Log, Peer, StreamState};
 use crate::replication::net::link::Link;
 use crate::replication::net::time::{Timer, now, success};
 use crate::replication::proto::configuration::{Member, NodeId};
 use crate::replication::proto::holds::Holds;
+use crate::replication::proto::identity::Activity;
 use crate::replication::proto::progress::Began;
 use crate::replication::proto::vote::{NoVote, Voter};
 use crate::replication::proto::walsender::{Audience, End, Transmit, WalSender};
@@ -25,6 +27,7 @@ use crate::{Lsn, Mode};
 pub(super) struct Stream {
     walsender: WalSender,
     replies: ReplyHandler,
+    confirmer: Option<Confirmer>,
     releases: Option<Releases>,
     side_files: Option<SideFiles>,
     /// If this node is a standby, the latest epoch that the peer has stored. This node's history can
@@ -73,6 +76,7 @@ impl Stream {
             .filter(|_| matches!(audience, Audience::Standby { .. } | Audience::Physical));
         let vote = leader.map(|leader| leader.quorum.connect(&peer.name)).transpose();
         let vote = vote.map_err(|error| ErrorKind::Unavailable.error(error))?;
+        let confirmer = leader.map(|leader| Confirmer::new(leader, &peer.name)).transpose()?;
         let member = standby.map(|it| Member {
             id: it.id,
             counts: it.listens || leader.is_some_and(|it| it.name.is_some()),
@@ -117,6 +121,7 @@ impl Stream {
                 term_start,
                 is_counted: false,
             },
+            confirmer,
             releases: standby.map(|_| Releases::default()),
             side_files: member
                 .filter(|it| leader.is_some() && (it.counts || has_counted(log, it.id)))
@@ -135,7 +140,14 @@ impl Stream {
     }
 
     async fn drive(self, link: &mut Link) -> Result<End> {
-        let Stream { mut walsender, mut replies, mut releases, mut side_files, epoch } = self;
+        let Stream {
+            mut walsender,
+            mut replies,
+            mut confirmer,
+            mut releases,
+            mut side_files,
+            epoch,
+        } = self;
         let log = Arc::clone(&replies.log);
         let (_tracked, mut shutdown) = (log.streams.token(), pin!(log.shutdown.cancelled()));
         let mut timer = Timer::default();
@@ -188,6 +200,8 @@ impl Stream {
                         time.instant,
                     );
                 }
+                let leads = || log.leader.iter().any(|it| it.activity() == Activity::Leading);
+                walsender.answer_if_leading(&mut link.output, leads);
                 // The epoch is checked after the read, because this node stores a new epoch before it
                 // takes that epoch's bytes.
                 check_epoch(&log, epoch).inspect_err(|_| link.output.clear())?;
@@ -197,6 +211,10 @@ impl Stream {
                     }
                     return Ok(End::Finished);
                 }
+            }
+
+            if let Some(confirmer) = &mut confirmer {
+                confirmer.step(&mut walsender, &mut link.output, no_vote.is_none());
             }
 
             // Each wait below registers and then checks again, so no record since the read is missed.
@@ -213,6 +231,7 @@ impl Stream {
                     (next_store, has_stored) = (log.stores().wait(count.get() + 1), true);
                 }
                 () = Releases::wait(releases.as_mut(), &log), if has_room => {}
+                () = Confirmer::wait(confirmer.as_mut()) => {}
                 () = success(gains_vote) => {}
                 () = &mut write_demand, if demands_write => {
                     walsender.handle_demand(Mode::Write, &mut link.output);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Standby;
-use crate::replication::applier::{Applier, ApplyFrom};
+use crate::replication::applier::{Applier, ApplyFrom, Applying};
 use crate::replication::config::{Settings, Url, setters};
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::net::credentials::Upstream;
@@ -22,11 +22,11 @@ pub struct StandbyBuilder {
     pub(in crate::replication) transport: Arc<dyn Transport>,
     upstream: Url,
     name: String,
-    prepare: Prepare,
+    pub(in crate::replication) prepare: Prepare,
 }
 
 impl StandbyBuilder {
-    pub(super) fn new(dir: &Path, upstream: Url, name: String) -> Self {
+    pub(in crate::replication) fn new(dir: &Path, upstream: Url, name: String) -> Self {
         let (settings, prepare) = (Settings::new(dir), Prepare::default());
         Self { settings, transport: Arc::new(Tcp), upstream, name, prepare }
     }
@@ -71,9 +71,7 @@ impl StandbyBuilder {
     ///
     /// Outside a tokio runtime with I/O and time enabled.
     pub async fn open(self) -> Result<Standby> {
-        self.check()?;
-        let new = NewNode::bind(self.settings.clone(), Arc::clone(&self.transport)).await?;
-        self.start(new).await
+        self.open_with(None).await
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records that start at or after `from`:
@@ -115,27 +113,23 @@ impl StandbyBuilder {
     }
 
     async fn start_applying(self, from: ApplyFrom) -> Result<(Standby, Applier)> {
-        self.check()?;
-        let (new, applier) =
-            NewNode::bind_applying(self.settings.clone(), Arc::clone(&self.transport), from)
-                .await?;
-        Ok((self.start(new).await?, applier))
+        let applying = Applying::new(from);
+        let standby = self.open_with(Some(&applying)).await?;
+        let applier = applying.start(&standby.tenure().node);
+        Ok((standby, applier))
     }
 
-    fn check(&self) -> Result<()> {
+    pub(in crate::replication) async fn open_with(
+        self,
+        applying: Option<&Applying>,
+    ) -> Result<Standby> {
         if self.name.len() > Policy::MAX_NAME_BYTES {
             return Err(ErrorKind::Invalid.error(ConnectError::NameTooLong));
         }
-        self.settings.slot.as_deref().map_or(Ok(()), check_slot_name)
-    }
-
-    async fn start(self, new: NewNode) -> Result<Standby> {
+        self.settings.slot.as_deref().map(check_slot_name).transpose()?;
+        let new = NewNode::bind(self.settings, self.transport, applying).await?;
         let (upstream, applied) = (Upstream::new(self.upstream), new.node().applied());
-        Standby::start(
-            new,
-            Following { upstream, name: self.name, applied, needs_primary: false },
-            self.prepare,
-        )
-        .await
+        let following = Following { upstream, name: self.name, applied, needs_primary: false };
+        Standby::start(new, following, self.prepare).await
     }
 }

@@ -6,8 +6,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::error::{Error, ErrorKind, Result};
+use super::error::{Error, ErrorKind, Result, has_stopped};
 use super::log::Log;
 use super::node::{Following, Tenure};
 use super::roles::{NewNode, Prepare};
@@ -21,7 +22,7 @@ pub use builder::StandbyBuilder;
 /// it.
 ///
 /// It connects in the background, and again whenever the connection ends. Dropping the last clone
-/// stops it, and blocks until its log is flushed.
+/// stops it, and blocks until its log is flushed, unless it is a [view](super::Node::standby) of a `Node`.
 #[derive(Clone)]
 pub struct Standby(Arc<Running>);
 
@@ -73,23 +74,20 @@ impl Standby {
     ///
     /// Dropping this loses nothing.
     pub async fn wait_applied(&self, position: &Position) -> Result<()> {
-        let stopped = || ErrorKind::Unavailable.error("the standby has stopped applying");
-        loop {
-            let changed = self.0.tenure.node.context.changed();
-            // The history is read last, because it is stored before any record that belongs to it.
-            let is_applied = self.applied().get() >= position.lsn();
-            let is_known = self.readable().map_or(Ok(false), |log| position.is_in_log(&log.wal))?;
-            if is_applied && is_known {
-                return Ok(());
-            }
-            if self.0.tenure.has_ended() {
-                return Err(stopped());
-            }
-            tokio::select! {
-                biased;
-                applied = self.applied().wait(position.lsn()), if !is_applied => applied.map(drop).map_err(|_| stopped())?,
-                () = changed => {}
-            }
+        let tenure = self.tenure();
+        tenure.node.wait_applied(self.applied(), position, || tenure.has_ended()).await
+    }
+
+    /// As [`Node::primary_silent`](super::Node::primary_silent).
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Unavailable`] once the standby has stopped, or has taken over.
+    pub async fn primary_silent(&self, limit: Duration) -> Result<()> {
+        tokio::select! {
+            biased;
+            _ = self.tenure().ended() => Err(has_stopped()),
+            () = self.tenure().node.primary_silent(limit) => Ok(()),
         }
     }
 

@@ -2,6 +2,9 @@
 
 mod explain;
 mod forms;
+mod measures;
+pub(super) mod prometheus;
+mod take_over;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,6 +17,8 @@ use crate::wal::{LogId, ReadCounters, Role};
 use crate::{Ack, Lsn, Policy, SyncState};
 
 pub(super) use explain::explain_too_few_names;
+pub use measures::{Histogram, Lag, Lags};
+pub use take_over::{TakeOverOutcome, TakeOverPlan};
 
 /// A snapshot of a primary or a standby, and of those who stream from it.
 ///
@@ -51,6 +56,9 @@ pub struct Status {
     pub start: Lsn,
     /// How far the log is flushed.
     pub flushed: Lsn,
+    /// How far this node is behind the end of the log. On a standby that is its server's end, as it
+    /// last heard of it. A primary has an apply position only if it has an applier.
+    pub lags: Lags,
     /// How many commits are waiting for standbys, under the policy or a requirement.
     pub waiting_commits: u64,
     /// How long ago the oldest of them was appended, to a tenth of a second.
@@ -70,6 +78,10 @@ pub struct Status {
     /// [log's](crate::wal::Counters) counters after `log_`, and on a primary the
     /// [quorum's](crate::Counters) after `quorum_`.
     pub counters: BTreeMap<String, u64>,
+    /// How long each commit that passed had waited, from its append to its durability.
+    pub commit_latency: Histogram,
+    /// How long each sync of the log's records took.
+    pub sync_latency: Histogram,
     /// What keeps commits from passing, or puts data at risk. A healthy node has none.
     pub alerts: Vec<Alert>,
 }
@@ -214,6 +226,8 @@ pub struct StreamStatus {
     /// before it opened count as appended then.
     #[serde(rename = "lag_seconds", with = "forms::seconds")]
     pub lag: Duration,
+    /// How far each of the peer's three positions is behind the durable end.
+    pub lags: Lags,
     /// The part that the peer plays in commits.
     #[serde(rename = "sync_state")]
     pub state: SyncState,

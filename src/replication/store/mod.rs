@@ -77,6 +77,15 @@ impl Writer for Dir {
     }
 }
 
+/// A directory that is being filled as a backup. Its files count as copies wherever they are put.
+pub(super) struct Backup<'a>(pub(super) &'a Dir);
+
+impl Writer for Backup<'_> {
+    fn replace(&self, name: &'static str, body: &[u8]) -> Result<(), wal::Error> {
+        self.0.store_side_as_copy(name, body)
+    }
+}
+
 /// A directory that has no log yet. It is created and locked for each file.
 pub(super) struct Empty<'a>(pub(super) &'a Dir, pub(super) &'a wal::Options);
 

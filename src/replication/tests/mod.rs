@@ -49,7 +49,7 @@ mod world;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::node::Node;
+use super::node::Core;
 use super::{
     Applier, Commit, Durability, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder,
 };
@@ -133,7 +133,7 @@ impl Host {
     }
 
     /// Drives each log that the node opens, in either role.
-    fn drive_each_log(&self, node: &Arc<Node>) {
+    fn drive_each_log(&self, node: &Arc<Core>) {
         let host = self.clone();
         tokio::spawn(each_log(Arc::clone(node), move |wal| {
             _ = tokio::spawn(host.clone().drive(wal))
@@ -163,7 +163,7 @@ impl Host {
 }
 
 /// Calls `visit` once for each opening of a node's log.
-async fn each_log(node: Arc<Node>, mut visit: impl FnMut(Wal)) {
+async fn each_log(node: Arc<Core>, mut visit: impl FnMut(Wal)) {
     let mut last = Weak::new();
     let look = || {
         if let Some(log) = node.log().filter(|log| Arc::as_ptr(log) != last.as_ptr()) {

@@ -80,7 +80,7 @@ impl Flusher {
 
     pub(super) fn sync(&mut self) -> Result<()> {
         if let Some(file) = self.file.as_mut().filter(|_| self.synced < self.written) {
-            file.sync()?;
+            self.segments.dir.syncs.time(|| file.sync())?;
             self.require_whole()?;
             self.synced = self.written;
         }

@@ -1,19 +1,24 @@
-//! `commitwait standby`: to apply a record is to print it.
+//! `commitwait standby`: to apply a record is to print it. If it takes over, it commits its input too.
 
 use std::io::{self, BufWriter, Write};
+use std::pin::pin;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use commitwait::Lsn;
-use commitwait::replication::{Applier, ApplyFrom, Error, ErrorKind, Position, Standby};
-use tokio::runtime::{Handle, Runtime};
+use commitwait::replication::{
+    Applier, ApplyFrom, Durability, Error, ErrorKind, Node, NodeBuilder,
+};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use crate::commands::cat;
+use crate::commands::primary::{Progress, Serving, run_node};
 use crate::failure::Failure;
 use crate::flags::{access, log};
-use crate::process::shutdown::{self, Kind, Signals};
+use crate::process::shutdown::{self, Signals};
 
 /// The most records that are printed before they are reported as applied.
 const BATCH: usize = 4096;
@@ -27,7 +32,7 @@ pub struct Args {
     log: log::Args,
 
     /// The node to follow, as postgres://[USER:PASSWORD@]HOST:PORT[?sslrootcert=FILE]; of several
-    /// hosts with commas between them, it follows whichever is the primary
+    /// hosts with commas between them, it follows whichever is the primary, and asks them in a take-over
     #[arg(long, value_name = "URL")]
     primary: String,
 
@@ -42,7 +47,7 @@ pub struct Args {
     /// Print the records that start at or after this LSN, or after a position from --show-position
     /// [default: all that the log holds]
     #[arg(long, value_name = "LSN", value_parser = parse_start)]
-    from: Option<Start>,
+    from: Option<ApplyFrom>,
 
     /// Put each record's end and a tab before it
     #[arg(long)]
@@ -65,51 +70,32 @@ pub struct Args {
     listen: access::ListenArgs,
 }
 
-#[derive(Clone, Copy)]
-enum Start {
-    Lsn(Lsn),
-    Position(Position),
-}
-
-fn parse_start(text: &str) -> Result<Start, String> {
-    match text.contains(':') {
-        true => text.parse().map(Start::Position).map_err(|error| error.to_string()),
-        false => text.parse().map(Start::Lsn).map_err(|error| error.to_string()),
+fn parse_start(text: &str) -> Result<ApplyFrom, String> {
+    if text.contains(':') {
+        return text.parse().map(ApplyFrom::Position).map_err(|error| error.to_string());
     }
+    let lsn = text.parse::<Lsn>().map_err(|error| error.to_string())?;
+    Ok(if lsn == Lsn::ZERO { ApplyFrom::Oldest } else { ApplyFrom::After(lsn) })
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let work = move |signals| {
-        let runtime = Runtime::new()?;
-        let ended = runtime.block_on(follow(&args, &signals));
-        // Dropping the runtime would wait for a name lookup or a disk that may be stuck.
-        std::mem::forget(runtime);
-        ended
-    };
-    shutdown::supervise(Kind::Node, work, shutdown::left_open)
+    run_node(async move |signals, progress| follow(&args, signals, progress).await)
 }
 
-async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
+async fn follow(args: &Args, signals: &Signals, progress: Arc<Progress>) -> Result<(), Failure> {
     let upstream = access::url(&args.primary, args.listen.password_file.as_deref())?;
-    let builder = Standby::builder(&args.log.dir, upstream, &args.name);
-    let builder = args.slot.iter().fold(builder, |builder, slot| builder.slot(slot));
+    let builder = Node::builder(&args.log.dir).name(&args.name).peers(upstream).start_as_standby();
+    let builder = args.slot.iter().fold(builder, NodeBuilder::slot);
     let builder = log::configure!(builder, args.log, args.listen.listen()?);
     let builder = builder.apply_unreleased(args.unreleased).restored(args.restored);
-    let opening = async {
-        match args.from.unwrap_or(Start::Lsn(Lsn::ZERO)) {
-            Start::Lsn(lsn) => builder.open_applying(lsn).await,
-            Start::Position(position) => {
-                builder.open_applying_from(ApplyFrom::Position(position)).await
-            }
-        }
-    };
-    let opened = signals.unless_stuck(opening).await.ok_or_else(shutdown::not_opened)?;
-    let (standby, mut applier) = opened.map_err(|error| log::open_failure(error, &args.log.dir))?;
+    let from = args.from.unwrap_or(ApplyFrom::Oldest);
+    let opened = signals.unless_stuck(builder.open_applying_from(from)).await;
+    let opened = opened.ok_or_else(shutdown::not_opened)?;
+    let (node, mut applier) = opened.map_err(|error| log::open_failure(error, &args.log.dir))?;
 
     // A thread of its own, which is never joined, because its output may be stuck.
     let ((done, mut printed), runtime) = (oneshot::channel(), Handle::current());
-    let Args { show_lsn, show_position, from, .. } = *args;
-    let from_oldest = matches!(from, None | Some(Start::Lsn(Lsn::ZERO)));
+    let Args { show_lsn, show_position, .. } = *args;
     thread::Builder::new().name("output".into()).spawn(move || {
         let printed = loop {
             let printed = if show_position {
@@ -119,23 +105,36 @@ async fn follow(args: &Args, signals: &Signals) -> Result<(), Failure> {
             };
             match printed {
                 Ok(printed) => break printed.or_else(cat::unless_closed),
-                Err(error) if is_fatal(&error, from_oldest) => break Err(error.into()),
+                Err(error) if is_fatal(&error, from == ApplyFrom::Oldest) => {
+                    break Err(error.into());
+                }
                 Err(_) => {}
             }
         };
         drop(applier);
         done.send(printed)
     })?;
-    let ended_early = tokio::select! {
-        () = signals.stopping() => None,
-        _ = standby.stopped() => None,
-        printed = &mut printed => Some(printed?),
-        never = signals.on_reload(|| standby.reload_credentials()) => never,
+    let serving = Serving {
+        node: &node,
+        dir: &args.log.dir,
+        signals,
+        progress,
+        durability: Durability::On,
+        timeout: None,
+        prints_ends: false,
+        then_follows: true,
     };
-    standby.shutdown().await.map_err(|error| log::node_failure(error, &args.log.dir))?;
-    match ended_early {
-        Some(printed) => printed,
-        None => tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?,
+    let mut serving = pin!(serving.run());
+    tokio::select! {
+        served = &mut serving => {
+            served?;
+            tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?
+        }
+        printed = &mut printed => {
+            // The serving reports why the node has stopped.
+            let (_, served) = tokio::join!(node.shutdown(), serving);
+            served.and(printed?)
+        }
     }
 }
 

@@ -2,15 +2,14 @@
 
 use std::fmt;
 
-use commitwait::replication::{AlertKind, PolicyInForce, SlotStatus, Status, StreamStatus};
+use commitwait::replication::{AlertKind, Lags, PolicyInForce, SlotStatus, Status, StreamStatus};
 use commitwait::wal::Role;
-use commitwait::{Ack, Policy};
+use commitwait::{Ack, Mode, Policy};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, print};
 use crate::flags::access::ConnectArgs;
 use crate::output::escape::escape;
-use crate::output::metrics::Metrics;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +29,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let status = args.node.run(false, async |client| client.status().await)?;
     match args {
         Args { json: true, .. } => print(to_json(&status)),
-        Args { prometheus: true, .. } => print(Metrics(&status)),
+        Args { prometheus: true, .. } => print(status.to_prometheus().trim_end()),
         _ => print(Summary(&status)),
     }
 }
@@ -71,6 +70,11 @@ fn state(stream: &StreamStatus) -> &'static str {
     if stream.catching_up { "catchup" } else { "streaming" }
 }
 
+fn describe_lags(lags: Lags) -> String {
+    let describe = |mode| lags.get(mode).map_or("-".to_owned(), |lag| format!("{} B", lag.bytes));
+    Mode::ALL.map(describe).join(", ")
+}
+
 struct Summary<'a>(&'a Status);
 
 impl fmt::Display for Summary<'_> {
@@ -88,6 +92,7 @@ impl fmt::Display for Summary<'_> {
             }
             write!(f, "\nreleased  write {write}, flush {flush}, apply {apply}")?;
         }
+        write!(f, "\nlag       {} (write, flush, apply)", describe_lags(self.0.lags))?;
         self.membership(f)?;
         self.streams(f)?;
         self.0.slots.iter().try_for_each(|slot| write!(f, "\n{}", describe_slot(slot)))?;
@@ -123,8 +128,17 @@ impl Summary<'_> {
         if self.0.streams.is_empty() {
             return write!(f, "\n\nno standby is connected");
         }
-        let heading =
-            ["NAME", "STATE", "SYNC", "SENT", "WRITE", "FLUSH", "APPLY", "LAG", "BUFFERS"];
+        let heading = [
+            "NAME",
+            "STATE",
+            "SYNC",
+            "SENT",
+            "WRITE",
+            "FLUSH",
+            "APPLY",
+            "LAG (W, F, A)",
+            "BUFFERS",
+        ];
         let row = |stream: &StreamStatus| {
             let Ack { write, flush, apply } = stream.ack;
             let hits = stream.reads.buffer_hit_rate();
@@ -136,7 +150,7 @@ impl Summary<'_> {
                 write.to_string(),
                 flush.to_string(),
                 apply.to_string(),
-                format!("{} B", stream.lag_bytes),
+                describe_lags(stream.lags),
                 hits.map_or("-".to_owned(), |rate| format!("{:.1}%", 100.0 * rate)),
             ]
         };

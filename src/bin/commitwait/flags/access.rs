@@ -76,12 +76,17 @@ pub struct ConnectArgs {
     url: String,
 
     /// A file with the password [default: $COMMITWAIT_PASSWORD, or $COMMITWAIT_ADMIN_PASSWORD to
-    /// change the policy; or else $PGPASSWORD]
+    /// change the policy or take over; or else $PGPASSWORD]
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 }
 
 impl ConnectArgs {
+    pub fn has_several_hosts(&self) -> Result<bool, Failure> {
+        // A URL prints as its hosts alone.
+        Ok(url(&self.url, None)?.to_string().contains(','))
+    }
+
     /// Connects, and gives `work` the connection.
     pub fn run<T>(
         &self,

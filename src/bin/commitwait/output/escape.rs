@@ -13,6 +13,11 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// Like [`escape`], for a text of several lines.
+pub fn escape_lines(text: &str) -> String {
+    Vec::from_iter(text.lines().map(escape)).join("\n")
+}
+
 pub fn needs_escape(char: char) -> bool {
     char.is_control() || matches!(char, '\u{2028}' | '\u{2029}')
 }

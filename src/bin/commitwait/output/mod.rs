@@ -3,5 +3,4 @@
 pub mod escape;
 pub mod events;
 pub mod explain;
-pub mod metrics;
 pub mod stderr;

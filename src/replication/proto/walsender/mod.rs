@@ -33,6 +33,11 @@ pub(crate) struct WalSender {
     awaits_releases: bool,
     /// Whether the peer has asked for a keepalive, and has not had it yet.
     owes_keepalive: bool,
+    /// Whether the peer has asked if this node still leads, and has not been answered.
+    is_asked_if_leading: bool,
+    /// The latest round of read barriers that the peer was sent, and the latest that it has confirmed.
+    round: u64,
+    confirmed: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,6 +106,9 @@ impl WalSender {
             generation: 0,
             awaits_releases: false,
             owes_keepalive: false,
+            is_asked_if_leading: false,
+            round: 0,
+            confirmed: 0,
             encoder,
         })
     }
@@ -120,6 +128,31 @@ impl WalSender {
         // A standby applies only what it knows to be released.
         self.awaits_releases |= mode == Mode::Apply;
         backend::put_report(out, mode);
+    }
+
+    /// Asks the peer to confirm `round`, unless it has yet to confirm the last. So the barriers that
+    /// begin during one round trip share the next.
+    pub(crate) fn handle_round(&mut self, round: u64, out: &mut BytesMut) {
+        if self.confirmed == self.round && round > self.round {
+            self.round = round;
+            match self.encoder.audience() {
+                Audience::Standby { .. } => backend::put_round(out, round),
+                // A client of PostgreSQL's promises nothing, and every take-over reckons with that.
+                _ => self.confirmed = round,
+            }
+        }
+    }
+
+    /// Returns the latest round that the peer has confirmed, and whether a later one is under way.
+    pub(crate) fn confirmed_round(&self) -> (u64, bool) {
+        (self.confirmed, self.round > self.confirmed)
+    }
+
+    /// Answers a peer that has asked whether this node still leads, if `leads` says so.
+    pub(crate) fn answer_if_leading(&mut self, out: &mut BytesMut, leads: impl FnOnce() -> bool) {
+        if std::mem::take(&mut self.is_asked_if_leading) && leads() {
+            backend::put_leading(out);
+        }
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -153,6 +186,9 @@ impl WalSender {
                 }
                 Feedback::Stored(generation) => self.generation = generation,
                 Feedback::AwaitsReleases => self.awaits_releases = true,
+                Feedback::Confirmed(round) if round == self.round => self.confirmed = round,
+                Feedback::Confirmed(_) => return Err(malformed("a round that it was not sent")),
+                Feedback::AsksIfLeading => self.is_asked_if_leading = true,
                 Feedback::HotStandby => {}
                 Feedback::CopyDone => return Ok(Some(End::CopyDone)),
                 Feedback::Terminate => return Ok(Some(End::Terminate)),

@@ -57,6 +57,10 @@ pub(crate) enum Message {
     Released(Lsn),
     Configuration(Box<Configuration>),
     Holds(Holds),
+    /// The standby is to confirm, for this round of read barriers, that it still follows.
+    Round(u64),
+    /// The answer to a standby that has asked whether its primary still leads.
+    Leading,
     /// Another parameter, a notice, the names of columns, and the like.
     Other,
 }
@@ -100,6 +104,8 @@ impl Message {
                     let senseless = || malformed("a configuration that makes no sense");
                     Message::Configuration(Box::new(configuration.ok_or_else(senseless)?))
                 }
+                b'q' => Message::Round(body.u64()?),
+                b'p' => Message::Leading,
                 b's' => Message::Holds(from_json(&frame.body.rest())?),
                 tag => return Err(Frame { tag, ..frame }.unexpected()),
             },
@@ -251,6 +257,17 @@ pub(crate) fn put_released(out: &mut BytesMut, released: Lsn) {
         out.put_u8(b'c');
         out.put_u64(released.get());
     });
+}
+
+pub(crate) fn put_round(out: &mut BytesMut, round: u64) {
+    put(out, COPY_DATA, |out| {
+        out.put_u8(b'q');
+        out.put_u64(round);
+    });
+}
+
+pub(crate) fn put_leading(out: &mut BytesMut) {
+    put(out, COPY_DATA, |out| out.put_u8(b'p'));
 }
 
 pub(crate) fn put_configuration(out: &mut BytesMut, configuration: &Configuration) {

@@ -7,7 +7,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{from_json, other_protocol, to_json};
-use crate::Lsn;
 use crate::quoting::{quote, unquote};
 use crate::replication::error::{Error, Result, SYNTAX_ERROR};
 use crate::replication::proto::configuration::{MemberSet, NodeId};
@@ -16,6 +15,7 @@ use crate::replication::proto::identity::Identity;
 use crate::replication::proto::progress::Began;
 use crate::replication::status::StreamKind;
 use crate::wal::replica::{ALIGN, NUMBER_MAX};
+use crate::{Lsn, Policy};
 
 const CLEAR_SEARCH_PATH: &str = "SELECT pg_catalog.set_config('search_path', '', false)";
 
@@ -62,6 +62,20 @@ pub(crate) enum Internal {
     IdentifyLog(Option<Box<Identity>>),
     Promise(Cluster, MemberSet),
     AnnounceTerm(Cluster, u64),
+    /// The node is to find out whether it is in contact with its primary, or with its voters.
+    Probe,
+    TakeOver(TakeOverOptions),
+}
+
+/// How a node is to take over. [`TakeOver`](crate::replication::TakeOver) explains each field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TakeOverOptions {
+    pub(crate) policy: Option<Policy>,
+    pub(crate) force: bool,
+    pub(crate) if_no_primary: bool,
+    pub(crate) if_term: Option<u64>,
+    pub(crate) dry_run: bool,
 }
 
 impl fmt::Display for Internal {
@@ -74,6 +88,8 @@ impl fmt::Display for Internal {
             Internal::AnnounceTerm(cluster, term) => {
                 write!(f, "ANNOUNCE_TERM {}", argument(&(cluster, term)))
             }
+            Internal::Probe => f.write_str("PROBE"),
+            Internal::TakeOver(options) => write!(f, "TAKE_OVER {}", argument(options)),
         }
     }
 }
@@ -139,6 +155,7 @@ impl Command {
         let command = match words.next("a command")?.as_str() {
             "identify_system" => Command::IdentifySystem,
             "identify_status" | "identify_node" | "identify_log" | "promise" | "announce_term"
+            | "probe" | "take_over"
                 if !is_ours =>
             {
                 return Err(other_protocol(None));
@@ -158,6 +175,8 @@ impl Command {
                 let (cluster, term) = words.json(|&(_, term): &(_, u64)| term < NUMBER_MAX)?;
                 Command::Internal(Internal::AnnounceTerm(cluster, term))
             }
+            "probe" => Command::Internal(Internal::Probe),
+            "take_over" => Command::Internal(Internal::TakeOver(words.json(|_| true)?)),
             "change_policy" => Command::SetPolicy(words.policy()?, Change::Begin),
             "force_policy" => Command::SetPolicy(words.policy()?, Change::Force),
             "show" => Command::Show(words.next("what to show")?),

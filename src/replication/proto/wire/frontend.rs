@@ -99,6 +99,10 @@ pub(crate) enum Feedback {
     Stored(u64),
     /// The standby is to hear of each release at once from now on.
     AwaitsReleases,
+    /// The standby had promised no later term when it was sent this round of read barriers.
+    Confirmed(u64),
+    /// The standby asks whether its primary still leads.
+    AsksIfLeading,
     /// PostgreSQL's hot standby feedback, which means nothing to a log.
     HotStandby,
     /// The client ends the stream, and may send commands again.
@@ -118,6 +122,8 @@ impl Feedback {
                 }
                 b'b' => Ok(Feedback::Stored(body.u64()?)),
                 b'c' => Ok(Feedback::AwaitsReleases),
+                b'q' => Ok(Feedback::Confirmed(body.u64()?)),
+                b'p' => Ok(Feedback::AsksIfLeading),
                 b'h' => Ok(Feedback::HotStandby),
                 tag => Err(Frame { tag, ..frame }.unexpected()),
             },
@@ -146,4 +152,15 @@ pub(crate) fn put_stored(out: &mut BytesMut, generation: u64) {
 
 pub(crate) fn put_awaits_releases(out: &mut BytesMut) {
     put(out, COPY_DATA, |out| out.put_u8(b'c'));
+}
+
+pub(crate) fn put_confirmed(out: &mut BytesMut, round: u64) {
+    put(out, COPY_DATA, |out| {
+        out.put_u8(b'q');
+        out.put_u64(round);
+    });
+}
+
+pub(crate) fn put_asks_if_leading(out: &mut BytesMut) {
+    put(out, COPY_DATA, |out| out.put_u8(b'p'));
 }

@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use super::{Driver, Prepare, Role, store_promise, store_term};
 use crate::Mode;
 use crate::replication::error::{Error, ErrorKind, Result};
-use crate::replication::log::{Leader, Log, Phase};
+use crate::replication::log::{Leadership, Log, Phase};
 use crate::replication::net::discovery::{ANSWER_TIMEOUT, WATCH_PAUSES};
 use crate::replication::net::hosts::Hosts;
-use crate::replication::node::{Interrupt, Node, Request};
+use crate::replication::node::{Core, Interrupt, Request};
 use crate::replication::proto::identity::{Activity, Identity, Outdated};
 use crate::replication::proto::wire::command::Internal;
 
@@ -30,7 +30,7 @@ const RECONFIGURE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Leading {
     pub(super) log: Arc<Log>,
-    leader: Arc<Leader>,
+    leader: Arc<Leadership>,
     /// The election that a copy must win before it leads.
     copy: Option<Box<copy::Campaign>>,
     watching: JoinSet<()>,
@@ -110,7 +110,7 @@ impl Leading {
                     self.log.reconfigure(&self.leader, Some(policy), force).await
                 }
             },
-            Request::TakeOver(..) | Request::Follow(..) => {
+            Request::TakeOver(..) | Request::Follow(..) | Request::Found(..) => {
                 Err(ErrorKind::Invalid.error("this node is the primary already"))
             }
         }
@@ -163,6 +163,7 @@ impl Leading {
             has_successor || matches!(*leader.phase(), Phase::Deposed { has_successor: true, .. });
         let handed_over_at = Instant::now() + hand_over;
         *leader.phase() = Phase::Deposed { cause: cause.clone(), has_successor, handed_over_at };
+        leader.rounds.confirmations.close(cause.clone());
         log.context.announce_change();
         // Under the empty policy a commit waits for the local disk alone, and needs no end.
         if was != Activity::Deposed && !leader.quorum.policy().is_none() {
@@ -183,7 +184,7 @@ impl Leading {
     }
 
     /// Tells `hosts` that this term has opened, and watches them for a later one.
-    pub(super) fn announce_to(&mut self, node: &Arc<Node>, hosts: Hosts) {
+    pub(super) fn announce_to(&mut self, node: &Arc<Core>, hosts: Hosts) {
         let question = Internal::AnnounceTerm(self.log.state().cluster, self.log.term());
         self.watching.spawn(watch(
             Arc::clone(node),
@@ -208,7 +209,7 @@ fn gave_way_to(term: u64) -> Error {
     ))
 }
 
-async fn begin_at(node: &Node, earliest: Instant) {
+async fn begin_at(node: &Core, earliest: Instant) {
     if earliest > Instant::now() {
         sleep_until(earliest).await;
     }
@@ -219,7 +220,7 @@ async fn begin_at(node: &Node, earliest: Instant) {
 /// Asks `hosts` every second, and has the primary hear each answer that outdates it. The primary may
 /// begin once all have answered or failed, or a silent one has had its time, and not before `earliest`.
 async fn watch(
-    node: Arc<Node>,
+    node: Arc<Core>,
     log: Arc<Log>,
     mut hosts: Hosts,
     question: Internal,

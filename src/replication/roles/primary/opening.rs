@@ -10,10 +10,10 @@ use super::copy::{Campaign, LISTEN_TIME};
 use super::{Leading, begin_at, watch};
 use crate::replication::config::Url;
 use crate::replication::error::{ErrorKind, Result};
-use crate::replication::log::{Context, Leader, Log, Phase};
+use crate::replication::log::{Context, Leadership, Log, Phase};
 use crate::replication::net::credentials::Upstream;
 use crate::replication::net::hosts::{Dialer, Hosts};
-use crate::replication::node::Node;
+use crate::replication::node::Core;
 use crate::replication::proto::configuration::{Configuration, MemberSet};
 use crate::replication::proto::hard_state::HardState;
 use crate::replication::proto::history::{History, Reached};
@@ -114,13 +114,13 @@ impl Driver {
 
 impl Leading {
     /// Lets the primary begin, once it has asked its `peers` and a copy has listened for its standbys.
-    fn begin_when_sure(&mut self, node: &Arc<Node>, peers: Option<Arc<Upstream>>) {
+    fn begin_when_sure(&mut self, node: &Arc<Core>, peers: Option<Arc<Upstream>>) {
         let (node, log) = (Arc::clone(node), Arc::clone(&self.log));
         let earliest =
             Instant::now() + if self.copy.is_some() { LISTEN_TIME } else { Duration::ZERO };
         if let Some(upstream) = peers {
-            let name = self.leader.name.clone().unwrap_or_else(|| "commitwait".to_owned());
-            let dialer = Dialer { transport: Arc::clone(&node.context.transport), upstream, name };
+            let dialer =
+                Dialer::new(&node.context.transport, upstream, self.leader.name.as_deref());
             self.watching.spawn(async move {
                 watch(node, log, Hosts::resolve(&dialer).await, Internal::IdentifyNode, earliest)
                     .await;
@@ -222,7 +222,7 @@ impl Opening {
     }
 
     /// Makes the side files those of the primary that has opened `wal`.
-    fn settle(&self, wal: &Wal, stored: &mut Stored) -> Result<Leader> {
+    fn settle(&self, wal: &Wal, stored: &mut Stored) -> Result<Leadership> {
         // The directory was not locked when it was first checked.
         self.check_role(&stored.state, &wal.summary())?;
         stored.state.name = self.name.clone().or(stored.state.name.take());
@@ -260,7 +260,7 @@ impl Opening {
         let Stored { state, progress, .. } = stored;
         progress.holds.lead(state.id, wal.end());
         progress.holds.keep_members(&state.own_configuration(), wal.start());
-        Leader::new(wal, state)
+        Leadership::new(wal, state)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::opening::open_log;
 use crate::replication::error::{ErrorKind, Result, log_closed};
 use crate::replication::log::{Context, Log};
-use crate::replication::node::{Following, Node};
+use crate::replication::node::{Core, Following};
 use crate::replication::proto::hard_state::HardState;
 use crate::replication::proto::history::{History, Join};
 use crate::replication::proto::identity::Identity;
@@ -167,7 +167,7 @@ fn check_server(state: &HardState, server: &Identity, may_leave_cluster: bool) -
 
 /// Decides what `log` must do to become part of the history `server`, and changes nothing.
 pub(in crate::replication::roles) async fn plan_join(
-    node: &Node,
+    node: &Core,
     log: &Log,
     following: &Following,
     server: &History,
@@ -178,7 +178,7 @@ pub(in crate::replication::roles) async fn plan_join(
 }
 
 /// Fails unless the applier's start is part of the history `server` of the log `id`.
-fn check_start(node: &Node, id: LogId, server: &History) -> Result<()> {
+fn check_start(node: &Core, id: LogId, server: &History) -> Result<()> {
     match node.unchecked() {
         Some(start) if !start.is_in(id, &server.epochs)? => Err(ErrorKind::Unavailable.error(
             format_args!("the server has not heard of the history of the position {start}"),

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Driver, Role, stopped, store_promise, store_term};
+use super::{Driver, Opening, Role, stopped, store_promise, store_term};
 use crate::Lsn;
 use crate::replication::error::{
     Error, ErrorKind, ROLLED_BACK, Result, log_closed, log_stopped, no_log_yet,
@@ -20,7 +20,7 @@ use crate::replication::log::Log;
 use crate::replication::net::client::Client;
 use crate::replication::net::discovery::{SEARCH_PAUSES, WATCH_PAUSES, Wanted};
 use crate::replication::net::hosts::{Dialer, Hosts};
-use crate::replication::node::{Following, Interrupt, Node, Request};
+use crate::replication::node::{Core, Following, Interrupt, Request};
 use crate::replication::proto::identity::{Activity, Identity, Welcome};
 use crate::replication::proto::progress::Began;
 use crate::replication::proto::wire::command::{Internal, StandbyOptions, Start};
@@ -46,7 +46,7 @@ struct Attempts {
 
 impl Attempts {
     /// Shows `error` in the status, and reports it unless it is a repeat.
-    fn report(&mut self, node: &Node, error: &Error) {
+    fn report(&mut self, node: &Core, error: &Error) {
         node.show(StandbyState::Retrying, Some(error));
         let end = node.log().map(|log| log.wal.end());
         if std::mem::replace(&mut self.end, end) != end {
@@ -58,10 +58,15 @@ impl Attempts {
     }
 
     /// Connects to the only host, whatever its role, or else to the primary with the newest term.
-    async fn connect(&mut self, node: &Node, needs_primary: bool) -> Result<(Client, Hosts)> {
+    /// Returns that host's address too.
+    async fn connect(
+        &mut self,
+        node: &Core,
+        needs_primary: bool,
+    ) -> Result<(Client, String, Hosts)> {
         let mut hosts = Hosts::resolve(&self.dialer).await;
         if hosts.len() == 1 && !needs_primary {
-            return Ok((hosts.client(0).await?, hosts));
+            return Ok((hosts.client(0).await?, hosts.address(0), hosts));
         }
         let wanted = node
             .log()
@@ -70,7 +75,8 @@ impl Attempts {
         loop {
             match hosts.find_primary(&wanted).await {
                 Err(error) if error.is_transient() => self.report(node, &error),
-                found => return Ok((hosts.client(found?).await?, hosts)),
+                Err(error) => return Err(error),
+                Ok(host) => return Ok((hosts.client(host).await?, hosts.address(host), hosts)),
             }
         }
     }
@@ -79,9 +85,8 @@ impl Attempts {
 impl Driver {
     /// Follows until a request comes, or an error that connecting again cannot mend.
     pub(super) async fn follow(&mut self, following: Following) -> Result<Option<Role>> {
-        let (transport, upstream) =
-            (Arc::clone(&self.node.context.transport), Arc::clone(&following.upstream));
-        let dialer = Dialer { transport, upstream, name: following.name.clone() };
+        let upstream = Arc::clone(&following.upstream);
+        let dialer = Dialer::new(&self.node.context.transport, upstream, Some(&following.name));
         let end = self.node.log().map(|log| log.wal.end());
         let mut attempts =
             Attempts { dialer, end, pause: BACK_OFF[0], last_reported: String::new() };
@@ -128,6 +133,13 @@ impl Driver {
             Request::TakeOver(victory, tenure) => {
                 return Ok(Some(Role::Candidate { following, victory, tenure, reply }));
             }
+            Request::Found(policy, tenure) if self.node.log().is_none() => {
+                let (name, peers) = (Some(following.name), Some(following.upstream.url.clone()));
+                let opening =
+                    Opening { name, peers, initial_policy: Some(policy), ..Opening::default() };
+                let leading = self.open_primary(opening).await?;
+                return Ok(self.hand_over(Role::Primary(leading), tenure, reply));
+            }
             Request::Promise(proposal) => {
                 let promise = async {
                     store_promise(&self.require_log()?, proposal).await?;
@@ -160,7 +172,7 @@ impl Driver {
             node.show(StandbyState::Connecting, None);
             attempts.connect(&node, following.needs_primary).await
         };
-        let (mut client, hosts) = self.inbox.unless_asked(connect).await?;
+        let (mut client, address, hosts) = self.inbox.unless_asked(connect).await?;
         node.show(StandbyState::CheckingHistory, None);
         let Welcome { server, sends_early, .. } = self.introduce(following, &mut client).await?;
         let may_leave_cluster = hosts.len() == 1 && !following.needs_primary;
@@ -175,9 +187,12 @@ impl Driver {
             let mut link = client.start(&start).await?;
             tracing::info!(upstream = %following.upstream.url, %lsn, "streaming");
             node.show(StandbyState::Streaming, None);
-            let role = if server.is_primary() { wal::Role::Primary } else { wal::Role::Standby };
             let timeout = node.context.settings.limits.peer_timeout;
-            let receive = stream::run(&mut link, role, &log, follower, &following.applied, timeout);
+            let connected =
+                server.is_primary().then(|| node.connect_to(server.as_leader(Some(address))));
+            let contact = connected.as_ref().map(|_| &node.contact);
+            let receive =
+                stream::run(&mut link, contact, &log, follower, &following.applied, timeout);
             tokio::select! {
                 biased;
                 ended = receive => match ended? {},
@@ -232,7 +247,7 @@ impl Driver {
 }
 
 /// Returns what a standby says of itself to `server` when it starts a stream.
-pub(super) fn options(node: &Node, log: &Log, server: &Identity) -> StandbyOptions {
+pub(super) fn options(node: &Core, log: &Log, server: &Identity) -> StandbyOptions {
     let (id, stored) = {
         let state = log.state();
         (state.id, state.began)
@@ -249,7 +264,7 @@ pub(super) fn options(node: &Node, log: &Log, server: &Identity) -> StandbyOptio
 
 /// Flushes the records received so far, since no later connection may come to do it. This fails once
 /// the log has stopped.
-async fn flush(node: &Node, following: &Following) -> Result<()> {
+async fn flush(node: &Core, following: &Following) -> Result<()> {
     let Some(log) = node.log() else { return Ok(()) };
     log.flush().await?;
     if !log.is_running() {
@@ -262,7 +277,7 @@ async fn flush(node: &Node, following: &Following) -> Result<()> {
 }
 
 /// Trims the log if its disk is full, unless it cannot be read yet.
-async fn make_room(node: &Node) -> Result<()> {
+async fn make_room(node: &Core) -> Result<()> {
     let Some(log) = node.readable() else { return Ok(()) };
     log.make_room(node.context.applied.as_ref()).await
 }

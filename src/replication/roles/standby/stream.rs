@@ -3,13 +3,14 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::replication::error::{Error, ErrorKind, Result, log_stopped};
 use crate::replication::log::Log;
 use crate::replication::net::link::Link;
 use crate::replication::net::time::{Timer, now, success};
-use crate::replication::node::Applied;
+use crate::replication::node::{Applied, Contact};
 use crate::replication::proto::configuration::Configuration;
 use crate::replication::proto::holds::SlotClient;
 use crate::replication::proto::walreceiver::{Received, WalReceiver};
@@ -18,16 +19,18 @@ use crate::wal::Role;
 use crate::wal::replica::{Follower, ReceiveError};
 use crate::{Ack, Demand, Lsn, Wait, Watermark};
 
-/// Receives until the connection ends, and returns the reason as an error.
+/// Receives until the connection ends, and returns the reason as an error. If the server is a primary,
+/// `contact` is told when that is heard.
 pub(in crate::replication::roles) async fn run(
     link: &mut Link,
-    server: Role,
+    contact: Option<&Contact>,
     log: &Arc<Log>,
     follower: &mut Follower,
     applied: &Applied,
     timeout: Option<Duration>,
 ) -> Result<Infallible> {
     let wal = follower.wal().clone();
+    let server = if contact.is_some() { Role::Primary } else { Role::Standby };
     let (written, flushed, durable) = (wal.written(), wal.flushed(), wal.durable());
     let (mut walreceiver, mut timer) = (WalReceiver::new(server, timeout, now()), Timer::default());
     // The flusher thread starts a flush only when someone waits for one, so this wait stays
@@ -42,15 +45,22 @@ pub(in crate::replication::roles) async fn run(
         }
     });
     let (mut awaits_releases, mut unstored) = (false, None::<Box<Configuration>>);
+    let wants_to_hear = || success(contact.map(Contact::demand));
+    let (mut next_question, mut has_asked) = (pin!(wants_to_hear()), false);
     loop {
+        let mut is_heard = false;
         while let Some(received) = walreceiver.handle_input(&mut link.input, applied.mark.get())? {
             match received {
                 Received::Log { data, flushed } => {
+                    log.upstream_end.store(flushed.get(), Relaxed);
                     if let Some((lsn, bytes)) = data {
+                        // Records show that the primary leads, and its answer may be far behind them.
+                        is_heard = true;
                         follower.append(lsn, &bytes).await.map_err(refused)?;
                     }
                     follower.confirm(flushed);
                 }
+                Received::Leading => is_heard = true,
                 Received::Released(lsn) => log.learn_release(lsn.min(wal.end())),
                 Received::Configuration(configuration) => unstored = Some(configuration),
                 Received::Holds(mut primary) => {
@@ -61,6 +71,11 @@ pub(in crate::replication::roles) async fn run(
                     log.change_holds(|holds| holds.inherit(primary, start));
                 }
             }
+        }
+        if let Some(contact) = contact.filter(|_| is_heard && has_asked) {
+            contact.note_heard();
+            next_question.set(wants_to_hear());
+            has_asked = false;
         }
         // A write that is to be reported must not wait for a flush on this thread.
         let flushes_here = wal.may_block_executor() && !walreceiver.reports_writes();
@@ -97,6 +112,12 @@ pub(in crate::replication::roles) async fn run(
         let next_write = walreceiver.reports_writes().then(|| wait_past(written, write));
         tokio::select! {
             biased;
+            // This comes first, or a busy stream would seem silent.
+            () = &mut next_question, if !has_asked => {
+                frontend::put_asks_if_leading(&mut link.output);
+                contact.inspect(|contact| contact.note_asked());
+                has_asked = true;
+            }
             moved = &mut next_flush, if needs_flusher => {
                 next_flush = wait_past(flushed, moved.map_err(log_stopped)?);
             }

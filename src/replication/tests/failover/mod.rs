@@ -1,7 +1,10 @@
 //! Changes of primary, in a cluster of three whose nodes all list each other.
 
 mod applying;
+mod barriers;
+mod conditions;
 mod copies;
+mod nodes;
 mod policies;
 mod restarts;
 mod take_over;
@@ -13,7 +16,8 @@ use std::sync::{Arc, Mutex};
 use super::{Host, commit, listen, net, settle, soon, tiny};
 use crate::replication::net::transport::Transport;
 use crate::replication::{
-    Durability, Error, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder, TakeOver, Url,
+    Durability, Error, ErrorKind, Node, NodeBuilder, Primary, PrimaryBuilder, Standby,
+    StandbyBuilder, TakeOver, Url,
 };
 use crate::sync::lock;
 
@@ -22,8 +26,8 @@ const MAJORITY: &str = "ANY 2 (a, b, c)";
 
 struct Cluster {
     hosts: [Host; 3],
-    /// The nodes that can neither make nor take a connection.
-    cut_off: Arc<Mutex<BTreeSet<usize>>>,
+    /// The pairs of nodes in which the first cannot connect to the second.
+    cut_off: Arc<Mutex<BTreeSet<(usize, usize)>>>,
     max_held_bytes: u64,
 }
 
@@ -75,7 +79,7 @@ impl Cluster {
         let (own, cut_off) = (index(name), Arc::clone(&self.cut_off));
         let ports = self.hosts.clone().map(|host| host.port);
         net::transport(&self.host(name).port, move |host| {
-            if [own, index(host)].iter().any(|node| lock(&cut_off).contains(node)) {
+            if lock(&cut_off).contains(&(own, index(host))) {
                 return Err(io::ErrorKind::HostUnreachable.into());
             }
             ports[index(host)].connect()
@@ -99,6 +103,32 @@ impl Cluster {
         self.standby_of(name, all())
     }
 
+    /// Returns the settings that every node has, with this one's name.
+    fn node(&self, name: &str) -> NodeBuilder {
+        let mut builder = Node::builder("").log_options(tiny()).peer_timeout(None).listen(listen());
+        (builder.settings.dir, builder.transport) =
+            (self.host(name).disk.dir(), self.transport(name));
+        let builder = builder.name(name).advertise(format!("https://{name}")).peers(all());
+        builder.initial_policy(MAJORITY.parse().unwrap())
+    }
+
+    async fn open(&self, name: &str, builder: NodeBuilder) -> Node {
+        let node = soon(builder.open()).await.unwrap();
+        self.host(name).drive_each_log(node.core());
+        node
+    }
+
+    /// Starts three nodes, of which `a` leads, and commits "first".
+    async fn of_nodes() -> (Cluster, [Node; 3]) {
+        let cluster = Cluster::new();
+        let open = async |name| cluster.open(name, cluster.node(name)).await;
+        let nodes = [open("a").await, open("b").await, open("c").await];
+        soon(nodes[0].wait_for_leader()).await.unwrap();
+        soon(nodes[0].commit("first", Durability::On)).await.unwrap();
+        settle().await;
+        (cluster, nodes)
+    }
+
     async fn lead(&self, builder: PrimaryBuilder) -> Primary {
         self.host(builder.opening.name.as_ref().unwrap()).lead(builder).await
     }
@@ -109,8 +139,21 @@ impl Cluster {
 
     /// Breaks every connection, and keeps `name` from making or taking new ones.
     fn cut_off(&self, name: &str) {
-        lock(&self.cut_off).insert(index(name));
+        NAMES.iter().for_each(|other| self.cut_link(name, other));
+    }
+
+    /// Breaks every connection, and keeps two nodes from making new ones to each other.
+    fn cut_link(&self, one: &str, other: &str) {
+        let (one, other) = (index(one), index(other));
+        lock(&self.cut_off).extend([(one, other), (other, one)]);
         self.hosts.iter().for_each(|host| host.port.reset());
+    }
+
+    /// Has a node fall silent on its connections, and take no new ones, as if it were frozen.
+    fn freeze(&self, name: &str) {
+        let links = (0..3).flat_map(|other| [(index(name), other), (other, index(name))]);
+        lock(&self.cut_off).extend(links);
+        self.host(name).port.silence();
     }
 
     fn heal(&self) {

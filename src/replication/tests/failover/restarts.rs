@@ -3,21 +3,12 @@
 use super::super::{commit, fill, is_blocked, net, records, settle, soon};
 use super::{Cluster, MAJORITY, all, request};
 use crate::replication::Durability::On;
-use crate::replication::{Primary, PrimaryBuilder, Resumed, Standby, StreamKind, TakeOver};
+use crate::replication::{Node, StreamKind, TakeOver};
 
 impl Cluster {
-    async fn resume(
-        &self,
-        builder: PrimaryBuilder,
-        take_over: Option<&TakeOver>,
-    ) -> Result<Primary, Standby> {
-        let host = self.host(builder.opening.name.as_ref().unwrap());
-        match soon(builder.resume(take_over)).await.unwrap() {
-            Resumed::Primary(primary) => {
-                Ok(primary).inspect(|it| host.drive_each_log(&it.tenure().node))
-            }
-            Resumed::Standby(standby) => Err(host.attend(standby)),
-        }
+    /// Starts `name` with the line that has it take over.
+    async fn start_by_take_over(&self, name: &str) -> Node {
+        self.open(name, self.node(name).start_by_take_over(request())).await
     }
 }
 
@@ -27,18 +18,19 @@ async fn a_take_over_in_a_line_is_carried_out_once_and_the_node_comes_back_in_it
     cluster.crash("a", a).await;
     cluster.crash("b", b).await;
     for _ in 0..2 {
-        let b = cluster.resume(cluster.primary("b"), Some(&request())).await.unwrap();
-        commit(&b, "by b", On).await;
-        assert_eq!(b.status().term, 2);
+        let b = cluster.start_by_take_over("b").await;
+        soon(b.commit("by b", On)).await.unwrap();
+        assert_eq!(b.status().unwrap().term, 2);
         cluster.crash("b", b).await;
     }
 
     let _a = cluster.follow("a").await;
     let c = soon(c.take_over(&request())).await.unwrap();
-    let b = cluster.resume(cluster.primary("b"), Some(&request())).await.unwrap();
+    let b = cluster.start_by_take_over("b").await;
     soon(b.commit("two primaries", On)).await.unwrap_err();
     cluster.crash("b", b).await;
-    let b = cluster.resume(cluster.primary("b"), Some(&request())).await.unwrap_err();
+    let node = cluster.start_by_take_over("b").await;
+    let b = node.standby().unwrap();
     soon(b.applied().wait(commit(&c, "by c", On).await.lsn())).await.unwrap();
     assert_eq!(records(&b.wal().unwrap()), ["first", "by b", "by b", "by c"]);
 }
@@ -70,8 +62,8 @@ async fn an_emptied_primary_makes_no_second_log_and_follows_its_peers() {
     let (cluster, a, b, _c) = Cluster::start(MAJORITY).await;
     cluster.crash("a", a).await;
     cluster.host("a").disk.restore(Default::default());
-    let line = cluster.primary("a").policy(MAJORITY.parse().unwrap()).peers(all());
-    let a = cluster.resume(line, None).await.unwrap_err();
+    let node = cluster.open("a", cluster.node("a").founder(true)).await;
+    let a = node.standby().unwrap();
     let b = soon(b.take_over(&request())).await.unwrap();
     soon(a.applied().wait(commit(&b, "second", On).await.lsn())).await.unwrap();
 }

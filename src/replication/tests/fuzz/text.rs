@@ -34,6 +34,8 @@ fn stranger() -> Identity {
         history,
         released: lsn,
         slots: Default::default(),
+        advertised: None,
+        is_in_contact: false,
     }
 }
 

@@ -28,10 +28,14 @@ pub(super) enum Flaw {
     MemberNotHeld,
     /// A node cannot follow the newest primary until someone rewinds it, or loses its id for nothing.
     CannotFollow,
+    /// A primary passes a read barrier that began after a later term had opened.
+    DeposedPassesBarrier,
+    /// A read barrier's position lacks a commit that was released before it began.
+    StaleRead,
 }
 
 /// A record, after its index in the log.
-type Entry = (usize, Record);
+pub(super) type Entry = (usize, Record);
 
 /// How a commit was first released.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -53,6 +57,8 @@ pub(super) struct Ledger {
     pub(super) consumed: usize,
     /// Whether any directory has been emptied, restored, cloned or replaced.
     pub(super) has_losses: bool,
+    /// Whether any read barrier has passed.
+    pub(super) has_passed_barrier: bool,
 }
 
 fn bit(name: &str) -> u8 {
@@ -80,6 +86,14 @@ impl Ledger {
 
     pub(super) fn commits(&self) -> usize {
         self.commits.len()
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.commits.keys().copied()
+    }
+
+    pub(super) fn is_kept(&self, entry: Entry) -> bool {
+        self.commits.contains_key(&entry)
     }
 
     fn was_released(&self, entry: Entry) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::barrier::Barriers;
 use super::copy::Campaign;
 use super::directory::Directory;
 use super::shared::Shared;
@@ -42,6 +43,7 @@ pub(super) struct Leader {
     pub(super) acknowledged: Acknowledged,
     /// For each name, the records that its standbys had really stored, with a bit for each.
     pub(super) stored: BTreeMap<&'static str, u64>,
+    pub(super) barriers: Barriers,
 }
 
 #[derive(Clone, Copy, Debug, Hash)]
@@ -58,12 +60,15 @@ pub(super) struct Stream {
     pub(super) held_up: Option<Reply>,
     /// The highest position that has been counted.
     pub(super) vote: Lsn,
+    /// The latest round of read barriers that has been counted.
+    pub(super) confirmed: u8,
 }
 
 #[derive(Clone, Copy, Debug, Default, Hash)]
 pub(super) struct Reply {
     pub(super) flush: Lsn,
     pub(super) generation: u64,
+    pub(super) round: u8,
 }
 
 impl Leader {
@@ -128,6 +133,8 @@ impl Machine {
             history,
             released: *released,
             slots: Default::default(),
+            advertised: None,
+            is_in_contact: false,
         })
     }
 

@@ -7,7 +7,8 @@
 //!
 //! # What is promised
 //!
-//! While no directory is lost, no commit is lost and no two commits conflict, under any policy.
+//! While no directory is lost, no commit is lost, no two commits conflict, and no deposed primary passes
+//! a read barrier, under any policy.
 //!
 //! A directory is *lost* when it is emptied or restored, or when another machine takes its name. A
 //! commit is then still safe if it has a *survivor*: a directory that holds it, has reached the term
@@ -39,6 +40,7 @@ mod step;
 mod world;
 
 // What each step does.
+mod barrier;
 mod candidate;
 mod copy;
 mod faults;

@@ -10,7 +10,8 @@ use crate::{Ack, Lsn, Policy};
 
 impl World<'_> {
     pub(super) fn begin(&mut self, host: Host) -> Option<()> {
-        self.machines[host].process = Process::Leading(Leader::default());
+        let barriers = self.first_barriers(host)?;
+        self.machines[host].process = Process::Leading(Leader { barriers, ..Leader::default() });
         self.release(host)
     }
 
@@ -124,6 +125,6 @@ impl World<'_> {
             *leader.stored.entry(name).or_default() |= stored.sum::<u64>();
             dir.holds.members.entry(stream.id).and_modify(|it| *it = flush.max(*it));
         }
-        Some(())
+        self.pass_barrier(host)
     }
 }

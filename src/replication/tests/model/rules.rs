@@ -74,3 +74,17 @@ fn slots_and_the_positions_of_members_must_be_held_on_every_node() {
     assert_needed(Rule::HoldsBelongToTheCluster, scenario.clone(), Flaw::MemberNotHeld);
     assert_needed(Rule::HoldsBelongToTheCluster, scenario.with_slot(), Flaw::SlotNotHeld);
 }
+
+#[test]
+fn a_read_barrier_must_ask_the_voters_anew_and_cover_earlier_terms() {
+    let scenario =
+        three_nodes().after(&[Step::Append(A), Step::Receive(B)]).allow(&[(TakeOver, 1)]);
+    let [one, two] = [1, 2].map(|count| scenario.clone().allow(&[(Barrier, count)]));
+    assert_needed(Rule::BarrierAsksTheVoters, one.clone(), Flaw::DeposedPassesBarrier);
+    assert_needed(
+        Rule::BarrierTakesANewRound,
+        two.allow(&[(Stall, 1)]),
+        Flaw::DeposedPassesBarrier,
+    );
+    assert_needed(Rule::BarrierCoversEarlierTerms, one, Flaw::StaleRead);
+}

@@ -18,6 +18,7 @@ pub(super) fn deep_scenarios() -> Vec<Scenario> {
         (Crash, 2),
         (Stall, 2),
         (Read, 2),
+        (Barrier, 4),
     ];
     const CHANGES: &[(Event, u8)] = &[(Change, 3)];
     const LOSSES: &[(Event, u8)] = &[(Empty, 2), (Copy, 2), (Restore, 2), (Move, 2)];
@@ -97,6 +98,14 @@ fn records_of_an_earlier_term_are_not_released_too_soon() {
 fn a_take_over_is_safe_with_late_replies() {
     let scenario = Scenario::new(3, &[MAJORITY]).allow(&[(Append, 1), (TakeOver, 1), (Stall, 1)]);
     assert_safe(explore(&scenario));
+}
+
+#[test]
+fn no_deposed_primary_passes_a_read_barrier() {
+    let events = [(Append, 1), (TakeOver, 1), (Barrier, 1)];
+    assert_safe(explore(&Scenario::new(3, &[MAJORITY]).allow(&events).allow(&[(Stall, 1)])));
+    let changing = Scenario::new(2, &["ANY 1 (b)", "ANY 1 (*)", ""]).allow(&[(Change, 1)]);
+    assert_safe(explore(&changing.allow(&events)));
 }
 
 #[test]

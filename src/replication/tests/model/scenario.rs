@@ -22,6 +22,12 @@ pub(super) enum Rule {
     AcknowledgementIsARange,
     /// Without it, a standby ignores its primary's slots and its members' positions.
     HoldsBelongToTheCluster,
+    /// Without it, a primary passes a read barrier on its own word.
+    BarrierAsksTheVoters,
+    /// Without it, the echoes for an earlier barrier count for a later one.
+    BarrierTakesANewRound,
+    /// Without it, a barrier does not wait until the log that the primary opened with is released.
+    BarrierCoversEarlierTerms,
 }
 
 /// The kinds of step that could go on for ever, or that multiply the states, and so are counted.
@@ -43,6 +49,7 @@ pub(super) enum Event {
     Clone,
     Replace,
     Trim,
+    Barrier,
     Read,
 }
 
@@ -75,6 +82,7 @@ pub(super) struct Scenario {
     /// Whether the nodes keep positions, a slot and acknowledged ranges, which only trims need.
     pub(super) tracks_positions: bool,
     pub(super) has_slot: bool,
+    pub(super) has_barriers: bool,
     pub(super) max_held_bytes: u64,
     /// The steps that come before the search. They take nothing from the budget.
     pub(super) opening: Vec<Step>,
@@ -93,6 +101,7 @@ impl Scenario {
             is_settled: true,
             tracks_positions: false,
             has_slot: false,
+            has_barriers: false,
             max_held_bytes: u64::MAX,
             opening: Vec::new(),
             budget: Budget::default(),
@@ -107,6 +116,7 @@ impl Scenario {
             self.budget.0[event as usize] = count;
         }
         self.tracks_positions |= self.budget.allows(Event::Trim);
+        self.has_barriers |= self.budget.allows(Event::Barrier);
         self
     }
 

@@ -35,24 +35,29 @@ pub(super) struct Covered {
     commits: usize,
     /// The latest term that any node had led.
     term: u64,
+    /// Whether the scenario has read barriers, and whether any has passed.
+    has_barriers: bool,
+    has_passed_barrier: bool,
 }
 
 impl Covered {
     fn add(&mut self, world: &World<'_>) {
         let terms = world.machines.iter().filter_map(|it| it.dir()).map(|it| it.history.term());
         self.states += 1;
+        self.has_barriers = world.scenario.has_barriers;
+        self.has_passed_barrier |= world.ledger.has_passed_barrier;
         self.commits = self.commits.max(world.ledger.commits());
         self.term = terms.fold(self.term, u64::max);
     }
 }
 
-/// Fails if a search has found a flaw, or is worthless because nothing was committed.
+/// Fails if a search has found a flaw, or is worthless because no commit or no barrier has passed.
 #[track_caller]
 pub(super) fn assert_safe(outcome: Result<Covered, Found>) {
     match outcome {
-        Ok(Covered { states, commits, term }) => {
+        Ok(Covered { states, commits, term, has_barriers, has_passed_barrier }) => {
             println!("{states} states, with up to {commits} commits and {term} terms");
-            assert!(commits > 0);
+            assert!(commits > 0 && has_passed_barrier == has_barriers);
         }
         Err(found) => panic!("{found}"),
     }
@@ -113,7 +118,7 @@ fn weight(step: Step, scenario: &Scenario, rng: &mut Rng) -> u32 {
         [Event::Append] => 1024,
         [Event::TakeOver] => 2048 >> scenario.nodes,
         [Event::TakeOver, ..] => 256 >> scenario.nodes,
-        [Event::Change | Event::Trim | Event::Restore | Event::Clone] => 256,
+        [Event::Barrier | Event::Change | Event::Trim | Event::Restore | Event::Clone] => 256,
         _ => 64,
     };
     if rng.u8(..4) == 0 { 1 } else { usual }

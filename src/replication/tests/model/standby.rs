@@ -113,9 +113,10 @@ impl World<'_> {
             began: Began { stored: began, applied: began },
             stored_from: dir.stored_from,
             is_open: true,
-            heard: Reply { flush: dir.history.end, generation: 0 },
+            heard: Reply { flush: dir.history.end, generation: 0, round: 0 },
             held_up: None,
             vote: Lsn::ZERO,
+            confirmed: 0,
         };
         // The holds are the first thing that a stream carries.
         self.inherit_holds(host, server);

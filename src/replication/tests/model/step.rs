@@ -72,6 +72,10 @@ pub(super) enum Step {
     Read(Host),
     /// The slot's client takes all that a primary will show, and reports that.
     Consume(Host),
+    /// A primary begins a read barrier.
+    Barrier(Host),
+    /// A standby echoes its primary's latest round of read barriers.
+    Confirm(Host),
 }
 
 impl Step {
@@ -88,6 +92,9 @@ impl Step {
                 [Begin, Append, Reconfigure, Receive, Notify, Fetch, Win, Trim, Read, Consume];
             let faults = [Stall, Restart, Crash, CrashAfterSending, Empty, Copy, Move, Replace];
             steps.extend(work.iter().chain(&faults).map(|step| step(host)));
+            if scenario.has_barriers {
+                steps.extend([Barrier(host), Confirm(host)]);
+            }
             for other in (0..hosts).filter(|&other| other != host) {
                 steps.extend([Ask, Connect, Deliver, Promise].map(|step| step(host, other)));
             }
@@ -120,6 +127,7 @@ impl Step {
             Step::Replace(_) => &[Event::Replace],
             Step::Trim(_) => &[Event::Trim],
             Step::Read(_) => &[Event::Read],
+            Step::Barrier(_) => &[Event::Barrier],
             _ => &[],
         }
     }

@@ -103,14 +103,16 @@ impl<'a> World<'a> {
         match step {
             Begin(host) => matches!(process(host), Some(Process::Asking | Process::Electing(_))),
             Change(host, _) => matches!(process(host), Some(Process::Asking | Process::Leading(_))),
-            Append(host) | Reconfigure(host) | Deliver(host, _) | Consume(host) => {
+            Append(host) | Reconfigure(host) | Deliver(host, _) | Consume(host) | Barrier(host) => {
                 matches!(process(host), Some(Process::Leading(_)))
             }
             Ask(host, other) => is_primary(host) && process(other).is_some(),
             Connect(host, server) => is_standby(host) && is_primary(server),
-            Receive(host) | Notify(host) | Stall(host) | CrashAfterSending(host) => {
-                is_standby(host)
-            }
+            Receive(host)
+            | Notify(host)
+            | Stall(host)
+            | CrashAfterSending(host)
+            | Confirm(host) => is_standby(host),
             Stand(host, others, _) => is_standby(host) && others >> self.machines.len() == 0,
             Promise(host, _) | Fetch(host) | Win(host) => {
                 matches!(process(host), Some(Process::Candidate(..)))
@@ -156,6 +158,8 @@ impl<'a> World<'a> {
             Step::Trim(host) => self.trim(host),
             Step::Read(host) => self.read(host),
             Step::Consume(host) => self.consume(host),
+            Step::Barrier(host) => self.begin_barrier(host),
+            Step::Confirm(host) => self.confirm(host),
         }
     }
 

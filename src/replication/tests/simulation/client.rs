@@ -70,6 +70,22 @@ impl Client {
         }
     }
 
+    /// Begins a read barrier. If that passes, its position must have all that was committed before.
+    pub(super) async fn read(self, primary: Primary) {
+        dawdle(3).await;
+        let before = lock(&self.ledger).before_barrier(primary.status().term);
+        if before.is_deposed {
+            count("barrier on a deposed primary");
+        }
+        match primary.read_barrier().await {
+            Ok(position) => {
+                note(self.address, "barrier passed", position.lsn());
+                lock(&self.ledger).passed_barrier(self.directory, before, position.lsn());
+            }
+            Err(_) => count("barrier failed"),
+        }
+    }
+
     /// Changes the policy without force, and may wait until that has settled.
     pub(super) async fn change_policy(self, policy: Policy, primary: Primary) {
         note(self.address, "policy", &policy);

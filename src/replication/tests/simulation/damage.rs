@@ -17,7 +17,7 @@ use super::network::Name;
 use super::threads::{Watching, drive};
 use super::world::{count, dawdle, note, number, one_in, pick};
 use crate::replication::tests::{SEGMENT_BYTES, tiny};
-use crate::replication::{AlertKind, Error, Resumed, Status};
+use crate::replication::{AlertKind, Error, Node, Status};
 use crate::sync::lock;
 use crate::wal::format::names::Positioned::Segment;
 use crate::wal::format::record::HEADER_BYTES;
@@ -65,7 +65,7 @@ impl Cluster {
                 assert!(matches!(error.log_error(), Some(wal::Error::Damaged(_))), "{error}");
             }
             Ok(node) => {
-                let is_noticed = !is_whole || status(node).is_some_and(|it| warns_of_loss(&it));
+                let is_noticed = !is_whole || node.status().is_some_and(|it| warns_of_loss(&it));
                 assert!(lost.is_none() || is_noticed, "{} lost {lost:?}", machine.name);
             }
         }
@@ -91,8 +91,8 @@ impl Cluster {
 
     /// Points each standby at a primary that may have lost commits. One that has any of them must
     /// depose the primary, or else save them and say so.
-    async fn check_standbys_notice(&self, leader: usize, primary: &Resumed, left: &[Vec<Commit>]) {
-        let end = status(primary).unwrap().flushed;
+    async fn check_standbys_notice(&self, leader: usize, primary: &Node, left: &[Vec<Commit>]) {
+        let end = primary.status().unwrap().flushed;
         for index in (0..self.policies.members.len()).filter(|&index| index != leader) {
             let (machine, line) =
                 (&self.machines[index], Line::standby_of(self.machines[leader].address));
@@ -102,9 +102,9 @@ impl Cluster {
             if left[index].iter().all(|(range, _)| range.end <= end) {
                 continue;
             }
-            let Status { leading, alerts, .. } = status(primary).unwrap();
+            let Status { leading, alerts, .. } = primary.status().unwrap();
             if leading && alerts.iter().all(|alert| alert.kind != AlertKind::Copied) {
-                assert!(warns_of_loss(&status(&standby).unwrap()), "{standby:?}");
+                assert!(warns_of_loss(&standby.status().unwrap()), "{standby:?}");
             } else {
                 count("a standby deposed a primary that lost commits");
             }
@@ -122,7 +122,7 @@ impl Machine {
         setup
     }
 
-    async fn open_unwatched(&self, line: &Line) -> Result<Resumed, Error> {
+    async fn open_unwatched(&self, line: &Line) -> Result<Node, Error> {
         Ok(line.open(self.unwatched()).await?.0)
     }
 
@@ -157,13 +157,6 @@ impl Machine {
             }
         };
         note(self.name, what, format_args!("{file} at {offset}"));
-    }
-}
-
-fn status(node: &Resumed) -> Option<Status> {
-    match node {
-        Resumed::Primary(primary) => Some(primary.status()),
-        Resumed::Standby(standby) => standby.status(),
     }
 }
 

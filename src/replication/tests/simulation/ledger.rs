@@ -3,7 +3,7 @@
 //! A record is *committed* once it, or a later one, has been acknowledged under its primary's own
 //! policy, handed to an applier, or trimmed. All committed records must lie in one history, for ever.
 //! That fails if a commit is lost and written over, if two primaries both commit, or if an applier is
-//! shown a record that does not survive.
+//! shown a record that does not survive. A read barrier must cover all that was committed when it began.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -51,6 +51,13 @@ pub(super) struct Attempt {
     /// The policies that were in force or on their way, and how many had been asked for.
     in_force: Vec<Policy>,
     asked: usize,
+}
+
+/// What was so when a read barrier began.
+pub(super) struct BeforeBarrier {
+    committed: Lsn,
+    /// Whether a later term than its primary's had opened.
+    pub(super) is_deposed: bool,
 }
 
 /// Returns the id of the epoch that wrote the record which ends at `end`. Two logs that agree on
@@ -200,6 +207,19 @@ impl Ledger {
                 "{range:?} was acknowledged at {got} under {policies:?} by only {done:?}"
             );
         }
+    }
+
+    pub(super) fn before_barrier(&self, term: u64) -> BeforeBarrier {
+        let is_deposed = self.terms.keys().any(|&opened| opened > term);
+        BeforeBarrier { committed: self.end, is_deposed }
+    }
+
+    /// A primary has passed a read barrier, which gave `lsn`.
+    pub(super) fn passed_barrier(&mut self, id: DirectoryId, before: BeforeBarrier, lsn: Lsn) {
+        let (name, BeforeBarrier { committed, is_deposed }) = (self.directories[id.0].name, before);
+        assert!(!is_deposed, "{name} was deposed, and has passed a read barrier");
+        assert!(lsn >= committed, "{name} passed a barrier at {lsn}, and {committed} is committed");
+        self.commit(id, lsn, "passes a barrier");
     }
 
     /// A record has been shown to a reader.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::network::Name;
 use crate::replication::config::Settings;
 use crate::replication::net::transport::Transport;
-use crate::replication::{Applier, Error, Primary, Resumed, Standby, TakeOver, Url};
+use crate::replication::{Applier, ApplyFrom, Error, Node, NodeBuilder, TakeOver, Url};
 use crate::{Lsn, Policy};
 
 #[derive(Clone, Debug)]
@@ -71,43 +71,44 @@ impl Line {
         !matches!(self, Line::Primary(line) if !line.then_follows)
     }
 
-    pub(super) async fn open(&self, setup: Setup) -> Result<(Resumed, Option<Applier>), Error> {
-        match self {
-            Line::Primary(line) => Ok((line.open(setup).await?, None)),
-            Line::Standby(line) => {
-                let (standby, applier) = line.open(setup).await?;
-                Ok((Resumed::Standby(standby), applier))
+    pub(super) async fn open(&self, setup: Setup) -> Result<(Node, Option<Applier>), Error> {
+        let mut builder = Node::builder("");
+        (builder.settings, builder.transport) = (setup.settings, setup.transport);
+        let line = match self {
+            Line::Primary(line) => {
+                return Ok((line.configure(builder, setup.name, setup.hosts).open().await?, None));
             }
-        }
+            Line::Standby(line) => line,
+        };
+        let upstream = line.upstream.map_or(setup.hosts, |host| url(&[host]));
+        builder =
+            builder.name(setup.name).peers(upstream).start_as_standby().restored(line.is_restored);
+        let from = match setup.applied {
+            None => return Ok((builder.open().await?, None)),
+            Some(Lsn::ZERO) => ApplyFrom::Oldest,
+            Some(lsn) => ApplyFrom::After(lsn),
+        };
+        let (node, applier) = builder.open_applying_from(from).await?;
+        Ok((node, Some(applier)))
     }
 }
 
 impl PrimaryLine {
-    async fn open(&self, setup: Setup) -> Result<Resumed, Error> {
-        let mut builder = Primary::builder("").promote(self.promotes);
-        (builder.settings, builder.transport) = (setup.settings, setup.transport);
+    fn configure(&self, builder: NodeBuilder, name: Name, hosts: Url) -> NodeBuilder {
+        let mut builder = builder.founder(true).promote(self.promotes);
         if !self.is_nameless {
-            builder = builder.name(setup.name);
+            builder = builder.name(name);
         }
         if self.then_follows {
-            builder = builder.peers(setup.hosts.clone());
+            builder = builder.peers(hosts.clone());
         }
-        builder = match self.policy.clone() {
+        if self.takes_over {
+            builder = builder.start_by_take_over(TakeOver::new(hosts));
+        }
+        match self.policy.clone() {
             Some(policy) if self.is_initial => builder.initial_policy(policy),
             Some(policy) => builder.policy(policy),
             None => builder,
-        };
-        builder.resume(self.takes_over.then(|| TakeOver::new(setup.hosts)).as_ref()).await
-    }
-}
-
-impl StandbyLine {
-    async fn open(&self, setup: Setup) -> Result<(Standby, Option<Applier>), Error> {
-        let upstream = self.upstream.map_or(setup.hosts, |host| url(&[host]));
-        let mut builder = Standby::builder("", upstream, setup.name).restored(self.is_restored);
-        (builder.settings, builder.transport) = (setup.settings, setup.transport);
-        let Some(from) = setup.applied else { return Ok((builder.open().await?, None)) };
-        let (standby, applier) = builder.open_applying(from).await?;
-        Ok((standby, Some(applier)))
+        }
     }
 }

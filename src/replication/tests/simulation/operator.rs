@@ -54,7 +54,7 @@ impl Cluster {
             let standbys =
                 Vec::from_iter(members.filter(|(_, it)| it.standby().is_some()).map(|it| it.0));
             if !standbys.is_empty() {
-                self.take_over(standbys[turn % standbys.len()], None);
+                self.take_over(standbys[turn % standbys.len()], None, false);
             }
         }
     }

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use super::client::Client;
 use super::line::{Line, Setup};
 use super::network::Name;
-use super::program::{Node, Order, Program, Remembered};
+use super::program::{Order, Program, Remembered, Role};
 use super::threads::{Watching, drive};
 use super::world::{digest, note};
 use crate::replication::{Error, Primary, Standby, Status};
@@ -22,7 +22,7 @@ pub(super) struct Process {
     pub(super) commits: JoinSet<()>,
     program: JoinSet<Result<(), Error>>,
     threads: Arc<Mutex<JoinSet<()>>>,
-    node: watch::Receiver<Node>,
+    role: watch::Receiver<Role>,
     orders: UnboundedSender<Order>,
     is_shutting_down: bool,
     /// The watermarks of each role that it has had, and where each last stood.
@@ -47,28 +47,26 @@ impl Process {
             }
         }));
 
-        let ((sender, node), channel) = (watch::channel(Node::Opening), unbounded_channel());
-        let (hosts, orders, mut program) = (setup.hosts.clone(), channel.0.clone(), JoinSet::new());
-        program.spawn(
-            Program { line, hosts, client, memory, node: sender, orders: channel }.run(setup),
-        );
+        let ((sender, role), channel) = (watch::channel(Role::Opening), unbounded_channel());
+        let (orders, mut program) = (channel.0.clone(), JoinSet::new());
+        program.spawn(Program { line, client, memory, role: sender, orders: channel }.run(setup));
         let (commits, marks) = (JoinSet::new(), Vec::new());
-        Process { commits, program, threads, node, orders, is_shutting_down: false, marks }
+        Process { commits, program, threads, role, orders, is_shutting_down: false, marks }
     }
 
     pub(super) fn primary(&self) -> Option<Primary> {
-        if let Node::Primary(primary) = &*self.node.borrow() { Some(primary.clone()) } else { None }
+        if let Role::Primary(primary) = &*self.role.borrow() { Some(primary.clone()) } else { None }
     }
 
     pub(super) fn standby(&self) -> Option<Standby> {
-        if let Node::Standby(standby) = &*self.node.borrow() { Some(standby.clone()) } else { None }
+        if let Role::Standby(standby) = &*self.role.borrow() { Some(standby.clone()) } else { None }
     }
 
     pub(super) fn status(&self) -> Option<Status> {
-        match &*self.node.borrow() {
-            Node::Opening => None,
-            Node::Primary(primary) => Some(primary.status()),
-            Node::Standby(standby) | Node::Candidate(standby) => standby.status(),
+        match &*self.role.borrow() {
+            Role::Opening => None,
+            Role::Primary(primary) => Some(primary.status()),
+            Role::Standby(standby) | Role::Candidate(standby) => standby.status(),
         }
     }
 
@@ -78,7 +76,7 @@ impl Process {
 
     /// Returns `true` while it is opening, taking over or shutting down.
     pub(super) fn is_busy(&self) -> bool {
-        self.is_shutting_down || matches!(*self.node.borrow(), Node::Opening | Node::Candidate(_))
+        self.is_shutting_down || matches!(*self.role.borrow(), Role::Opening | Role::Candidate(_))
     }
 
     pub(super) fn order(&mut self, order: Order) {
@@ -87,12 +85,12 @@ impl Process {
     }
 
     pub(super) fn trim(&self, name: Name, lsn: Lsn) {
-        let (node, before) = (self.node.borrow().clone(), self.log().map(|log| log.start()));
+        let (role, before) = (self.role.borrow().clone(), self.log().map(|log| log.start()));
         lock(&self.threads).spawn(async move {
-            let start = match node {
-                Node::Opening => return,
-                Node::Primary(primary) => primary.trim(lsn).await,
-                Node::Standby(standby) | Node::Candidate(standby) => standby.trim(lsn).await,
+            let start = match role {
+                Role::Opening => return,
+                Role::Primary(primary) => primary.trim(lsn).await,
+                Role::Standby(standby) | Role::Candidate(standby) => standby.trim(lsn).await,
             };
             if let Some(start) = start.ok().filter(|&start| Some(start) > before) {
                 note(name, "trimmed", format_args!("to {start}"));
@@ -111,14 +109,14 @@ impl Process {
     }
 
     pub(super) fn check_watermarks(&mut self, name: Name) {
-        if self.node.has_changed().unwrap_or(false) {
-            let marks = match &*self.node.borrow_and_update() {
-                Node::Opening => Vec::new(),
-                Node::Primary(primary) => {
+        if self.role.has_changed().unwrap_or(false) {
+            let marks = match &*self.role.borrow_and_update() {
+                Role::Opening => Vec::new(),
+                Role::Primary(primary) => {
                     let released = Mode::ALL.map(|mode| primary.watermark(mode));
                     released.into_iter().chain([primary.wal().flushed().clone()]).collect()
                 }
-                Node::Standby(standby) | Node::Candidate(standby) => {
+                Role::Standby(standby) | Role::Candidate(standby) => {
                     vec![standby.applied().clone()]
                 }
             };

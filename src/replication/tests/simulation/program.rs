@@ -10,11 +10,13 @@ use super::client::Client;
 use super::line::{Line, Setup};
 use super::world::{count, note};
 use crate::Lsn;
-use crate::replication::{AlertKind, Error, ErrorKind, Primary, Resumed, Standby, TakeOver, Url};
+use crate::replication::{
+    AlertKind, Error, ErrorKind, Node, Primary, Standby, TakeOver, TakeOverOutcome,
+};
 use crate::sync::lock;
 
 #[derive(Clone, Debug, Default)]
-pub(super) enum Node {
+pub(super) enum Role {
     #[default]
     Opening,
     Primary(Primary),
@@ -30,11 +32,10 @@ pub(super) enum Order {
 
 pub(super) struct Program {
     pub(super) line: Line,
-    pub(super) hosts: Url,
     pub(super) client: Client,
     /// What the node's user remembers from one process to the next.
     pub(super) memory: Remembered,
-    pub(super) node: watch::Sender<Node>,
+    pub(super) role: watch::Sender<Role>,
     pub(super) orders: (UnboundedSender<Order>, UnboundedReceiver<Order>),
 }
 
@@ -58,56 +59,56 @@ impl Program {
             applying.spawn(async move { apply.await.then(|| orders.send(Order::ShutDown).ok()) });
         }
         // A take-over opens the log as a standby's first.
-        if let (Resumed::Primary(primary), 2..) = (&node, self.openings() - before) {
+        if let (Some(primary), 2..) = (&node.primary(), self.openings() - before) {
             assert!(!is_restart, "{} took over again at a restart", self.client.address);
             lock(&self.client.ledger).took_over(self.client.directory, primary);
         } else if is_restart && self.line.takes_over() {
             count("restarted with a take-over in its line");
         }
 
-        let mut next = Some(node);
-        while let Some(node) = next {
-            next = match node {
-                Resumed::Primary(primary) => self.lead(primary).await?,
-                Resumed::Standby(standby) => self.follow(standby).await?,
+        loop {
+            let goes_on = match (node.primary(), node.standby()) {
+                (Some(primary), _) => self.lead(&node, primary).await,
+                (_, Some(standby)) => self.follow(&node, standby).await,
+                // The node is between two roles.
+                (None, None) => until_standby(&node).await,
             };
+            if !goes_on? {
+                return node.shutdown().await;
+            }
         }
-        Ok(())
     }
 
     fn openings(&self) -> u64 {
         lock(&self.client.ledger).directory(self.client.directory).openings
     }
 
-    /// Returns the node's next role, unless it has been shut down.
-    async fn lead(&mut self, primary: Primary) -> Result<Option<Resumed>, Error> {
+    /// Returns `true` once the node has another role, and `false` if it is to shut down.
+    async fn lead(&mut self, node: &Node, primary: Primary) -> Result<bool, Error> {
         let (name, status) = (self.client.address, primary.status());
         note(
             name,
             "leads",
             format_args!("term {} from {} under {}", status.term, status.flushed, status.policy),
         );
-        self.node.send_replace(Node::Primary(primary.clone()));
+        self.role.send_replace(Role::Primary(primary.clone()));
         tokio::select! {
             biased;
-            () = primary.wal().flushed().closed() => {
-                primary.shutdown().await?;
-                panic!("{name} stopped unasked");
-            }
             () = primary.deposed() => {}
-            () = shut_down(&mut self.orders.1) => return primary.shutdown().await.map(|()| None),
+            stopped = node.stopped() => return Err(stopped.expect_err("it stopped unasked")),
+            () = shut_down(&mut self.orders.1) => return Ok(false),
         }
         let mut alerts = primary.status().alerts.into_iter();
         let cause = alerts.find(|alert| alert.kind == AlertKind::Deposed).unwrap().message;
         note(name, "deposed", &cause);
         if self.line.then_follows() {
-            return Ok(Some(Resumed::Standby(primary.step_down(self.hosts.clone()).await?)));
+            return until_standby(node).await;
         }
-        primary.shutdown().await.and(Err(ErrorKind::Deposed.error(cause)))
+        node.shutdown().await.and(Err(ErrorKind::Deposed.error(cause)))
     }
 
-    /// Returns the node's next role, unless it has been shut down.
-    async fn follow(&mut self, standby: Standby) -> Result<Option<Resumed>, Error> {
+    /// Returns `true` after a take-over or an attempt at one, and `false` if the node is to shut down.
+    async fn follow(&mut self, node: &Node, standby: Standby) -> Result<bool, Error> {
         let Client { address: name, directory, ledger } = &self.client;
         note(
             name,
@@ -115,21 +116,17 @@ impl Program {
             format_args!("{:?}", standby.status().map(|it| (it.promised, it.flushed, it.counts))),
         );
         lock(ledger).directory(*directory).applied.push(standby.applied().clone());
-        self.node.send_replace(Node::Standby(standby.clone()));
+        self.role.send_replace(Role::Standby(standby.clone()));
         let order = tokio::select! {
             biased;
-            stopped = standby.stopped() => return Err(stopped.expect_err("it stopped unasked")),
+            stopped = node.stopped() => return Err(stopped.expect_err("it stopped unasked")),
             order = self.orders.1.recv() => order,
         };
-        let Some(Order::TakeOver(request)) = order else {
-            return standby.shutdown().await.map(|()| None);
-        };
-        self.node.send_replace(Node::Candidate(standby.clone()));
-        match standby.take_over(&request).await {
-            Ok(primary) => {
-                lock(ledger).took_over(*directory, &primary);
-                Ok(Some(Resumed::Primary(primary)))
-            }
+        let Some(Order::TakeOver(request)) = order else { return Ok(false) };
+        self.role.send_replace(Role::Candidate(standby.clone()));
+        match node.take_over(&request).await {
+            Ok(TakeOverOutcome::Unchanged(leader)) => note(name, "left a primary alone", leader),
+            Ok(_) => _ = node.primary().inspect(|it| lock(ledger).took_over(*directory, it)),
             Err(error) => {
                 assert!(
                     !matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Denied),
@@ -141,9 +138,17 @@ impl Program {
                     if is_refused { "take-over refused" } else { "take-over failed" },
                     error,
                 );
-                Ok(Some(Resumed::Standby(standby)))
             }
         }
+        Ok(true)
+    }
+}
+
+async fn until_standby(node: &Node) -> Result<bool, Error> {
+    tokio::select! {
+        biased;
+        stopped = node.stopped() => Err(stopped.expect_err("it stopped unasked")),
+        _ = node.core().context.wait_for(|| node.standby()) => Ok(true),
     }
 }
 

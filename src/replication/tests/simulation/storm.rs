@@ -84,7 +84,7 @@ impl Cluster {
         self.site.network.set_stormy(false);
     }
 
-    /// Commits on each node that takes itself for the primary.
+    /// Commits and reads on each node that takes itself for the primary.
     pub(super) fn commit(&mut self, commits: u64) {
         for machine in &mut self.machines {
             let (Some(primary), client) = (machine.primary(), machine.client()) else { continue };
@@ -93,6 +93,9 @@ impl Cluster {
                 let is_named = primary.status().name.is_some();
                 let policy = self.policies.invent_operand(machine.name, is_named, 1);
                 tasks.spawn(client.clone().commit_under(policy, primary.clone()));
+            }
+            if one_in(2) {
+                tasks.spawn(client.clone().read(primary.clone()));
             }
             for _ in 0..commits {
                 tasks.spawn(client.clone().commit_somehow(primary.clone()));
@@ -176,7 +179,7 @@ impl Cluster {
         let members = (0..self.policies.members.len()).filter(|&index| index != leader);
         for index in shuffled(members.collect()).into_iter().take(pick(&[1, 1, 2])) {
             let policy = one_in(3).then(|| self.ask_for_policy(index, true));
-            self.take_over(index, policy);
+            self.take_over(index, policy, one_in(3));
         }
         // Now and then nothing is mended until a candidate would have given up.
         if one_in(10) {
@@ -184,8 +187,9 @@ impl Cluster {
         }
     }
 
-    /// Has a member take over, as it runs or by a restart with a line that says so.
-    pub(super) fn take_over(&mut self, index: usize, policy: Option<Policy>) {
+    /// Has a member take over, as it runs or by a restart with a line that says so. One that runs
+    /// may be told to do so only `if_no_primary`.
+    pub(super) fn take_over(&mut self, index: usize, policy: Option<Policy>, if_no_primary: bool) {
         let machine = &mut self.machines[index];
         note(machine.address, "is to take over", format_args!("{policy:?}"));
         // A line takes over only once, so a node that has such a line is asked as it runs.
@@ -198,7 +202,11 @@ impl Cluster {
             }
             let request =
                 policy.into_iter().fold(TakeOver::new(self.site.hosts.clone()), TakeOver::policy);
-            machine.process.as_mut().unwrap().order(Order::TakeOver(request));
+            machine
+                .process
+                .as_mut()
+                .unwrap()
+                .order(Order::TakeOver(request.if_no_primary(if_no_primary)));
         } else {
             let line = PrimaryLine {
                 policy,

@@ -3,27 +3,23 @@
 mod input;
 mod output;
 mod progress;
+mod serve;
 
-use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::NonEmptyStringValueParser;
 use commitwait::Policy;
-use commitwait::replication::{
-    AlertKind, Durability, Primary, PrimaryBuilder, Resumed, Standby, TakeOver, Url,
-};
-use tokio::runtime::{Handle, Runtime};
-use tokio::sync::oneshot;
+use commitwait::replication::{Durability, Node, NodeBuilder, Primary, PrimaryBuilder, TakeOver};
+use tokio::runtime::Runtime;
 
 use crate::failure::{Failure, print};
 use crate::flags::{access, log, size};
-use crate::output::escape::escape;
+use crate::output::escape::escape_lines;
 use crate::process::shutdown::{self, Kind, Signals};
 use crate::time;
-use input::Input;
-use output::Output;
-use progress::Progress;
+pub use progress::Progress;
+pub use serve::Serving;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("forcible").args(["take_over", "policy"]).multiple(true))]
@@ -72,7 +68,7 @@ pub struct Args {
     dry_run: bool,
 
     /// The nodes of the cluster. Ask them before the first commit; once another has taken over, go on
-    /// as its standby, and only store
+    /// as its standby, and only store. `commitwait take-over` then works on this node
     #[arg(long, value_name = "URL", requires_all = ["name", "listen"])]
     then_follow: Option<String>,
 
@@ -86,23 +82,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
+    run_node(async move |signals, progress| {
+        let opened = signals.unless_stuck(open(&args)).await;
+        let Some(node) = opened.ok_or_else(shutdown::not_opened)?? else { return Ok(()) };
+        let Args { durability, timeout, .. } = args;
+        let (node, dir, then_follows) = (&node, &args.log.dir, args.then_follow.is_some());
+        let prints_ends = true;
+        Serving { node, dir, signals, progress, durability, timeout, prints_ends, then_follows }
+            .run()
+            .await
+    })
+}
+
+/// Runs a command that has a node, and that counts in `Progress` the lines which it commits.
+pub fn run_node(
+    work: impl AsyncFnOnce(&Signals, Arc<Progress>) -> Result<(), Failure> + Send + 'static,
+) -> Result<(), Failure> {
     let progress = Arc::new(Progress::default());
     let shared = Arc::clone(&progress);
     let work = move |signals: Signals| {
         let runtime = Runtime::new()?;
-        let ended = runtime.block_on(async {
-            let follow = |url: &String| access::url(url, args.listen.password_file.as_deref());
-            let then_follow = args.then_follow.as_ref().map(follow).transpose()?;
-            let opened = signals.unless_stuck(open(&args, then_follow.clone())).await;
-            match opened.ok_or_else(shutdown::not_opened)?? {
-                Some(Resumed::Primary(primary)) => {
-                    serve(primary, then_follow, &args, &signals, shared).await
-                }
-                Some(Resumed::Standby(standby)) => store(&standby, &args, &signals).await,
-                None => Ok(()),
-            }
-        });
-        // Dropping the runtime would wait for a disk that may be stuck.
+        let ended = runtime.block_on(work(&signals, shared));
+        // Dropping the runtime would wait for a name lookup or a disk that may be stuck.
         std::mem::forget(runtime);
         ended
     };
@@ -112,33 +113,39 @@ pub fn run(args: Args) -> Result<(), Failure> {
 }
 
 /// Returns `None` after a dry run.
-async fn open(args: &Args, peers: Option<Url>) -> Result<Option<Resumed>, Failure> {
-    let listen = args.listen.listen()?;
+async fn open(args: &Args) -> Result<Option<Node>, Failure> {
+    let follow = |url: &String| access::url(url, args.listen.password_file.as_deref());
+    let (peers, listen) =
+        (args.then_follow.as_ref().map(follow).transpose()?, args.listen.listen()?);
     let serves = listen.is_some();
     args.policy.iter().try_for_each(|policy| check_can_commit(policy, args, serves))?;
-    let builder =
-        Primary::builder(&args.log.dir).promote(args.promote).send_early(!args.no_send_early);
-    let set = if args.force && args.take_over.is_none() {
-        PrimaryBuilder::force_policy
-    } else {
-        PrimaryBuilder::policy
-    };
-    let builder = args.policy.iter().cloned().fold(builder, set);
-    let builder = args.initial_policy.iter().cloned().fold(builder, PrimaryBuilder::initial_policy);
-    let builder = log::configure!(builder, args.log, listen);
-    let builder = args.name.iter().fold(builder, |builder, name| builder.name(name));
-    let builder =
-        args.max_unreleased_bytes.into_iter().fold(builder, PrimaryBuilder::max_unreleased_bytes);
-    let builder = peers.into_iter().fold(builder, PrimaryBuilder::peers);
     let hosts = args.take_over.as_ref().map(|hosts| args.listen.admin_url(hosts)).transpose()?;
     let request = hosts.map(|hosts| TakeOver::new(hosts).force(args.force));
     let failure = |error| log::open_failure(error, &args.log.dir);
     if let Some(request) = request.as_ref().filter(|_| args.dry_run) {
-        let plan = builder.plan_take_over(request).await.map_err(failure)?.to_string();
-        return print(Vec::from_iter(plan.lines().map(escape)).join("\n")).map(|()| None);
+        let builder = log::configure!(Primary::builder(&args.log.dir), args.log, listen);
+        let builder = args.name.iter().fold(builder, PrimaryBuilder::name);
+        let builder = args.policy.iter().cloned().fold(builder, PrimaryBuilder::policy);
+        let plan = builder.plan_take_over(request).await.map_err(failure)?;
+        return print(escape_lines(&plan.to_string())).map(|()| None);
     }
-    let node = builder.resume(request.as_ref()).await.map_err(failure)?;
-    if let Resumed::Primary(primary) = &node {
+
+    let builder = Node::builder(&args.log.dir).founder(true).promote(args.promote);
+    let builder = log::configure!(builder.send_early(!args.no_send_early), args.log, listen);
+    let set = if args.force && args.take_over.is_none() {
+        NodeBuilder::force_policy
+    } else {
+        NodeBuilder::policy
+    };
+    let builder = args.policy.iter().cloned().fold(builder, set);
+    let builder = args.initial_policy.iter().cloned().fold(builder, NodeBuilder::initial_policy);
+    let builder = args.name.iter().fold(builder, NodeBuilder::name);
+    let builder =
+        args.max_unreleased_bytes.into_iter().fold(builder, NodeBuilder::max_unreleased_bytes);
+    let builder = peers.into_iter().fold(builder, NodeBuilder::peers);
+    let builder = request.into_iter().fold(builder, NodeBuilder::start_by_take_over);
+    let node = builder.open().await.map_err(failure)?;
+    if let Some(primary) = node.primary() {
         check_can_commit(&primary.policy(), args, serves)?;
     }
     Ok(Some(node))
@@ -155,105 +162,4 @@ fn check_can_commit(policy: &Policy, args: &Args, serves: bool) -> Result<(), Fa
         "nothing could ever commit: the policy {policy} needs standbys, and none can connect; pass \
          --listen, or --durability local, or --policy '' --force"
     )))
-}
-
-/// Commits the input, and closes the log when the command is to end.
-async fn serve(
-    primary: Primary,
-    then_follow: Option<Url>,
-    args: &Args,
-    signals: &Signals,
-    progress: Arc<Progress>,
-) -> Result<(), Failure> {
-    let (input, records) = Input::new();
-    let Args { durability, timeout, .. } = *args;
-    let output =
-        Output { primary: primary.clone(), durability, timeout, all_committed: OnceLock::new() };
-    let (input, output) = (Arc::new(input), Arc::new(output));
-
-    // Neither thread is ever joined, as either may be blocked on its pipe when the command ends.
-    thread::Builder::new().name("input".into()).spawn({
-        let (input, progress) = (Arc::clone(&input), Arc::clone(&progress));
-        let (primary, signals) = (primary.clone(), signals.clone());
-        move || {
-            input.read(&primary, &signals, &progress);
-            // A primary that listens goes on serving after the end of its input.
-            if primary.local_addr().is_none() {
-                input.close();
-            }
-        }
-    })?;
-    let (done, mut printing) = oneshot::channel();
-    thread::Builder::new().name("output".into()).spawn({
-        let (output, progress) = (Arc::clone(&output), Arc::clone(&progress));
-        let runtime = Handle::current();
-        move || _ = done.send(output.print(records, &runtime, &progress))
-    })?;
-
-    let printed = tokio::select! {
-        () = signals.stopping() => None,
-        () = primary.wal().flushed().closed() => None,
-        () = primary.deposed() => None,
-        printed = &mut printing => Some(printed?),
-        never = signals.on_reload(|| primary.reload_credentials()) => never,
-    };
-    if let Some(Err(unknown @ Failure::OutcomeUnknown(_))) = printed {
-        // Closing would wait for a disk that may be stuck. The next opening recovers.
-        std::mem::forget(primary);
-        return Err(unknown);
-    }
-
-    let last_end = input.close().filter(|_| printed.is_none());
-    let last_commit = async {
-        let Some(end) = last_end else { return };
-        let is_committed = primary.wait(end, durability).await.is_ok();
-        output.all_committed.get_or_init(|| is_committed);
-    };
-    let then_follow =
-        then_follow.filter(|_| !primary.status().is_leading() && !signals.is_stopping());
-    let close = async {
-        match then_follow {
-            Some(hosts) => primary.step_down(hosts).await.map(Some),
-            None => primary.shutdown().await.map(|()| None),
-        }
-    };
-    // A shutdown gives time to the commits that are being waited for, so that wait starts first.
-    let ((), closed) = tokio::join!(biased; last_commit, close);
-    let printed = match printed {
-        Some(printed) => printed,
-        None => match signals.unless_stuck(printing).await {
-            Some(printed) => printed?,
-            None => progress.unreported("stdout is not being read").map_or(Ok(()), Err),
-        },
-    };
-    let committed = printed.and(input.take_outcome());
-    match closed {
-        Ok(Some(standby)) => {
-            if let Err(Failure::OutcomeUnknown(reason) | Failure::Failed(reason)) = &committed {
-                tracing::warn!(reason, "not every line was reported before this node stepped down");
-            }
-            committed.and(store(&standby, args, signals).await)
-        }
-        Ok(None)
-            if !primary.status().is_leading()
-                && !primary.has_successor()
-                && !signals.is_stopping() =>
-        {
-            let alerts = primary.status().alerts.into_iter();
-            let mut causes = alerts.filter(|alert| alert.kind == AlertKind::Deposed);
-            committed.and(causes.next().map_or(Ok(()), |cause| Err(Failure::Failed(cause.message))))
-        }
-        closed => committed.and(closed.map(drop).map_err(Failure::from)),
-    }
-}
-
-/// Runs a node that was the primary, and now only stores, until the command is to end.
-async fn store(standby: &Standby, args: &Args, signals: &Signals) -> Result<(), Failure> {
-    input::release_stdin();
-    tokio::select! {
-        () = signals.stopping() => {}
-        _ = standby.stopped() => {}
-        never = signals.on_reload(|| standby.reload_credentials()) => never,
-    }
-    standby.shutdown().await.map_err(|error| log::node_failure(error, &args.log.dir))
 }

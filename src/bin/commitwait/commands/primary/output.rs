@@ -1,6 +1,6 @@
 //! Prints each record's end on stdout once it is committed.
 
-use std::io::{self, StdoutLock, Write};
+use std::io::{self, Write};
 use std::pin::pin;
 use std::sync::OnceLock;
 use std::sync::mpsc::Receiver;
@@ -24,6 +24,8 @@ pub struct Output {
     pub primary: Primary,
     pub durability: Durability,
     pub timeout: Option<Duration>,
+    /// This is `false` where stdout has the records themselves.
+    pub prints_ends: bool,
     /// Whether all records were committed when the primary stopped. Under the empty policy, a wait
     /// that starts after that fails even for a committed record, and the printing can be that far behind.
     pub all_committed: OnceLock<bool>,
@@ -37,7 +39,9 @@ impl Output {
         runtime: &Handle,
         progress: &Progress,
     ) -> Result<(), Failure> {
-        let mut out = Lines { stdout: io::stdout().lock(), text: Vec::new(), count: 0, progress };
+        let stdout: Box<dyn Write> =
+            if self.prints_ends { Box::new(io::stdout().lock()) } else { Box::new(io::sink()) };
+        let mut out = Lines { stdout, text: Vec::new(), count: 0, progress };
         loop {
             let mut next = records.try_recv().ok();
             if next.is_none() {
@@ -86,7 +90,7 @@ impl Output {
 
 /// Buffers whole lines, and counts those that have been written.
 struct Lines<'a> {
-    stdout: StdoutLock<'static>,
+    stdout: Box<dyn Write>,
     text: Vec<u8>,
     count: u64,
     progress: &'a Progress,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::Log;
+use super::barrier::Rounds;
 use super::requirements::Requirements;
 use crate::replication::error::{Error, ErrorKind, Result};
 use crate::replication::proto::configuration::MemberSet;
@@ -22,9 +23,12 @@ use crate::{Lsn, Mode, Policy, Publisher, Quorum, StandbyHandle, WaitError, Wate
 /// How long a request waits for a primary that is starting.
 pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Leader {
+pub(crate) struct Leadership {
     pub(crate) quorum: Quorum,
     pub(crate) requirements: Requirements,
+    pub(crate) rounds: Rounds,
+    /// Where the log ended when it was opened.
+    pub(super) opened_at: Lsn,
     /// The name under which the primary votes for itself.
     pub(crate) name: Option<String>,
     /// Its place in the quorum, until it begins to vote.
@@ -57,26 +61,39 @@ pub(crate) enum Phase {
     },
 }
 
-impl Leader {
+impl Leadership {
     /// Makes the leader of `wal`, which takes no records until [`Log::begin`].
-    pub(crate) fn new(wal: &Wal, state: &HardState) -> Result<Leader> {
+    pub(crate) fn new(wal: &Wal, state: &HardState) -> Result<Leadership> {
         let wrong = |error| ErrorKind::Log.error("the stored policies are wrong").caused_by(error);
         // Nothing is released yet: the local log says nothing of what the standbys hold.
         let quorum = Quorum::new(state.own_configuration().awaited().map_err(wrong)?);
-        let own_vote =
-            state.name.as_deref().map(|name| quorum.connect_by_name_only(name)).transpose();
-        let own_vote = Mutex::new(own_vote.map_err(|error| ErrorKind::Invalid.error(error))?);
+        let join = |quorum: &Quorum| {
+            let vote = state.name.as_deref().map(|name| quorum.connect_by_name_only(name));
+            vote.transpose().map_err(|error| ErrorKind::Invalid.error(error))
+        };
+        let confirmations = Quorum::new(quorum.policy());
+        let (own_vote, own_confirmation) = (Mutex::new(join(&quorum)?), join(&confirmations)?);
         let (gate, mark) = crate::watermark(Lsn::ZERO);
         wal.hold_appends(mark);
-        Ok(Leader {
+        Ok(Leadership {
             quorum,
             requirements: Requirements::default(),
+            rounds: Rounds::new(confirmations, own_confirmation),
+            opened_at: wal.end(),
             name: state.name.clone(),
             own_vote,
             phase: Mutex::new(Phase::Asking),
             gate,
             latest_began: Default::default(),
         })
+    }
+
+    /// Has commits and read barriers wait for `policy`.
+    pub(crate) fn set_policy(&self, policy: Policy) {
+        if self.quorum.policy() != policy {
+            self.rounds.confirmations.set_policy(policy.clone());
+            self.quorum.set_policy(policy);
+        }
     }
 
     pub(crate) fn phase(&self) -> MutexGuard<'_, Phase> {
@@ -172,7 +189,7 @@ impl Log {
         lsn: Lsn,
         mode: Mode,
     ) -> Result<(), WaitError> {
-        let is_held = |leader: &Leader| {
+        let is_held = |leader: &Leadership| {
             !leader.may_be_skipped(lsn, mode)
                 || leader.is_met(policy, &self.peers.holders(lsn, mode))
         };
