@@ -1,14 +1,17 @@
-//! How long commits stand still while the primary changes from `a` to `b`, in a cluster of three.
+//! A cluster of three: how long commits stand still while its primary changes, how fast it reads,
+//! and what its metrics cost.
 
 mod command;
+mod detector;
 #[path = "../support/harness/mod.rs"]
 mod harness;
 mod library;
 mod nodes;
+mod service;
 
 use std::time::{Duration, Instant};
 
-use harness::{Base, Samples, Table, interleave};
+use harness::{Base, Samples, Table, interleave, is_quick};
 
 const POLICY: &str = "ANY 2 (a, b, c)";
 /// How many commits are in flight.
@@ -23,7 +26,7 @@ struct Case {
     measure: fn() -> Duration,
 }
 
-const CASES: [Case; 5] = [
+const CASES: [Case; 7] = [
     Case {
         name: "switchover, library",
         goal_millis: 100.0,
@@ -49,15 +52,32 @@ const CASES: [Case; 5] = [
         goal_millis: 1000.0,
         measure: command::take_over_after_kill,
     },
+    Case {
+        name: "`kill -9`, detectors at 500 ms",
+        goal_millis: 1500.0,
+        measure: || detector::failure(false),
+    },
+    Case {
+        name: "a freeze, detectors at 500 ms",
+        goal_millis: 1500.0,
+        measure: || detector::failure(true),
+    },
 ];
 
 fn main() {
-    harness::run_chosen(&[("failover", compare)]);
+    service::echo_if_child();
+    harness::run_chosen(&[
+        ("failover", compare),
+        ("reads", service::compare_reads),
+        ("metrics", service::compare_timing),
+    ]);
 }
 
 fn compare(name: &str) {
     let mut table = Table::new(name, "ms", Base::None, ["median", "worst", "goal"]);
-    let samples = interleave(ROUNDS, &CASES, |case| (case.measure)().as_secs_f64() * 1e3);
+    let samples = interleave(if is_quick() { 1 } else { ROUNDS }, &CASES, |case| {
+        (case.measure)().as_secs_f64() * 1e3
+    });
     for (case, samples) in CASES.iter().zip(samples) {
         let [worst, goal] = [samples.quantile(1.0), case.goal_millis].map(|it| Samples(vec![it]));
         table.push(case.name, [samples, worst, goal]);

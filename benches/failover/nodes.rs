@@ -7,9 +7,12 @@ use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use commitwait::replication::{Listen, Node, NodeBuilder};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::POLICY;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_commitwait");
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -44,14 +47,37 @@ impl Nodes {
         format!("postgres://{}", self.addresses.map(|address| address.to_string()).join(","))
     }
 
-    pub(crate) fn primary(&self, name: &str, flags: &[&str]) -> Process {
-        let mut command = self.command("primary", name);
-        Process(command.args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    /// Starts `a` as the primary.
+    pub(crate) fn first_primary(&self) -> Process {
+        let mut command = self.command("primary", "a");
+        command.args(["--policy", POLICY, "--then-follow", &self.url()]);
+        Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Starts a standby whose input and output are pipes.
+    pub(crate) fn printing_standby(&self, name: &str) -> Process {
+        let mut command = self.command("standby", name);
+        command.args(["--primary", &self.url(), "--show-lsn"]);
+        Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// Returns the settings of a node in this process.
+    pub(crate) fn node(&self, name: &str) -> NodeBuilder {
+        let builder =
+            Node::builder(self.dir(name)).name(name).listen(Listen::on(self.address(name)));
+        builder.peers(self.url().parse().unwrap()).initial_policy(POLICY.parse().unwrap())
+    }
+
+    pub(crate) fn take_over(&self, name: &str) {
+        let url = format!("postgres://{}", self.address(name));
+        let output = Command::new(PROGRAM).args(["take-over", &url]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     pub(crate) fn standby(&self, name: &str) -> Process {
         let mut command = self.command("standby", name);
-        Process(command.args(["--primary", &self.url()]).stdout(Stdio::null()).spawn().unwrap())
+        command.args(["--primary", &self.url(), "--retain", "64MB"]);
+        Process(command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap())
     }
 
     fn command(&self, role: &str, name: &str) -> Command {
@@ -89,12 +115,6 @@ impl Process {
     /// Stops the process. The kernel still accepts connections for it, and nothing answers them.
     pub(crate) fn freeze(&self) {
         kill_process(Pid::from_child(&self.0), Signal::STOP).unwrap();
-    }
-
-    /// Sends SIGTERM, and waits for the process to end.
-    pub(crate) fn terminate(mut self) {
-        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
-        assert!(self.0.wait().unwrap().success());
     }
 }
 

@@ -1,23 +1,23 @@
-//! A client, which tries the nodes in turn until one serves it.
+//! A client, which goes where a refusal points, or else tries the nodes in turn.
 
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, to_bytes};
 use axum::http::{Method, Request, Response, StatusCode};
-use commitwait::replication::Position;
+use commitwait::replication::{Position, Status};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
-use crate::http::{POSITION, REQUEST_ID, Status};
+use crate::http::{LEADER, POSITION, REQUEST_ID};
 use crate::machine::{Change, RequestId, Write};
 use crate::settings::Member;
 use crate::snapshot::Snapshot;
 use crate::store::Written;
 
 /// How long a node has to answer, at first and at the longest. It doubles after each silence.
-const ANSWER_TIMEOUT: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(16)];
+const ANSWER_TIMEOUT: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(4)];
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Sends single requests to single nodes, with no timeout.
@@ -38,10 +38,6 @@ impl Http {
         let request = request.body(Body::from(call.body.clone()))?;
         let (head, body) = self.0.request(request).await?.into_parts();
         Ok(Response::from_parts(head, to_bytes(Body::new(body), usize::MAX).await?))
-    }
-
-    pub(crate) async fn take_over(&self, on: &Member) -> Result {
-        text(&self.send(on, &Call::new(Method::POST, "/take-over")).await?).map(drop)
     }
 
     pub(crate) async fn status(&self, of: &Member) -> Result<Status> {
@@ -142,13 +138,23 @@ impl Client {
         let mut limit = ANSWER_TIMEOUT[0];
         loop {
             let member = self.members.get(self.next).ok_or("there is no such node")?;
+            let mut leader = None;
             match timeout(limit, self.http.send(member, call)).await {
                 Ok(Ok(response)) if !response.status().is_server_error() => return Ok(response),
                 Ok(Err(error)) if error.is::<axum::http::Error>() => return Err(error),
-                Ok(_) => sleep(RETRY_PAUSE).await,
+                Ok(refusal) => {
+                    leader = refusal.ok().and_then(|refusal| self.leader_in(&refusal));
+                    sleep(RETRY_PAUSE).await;
+                }
                 Err(_) => limit = ANSWER_TIMEOUT[1].min(2 * limit),
             }
-            self.next = (self.next + 1) % self.members.len();
+            self.next = leader.unwrap_or((self.next + 1) % self.members.len());
         }
+    }
+
+    /// Returns the member that a refusal names.
+    fn leader_in(&self, refusal: &Response<Bytes>) -> Option<usize> {
+        let address = refusal.headers().get(LEADER)?.to_str().ok()?.parse().ok()?;
+        self.members.iter().position(|member| member.http == address)
     }
 }

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use commitwait::replication::{StandbyState, Status};
 use futures::future::try_join_all;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
 use crate::Result;
 use crate::client::{Client, Http};
-use crate::http::Status;
 use crate::node::LISTENING;
 use crate::settings::{Member, Settings, VARIABLE};
 
@@ -24,23 +24,37 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Cluster {
     processes: [Option<Process>; 3],
+    prefixes: [Vec<String>; 3],
     members: Vec<Member>,
+    passwords: [String; 2],
     http: Http,
     dir: TempDir,
 }
 
 impl Cluster {
-    /// Starts the nodes a, b and c in a temporary directory, with a as the primary.
+    /// Starts the nodes a, b and c on loopback, in a temporary directory. At first a is the primary.
     pub(crate) async fn start() -> Result<Cluster> {
-        let addresses = free_addresses(6)?;
+        Cluster::start_at(&free_addresses(6)?, Default::default()).await
+    }
+
+    /// Each node takes two of `addresses`, and its command begins with one of `prefixes`.
+    pub(crate) async fn start_at(
+        addresses: &[SocketAddr],
+        prefixes: [Vec<String>; 3],
+    ) -> Result<Cluster> {
         let members = ["a", "b", "c"].iter().zip(addresses.chunks(2)).map(|(name, pair)| Member {
             name: name.to_string(),
             replication: pair[0],
             http: pair[1],
         });
-        let (members, dir) = (members.collect(), tempfile::tempdir()?);
-        let mut cluster =
-            Cluster { processes: [None, None, None], members, http: Http::new(), dir };
+        let mut cluster = Cluster {
+            processes: [None, None, None],
+            prefixes,
+            members: members.collect(),
+            passwords: [(); 2].map(|()| format!("{:x}", fastrand::u128(..))),
+            http: Http::new(),
+            dir: tempfile::tempdir()?,
+        };
         (0..3).try_for_each(|node| cluster.start_node(node))?;
         cluster.wait_until_healthy().await?;
         Ok(cluster)
@@ -50,6 +64,7 @@ impl Cluster {
         &self.members
     }
 
+    #[cfg(all(test, unix))]
     pub(crate) fn http(&self) -> &Http {
         &self.http
     }
@@ -71,9 +86,13 @@ impl Cluster {
     pub(crate) fn start_node(&mut self, node: usize) -> Result {
         let (name, dir) = (self.members[node].name.clone(), self.dir(node));
         let log = File::options().create(true).append(true).open(dir.with_extension("txt"))?;
-        let members = self.members.clone();
-        let settings = Settings { name, dir, members, snapshot_bytes: SNAPSHOT_BYTES };
-        let mut command = Command::new(env::current_exe()?);
+        let (members, [password, admin_password]) = (self.members.clone(), self.passwords.clone());
+        let snapshot_bytes = SNAPSHOT_BYTES;
+        let settings = Settings { name, dir, members, password, admin_password, snapshot_bytes };
+        let mut words = Vec::from_iter(self.prefixes[node].iter().map(PathBuf::from));
+        words.push(env::current_exe()?);
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
         #[cfg(all(test, unix))]
         command.args(crate::tests::NODE_ARGUMENTS);
         command.env(VARIABLE, serde_json::to_string(&settings)?).stderr(log);
@@ -126,19 +145,22 @@ impl Cluster {
     pub(crate) async fn wait_until_healthy(&mut self) -> Result<usize> {
         let mut target = None;
         let is_healthy = |all: &[Status]| {
-            let Some(primary) = all.iter().find(|it| it.leads) else { return false };
+            let Some(primary) = all.iter().find(|it| it.leading) else { return false };
+            let streams = |it: &Status| it.state == Some(StandbyState::Streaming);
             // An old primary that was restarted leads until it hears of the later term.
-            if !all.iter().all(|it| it.term == primary.term && (it.leads || it.streams)) {
+            if !all.iter().all(|it| it.term == primary.term && (it.leading || streams(it))) {
                 target = None;
                 return false;
             }
             // The primary's log may keep growing, so the others need only reach where it once was.
-            let target = *target.get_or_insert(primary.applied);
-            let has_caught_up = |it: &Status| it.applied.min(it.flushed) >= target;
+            let target = *target.get_or_insert(primary.flushed.get());
+            let has_caught_up = |it: &Status| {
+                it.lags.apply.is_some_and(|lag| it.flushed.get() >= target + lag.bytes)
+            };
             all.iter().all(|it| it.counts && has_caught_up(it))
         };
         let statuses = self.wait_for(&[0, 1, 2], is_healthy).await?;
-        Ok(statuses.iter().position(|it| it.leads).ok_or("no node leads")?)
+        Ok(statuses.iter().position(|it| it.leading).ok_or("no node leads")?)
     }
 }
 
@@ -152,7 +174,7 @@ fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
 }
 
 /// A process that is killed when this is dropped.
-struct Process(Child);
+pub(crate) struct Process(pub(crate) Child);
 
 impl Drop for Process {
     fn drop(&mut self) {

@@ -1,17 +1,10 @@
-//! The state that every node builds from the log. It depends on nothing but the commands.
+//! The state that every node builds from the log. It depends on nothing but the writes.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 /// What a record of the log holds.
-#[derive(Deserialize, Serialize)]
-pub(crate) enum Command {
-    Write(Write),
-    /// This changes nothing. A primary commits one to show that it still leads.
-    Barrier,
-}
-
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(crate) struct Write {
     pub(crate) id: RequestId,
@@ -47,9 +40,8 @@ struct Done {
 }
 
 impl Machine {
-    /// Applies a command. A write that is in the log twice takes effect only the first time.
-    pub(crate) fn apply(&mut self, command: Command) {
-        let Command::Write(Write { id, key, change }) = command else { return };
+    /// A write that is in the log twice takes effect only the first time.
+    pub(crate) fn apply(&mut self, Write { id, key, change }: Write) {
         if self.latest.get(&id.client).is_some_and(|done| done.number >= id.number) {
             return;
         }

@@ -1,12 +1,12 @@
 //! A key-value service on three processes, with snapshots, trimming, requests that are safe to
-//! retry, and a take-over. `docs/key-value.md` describes its requests and its limits.
+//! retry, linearizable reads and a failure detector. `docs/key-value.md` describes its requests and its limits.
 //!
 //! ```sh
 //! cargo run --features replication --example key_value
 //! ```
 //!
-//! This starts three nodes, kills the primary, has another take over, and then serves until you
-//! press Enter. `cluster.rs` and this file are only for that; the rest is the service.
+//! This starts three nodes, kills the primary, waits for another to take over, and then serves
+//! until you press Enter. `cluster.rs` and this file are only for that; the rest is the service.
 
 mod client;
 mod cluster;
@@ -20,6 +20,7 @@ mod store;
 mod tests;
 
 use std::io;
+use std::time::Instant;
 
 use tokio::sync::oneshot;
 
@@ -38,12 +39,13 @@ async fn main() -> Result {
     let mut cluster = Cluster::start().await?;
     demonstrate(&mut cluster).await?;
 
-    let [a, b, c] = [0, 1, 2].map(|node| cluster.members()[node].http);
+    let primary = cluster.wait_until_healthy().await?;
+    let [primary, standby] = [primary, (primary + 1) % 3].map(|node| cluster.members()[node].http);
     println!("\nTry these, and press Enter to stop the nodes:");
-    println!("curl -i -X PUT -H 'Request-Id: me:1' -d red http://{b}/keys/colour");
-    println!("curl http://{c}/keys/colour?after=POSITION");
-    println!("curl -X POST http://{a}/take-over");
-    println!("curl http://{a}/keys/colour");
+    println!("curl -i -X PUT -H 'Request-Id: me:1' -d red http://{primary}/keys/colour");
+    println!("curl http://{primary}/keys/colour");
+    println!("curl http://{standby}/keys/colour?after=POSITION");
+    println!("curl http://{standby}/metrics");
     end_of_line().await;
     Ok(())
 }
@@ -68,13 +70,16 @@ async fn demonstrate(cluster: &mut Cluster) -> Result<Option<String>> {
     println!("a has committed a write at {}", client.write(&hello).await?.position);
 
     cluster.kill(0)?;
-    cluster.http().take_over(&cluster.members()[1]).await?;
-    println!("a was killed, and b has taken over");
-
+    let killed = Instant::now();
     client.write(&hello).await?;
+    println!(
+        "a was killed, and {:.1?} later another node has answered that write",
+        killed.elapsed()
+    );
+
     let world = client.prepare("greeting", Change::Append(", world".into()));
     let position = client.write(&world).await?.position;
-    println!("b was sent that write again, and has committed another at {position}");
+    println!("it has committed another at {position}");
 
     cluster.start_node(0)?;
     cluster.wait_until_healthy().await?;

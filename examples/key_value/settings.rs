@@ -13,12 +13,15 @@ use crate::Result;
 /// The environment variable that holds a node's [`Settings`], as JSON.
 pub(crate) const VARIABLE: &str = "KEY_VALUE_NODE";
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub(crate) struct Settings {
     pub(crate) name: String,
     pub(crate) dir: PathBuf,
     /// Every node, this one included.
     pub(crate) members: Vec<Member>,
+    /// The passwords with which the nodes follow each other, and take over.
+    pub(crate) password: String,
+    pub(crate) admin_password: String,
     /// How far the log grows between two snapshots.
     pub(crate) snapshot_bytes: u64,
 }
@@ -41,15 +44,10 @@ impl Settings {
         Ok(own.ok_or_else(|| format!("{} is not among the members", self.name))?)
     }
 
-    /// Returns `true` for the first member, which creates the log and is its first primary.
-    pub(crate) fn is_founder(&self) -> bool {
-        self.members.first().is_some_and(|first| first.name == self.name)
-    }
-
     /// Returns a URL that lists every member, so that it serves whichever of them leads.
     pub(crate) fn hosts(&self) -> Result<Url> {
         let hosts = Vec::from_iter(self.members.iter().map(|it| it.replication.to_string()));
-        Ok(format!("postgres://{}", hosts.join(",")).parse()?)
+        Ok(format!("postgres://{}", hosts.join(",")).parse::<Url>()?.or_password(&self.password))
     }
 
     /// Returns a majority of the members, such as `ANY 2 (a, b, c)`. The primary is one of them.

@@ -11,7 +11,7 @@ use commitwait::wal::{Options, inspect};
 use tempfile::tempdir;
 
 use crate::cluster::{Cluster, FOLLOW, FOUND, commit, records, wait_until_settled};
-use crate::node::{stderr, stdout};
+use crate::node::{Node, stderr, stdout};
 
 const SMALL: &str = "--segment-bytes 4kB";
 
@@ -65,8 +65,9 @@ fn a_backup_knows_that_it_is_a_copy_and_restores_one_node_or_the_whole_cluster()
     // The backup is started where it was made, so only its own mark can tell it from the original.
     commit(&a, 21..=21);
     drop(b);
+    let line = format!("{FOLLOW} --dir b-backup --name b");
+    Node::spawn(&mut cluster.command(&line)).says("this directory is a copy");
     let b = cluster.follow("b-backup");
-    b.says("this directory is a copy");
     cluster.wait_until_holds("b-backup", 0..=21);
     wait_until_settled(&[&a, &b, &c]);
     drop((a, b, c));
@@ -112,7 +113,7 @@ fn a_copy_whose_control_file_is_ahead_of_its_segments_opens_after_the_command_th
 
     for refused in [cluster.node("a-tar", &line), cluster.command("cat a-tar")] {
         let said = stderr(&mut { refused }, 1);
-        assert!(said.contains("run: commitwait salvage a-tar"), "{said}");
+        assert!(said.contains("run: commitwait salvage ") && said.ends_with("a-tar\n"), "{said}");
     }
     let said = stdout(&mut cluster.command("salvage a-tar"));
     assert!(said.contains(&format!("from 0/40000000 to {end};")), "{said}");

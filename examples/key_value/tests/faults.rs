@@ -1,4 +1,5 @@
 //! What the test does to a cluster under load. Each fault begins and ends with three running nodes.
+//! Nobody tells a node to take over.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -15,14 +16,12 @@ use crate::node::SEGMENT_BYTES;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Fault {
-    Switch,
-    SwitchWithAFrozenStandby,
-    TwoTakeOversAtOnce,
-    KillTheCandidate,
     KillThePrimary,
+    KillThePrimaryAndItsSuccessor,
     KillThePrimaryWithATail,
     RestartThePrimary,
     FreezeThePrimary,
+    FreezeAStandby,
     TrimPastAStandby,
     EmptyAStandby,
     KillAll,
@@ -30,15 +29,13 @@ pub(super) enum Fault {
 
 use Fault::*;
 
-pub(super) const FAULTS: [Fault; 11] = [
-    Switch,
-    SwitchWithAFrozenStandby,
-    TwoTakeOversAtOnce,
-    KillTheCandidate,
+pub(super) const FAULTS: [Fault; 9] = [
     KillThePrimary,
+    KillThePrimaryAndItsSuccessor,
     KillThePrimaryWithATail,
     RestartThePrimary,
     FreezeThePrimary,
+    FreezeAStandby,
     TrimPastAStandby,
     EmptyAStandby,
     KillAll,
@@ -57,36 +54,23 @@ impl Operator<'_> {
         let [one, other] = standbys;
         println!("{fault:?}, with primary {primary} and standbys {standbys:?}");
         match fault {
-            Switch => self.take_over(&[one]).await?,
-            SwitchWithAFrozenStandby => {
-                self.freeze(other)?;
-                self.take_over(&[one]).await?;
-                self.load.progress().await?;
-                self.thaw(other)?;
-            }
-            TwoTakeOversAtOnce => {
-                let (http, members) = (self.cluster.http(), self.cluster.members());
-                let outcomes =
-                    tokio::join!(http.take_over(&members[one]), http.take_over(&members[other]));
-                outcomes.0.or(outcomes.1)?;
-            }
-            KillTheCandidate => {
-                let (http, member) = (self.cluster.http().clone(), &self.cluster.members()[one]);
-                let (term, member) = (http.status(member).await?.term, member.clone());
-                let request = tokio::spawn(async move { http.take_over(&member).await });
-                self.cluster.wait_for(&[primary], |it| it[0].promised > term).await?;
-                self.cluster.kill(one)?;
-                // The candidate may have opened before it was killed.
-                _ = request.await?;
-                self.take_over(&[other, primary]).await?;
-                self.load.progress().await?;
-                self.cluster.start_node(one)?;
-            }
             KillThePrimary => {
                 self.cluster.kill(primary)?;
-                self.take_over(&standbys).await?;
                 self.load.progress().await?;
                 self.cluster.start_node(primary)?;
+            }
+            KillThePrimaryAndItsSuccessor => {
+                let term = self.cluster.wait_for(&[primary], |_| true).await?[0].term;
+                self.cluster.kill(primary)?;
+                // The candidate may have opened by the time that it is killed.
+                let seen = self.cluster.wait_for(&[one], |it| it[0].promised > term).await?;
+                let name = seen[0].in_force.last().and_then(|it| it.primary.as_ref());
+                let is_one = name == Some(&self.cluster.members()[one].name);
+                let candidate = if is_one { one } else { other };
+                self.cluster.kill(candidate)?;
+                self.cluster.start_node(primary)?;
+                self.load.progress().await?;
+                self.cluster.start_node(candidate)?;
             }
             KillThePrimaryWithATail => self.kill_with_a_tail(primary, standbys).await?,
             RestartThePrimary => {
@@ -94,6 +78,11 @@ impl Operator<'_> {
                 self.cluster.start_node(primary)?;
             }
             FreezeThePrimary => self.freeze_and_replace(primary, standbys).await?,
+            FreezeAStandby => {
+                self.freeze(one)?;
+                self.load.progress().await?;
+                self.thaw(one)?;
+            }
             TrimPastAStandby => {
                 self.cluster.kill(one)?;
                 self.trim_past_a_stopped_standby(primary).await?;
@@ -115,35 +104,21 @@ impl Operator<'_> {
         (0..3).try_for_each(|node| self.cluster.start_node(node))
     }
 
-    /// Has the first of `candidates` take over. The next is tried only if the first is so far behind
-    /// that the other has trimmed what it lacks.
-    async fn take_over(&mut self, candidates: &[usize]) -> Result {
-        let mut outcome = Ok(());
-        for &node in candidates {
-            outcome = self.cluster.http().take_over(&self.cluster.members()[node]).await;
-            if !outcome.as_ref().is_err_and(|error| error.to_string().contains("trimmed")) {
-                break;
-            }
-        }
-        outcome
-    }
-
     /// Leaves the primary with records that no standby has, and replaces it.
     async fn kill_with_a_tail(&mut self, primary: usize, standbys: [usize; 2]) -> Result {
         let rewinds = |cluster: &Cluster| cluster.output(primary).matches("setting aside").count();
         let before = rewinds(self.cluster);
         standbys.iter().try_for_each(|&node| self.cluster.kill(node))?;
-        let flushed = self.cluster.wait_for(&[primary], |_| true).await?[0].flushed;
+        let flushed = self.cluster.wait_for(&[primary], |_| true).await?[0].flushed.get();
         let mut client = self.load.client(self.cluster);
         client.client.prefer(primary);
         // This record is larger than all that the other clients can have in flight.
         let large = Change::Append("x".repeat(4 << 10));
         let write = tokio::spawn(async move { client.write("tail", large).await });
-        self.cluster.wait_for(&[primary], |it| it[0].flushed >= flushed + (4 << 10)).await?;
+        self.cluster.wait_for(&[primary], |it| it[0].flushed.get() >= flushed + (4 << 10)).await?;
         self.cluster.kill(primary)?;
 
         standbys.iter().try_for_each(|&node| self.cluster.start_node(node))?;
-        self.take_over(&standbys).await?;
         write.await??;
         self.cluster.start_node(primary)?;
         self.cluster.wait_until_healthy().await?;
@@ -151,10 +126,9 @@ impl Operator<'_> {
         Ok(())
     }
 
-    /// Replaces a frozen primary, and has it wake up to a read that its own state is too old for.
+    /// Freezes the primary until it is replaced, and has it wake up to a read that its own state is too old for.
     async fn freeze_and_replace(&mut self, primary: usize, standbys: [usize; 2]) -> Result {
         self.freeze(primary)?;
-        self.take_over(&standbys).await?;
         let mut client = self.load.client(self.cluster);
         client.client.prefer(standbys[0]);
         client.write("frozen", Change::Append("x".into())).await?;
@@ -184,20 +158,20 @@ impl Operator<'_> {
             client.write(&write).await
         };
         let end = fill().await?.position.lsn().get().next_multiple_of(SEGMENT_BYTES);
-        while http.status(member).await?.start <= end {
+        while http.status(member).await?.start.get() <= end {
             fill().await?;
         }
         Ok(())
     }
 
-    /// Starts a node that needs a snapshot, and has it serve the clients from that.
+    /// Starts a node that needs a snapshot.
     async fn rejoin_from_a_snapshot(&mut self, node: usize) -> Result {
         let fetches = |cluster: &Cluster| cluster.output(node).matches("from a snapshot").count();
         let before = fetches(self.cluster);
         self.cluster.start_node(node)?;
         self.cluster.wait_until_healthy().await?;
         assert!(fetches(self.cluster) > before, "the node has fetched no snapshot");
-        self.take_over(&[node]).await
+        Ok(())
     }
 
     fn freeze(&mut self, node: usize) -> Result {

@@ -3,6 +3,10 @@
 mod faults;
 mod history;
 mod load;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod partitions;
 
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::{Duration, Instant};
@@ -17,7 +21,7 @@ use self::load::Load;
 use crate::Result;
 use crate::client::Call;
 use crate::cluster::Cluster;
-use crate::http::{BODY_BYTES_MAX, NAME_BYTES_MAX};
+use crate::http::{BODY_BYTES_MAX, LEADER, NAME_BYTES_MAX};
 use crate::machine::Change;
 use crate::settings::Settings;
 
@@ -28,9 +32,12 @@ pub(crate) const NODE_ARGUMENTS: [&str; 3] =
 /// Clients never give up, so this turns a cluster that is stuck into a failure.
 const STUCK: Duration = Duration::from_secs(90);
 
-/// Runs `test` on a new cluster. If it fails, what the nodes have logged is printed.
 async fn on_a_cluster(test: impl AsyncFnOnce(&mut Cluster) -> Result) -> Result {
-    let mut cluster = timeout(STUCK, Cluster::start()).await??;
+    watch(timeout(STUCK, Cluster::start()).await??, test).await
+}
+
+/// Runs `test` on `cluster`. If it fails, what the nodes have logged is printed.
+async fn watch(mut cluster: Cluster, test: impl AsyncFnOnce(&mut Cluster) -> Result) -> Result {
     let outcome = AssertUnwindSafe(timeout(STUCK, test(&mut cluster))).catch_unwind().await;
     (0..3).for_each(|node| println!("node {node} logged:\n{}", cluster.output(node)));
     outcome.unwrap_or_else(|panic| resume_unwind(panic))?
@@ -124,6 +131,11 @@ async fn wrong_requests_are_refused() -> Result {
             let response = cluster.http().send(&cluster.members()[node], &call).await?;
             assert_eq!(response.status(), status, "{} {} on {node}", call.method, call.path);
         }
+        let [primary, standby, _] = cluster.members() else { unreachable!() };
+        let refusal = cluster.http().send(standby, &Call::read("key", None)).await?;
+        assert_eq!(refusal.headers()[LEADER], primary.http.to_string());
+        let metrics = cluster.http().send(primary, &Call::new(Method::GET, "/metrics")).await?;
+        assert!(str::from_utf8(metrics.body())?.contains("\ncommitwait_commit_seconds_count 4\n"));
         assert_eq!(client.read("key", None).await?, Some("\0".repeat(BODY_BYTES_MAX)));
         Ok(())
     })

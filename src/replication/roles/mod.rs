@@ -36,6 +36,8 @@ struct Driver {
     inbox: Inbox,
     /// The writer of a standby's log, once there is one.
     follower: Option<Follower>,
+    /// The one-time act of a standby that has no log yet, to be stored with its first hard state.
+    act: Option<String>,
 }
 
 /// A node whose address is bound, and that has no role yet.
@@ -60,7 +62,7 @@ impl NewNode {
             server.as_ref().map(|server| (server.address, Arc::clone(&server.handshake)));
         let (tenure, inbox) =
             Core::create(context, listener, applying.and_then(|it| it.from.position()));
-        let driver = Driver { node: Arc::clone(&tenure.node), inbox, follower: None };
+        let driver = Driver { node: Arc::clone(&tenure.node), inbox, follower: None, act: None };
         Ok(NewNode { tenure, driver, server })
     }
 

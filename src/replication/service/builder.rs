@@ -210,7 +210,13 @@ impl NodeBuilder {
                     others(policy).next().is_some()
                 });
             }
-            Start::InLastRole => {}
+            // A backup of any node can be restored on any other.
+            Start::InLastRole => {
+                let is_own = |it: &Stored| name.iter().all(|name| it.state.is_called(name));
+                let is_foreign = |it: &Stored| it.is_copy && it.state.name.is_some() && !is_own(it);
+                let may_follow = peers.is_some() && !self.opening.promote;
+                is_standby |= may_follow && found.as_ref().is_some_and(|it| is_foreign(&it.1));
+            }
             Start::AsStandby => {
                 act = Some(FOLLOW.to_owned());
                 // A copy has not had its turn, and another name is another node.

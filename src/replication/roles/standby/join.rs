@@ -40,8 +40,9 @@ impl Driver {
         let (dir, start) = (log.wal.dir().clone(), log.wal.start());
         let follow = move |state: &mut HardState| {
             if state.cluster != cluster {
-                let name = state.name.take();
-                *state = HardState { name, ..HardState::new(cluster, new_id(&dir)?, start, term) };
+                let (name, done) = (state.name.take(), state.done.take());
+                *state =
+                    HardState { name, done, ..HardState::new(cluster, new_id(&dir)?, start, term) };
                 tracing::warn!(%cluster, "leaving the cluster, to follow a promoted node");
             }
             state.follow(term);
@@ -64,11 +65,12 @@ impl Driver {
         let (cluster, history) = (server.state.cluster, server.history.clone());
         check_start(&self.node, cluster.log, &history)?;
         let (context, name) = (Arc::clone(&self.node.context), Some(following.name.clone()));
+        let done = self.act.clone();
         let create = move || {
             let (dir, options) = (&context.settings.dir, &context.settings.log);
             let state = HardState::new(cluster, new_id(dir)?, history.start, history.term());
             // The state comes first, so that no crash leaves a log which lacks it.
-            Empty(dir, options).store_state(&HardState { name, ..state })?;
+            Empty(dir, options).store_state(&HardState { name, done, ..state })?;
             let mut follower =
                 Follower::create(dir, options, cluster.log, history.start, &history.epochs)?;
             follower.adopt(&history.epochs, sends_early)?;

@@ -30,6 +30,7 @@ impl Driver {
     ) -> Result<()> {
         self.node.use_upstream(&following.upstream).await?;
         self.node.show(StandbyState::Starting, None);
+        self.act.clone_from(&prepare.act);
         let (context, name) = (Arc::clone(&self.node.context), following.name.clone());
         let open = move || {
             let (settings, needed) =

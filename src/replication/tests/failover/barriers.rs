@@ -21,10 +21,10 @@ async fn barriers_cover_the_last_commit_and_need_no_disk() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_primary_that_is_frozen_and_replaced_and_woken_alone_fails_its_barrier() {
+async fn a_primary_that_is_replaced_and_has_not_heard_of_it_fails_its_barrier() {
     let (cluster, [a, b, _c]) = Cluster::of_nodes().await;
     soon(a.read_barrier()).await.unwrap();
-    cluster.freeze("a");
+    cluster.cut_off("a");
     soon(b.take_over(&TakeOver::default())).await.unwrap();
     soon(b.commit("second", On)).await.unwrap();
     assert!(a.status().unwrap().is_leading());

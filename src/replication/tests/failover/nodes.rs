@@ -63,6 +63,7 @@ async fn one_applier_and_its_watermark_go_on_through_each_change_of_role_and_a_r
         let commit = soon(leader.commit(record, On)).await.unwrap();
         soon(b.wait_applied(&commit.position())).await.unwrap();
         assert_eq!(b.applied().get(), commit.lsn());
+        settle().await;
     }
     refused(a.wait_applied(&b.read_barrier().await.unwrap()), ErrorKind::Invalid).await;
     soon(b.shutdown()).await.unwrap();
@@ -188,4 +189,13 @@ async fn an_applier_that_is_stuck_shows_as_lag_on_both_nodes() {
     assert!(a.metrics().contains(&line), "{}", a.metrics());
     assert!(b.metrics().contains(&format!("commitwait_lag_bytes{{mode=\"apply\"}} {behind}\n")));
     assert_eq!((commit_latency.count, sync_latency.count), (2, counters["log_flushes"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_of_the_primary_that_is_restored_on_another_node_follows() {
+    let (cluster, [a, b, _c]) = Cluster::of_nodes().await;
+    cluster.crash("b", b).await;
+    cluster.host("b").disk.restore(cluster.host("a").disk.files());
+    let b = cluster.open("b", cluster.node("b")).await;
+    assert_eq!(soon(b.wait_for_leader()).await.ok(), a.leader());
 }
