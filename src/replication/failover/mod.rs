@@ -212,14 +212,16 @@ impl PrimaryBuilder {
         applying: Option<&Applying>,
     ) -> Result<Primary> {
         let (began, request) = (Instant::now(), self.with_policy(request));
-        let name = self.stored().await?.name().to_owned();
+        let own = self.stored().await?;
+        let (name, done) = (own.name().to_owned(), own.identity.state.done);
         // A primary's commits may be waiting for this node, so it follows while it asks the others.
         let upstream = Upstream::new(self.hosts(&request)?);
         let new = NewNode::bind(self.settings, self.transport, applying).await?;
         // If nobody applies the log here, that primary must not be told that anything is applied.
         let applied = applying.map_or_else(Applied::nothing, |_| new.node().applied());
         let following = Following { upstream, name, applied, needs_primary: true };
-        let standby = Standby::start(new, following, Prepare::default()).await?;
+        let standby =
+            Standby::start(new, following, Prepare { is_restored: false, act: done }).await?;
         let primary =
             async { Candidate::new(&standby, &request, began, act.clone()).await?.run().await }
                 .await;

@@ -183,11 +183,20 @@ impl Core {
     pub(crate) async fn promise(&self, cluster: Cluster, proposal: MemberSet) -> Result<Identity> {
         let mut state = self.log_of(cluster).await?.state().clone();
         state.try_promise(&proposal)?;
-        if proposal.primary != state.id {
+        // This is noted first, so that a take-over here does not begin while the promise is stored.
+        let (candidate, asked) =
+            (proposal.primary, Some((proposal.primary, proposal.term, Instant::now())));
+        let before = std::mem::replace(&mut self.shared().last_promise, asked);
+        // Another request for the same term may be on its way to the disk.
+        self.ask(Request::Promise(proposal)).await.inspect_err(|_| {
+            let last = &mut self.shared().last_promise;
+            if *last == asked {
+                *last = before;
+            }
+        })?;
+        if candidate != state.id {
             self.contact.expect_successor();
         }
-        self.shared().last_promise = Some((proposal.primary, proposal.term, Instant::now()));
-        self.ask(Request::Promise(proposal)).await?;
         Ok(self.open_log().await?.identity())
     }
 

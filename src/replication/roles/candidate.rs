@@ -1,6 +1,7 @@
 //! The steps of a take-over after the election: fetching, storing the victory, and opening.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ use crate::replication::proto::election::{Decision, outbid};
 use crate::replication::proto::hard_state::HardState;
 use crate::replication::proto::history::History;
 use crate::replication::proto::holds::Slot;
-use crate::replication::proto::identity::Identity;
-use crate::replication::proto::wire::command::{StandbyOptions, Start};
+use crate::replication::proto::identity::{Activity, Identity};
+use crate::replication::proto::wire::command::{Internal, StandbyOptions, Start};
 use crate::replication::status::StreamKind;
 
 /// How long the source may be silent.
@@ -29,7 +30,8 @@ impl Driver {
         tenure: u64,
         reply: Reply,
     ) -> Result<Option<Role>> {
-        let Victory { decision, slots, source, hosts, act } = victory;
+        let Victory { decision, slots, source, mut hosts, act } = victory;
+        let term = decision.configuration.term();
         if let Err(interrupt) = self.win(&following, decision, slots, source, act).await {
             let (error, interrupt) = match interrupt {
                 Interrupt::Failed(error) => (error, None),
@@ -42,9 +44,26 @@ impl Driver {
                 None => Ok(Some(Role::Standby(following))),
             };
         }
-        self.close().await?;
-        let mut leading = self.open_primary(Opening::default()).await?;
-        tracing::info!(term = leading.log.term(), lsn = %leading.log.wal.end(), "took over");
+        // The term is stored, and the old primary's log is no longer needed. That node is told now, so
+        // that it opens as a standby while this one opens as the primary. Commits may need its vote.
+        let deposed = hosts.nodes().filter(|(_, it)| it.activity == Activity::Deposed);
+        let (deposed, cluster) =
+            (Vec::from_iter(deposed.map(|it| it.0)), self.require_log()?.state().cluster);
+        hosts.ask(deposed, &Internal::AnnounceTerm(cluster, term));
+        let announce = async {
+            while hosts.next().await.is_some() {}
+            pending().await
+        };
+        let open = async {
+            self.close().await?;
+            self.open_primary(Opening::default()).await
+        };
+        let mut leading = tokio::select! {
+            biased;
+            never = announce => never,
+            opened = open => opened?,
+        };
+        tracing::info!(term, lsn = %leading.log.wal.end(), "took over");
         leading.announce_to(&self.node, hosts);
         Ok(self.hand_over(Role::Primary(leading), tenure, reply))
     }

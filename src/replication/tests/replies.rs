@@ -22,7 +22,7 @@ async fn sent_one(host: &Host) -> (Primary, Scripted, Lsn) {
 #[tokio::test(start_paused = true)]
 async fn the_last_reply_releases_whatever_comes_with_it() {
     type Ending = fn(&mut BytesMut);
-    let endings: [(&str, Ending); 8] = [
+    let endings: [(&str, Ending); 9] = [
         ("nothing but EOF", |_| {}),
         ("a goodbye", |out| wire::put(out, b'X', |_| {})),
         ("the end of the copy", |out| wire::put(out, b'c', |_| {})),
@@ -30,6 +30,7 @@ async fn the_last_reply_releases_whatever_comes_with_it() {
         ("an unknown stream message", |out| wire::put(out, b'd', |out| out.put_u8(b'?'))),
         ("a torn message", |out| out.put_slice(b"d\0\0\0\x26r\0")),
         ("a huge length", |out| out.put_slice(b"d\x7f\xff\xff\xff")),
+        ("a round that was not sent", |out| wire::frontend::put_confirmed(out, 1)),
         ("an impossible position", |out| put_reply(out, Ack::flushed(Lsn::MAX), false)),
     ];
     for (what, ending) in endings {
@@ -137,4 +138,40 @@ async fn logs_that_may_block_the_executor_need_no_thread_to_flush() {
     // A standby that is idle still notices that its log has stopped.
     standby.wal().unwrap().close_blocking().unwrap();
     refusal(&standby, ErrorKind::Log).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn barriers_share_a_round_and_none_passes_on_one_that_began_before_it() {
+    let host = Host::new(1);
+    let primary = host.lead(host.primary("a")).await;
+    let mut peer = Scripted::stream(&host, "a", super::scripted::as_standby(primary.wal())).await;
+    peer.reply(Ack::flushed(FIRST)).await;
+    settle().await;
+    let begin = || {
+        let primary = primary.clone();
+        tokio::spawn(async move { primary.read_barrier().await.unwrap() })
+    };
+    let mut confirm = async |expected| {
+        let round = loop {
+            if let Message::Round(round) = peer.message().await.unwrap() {
+                break round;
+            }
+        };
+        assert_eq!(round, expected);
+        wire::frontend::put_confirmed(&mut peer.0.output, round);
+        peer.0.flush().await.unwrap();
+    };
+    let pause = || tokio::time::sleep(Duration::from_millis(10));
+
+    let first = begin();
+    pause().await;
+    let later = [(); 31].map(|()| begin());
+    pause().await;
+    confirm(1).await;
+    pause().await;
+    assert!(first.is_finished() && later.iter().all(|barrier| !barrier.is_finished()));
+    confirm(32).await;
+    for barrier in later {
+        assert_eq!(barrier.await.unwrap().lsn(), FIRST);
+    }
 }

@@ -11,7 +11,9 @@ use crate::replication::proto::hard_state::{Cluster, HardState};
 use crate::replication::proto::history::History;
 use crate::replication::proto::identity::{Activity, Identity};
 use crate::replication::proto::progress::Began;
-use crate::replication::proto::wire::command::{Change, Command, Internal, StandbyOptions, Start};
+use crate::replication::proto::wire::command::{
+    Change, Command, Internal, StandbyOptions, Start, TakeOverOptions,
+};
 use crate::replication::proto::wire::{from_json, to_json};
 use crate::wal::{Epoch, EpochKind, LogId};
 use crate::{Lsn, replication::StreamKind};
@@ -69,6 +71,8 @@ pub(super) fn commands(lsn: Lsn, epoch: u64) -> Vec<String> {
         Internal::IdentifyLog(Some(Box::new(stranger()))),
         Internal::Promise(cluster, proposals.remove(0)),
         Internal::AnnounceTerm(cluster, 2),
+        Internal::Probe,
+        Internal::TakeOver(TakeOverOptions { if_term: Some(1), ..TakeOverOptions::default() }),
     ];
     let others = [
         "IDENTIFY_SYSTEM;",
