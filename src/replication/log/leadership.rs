@@ -27,15 +27,13 @@ pub(crate) struct Leadership {
     pub(crate) quorum: Quorum,
     pub(crate) requirements: Requirements,
     pub(crate) rounds: Rounds,
-    /// Where the log ended when it was opened.
-    pub(super) opened_at: Lsn,
     /// The name under which the primary votes for itself.
     pub(crate) name: Option<String>,
     /// Its place in the quorum, until it begins to vote.
     own_vote: Mutex<Option<StandbyHandle>>,
     phase: Mutex<Phase>,
     /// Appends wait until this has moved.
-    gate: Publisher,
+    gate: (Publisher, Watermark),
     /// For each mode, the latest position at which the acknowledgements of any stream begin.
     ///
     /// ORDERING: Relaxed. It rises before that stream's first acknowledgement, which a wait acquires
@@ -73,13 +71,12 @@ impl Leadership {
         };
         let confirmations = Quorum::new(quorum.policy());
         let (own_vote, own_confirmation) = (Mutex::new(join(&quorum)?), join(&confirmations)?);
-        let (gate, mark) = crate::watermark(Lsn::ZERO);
-        wal.hold_appends(mark);
+        let gate = crate::watermark(Lsn::ZERO);
+        wal.hold_appends(gate.1.clone());
         Ok(Leadership {
             quorum,
             requirements: Requirements::default(),
-            rounds: Rounds::new(confirmations, own_confirmation),
-            opened_at: wal.end(),
+            rounds: Rounds::new(confirmations, own_confirmation, wal.end()),
             name: state.name.clone(),
             own_vote,
             phase: Mutex::new(Phase::Asking),
@@ -88,12 +85,9 @@ impl Leadership {
         })
     }
 
-    /// Has commits and read barriers wait for `policy`.
-    pub(crate) fn set_policy(&self, policy: Policy) {
-        if self.quorum.policy() != policy {
-            self.rounds.confirmations.set_policy(policy.clone());
-            self.quorum.set_policy(policy);
-        }
+    /// Returns `true` if the primary has ever taken records, and takes no lock.
+    pub(super) fn has_begun(&self) -> bool {
+        self.gate.1.get() > Lsn::ZERO
     }
 
     pub(crate) fn phase(&self) -> MutexGuard<'_, Phase> {
@@ -163,7 +157,7 @@ impl Log {
             self.wal.limit_appends(self.released().clone(), bytes);
         }
         *leader.phase() = Phase::Leading;
-        leader.gate.advance(1);
+        leader.gate.0.advance(1);
         self.context.announce_change();
     }
 

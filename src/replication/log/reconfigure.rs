@@ -48,7 +48,7 @@ impl Log {
         // Commits wait for both sets before the log's end is read. So all that was released under
         // the old set alone lies below where the next configuration is made.
         match (Configuration { new: Some(target), ..current.clone() }).awaited() {
-            Ok(both) => leader.set_policy(both),
+            Ok(both) => self.set_policy(leader, both),
             Err(_) if force => {}
             Err(error) => {
                 let both = "the old policy and the new are too large for commits to wait for both";
@@ -83,7 +83,7 @@ impl Log {
         // If nothing was stored, this brings back what commits waited for.
         let in_force = self.state().own_configuration();
         if let Ok(awaited) = in_force.awaited() {
-            leader.set_policy(awaited);
+            self.set_policy(leader, awaited);
         }
         self.report_change(leader, &current, &stored?);
         Ok(())

@@ -498,6 +498,11 @@ impl Primary {
         Commit::new(&self.0.log, range, got)
     }
 
+    /// Returns `true` if this primary has written the log up to `position`, and still has that open.
+    pub(super) fn has_written(&self, position: &Position) -> bool {
+        self.0.log.is_own_position(position) && self.0.log.is_running()
+    }
+
     pub(super) fn as_leader(&self) -> Leader {
         self.0.tenure.node.as_leader(&self.0.log)
     }

@@ -188,6 +188,9 @@ impl Node {
     pub async fn wait_applied(&self, position: &Position) -> Result<()> {
         let core = self.core();
         let applied = core.context.applied.as_ref().ok_or_else(no_applier)?;
+        if applied.get() >= position.lsn() && self.0.views.has_written(position) {
+            return Ok(());
+        }
         core.wait_applied(applied, position, || core.has_ended()).await
     }
 

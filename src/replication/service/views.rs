@@ -6,7 +6,7 @@ use arc_swap::ArcSwapOption;
 
 use crate::replication::error::{Error, ErrorKind, Result, has_stopped};
 use crate::replication::node::Core;
-use crate::replication::{Primary, Standby};
+use crate::replication::{Position, Primary, Standby};
 
 pub(super) struct Views {
     pub(super) core: Arc<Core>,
@@ -39,6 +39,12 @@ impl Views {
         let primary = self.primary().map(Arc::new).filter(is_open);
         self.primary.store(primary.clone());
         primary.ok_or_else(|| self.not_primary())
+    }
+
+    /// Returns `true` if the node has written `position` in its present time as the primary. It takes
+    /// no lock.
+    pub(super) fn has_written(&self, position: &Position) -> bool {
+        self.primary.load().as_ref().is_some_and(|primary| primary.has_written(position))
     }
 
     /// Lets go of a primary that has stepped down, and of its buffers.

@@ -170,7 +170,7 @@ async fn barriers_share_a_round_and_none_passes_on_one_that_began_before_it() {
     confirm(1).await;
     pause().await;
     assert!(first.is_finished() && later.iter().all(|barrier| !barrier.is_finished()));
-    confirm(32).await;
+    confirm(2).await;
     for barrier in later {
         assert_eq!(barrier.await.unwrap().lsn(), FIRST);
     }

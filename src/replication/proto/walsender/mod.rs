@@ -130,16 +130,14 @@ impl WalSender {
         backend::put_report(out, mode);
     }
 
-    /// Asks the peer to confirm `round`, unless it has yet to confirm the last. So the barriers that
-    /// begin during one round trip share the next.
+    /// Asks the peer to confirm `round`. It must have confirmed the last.
     pub(crate) fn handle_round(&mut self, round: u64, out: &mut BytesMut) {
-        if self.confirmed == self.round && round > self.round {
-            self.round = round;
-            match self.encoder.audience() {
-                Audience::Standby { .. } => backend::put_round(out, round),
-                // A client of PostgreSQL's promises nothing, and every take-over reckons with that.
-                _ => self.confirmed = round,
-            }
+        debug_assert!(self.confirmed == self.round && round > self.round);
+        self.round = round;
+        match self.encoder.audience() {
+            Audience::Standby { .. } => backend::put_round(out, round),
+            // A client of PostgreSQL's promises nothing, and every take-over reckons with that.
+            _ => self.confirmed = round,
         }
     }
 

@@ -143,7 +143,7 @@ impl Leading {
         log.update_state(lead).await?;
         log.with_files(move |log, _| Ok(log.wal.begin_term(term)?)).await?;
         tracing::info!(term, "this copy is the primary again");
-        self.leader.set_policy(policy);
+        self.log.set_policy(&self.leader, policy);
         self.copy = None;
         self.log.begin();
         Ok(())

@@ -61,3 +61,17 @@ async fn a_barrier_waits_for_the_policy_that_commits_wait_for() {
     soon(cluster.follow("b").await.take_over(&request())).await.unwrap();
     refused(a.read_barrier(), ErrorKind::Deposed).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stricter_policy_forgets_no_local_commit_and_believes_no_earlier_round() {
+    for weak in ["", "ANY 1 (a)"] {
+        let cluster = Cluster::new();
+        let a = cluster.lead(cluster.primary("a").policy(weak.parse().unwrap())).await;
+        soon(a.read_barrier()).await.unwrap();
+        let last = commit(&a, "alone", On).await;
+        a.set_policy(MAJORITY.parse().unwrap()).await.unwrap();
+        refused(a.read_barrier(), ErrorKind::TimedOut).await;
+        let _b = cluster.follow("b").await;
+        assert_eq!(soon(a.read_barrier()).await.unwrap(), last.position());
+    }
+}
