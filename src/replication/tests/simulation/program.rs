@@ -27,7 +27,7 @@ pub(super) enum Role {
 
 pub(super) enum Order {
     ShutDown,
-    TakeOver(TakeOver),
+    TakeOver(Box<TakeOver>),
 }
 
 pub(super) struct Program {

@@ -206,7 +206,7 @@ impl Cluster {
                 .process
                 .as_mut()
                 .unwrap()
-                .order(Order::TakeOver(request.if_no_primary(if_no_primary)));
+                .order(Order::TakeOver(Box::new(request.if_no_primary(if_no_primary))));
         } else {
             let line = PrimaryLine {
                 policy,

@@ -61,6 +61,7 @@ impl Input {
     /// Appends lines until stdin ends, a line fails or the command stops. A failure closes the
     /// input.
     pub fn read(&self, primary: &Primary, signals: &Signals, progress: &Progress) {
+        wait_for_foreground();
         if let Err(failure) = self.append_lines(primary, signals, progress) {
             self.lock().failure = Some(failure);
             self.close();
@@ -128,6 +129,15 @@ impl Input {
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Waits while stdin is a terminal, and this process is one of its background jobs. A read would then
+/// stop the whole process, which a standby that has just taken over must not risk.
+fn wait_for_foreground() {
+    #[cfg(unix)]
+    while rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|it| it != rustix::process::getpgrp()) {
+        std::thread::sleep(std::time::Duration::from_millis(200));
     }
 }
 
