@@ -27,6 +27,7 @@
 //!   crates' types. `sqlx-0_9` needs Rust 1.94.
 //! - `openraft_0_10`, behind the feature `openraft-0_10`, is a log store and commit futures for
 //!   openraft, which holds elections.
+//! - `load`, behind the feature `load`, is a load tester for any async commit path.
 //! - The feature `serde` serialises positions, modes, policies, tokens and the status types.
 //!
 //! A position is an exclusive end: wait for the end of a record, and if you count entries from 0,
@@ -50,6 +51,8 @@ mod conninfo;
 pub mod fuzz;
 #[cfg(all(test, not(commitwait_loom)))]
 mod fuzz;
+#[cfg(feature = "load")]
+pub mod load;
 mod lsn;
 #[cfg(feature = "openraft-0_10")]
 pub mod openraft_0_10;

@@ -12,7 +12,7 @@ use syn::{Item, UseTree};
 const LAYERS: [(&str, &str); 5] = [
     (
         "",
-        "serialize, sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication openraft_0_10",
+        "serialize, sync lsn quoting, watermark, quorum, conninfo, wal postgres, replication openraft_0_10, load",
     ),
     (
         "wal",

@@ -47,5 +47,7 @@ pub use client::{Connection, Origin, Transaction};
 pub use error::{Error, ErrorKind};
 pub use monitor::{Monitor, MonitorBuilder, Replicas, Requirement, Status};
 pub use probe::StandbyStatus;
+#[cfg(all(feature = "load", feature = "deadpool-postgres-0_15"))]
+pub(crate) use probe::find_primary;
 pub use reader::Reader;
 pub use token::Token;

@@ -1,4 +1,4 @@
-//! `commitwait load`, run as a user runs it.
+//! `commitwait load` and `commitwait::load`, run as a user runs them.
 //!
 //! No test asks for speed. Where one looks at a time, it is a least time that a fault must cause.
 
@@ -7,6 +7,7 @@ mod faults;
 mod figures;
 #[cfg(unix)]
 mod interrupts;
+mod library;
 mod take_over;
 mod usage;
 

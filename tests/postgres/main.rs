@@ -8,6 +8,7 @@ mod connecting;
 mod drivers;
 mod failover;
 mod harness;
+mod load;
 mod lost_history;
 mod pooler;
 mod random;

@@ -67,11 +67,11 @@ impl Error {
         self.kind
     }
 
-    pub(super) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Arc<str>>) -> Error {
         Error { kind, message: message.into(), source: None }
     }
 
-    pub(super) fn config(message: impl Into<Arc<str>>) -> Error {
+    pub(crate) fn config(message: impl Into<Arc<str>>) -> Error {
         Error::new(ErrorKind::Invalid, message)
     }
 
@@ -79,14 +79,14 @@ impl Error {
         Error::new(ErrorKind::OtherHistory, message)
     }
 
-    pub(super) fn stopped() -> Error {
+    pub(crate) fn stopped() -> Error {
         Error::new(
             ErrorKind::Stopped,
             "the monitor or reader has stopped, along with its runtime; connect a new one",
         )
     }
 
-    pub(super) fn malformed() -> Error {
+    pub(crate) fn malformed() -> Error {
         Error::new(
             ErrorKind::Denied,
             "the server does not answer as PostgreSQL does; check the address",
@@ -99,7 +99,7 @@ impl Error {
         Error::new(kind, message)
     }
 
-    pub(super) fn client(error: tokio_postgres::Error) -> Error {
+    pub(crate) fn client(error: tokio_postgres::Error) -> Error {
         let cause = error::Error::source(&error);
         let is_transient = match cause.and_then(|cause| cause.downcast_ref::<io::Error>()) {
             // TLS reports a bad certificate as invalid data.
@@ -120,7 +120,7 @@ impl Error {
     }
 
     /// Returns the same error, with `place` in its message.
-    pub(super) fn at(self, place: impl fmt::Display) -> Error {
+    pub(crate) fn at(self, place: impl fmt::Display) -> Error {
         Error { message: format!("{place}: {self}").into(), ..self }
     }
 

@@ -17,6 +17,14 @@ use crate::postgres::{Error, ErrorKind};
 /// How long a server may take to answer, unless that is configured.
 pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Connects to the primary among the hosts of `text`. Also returns what more connections need for TLS.
+#[cfg(all(feature = "load", feature = "deadpool-postgres-0_15"))]
+pub(crate) async fn find_primary(text: &str) -> Result<(Session, MakeRustlsConnect), Error> {
+    let connector = Connector::new(text, RESPONSE_TIMEOUT).await?;
+    let (poller, _) = connector.find_primary(|_| Ok(())).await?;
+    Ok((poller.session, connector.load().await?.1))
+}
+
 #[derive(Clone)]
 pub(crate) struct Connector {
     conninfo: Arc<Conninfo>,

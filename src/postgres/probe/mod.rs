@@ -14,6 +14,8 @@ mod session;
 mod standby;
 mod survey;
 
+#[cfg(all(feature = "load", feature = "deadpool-postgres-0_15"))]
+pub(crate) use connector::find_primary;
 pub(super) use connector::{Connector, RESPONSE_TIMEOUT};
 pub(super) use marker::{MARKER_INTERVAL, may_end_inside_a_record, write_marker};
 pub(super) use poller::{Poller, Snapshot};

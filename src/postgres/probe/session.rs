@@ -21,6 +21,9 @@ pub(crate) struct Session {
     pub(crate) host: usize,
     /// The host and port, as [`Endpoint`](super::endpoint::Endpoint) names them.
     pub(crate) address: String,
+    /// The settings that the server accepted.
+    #[cfg(all(feature = "load", feature = "deadpool-postgres-0_15"))]
+    pub(crate) config: Config,
     client: Client,
     response_timeout: Duration,
     pooled: AtomicBool,
@@ -53,6 +56,8 @@ impl Session {
         Ok(Session {
             host,
             address: address.to_owned(),
+            #[cfg(all(feature = "load", feature = "deadpool-postgres-0_15"))]
+            config: config.clone(),
             client,
             response_timeout,
             pooled: AtomicBool::new(!direct),

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use commitwait::load::Load;
 use commitwait::replication::Durability;
 use commitwait::wal::Options;
 use commitwait::{Policy, Quorum};
 
+use super::output;
 use super::values::{self, Timed};
+use crate::process::shutdown::Signals;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -15,16 +18,34 @@ Examples:
   commitwait load --rate 20k --kill-standby s1@2s --restart-standby s1@3s
   commitwait load --switchover s1@2s
   commitwait load --in-memory --policy 'FIRST 1 (a, b)' --slow-standby a=5ms
+  commitwait load --postgres postgres://me@db1/shop --policy 'ANY 1 (a, b)' --pool 8
 
 Ctrl-C prints the figures so far, and a second one ends at once.
 Exit codes: 0 done, 1 failed or interrupted, 2 wrong usage, 3 outcome unknown.";
+
+/// The flags for the standbys and logs that the command runs itself.
+const NOT_FOR_POSTGRES: [&str; 13] = [
+    "standbys",
+    "in_memory",
+    "no_send_early",
+    "direct_io",
+    "block_executor_to_flush",
+    "dir",
+    "delay",
+    "jitter",
+    "slow_standby",
+    "kill_standby",
+    "restart_standby",
+    "switchover",
+    "take_over",
+];
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Committers; a list, such as 1,32,128, runs each in turn
     #[arg(short, long, value_name = "N,...", default_value = "750", value_delimiter = ',')]
-    #[arg(value_parser = values::between(1, 1_000_000), help_heading = "Load")]
+    #[arg(value_parser = values::between(1, Load::MAX_CLIENTS), help_heading = "Load")]
     pub clients: Vec<usize>,
 
     /// How long to measure, such as 500ms, 5s or 2m
@@ -51,7 +72,7 @@ pub struct Args {
     #[arg(value_parser = values::between(0, Quorum::MAX_STANDBYS))]
     pub standbys: Option<usize>,
 
-    /// Who must acknowledge, such as 'ANY 2 (a, b, c)' [default: a majority]
+    /// Who must acknowledge, such as 'ANY 2 (a, b, c)' [default: a majority, or PostgreSQL's own]
     #[arg(long, help_heading = "System")]
     pub policy: Option<Policy>,
 
@@ -78,6 +99,22 @@ pub struct Args {
     /// Where to keep the logs during the run [default: the temporary directory]
     #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
     pub dir: Option<PathBuf>,
+
+    /// Compare local commits, synchronous commit and commit futures on this cluster; writes WAL
+    #[arg(long, value_name = "URL", help_heading = "PostgreSQL")]
+    #[arg(conflicts_with_all = NOT_FOR_POSTGRES)]
+    pub postgres: Option<String>,
+
+    /// The connections that the clients share
+    #[arg(long, aliases = ["pool-size", "connections"], value_name = "N", default_value = "16")]
+    #[arg(value_parser = values::between(1, 10_000), requires = "postgres")]
+    #[arg(conflicts_with_all = NOT_FOR_POSTGRES, help_heading = "PostgreSQL")]
+    pub pool: usize,
+
+    /// A file of SQL to run for each commit [default: a logical message, which needs no table]
+    #[arg(long, value_name = "FILE", requires = "postgres", conflicts_with = "record_bytes")]
+    #[arg(conflicts_with_all = NOT_FOR_POSTGRES, help_heading = "PostgreSQL")]
+    pub script: Option<PathBuf>,
 
     /// Delay every standby, to within a millisecond or two
     #[arg(long, value_name = "TIME", default_value = "0s")]
@@ -121,6 +158,21 @@ pub struct Args {
 }
 
 impl Args {
+    /// Returns the load of one step, which shows its progress and ends at a signal.
+    pub fn load(&self, clients: usize, signals: &Signals) -> Load {
+        let signals = signals.clone();
+        let load = Load::new()
+            .clients(clients)
+            .duration(self.duration)
+            .warmup(self.warmup)
+            .on_progress(output::show_progress)
+            .interrupt_on(async move { signals.stopping().await });
+        match self.rate {
+            Some(rate) => load.rate(rate),
+            None => load,
+        }
+    }
+
     pub fn log_options(&self) -> Options {
         Options::new()
             .direct_io(self.direct_io)

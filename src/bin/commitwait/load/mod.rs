@@ -1,21 +1,20 @@
 //! `commitwait load`.
 //!
 //! The flags become a [`Plan`]. For each number of clients, a `step` starts a `system`, has
-//! `measure` drive it while its `faults` happen, and makes a `report`, which `output` shows.
+//! `commitwait::load` drive it while its `faults` happen, and gives a report, which `output` shows.
+//! With `--postgres`, the system is the user's own.
 
 mod args;
 mod checker;
 mod cluster;
+mod describe;
 mod faults;
-mod measure;
-mod memory;
 mod output;
 mod plan;
-mod report;
+mod postgres;
 mod step;
 mod system;
 mod take_over;
-mod units;
 mod values;
 
 use std::fs;
@@ -23,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use commitwait::load::Series;
 use tempfile::TempDir;
 
 use crate::failure::Failure;
@@ -42,7 +42,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let made = Arc::clone(&logs);
     shutdown::supervise(
         Kind::Interactive,
-        move |signals| run_plan(Plan::new(args)?, &signals, &made),
+        move |signals| match &args.postgres {
+            Some(url) => postgres::run(&args, url, &signals),
+            None => run_plan(Plan::new(args)?, &signals, &made),
+        },
         |why| {
             logs.get().inspect(|dir| remove_open_logs(dir));
             Failure::Failed(why.to_string())
@@ -56,16 +59,9 @@ fn run_plan(plan: Plan, signals: &Signals, made: &OnceLock<PathBuf>) -> Result<(
     let dir = logs.as_ref().map(TempDir::path);
     dir.inspect(|&dir| _ = made.set(dir.to_owned()));
 
-    let mut output = Output::new(&plan)?;
+    let mut output = Output::new(&plan.args)?;
     let outcome = sweep(&plan, dir, signals, &mut output);
-    let shown = output.finish(outcome.as_ref().err());
-    match (outcome, shown) {
-        (Err(failure), Err(later)) => {
-            later.report();
-            Err(failure)
-        }
-        (outcome, shown) => outcome.and(shown),
-    }
+    output.finish(outcome, Series::to_json)
 }
 
 /// Runs the steps, until one of them is cut short.
@@ -77,9 +73,9 @@ fn sweep(
 ) -> Result<(), Failure> {
     for &clients in &plan.args.clients {
         let report = step::run(plan, clients, dir, signals)?;
-        let cut = report.measured.cut.clone();
+        let failure = report.early_end().map(output::failure_of);
         output.add(report)?;
-        cut.map_or(Ok(()), |cut| Err(Failure::Failed(cut.to_string())))?;
+        failure.map_or(Ok(()), Err)?;
     }
     Ok(())
 }

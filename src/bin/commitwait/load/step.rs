@@ -1,14 +1,15 @@
 //! A step: the run for one number of clients, from a clean start to the final checks.
 
+use std::future::pending;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use commitwait::load::{EarlyEnd, Load, Phase, Report, Target};
 use tokio::task::JoinSet;
 
-use super::measure::{self, EarlyEnd, Load, Measured};
+use super::describe;
+use super::output::failure_of;
 use super::plan::Plan;
-use super::report::Report;
 use super::system::{Background, Local, Memory, Pipeline, System};
 use crate::failure::Failure;
 use crate::process::shutdown::Signals;
@@ -26,7 +27,8 @@ pub fn run(
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
 
     let (background, failed) = Background::new();
-    let step = Step { plan, clients, signals };
+    let step =
+        Step { plan, load: plan.args.load(clients, signals).stall_timeout(plan.stall_timeout()) };
     let run = async {
         match logs.as_ref().map(|logs| logs.path()) {
             None => step.run(Memory::start(plan, background).await?).await,
@@ -47,76 +49,76 @@ pub fn run(
 
 struct Step<'a> {
     plan: &'a Plan,
-    clients: usize,
-    signals: &'a Signals,
+    load: Load,
 }
 
 impl Step<'_> {
     async fn run(&self, system: impl System) -> Result<Report, Failure> {
         let system = Arc::new(system);
-        // The warm-up is a run of its own, so that nothing of it is under way when counting starts.
-        let warm_up = self.warm_up(&system).await?;
+        let target = Arc::new(Checked { system: Arc::clone(&system), failure: Mutex::default() });
+        let warm_up = target.check(self.load.run_phase(Phase::WarmUp, &target, pending()).await)?;
         system.wait_for_catch_up().await?;
         let before = system.counts();
-        let interrupted = self.signals.is_stopping().then_some(EarlyEnd::Interrupted);
-        let measured = match warm_up.cut.or(interrupted) {
-            Some(cut) => Measured::nothing(Some(cut))?,
-            None => self.measure(&system).await?,
-        };
+        let report = self.measure(&target).await?;
 
         system.wait_for_catch_up().await?;
         let counts = system.counts().since(&before);
-        let commits = warm_up.commits + measured.commits;
-        system.finish(commits..=commits + warm_up.unfinished + measured.unfinished).await?;
-        let (rate, take_over) = (self.plan.args.rate, system.take_over_figures());
-        Ok(Report { clients: self.clients, rate, measured, counts, take_over })
+        let commits = warm_up.commits() + report.commits();
+        system.finish(commits..=commits + warm_up.unfinished() + report.unfinished()).await?;
+        let report = describe::settings(report, self.plan);
+        let report = describe::take_over(report, self.plan, system.take_over_figures());
+        Ok(describe::counts(report, counts))
     }
 
-    async fn warm_up(&self, system: &Arc<impl System>) -> Result<Measured, Failure> {
-        if self.plan.args.warmup.is_zero() {
-            return Measured::nothing(None);
-        }
-        let load = self.load("warming up", self.plan.args.warmup);
-        measure::run(system, &load, async {
-            self.signals.stopping().await;
-            Ok(EarlyEnd::Interrupted)
-        })
-        .await
-    }
-
-    async fn measure(&self, system: &Arc<impl System>) -> Result<Measured, Failure> {
-        let Plan { args, faults, .. } = self.plan;
-        let mut outages = system.start_outages(faults);
+    async fn measure(&self, target: &Arc<Checked<impl System>>) -> Result<Report, Failure> {
+        let faults = &self.plan.faults;
+        let mut outages = target.system.start_outages(faults);
         let lost = async {
-            join(&mut outages).await?;
-            let Some(loss) = &faults.loss else { return std::future::pending().await };
-            Ok(EarlyEnd::Blocked(loss.clone()))
-        };
-        let cut = async {
-            tokio::select! {
-                () = self.signals.stopping() => Ok(EarlyEnd::Interrupted),
-                lost = lost => lost,
+            match (join(&mut outages).await, &faults.loss) {
+                (Err(failure), _) => EarlyEnd::Blocked(target.keep(failure).into()),
+                (Ok(()), Some(loss)) => EarlyEnd::Blocked(loss.clone()),
+                (Ok(()), None) => pending().await,
             }
         };
-        let measured = measure::run(system, &self.load("measuring", args.duration), cut).await?;
-        match measured.cut {
+        let report = target.check(self.load.run_phase(Phase::Measure, target, lost).await)?;
+        match report.early_end() {
             Some(_) => outages.shutdown().await,
             // A standby that is restarted at the last moment must catch up too.
             None => join(&mut outages).await?,
         }
-        Ok(measured)
+        Ok(report)
+    }
+}
+
+/// A system under load, with its first failure. A report has only an error's text, and the exit
+/// code depends on its kind.
+struct Checked<S> {
+    system: Arc<S>,
+    failure: Mutex<Option<Failure>>,
+}
+
+impl<S> Checked<S> {
+    fn keep(&self, failure: Failure) -> &'static str {
+        self.failure.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(failure);
+        "the system has failed"
     }
 
-    fn load(&self, phase: &'static str, duration: Duration) -> Load {
-        let (rate, stall_timeout) = (self.plan.args.rate, self.plan.stall_timeout());
-        Load {
-            phase,
-            clients: self.clients,
-            duration,
-            rate,
-            stall_timeout,
-            timer: measure::on_thread,
+    /// Returns `report` unless the system has failed, in which case its figures cannot be trusted.
+    fn check(&self, report: Report) -> Result<Report, Failure> {
+        let failure = self.failure.lock().unwrap_or_else(PoisonError::into_inner).take();
+        match (failure, report.early_end()) {
+            (Some(failure), _) => Err(failure),
+            (None, None | Some(EarlyEnd::Interrupted | EarlyEnd::Blocked(_))) => Ok(report),
+            (None, Some(reason)) => Err(failure_of(reason)),
         }
+    }
+}
+
+impl<S: System> Target for Checked<S> {
+    type Error = &'static str;
+
+    async fn commit(&self, _: usize) -> Result<(), &'static str> {
+        self.system.commit().await.map_err(|failure| self.keep(failure))
     }
 }
 

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
+use commitwait::load::Load;
 
 use crate::flags::size;
 
-const TIME_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
-const RATE_MAX: f64 = 1e9;
+const RATE_MAX: f64 = Load::MAX_RATE as f64;
 const RECORD_BYTES_MAX: u64 = 4 << 20;
 
 /// A standby's name, and a time.
@@ -35,7 +35,7 @@ pub fn delay(text: &str) -> Result<Duration, String> {
 }
 
 fn within_a_year(time: Duration) -> Result<Duration, String> {
-    if time <= TIME_MAX { Ok(time) } else { Err("it must be a year or less".into()) }
+    if time <= Load::MAX_TIME { Ok(time) } else { Err("it must be a year or less".into()) }
 }
 
 pub fn run_time(text: &str) -> Result<Duration, String> {

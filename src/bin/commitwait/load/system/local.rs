@@ -9,11 +9,10 @@ use commitwait::wal::{RecordReader, TryRead, Wal};
 use commitwait::{Lsn, Publisher};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 
-use super::{Background, Counts, System};
+use super::{Background, Commit, Counts, System};
 use crate::failure::Failure;
 use crate::load::checker::check_flushed;
 use crate::load::faults::Faults;
-use crate::load::measure::Target;
 use crate::load::plan::Plan;
 
 /// What has been read is trimmed this often, so that a long run does not fill the disk.
@@ -44,7 +43,7 @@ impl Local {
     }
 }
 
-impl Target for Local {
+impl Commit for Local {
     async fn commit(&self) -> Result<(), Failure> {
         if self.waits {
             check_flushed(&self.wal, self.wal.commit(&self.record).await?.end)?;

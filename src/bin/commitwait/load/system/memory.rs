@@ -13,11 +13,10 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use super::outages::{self, Standbys};
-use super::{Background, Counts, System};
+use super::{Background, Commit, Counts, System};
 use crate::failure::Failure;
 use crate::load::checker::CommitChecker;
 use crate::load::faults::{Delay, Faults};
-use crate::load::measure::Target;
 use crate::load::plan::Plan;
 
 /// Standbys that report position 0 do not count, so the log starts above it.
@@ -85,7 +84,7 @@ impl Memory {
     }
 }
 
-impl Target for Memory {
+impl Commit for Memory {
     async fn commit(&self) -> Result<(), Failure> {
         // ORDERING: positions need only be distinct.
         let lsn = Lsn::new(self.end.fetch_add(self.record_bytes, Relaxed) + self.record_bytes);

@@ -18,7 +18,6 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::faults::Faults;
-use super::measure::Target;
 use crate::failure::Failure;
 
 pub use background::Background;
@@ -28,7 +27,12 @@ pub use memory::Memory;
 pub use pipeline::Pipeline;
 pub use succession::TakeOverFigures;
 
-pub trait System: Target {
+pub trait Commit: Send + Sync + 'static {
+    /// Commits one record, and checks that it has the durability asked for.
+    fn commit(&self) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+pub trait System: Commit {
     /// Starts the tasks that kill and restart its standbys and change its primary, with times
     /// counted from now.
     fn start_outages(self: &Arc<Self>, faults: &Faults) -> JoinSet<Result<(), Failure>>;

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use commitwait::load::memory::require_room;
 use commitwait::replication::{Durability, Listen, Primary, Standby};
 use commitwait::{Lsn, Quorum, SyncState};
 use tokio::task::JoinSet;
@@ -14,12 +15,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::outages::{self, Standbys};
 use super::replica::{POLL, Replica, url_of};
 use super::succession::Succession;
-use super::{Background, Counts, System, TakeOverFigures, relay};
+use super::{Background, Commit, Counts, System, TakeOverFigures, relay};
 use crate::failure::Failure;
 use crate::load::checker::{CommitChecker, check_flushed};
 use crate::load::faults::Faults;
-use crate::load::measure::Target;
-use crate::load::memory::require_room;
 use crate::load::plan::Plan;
 
 /// Each log is trimmed to about this, so that a long run does not fill the disk.
@@ -52,7 +51,9 @@ fn for_standbys(listen: Listen) -> Listen {
 impl Pipeline {
     pub async fn start(plan: &Plan, dir: &Path, background: Background) -> Result<Self, Failure> {
         let Plan { args, cluster, faults } = plan;
-        let check_room = || require_room("--standbys", cluster.names.len(), STANDBY_BYTES);
+        let check_room = || {
+            require_room("--standbys", cluster.names.len(), STANDBY_BYTES).map_err(Failure::Failed)
+        };
         check_room()?;
         let options = args.log_options();
         let mut succession = faults.take_over.map(|planned| Succession::new(planned, cluster));
@@ -201,7 +202,7 @@ impl Pipeline {
     }
 }
 
-impl Target for Pipeline {
+impl Commit for Pipeline {
     async fn commit(&self) -> Result<(), Failure> {
         if let Some(succession) = &self.succession {
             // The box keeps this future small in runs that have no take-over.

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::*;
-use crate::load::report::Report;
-use crate::load::system::Counts;
+use crate::load::{Load, Report};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,7 +28,9 @@ impl Server {
 }
 
 impl Target for Server {
-    async fn commit(&self) -> Result<(), Failure> {
+    type Error = String;
+
+    async fn commit(&self, _: usize) -> Result<(), String> {
         sleep(self.service).await;
         if self.pause.contains(&Instant::now()) {
             sleep_until(self.pause.end).await;
@@ -47,19 +48,22 @@ fn load(clients: usize, rate: Option<u64>) -> Load {
         });
         Ok(())
     };
-    Load {
-        phase: "testing",
-        clients,
-        duration: ms(10_000),
-        rate,
-        stall_timeout: STALL_TIMEOUT,
-        timer,
-    }
+    let mut load = Load::new().clients(clients).duration(ms(10_000)).stall_timeout(STALL_TIMEOUT);
+    load.settings = Settings { rate, timer, ..load.settings };
+    load
 }
 
-async fn interrupt_at(time: u64) -> Result<EarlyEnd, Failure> {
+async fn run(
+    target: &Arc<impl Target>,
+    load: &Load,
+    stop: impl Future<Output = EarlyEnd>,
+) -> Result<Measured, EarlyEnd> {
+    super::run(target, &load.settings, Phase::Measure, &drop, stop).await
+}
+
+async fn interrupt_at(time: u64) -> EarlyEnd {
     sleep(ms(time)).await;
-    Ok(EarlyEnd::Interrupted)
+    EarlyEnd::Interrupted
 }
 
 #[track_caller]
@@ -69,8 +73,7 @@ fn assert_ms(histogram: &hdrhistogram::Histogram<u64>, quantile: f64, expected: 
 }
 
 fn is_kept(measured: Measured, rate: u64) -> bool {
-    Report { clients: 1, rate: Some(rate), measured, counts: Counts::default(), take_over: None }
-        .is_rate_kept()
+    Report::new(load(1, Some(rate)).settings, measured).is_rate_kept().unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -155,7 +158,9 @@ async fn an_interrupt_sends_idle_clients_home_at_once() {
 struct LosesOneWakeUp(AtomicU64);
 
 impl Target for LosesOneWakeUp {
-    async fn commit(&self) -> Result<(), Failure> {
+    type Error = String;
+
+    async fn commit(&self, _: usize) -> Result<(), String> {
         if self.0.fetch_add(1, Relaxed) == 20 {
             pending::<()>().await;
         }
@@ -168,7 +173,26 @@ impl Target for LosesOneWakeUp {
 async fn one_client_that_is_never_woken_is_a_stall() {
     for rate in [None, Some(100)] {
         let target = Arc::new(LosesOneWakeUp(AtomicU64::new(0)));
-        let failure = run(&target, &load(4, rate), pending()).await.err();
-        assert_eq!(failure, Some(stall(1, STALL_TIMEOUT)));
+        let measured = run(&target, &load(4, rate), pending()).await.unwrap();
+        assert_eq!(measured.cut, Some(EarlyEnd::Stalled { waiting: 1, timeout: STALL_TIMEOUT }));
+        assert_eq!(measured.unfinished, 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_time_between_two_commits_of_a_low_rate_is_no_stall() {
+    let load = load(1, Some(1)).stall_timeout(ms(300));
+    let measured = run(&Server::new(1, [0, 0]), &load, pending()).await.unwrap();
+    assert_eq!((measured.commits, measured.cut), (10, None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn appended_runs_add_up_and_their_timelines_join() {
+    let load = load(1, None).duration(ms(5050));
+    let mut sum = run(&Server::new(1, [0, 0]), &load, pending()).await.unwrap();
+    sum.append(&run(&Server::new(2, [0, 0]), &load, pending()).await.unwrap());
+    assert_eq!((sum.commits, sum.latency_ns.len(), sum.elapsed), (7575, 7575, ms(10_100)));
+    let rates = sum.timeline.rates(sum.elapsed);
+    assert_eq!(rates.len(), 100);
+    assert_eq!([49, 51, 99].map(|slot| rates[slot].1.round()), [1000.0, 500.0, 500.0]);
 }

@@ -15,7 +15,7 @@ const SUBDIVISIONS: [&[f64]; 5] = [
 
 /// Returns two or more round numbers, about evenly spaced on a logarithmic scale, from `low` or
 /// below to `high` or above. There are at most `most`, unless the powers of ten alone are more.
-pub fn round_numbers(low: f64, high: f64, most: usize) -> Vec<f64> {
+pub(crate) fn round_numbers(low: f64, high: f64, most: usize) -> Vec<f64> {
     let mut numbers = Vec::new();
     for subdivision in SUBDIVISIONS {
         let power = |exponent| subdivision.iter().map(move |rung| rung * 10f64.powi(exponent));
@@ -33,8 +33,8 @@ pub fn round_numbers(low: f64, high: f64, most: usize) -> Vec<f64> {
 /// An axis of a chart. The ticks that plotters would choose suit neither percentiles nor a
 /// logarithmic range of less than a few powers of ten.
 #[derive(Clone)]
-pub struct Axis {
-    pub title: &'static str,
+pub(crate) struct Axis {
+    pub(crate) title: &'static str,
     range: Range<f64>,
     ticks: Vec<f64>,
     is_logarithmic: bool,
@@ -43,7 +43,7 @@ pub struct Axis {
 
 impl Axis {
     /// Makes an axis from zero to a round number at or above `high`.
-    pub fn linear(title: &'static str, high: f64, label: fn(f64) -> String) -> Axis {
+    pub(crate) fn linear(title: &'static str, high: f64, label: fn(f64) -> String) -> Axis {
         let least = if high > 0.0 { high / 8.0 } else { 1.0 };
         let power = 10f64.powf(least.log10().floor());
         let step = [1.0, 2.0, 5.0].iter().map(|rung| rung * power).find(|&step| step >= least);
@@ -54,7 +54,11 @@ impl Axis {
     }
 
     /// Makes a logarithmic axis with a little room beyond its `ticks`, which are in order.
-    pub fn logarithmic(title: &'static str, ticks: Vec<f64>, label: fn(f64) -> String) -> Axis {
+    pub(crate) fn logarithmic(
+        title: &'static str,
+        ticks: Vec<f64>,
+        label: fn(f64) -> String,
+    ) -> Axis {
         let [low, high] = [ticks.first(), ticks.last()].map(|tick| tick.copied().unwrap_or(1.0));
         let room = (high / low).powf(0.02).max(1.01);
         Axis { title, range: low / room..high * room, ticks, is_logarithmic: true, label }

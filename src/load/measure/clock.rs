@@ -10,38 +10,38 @@ use tokio::time::Instant;
 
 /// The grace period: how long after the end overdue commits may still start, and how long after an
 /// early end they may still finish.
-pub const GRACE: u64 = 1_000_000_000;
+pub(crate) const GRACE: u64 = 1_000_000_000;
 
 /// The start and end of a run. Every commit reads them, so it has a cache line to itself.
 #[repr(align(128))]
-pub struct Clock {
-    pub start: Instant,
+pub(crate) struct Clock {
+    pub(crate) start: Instant,
     end: AtomicU64,
 }
 
 impl Clock {
-    pub fn start(duration: Duration) -> Clock {
+    pub(crate) fn start(duration: Duration) -> Clock {
         Clock { start: Instant::now(), end: AtomicU64::new(nanos(duration)) }
     }
 
     #[inline]
-    pub fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         nanos(self.start.elapsed())
     }
 
     #[inline]
-    pub fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.end.load(Relaxed)
     }
 
     /// Ends the run, unless it has ended already, and returns its end.
-    pub fn end_now(&self) -> u64 {
+    pub(crate) fn end_now(&self) -> u64 {
         let now = self.now();
         self.end.fetch_min(now, Relaxed).min(now)
     }
 }
 
-/// Converts a time to nanoseconds. The flags allow one year, and a `u64` holds five hundred.
-pub fn nanos(time: Duration) -> u64 {
+/// Converts a time to nanoseconds. A load may last one year, and a `u64` holds five hundred.
+pub(crate) fn nanos(time: Duration) -> u64 {
     time.as_nanos() as u64
 }

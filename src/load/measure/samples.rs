@@ -5,52 +5,54 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use super::EarlyEnd;
-use super::clock::Clock;
+use super::clock::{Clock, nanos};
 use super::schedule::Schedule;
 use super::timeline::Timeline;
-use crate::failure::Failure;
+use crate::load::EarlyEnd;
 
 const SAMPLES_PER_BATCH: usize = 128;
 /// The most that a batch allocates: a latency and a lag for each sample.
-pub const BATCH_BYTES_MAX: usize = 2 * SAMPLES_PER_BATCH * size_of::<u64>();
+pub(crate) const BATCH_BYTES_MAX: usize = 2 * SAMPLES_PER_BATCH * size_of::<u64>();
 /// A backlog is recorded in at most this many parts, since it may hold billions of commits.
 const BACKLOG_PARTS: u64 = 100_000;
 
 /// The result of a run.
 #[derive(Clone)]
-pub struct Measured {
+pub(crate) struct Measured {
     /// How long the run was meant to last, or how long it lasted if it ended early.
-    pub window: Duration,
+    pub(crate) window: Duration,
     /// The longer of `window` and the time until the last commit was done.
-    pub elapsed: Duration,
-    pub cut: Option<EarlyEnd>,
+    pub(crate) elapsed: Duration,
+    /// How many runs these figures are the sum of.
+    pub(crate) runs: u32,
+    pub(crate) cut: Option<EarlyEnd>,
     /// Commits that completed.
-    pub commits: u64,
-    /// Commits that started, and were given up on.
-    pub unfinished: u64,
+    pub(crate) commits: u64,
+    /// Commits that started, and failed or were given up on.
+    pub(crate) unfinished: u64,
     /// Commits that were due, and never started.
-    pub unstarted: u64,
+    pub(crate) unstarted: u64,
     /// Commits that started late because no client was free when they were due.
-    pub queued: u64,
+    pub(crate) queued: u64,
     /// The latency of every commit that was due. One that did not complete counts with its age at
     /// the end.
-    pub latency_ns: Histogram<u64>,
+    pub(crate) latency_ns: Histogram<u64>,
     /// At a fixed rate, the time from when a commit was due until it started.
-    pub lag_ns: Histogram<u64>,
+    pub(crate) lag_ns: Histogram<u64>,
     /// At a fixed rate, the time from when a commit started until it completed.
-    pub service_ns: Histogram<u64>,
-    pub timeline: Timeline,
+    pub(crate) service_ns: Histogram<u64>,
+    pub(crate) timeline: Timeline,
 }
 
 impl Measured {
-    pub fn nothing(cut: Option<EarlyEnd>) -> Result<Measured, Failure> {
+    pub(crate) fn nothing() -> Measured {
         // The histograms keep three digits, for times of up to 36 years.
-        let empty = Histogram::new_with_max(1 << 60, 3)?;
-        Ok(Measured {
+        let empty = Histogram::new_with_max(1 << 60, 3).expect("these bounds are valid");
+        Measured {
             window: Duration::ZERO,
             elapsed: Duration::ZERO,
-            cut,
+            runs: 1,
+            cut: None,
             commits: 0,
             unfinished: 0,
             unstarted: 0,
@@ -59,7 +61,22 @@ impl Measured {
             lag_ns: empty.clone(),
             service_ns: empty,
             timeline: Timeline::new(Duration::ZERO),
-        })
+        }
+    }
+
+    pub(crate) fn append(&mut self, later: &Measured) {
+        self.timeline.append(self.elapsed, &later.timeline);
+        self.window += later.window;
+        self.elapsed += later.elapsed;
+        self.runs += later.runs;
+        self.cut = self.cut.take().or(later.cut.clone());
+        self.commits += later.commits;
+        self.unfinished += later.unfinished;
+        self.unstarted += later.unstarted;
+        self.queued += later.queued;
+        self.latency_ns += &later.latency_ns;
+        self.lag_ns += &later.lag_ns;
+        self.service_ns += &later.service_ns;
     }
 
     fn add(&mut self, batch: &mut Batch) {
@@ -91,31 +108,31 @@ impl Measured {
 /// The samples that one client has yet to submit. Its commits all completed in one slot of the
 /// timeline.
 #[derive(Default)]
-pub struct Batch {
+pub(crate) struct Batch {
     latencies: Vec<u64>,
     /// At a fixed rate, the lag of each commit that has started.
-    pub lags: Vec<u64>,
-    pub queued: u64,
+    pub(crate) lags: Vec<u64>,
+    pub(crate) queued: u64,
     last_done: u64,
     slot_end: u64,
 }
 
-pub struct Samples {
+pub(crate) struct Samples {
     /// The timeline's slots may grow, but stay multiples of this.
     slot: u64,
     so_far: Mutex<Measured>,
 }
 
 impl Samples {
-    pub fn new(duration: Duration) -> Result<Samples, Failure> {
+    pub(crate) fn new(duration: Duration) -> Samples {
         let timeline = Timeline::new(duration);
         let slot = timeline.slot();
-        Ok(Samples { slot, so_far: Mutex::new(Measured { timeline, ..Measured::nothing(None)? }) })
+        Samples { slot, so_far: Mutex::new(Measured { timeline, ..Measured::nothing() }) }
     }
 
     /// Notes a commit that completed at `now`.
     #[inline]
-    pub fn record(&self, batch: &mut Batch, latency: u64, now: u64) {
+    pub(crate) fn record(&self, batch: &mut Batch, latency: u64, now: u64) {
         batch.latencies.push(latency);
         let before = std::mem::replace(&mut batch.last_done, now);
         if batch.latencies.len() == SAMPLES_PER_BATCH || now >= batch.slot_end {
@@ -134,7 +151,7 @@ impl Samples {
     }
 
     /// Submits what is left of a client's batch, and the age of its `unfinished` commit.
-    pub fn submit_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
+    pub(crate) fn submit_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
         let mut so_far = self.lock();
         so_far.timeline.add(batch.last_done, batch.latencies.len() as u64);
         so_far.add(batch);
@@ -145,19 +162,27 @@ impl Samples {
     }
 
     /// Returns how many commits have been submitted.
-    pub fn commits(&self) -> u64 {
+    pub(crate) fn commits(&self) -> u64 {
         self.lock().commits
     }
 
-    /// Returns the result, once every client has ended.
-    pub fn total(
+    /// Returns the result, once every client has ended but those that are `stuck`, blocking their
+    /// threads. Their last batches are out of reach, so each counts as one unfinished commit, as
+    /// old as the last one that was done.
+    pub(crate) fn total(
         &self,
         clock: &Clock,
         schedule: Option<Schedule>,
+        stuck: usize,
         cut: Option<EarlyEnd>,
     ) -> Measured {
         let window = Duration::from_nanos(clock.end());
         let mut total = Measured { window, cut, ..self.lock().clone() };
+        if stuck > 0 {
+            let age = clock.now().saturating_sub(nanos(total.elapsed));
+            total.latency_ns.saturating_record_n(age, stuck as u64);
+            total.unfinished += stuck as u64;
+        }
         total.elapsed = total.elapsed.max(window);
         if let Some(schedule) = schedule {
             total.add_backlog(schedule, clock.end(), clock.now());

@@ -9,7 +9,7 @@ const ROWS_MAX: usize = 14;
 const BAR_WIDTH: usize = 36;
 
 /// Draws one row for each range of latency, with its commits and the share of all up to there.
-pub fn draw(nanos: &Histogram<u64>) -> String {
+pub(crate) fn draw(nanos: &Histogram<u64>) -> String {
     let bounds = round_numbers(nanos.min().max(1) as f64, nanos.max() as f64, ROWS_MAX + 1);
     let bounds = &bounds[1..];
     let mut counts = vec![0; bounds.len()];

@@ -5,57 +5,67 @@ use plotters::coord::ranged1d::Ranged;
 use plotters::prelude::*;
 
 use super::axis::Axis;
-use crate::failure::Failure;
+
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 const WIDTH: u32 = 900;
 const PANEL_HEIGHT: u32 = 360;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
-const COLOURS: [RGBColor; 3] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0), RGBColor(0, 158, 115)];
+const COLOURS: [RGBColor; 6] = [
+    RGBColor(0, 114, 178),
+    RGBColor(213, 94, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+];
 const GREY: RGBColor = RGBColor(90, 90, 90);
 /// A line with no more points than this has a dot on each.
 const DOTS_MAX: usize = 24;
 
-pub struct Panel {
-    pub title: &'static str,
-    pub x: Axis,
-    pub y: Axis,
-    pub lines: Vec<Line>,
+pub(crate) struct Panel {
+    pub(crate) title: &'static str,
+    pub(crate) x: Axis,
+    pub(crate) y: Axis,
+    pub(crate) lines: Vec<Line>,
     /// A height that the lines were meant to keep.
-    pub target: Option<f64>,
+    pub(crate) target: Option<f64>,
     /// Places on the x axis at which something happened.
-    pub events: Vec<(f64, String)>,
+    pub(crate) events: Vec<(f64, String)>,
 }
 
-pub struct Line {
-    pub name: &'static str,
-    pub points: Vec<(f64, f64)>,
+pub(crate) struct Line {
+    pub(crate) name: String,
+    pub(crate) points: Vec<(f64, f64)>,
 }
 
 /// Puts the panels one above the other, under a `heading` of some lines.
-pub fn draw(heading: &[String], panels: &[Panel]) -> Result<String, Failure> {
-    let top = 20 + 22 * heading.len() as u32;
+pub(crate) fn draw(heading: &[String], panels: &[Panel]) -> String {
     let mut svg = String::new();
-    {
-        let size = (WIDTH, top + PANEL_HEIGHT * panels.len() as u32);
-        let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
-        page.fill(&WHITE)?;
-        for (row, line) in (0..).zip(heading) {
-            page.draw_text(line, &(FONT, 17).into_font().color(&GREY), (20, 16 + 22 * row))?;
-        }
-        let areas = page.split_vertically(top).1.split_evenly((panels.len(), 1));
-        panels.iter().zip(&areas).try_for_each(|(panel, area)| panel.draw(area))?;
-        page.present()?;
+    draw_page(&mut svg, heading, panels).expect("writing to a string cannot fail");
+    svg
+}
+
+fn draw_page(svg: &mut String, heading: &[String], panels: &[Panel]) -> Drawn {
+    let top = 20 + 22 * heading.len() as u32;
+    let size = (WIDTH, top + PANEL_HEIGHT * panels.len() as u32);
+    let page = SVGBackend::with_string(svg, size).into_drawing_area();
+    page.fill(&WHITE)?;
+    for (row, line) in (0..).zip(heading) {
+        page.draw_text(line, &(FONT, 17).into_font().color(&GREY), (20, 16 + 22 * row))?;
     }
-    Ok(svg)
+    let areas = page.split_vertically(top).1.split_evenly((panels.len().max(1), 1));
+    panels.iter().zip(&areas).try_for_each(|(panel, area)| panel.draw(area))?;
+    page.present()
 }
 
 impl Panel {
-    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Result<(), Failure> {
+    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
         let mut chart = ChartBuilder::on(area)
             .caption(self.title, (FONT, 21))
             .margin(12)
-            .margin_right(120)
+            .margin_right(140)
             .x_label_area_size(48)
             .y_label_area_size(88)
             .build_cartesian_2d(self.x.clone(), self.y.clone())?;
@@ -85,7 +95,8 @@ impl Panel {
             chart.draw_series([EmptyElement::at(rule[1]) + label])?;
         }
         // The first line matters most, so it is drawn last. The legend is clear of them all.
-        for (row, (line, colour)) in self.lines.iter().zip(COLOURS).enumerate().rev() {
+        for (row, line) in self.lines.iter().enumerate().rev() {
+            let colour = COLOURS[row % COLOURS.len()];
             let (points, style) = (line.points.iter().copied(), colour.stroke_width(2));
             chart.draw_series(LineSeries::new(points.clone(), style))?;
             if points.len() <= DOTS_MAX {
@@ -94,9 +105,9 @@ impl Panel {
             if self.lines.len() == 1 {
                 break;
             }
-            let (x, y) = (WIDTH as i32 - 108, 56 + 22 * row as i32);
+            let (x, y) = (WIDTH as i32 - 128, 56 + 22 * row as i32);
             area.draw(&PathElement::new([(x, y), (x + 18, y)], style))?;
-            area.draw_text(line.name, &(FONT, 16).into(), (x + 24, y - 6))?;
+            area.draw_text(&line.name, &(FONT, 16).into(), (x + 24, y - 6))?;
         }
         Ok(())
     }

@@ -3,23 +3,23 @@
 const SECOND: u128 = 1_000_000_000;
 
 #[derive(Clone, Copy)]
-pub struct Schedule {
+pub(crate) struct Schedule {
     per_second: u128,
 }
 
 impl Schedule {
-    pub fn new(per_second: u64) -> Schedule {
+    pub(crate) fn new(per_second: u64) -> Schedule {
         Schedule { per_second: per_second.into() }
     }
 
     /// Returns when a commit is due. Each time is worked out from the start, so that rounding does
     /// not add up.
-    pub fn due(self, number: u64) -> u64 {
+    pub(crate) fn due(self, number: u64) -> u64 {
         (u128::from(number) * SECOND / self.per_second) as u64
     }
 
     /// Returns how many commits are due before `time`.
-    pub fn count_before(self, time: u64) -> u64 {
+    pub(crate) fn count_before(self, time: u64) -> u64 {
         (u128::from(time) * self.per_second).div_ceil(SECOND) as u64
     }
 }

@@ -7,18 +7,18 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use commitwait::{Publisher, Watermark};
 use tokio::time::Instant;
 
 use super::clock::{Clock, nanos};
 use super::schedule::Schedule;
+use crate::{Publisher, Watermark};
 
 /// Starts something that calls [`Ticker::tick`] on time.
-pub type Timer = fn(Ticker) -> io::Result<()>;
+pub(crate) type Timer = fn(Ticker) -> io::Result<()>;
 
 /// Runs the ticker on a thread. A thread that sleeps is late by tens of microseconds, whereas
 /// tokio's timer has 1 ms steps.
-pub fn on_thread(ticker: Ticker) -> io::Result<()> {
+pub(crate) fn on_thread(ticker: Ticker) -> io::Result<()> {
     let keep_time = move || {
         while let Some(pause) = ticker.tick() {
             std::thread::sleep(pause);
@@ -27,7 +27,7 @@ pub fn on_thread(ticker: Ticker) -> io::Result<()> {
     std::thread::Builder::new().name("pacer".into()).spawn(keep_time).map(drop)
 }
 
-pub struct Ticker {
+pub(crate) struct Ticker {
     schedule: Schedule,
     start: Instant,
     due: Publisher,
@@ -36,7 +36,7 @@ pub struct Ticker {
 impl Ticker {
     /// Releases the commits that are due. Returns the time until the next is due, or `None` once
     /// the run is over.
-    pub fn tick(&self) -> Option<Duration> {
+    pub(crate) fn tick(&self) -> Option<Duration> {
         let count = self.schedule.count_before(nanos(self.start.elapsed()) + 1);
         self.due.advance(count);
         let next = self.start + Duration::from_nanos(self.schedule.due(count));
@@ -44,7 +44,7 @@ impl Ticker {
     }
 }
 
-pub struct Pacer {
+pub(crate) struct Pacer {
     schedule: Schedule,
     next: AtomicU64,
     due: Watermark,
@@ -53,34 +53,40 @@ pub struct Pacer {
 
 impl Pacer {
     /// Starts the pacer. Each of the `clients` starts with the commit that has its own number.
-    pub fn start(
+    pub(crate) fn start(
         schedule: Schedule,
         clients: usize,
         clock: &Clock,
         timer: Timer,
     ) -> io::Result<Pacer> {
-        let (publisher, due) = commitwait::watermark(1);
+        let (publisher, due) = crate::watermark(1);
         timer(Ticker { schedule, start: clock.start, due: publisher.clone() })?;
         Ok(Pacer { schedule, next: AtomicU64::new(clients as u64), due, publisher })
     }
 
-    pub fn schedule(&self) -> Schedule {
+    pub(crate) fn schedule(&self) -> Schedule {
         self.schedule
     }
 
     /// Takes the number of the next commit that has no client.
-    pub fn take(&self) -> u64 {
+    pub(crate) fn take(&self) -> u64 {
         // ORDERING: numbers need only be distinct.
         self.next.fetch_add(1, Relaxed)
     }
 
     /// Waits until a commit is due. Returns false if the run stops before that.
-    pub async fn wait(&self, number: u64) -> bool {
+    pub(crate) async fn wait(&self, number: u64) -> bool {
         self.due.wait(number + 1).await.is_ok()
     }
 
+    /// Waits until one more number is due than at this call.
+    pub(crate) fn next_due(&self) -> impl Future<Output = ()> {
+        let number = self.due.get().get();
+        async move { _ = self.wait(number).await }
+    }
+
     /// Releases the commits that are due before `end`, and tells the other clients to finish.
-    pub fn stop(&self, end: u64) {
+    pub(crate) fn stop(&self, end: u64) {
         self.publisher.advance(self.schedule.count_before(end));
         self.publisher.close("the run is over");
     }

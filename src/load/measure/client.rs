@@ -2,37 +2,50 @@
 //!
 //! Each loop is one flat future, since a task's state moves between the cores with every commit.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use tokio::task::coop;
+
+use super::Run;
 use super::clock::GRACE;
 use super::pacer::Pacer;
 use super::samples::Batch;
-use super::{Run, Target};
-use crate::failure::Failure;
+use crate::load::{EarlyEnd, Target};
 
 /// Starts each commit as soon as the last is done.
-pub(super) async fn closed_loop(target: Arc<impl Target>, run: Arc<Run>) -> Result<(), Failure> {
+pub(super) async fn closed_loop<T: Target>(
+    target: Arc<T>,
+    run: Arc<Run>,
+    client: usize,
+) -> Result<(), EarlyEnd> {
     let mut recorder = Recorder::new(&run);
     recorder.start(run.clock.now());
     loop {
-        target.commit().await?;
-        let now = recorder.finish();
-        if now >= recorder.run.clock.end() {
+        target.commit(client).await.map_err(|error| failed(client, &error))?;
+        let mut now = recorder.finish();
+        // A commit that never sleeps must not keep the thread. The other tasks' turn is no latency.
+        let will_yield = !coop::has_budget_remaining();
+        coop::consume_budget().await;
+        if will_yield {
+            now = run.clock.now();
+        }
+        if now >= run.clock.end() {
             return Ok(());
         }
         recorder.start(now);
     }
 }
 
-/// Makes the commit with this `number` when it is due, and then the next that has no client.
+/// Makes the commit with the client's own number when it is due, and then the next that has no client.
 pub(super) async fn paced(
     target: Arc<impl Target>,
     run: Arc<Run>,
     pacer: Arc<Pacer>,
-    mut number: u64,
-) -> Result<(), Failure> {
+    client: usize,
+) -> Result<(), EarlyEnd> {
     let (clock, mut recorder) = (&run.clock, Recorder::new(&run));
-    let mut free_since = 0;
+    let (mut number, mut free_since) = (client as u64, 0);
     loop {
         let due = pacer.schedule().due(number);
         let is_queued = due < free_since;
@@ -46,10 +59,16 @@ pub(super) async fn paced(
         recorder.batch.lags.push(now.saturating_sub(due));
         recorder.batch.queued += u64::from(is_queued);
         recorder.start(due);
-        target.commit().await?;
+        target.commit(client).await.map_err(|error| failed(client, &error))?;
         free_since = recorder.finish();
+        coop::consume_budget().await;
         number = pacer.take();
     }
+}
+
+#[cold]
+fn failed(client: usize, error: &dyn Display) -> EarlyEnd {
+    EarlyEnd::Failed { client, error: error.to_string() }
 }
 
 /// Submits a client's last samples when it is dropped, with any commit that is still unfinished.

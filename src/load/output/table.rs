@@ -1,0 +1,62 @@
+//! The table of a series. Its columns have fixed widths, so that a row can be shown when it is
+//! known.
+
+use hdrhistogram::Histogram;
+
+use super::PERCENTILES;
+use crate::load::Report;
+use crate::load::measure::Measured;
+use crate::load::units::{grouped, time};
+
+const NAME_WIDTH: usize = 12;
+
+/// Returns the head of a table whose rows are like that of `first`.
+pub(crate) fn head(first: &Report) -> String {
+    let name = " ".repeat(if first.notes.name.is_some() { NAME_WIDTH } else { 0 });
+    let rate = if first.settings.rate.is_some() { "   lag p50  rate" } else { "" };
+    format!("{name}{:>9}{:>12}{}{rate}", "clients", "commits/s", latency_heads())
+}
+
+pub(crate) fn row(report: &Report) -> String {
+    let Measured { latency_ns, lag_ns, unstarted, unfinished, cut, .. } = &report.measured;
+    let mut notes = Vec::new();
+    let mut lag = String::new();
+    if report.settings.rate.is_some() {
+        lag = cell(lag_ns, 0.5);
+        notes.extend(verdict(report).map(str::to_owned));
+    }
+    for (&count, outcome) in [(unstarted, "never started"), (unfinished, "never finished")] {
+        notes.extend((count > 0).then(|| format!("{} {outcome}", grouped(count))));
+    }
+    notes.extend(report.notes.remarks.iter().cloned());
+    notes.extend(cut.as_ref().map(|cut| format!("{} at {:.2} s", cut.word(), report.seconds())));
+    let name =
+        report.notes.name.as_ref().map_or(String::new(), |name| format!("{name:NAME_WIDTH$}"));
+    let [clients, rate] =
+        [report.clients() as u64, report.throughput().round() as u64].map(grouped);
+    let row =
+        format!("{name}{clients:>9}{rate:>12}{}{lag}  {}", latencies(latency_ns), notes.join(", "));
+    row.trim_end().to_owned()
+}
+
+/// Says in a few words whether the rate was kept.
+pub(crate) fn verdict(report: &Report) -> Option<&'static str> {
+    Some(match (report.is_rate_kept()?, report.measured.queued) {
+        (false, _) => "NOT KEPT",
+        (true, 0) => "kept",
+        (true, _) => "kept on average",
+    })
+}
+
+pub(crate) fn latency_heads() -> String {
+    PERCENTILES.map(|(name, _)| format!("{:>10}", name.replace("999", "99.9"))).concat()
+}
+
+pub(crate) fn latencies(nanos: &Histogram<u64>) -> String {
+    PERCENTILES.map(|(_, quantile)| cell(nanos, quantile)).concat()
+}
+
+fn cell(nanos: &Histogram<u64>, quantile: f64) -> String {
+    let value = (!nanos.is_empty()).then(|| time(nanos.value_at_quantile(quantile) as f64));
+    format!("{:>10}", value.as_deref().unwrap_or("-"))
+}

@@ -1,0 +1,207 @@
+//! `commitwait load --postgres`.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::tempdir;
+
+use crate::harness::*;
+use crate::support::{Link, Pooler, Server};
+
+/// All that a run could leave behind, apart from its sessions.
+const STATE: &str = "SELECT (SELECT count(*) FROM pg_class), (SELECT count(*) FROM pg_replication_slots), \
+    (SELECT count(*) FROM pg_db_role_setting), (SELECT count(*) FROM pg_prepared_xacts), \
+    (SELECT md5(string_agg(name || setting, '' ORDER BY name)) FROM pg_file_settings)";
+const SESSIONS: &str = "FROM pg_stat_activity WHERE application_name = 'commitwait'";
+
+fn start(dir: &Path, url: &str, flags: &str) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_commitwait"));
+    command.env_clear().current_dir(dir).args(["load", "--postgres", url]);
+    command.args(flags.split_whitespace()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.spawn().unwrap()
+}
+
+/// Returns the output and the errors of a run that must end with `code`.
+#[track_caller]
+fn finish(child: Child, code: i32) -> (String, String) {
+    let output = child.wait_with_output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+    assert_eq!(output.status.code(), Some(code), "{stdout}{stderr}");
+    (stdout, stderr)
+}
+
+#[track_caller]
+fn assert_refused(child: Child, code: i32, hint: &str) {
+    let (stdout, stderr) = finish(child, code);
+    assert!(stdout.is_empty() && stderr.contains(hint) && !stderr.contains("hunter2"), "{stderr}");
+}
+
+fn json(child: Child, code: i32) -> Value {
+    serde_json::from_str(&finish(child, code).0).unwrap()
+}
+
+fn set_synchronous(primary: &Server, names: &str) {
+    primary.configure(&format!("synchronous_standby_names = '{names}'"));
+    primary.sql("SELECT pg_reload_conf()");
+    primary.wait_for(&format!("current_setting('synchronous_standby_names') = '{names}'"));
+}
+
+#[test]
+fn flags_and_scripts_that_cannot_work_are_refused_before_connecting() {
+    let (dir, silent) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("postgres://me:hunter2@{}/db", silent.local_addr().unwrap());
+    for (name, text) in [
+        ("empty", b"-- nothing\r\n".to_vec()),
+        ("pgbench", b"\\set id random(1, 9)\nSELECT :id".to_vec()),
+        ("utf16", b"\xff\xfeS\0".to_vec()),
+        ("large", vec![b';'; (1 << 20) + 1]),
+    ] {
+        fs::write(dir.path().join(name), text).unwrap();
+    }
+    for (flags, hint) in [
+        ("--in-memory", "cannot be used with"),
+        ("--kill-standby a@1s", "cannot be used with"),
+        ("--durability local", "nothing to compare"),
+        ("--pool 0", "1..=10000"),
+        ("--pool 10001", "1..=10000"),
+        ("--script missing", "cannot be read"),
+        ("--script empty", "has no statement"),
+        ("--script pgbench", "is not SQL"),
+        ("--script utf16", "UTF-8"),
+        ("--script large", "1 MiB"),
+    ] {
+        assert_refused(start(dir.path(), &url, flags), 2, hint);
+    }
+}
+
+#[test]
+fn real_postgres_load_compares_the_ways_and_each_waits_for_what_it_says() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let link = Link::to(primary.port());
+        let _a = primary.standby("a", link.port());
+        let load = |flags: &str| start(dir.path(), &primary.url(), &format!("--pool 2 {flags}"));
+
+        let (text, errors) = finish(load("-c 1,4 -d 40ms"), 0);
+        assert!(errors.contains("writes WAL"), "{errors}");
+        for words in ["not run: synchronous_standby_names is empty", "ANY 1 (*)", "rate of local"] {
+            assert!(text.contains(words), "{text}");
+        }
+        // A synchronous commit would hang here, and its backend would outlive the command.
+        set_synchronous(&primary, "gone");
+        assert!(json(load("-c 2 -d 40ms --policy a --json"), 0)["synchronous"].is_null());
+
+        set_synchronous(&primary, "a");
+        primary.wait_for("bool_and(sync_state = 'sync') FROM pg_stat_replication");
+        link.set_round_trip(Duration::from_millis(30));
+        let report = json(load("-c 4 -d 100ms --json --chart ways.svg"), 0);
+        assert_eq!((&report["pool"], &report["standbys"]), (&2.into(), &1.into()));
+        for way in [&report, &report["synchronous"]] {
+            assert!(way["latency_us"]["min"].as_f64().unwrap() >= 29_000.0, "{report}");
+        }
+        assert!(report["local"]["commits"].as_u64().unwrap() >= 8, "{report}");
+        let svg = fs::read_to_string(dir.path().join("ways.svg")).unwrap();
+        for name in ["local", "synchronous", "futures"] {
+            assert_eq!(svg.lines().filter(|&line| line == name).count(), 2);
+        }
+    });
+}
+
+#[test]
+fn real_postgres_load_runs_a_script_and_names_what_cannot_work() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let url = primary.url();
+        let load = |url: &str, flags: &str| start(dir.path(), url, &format!("-c 3 {flags}"));
+        assert_refused(load(&url, ""), 1, "no standby is connected");
+        let a = primary.standby("a", primary.port());
+        primary.sql("CREATE ROLE plain LOGIN; CREATE TABLE s (id serial CHECK (id < 1e6))");
+        assert_refused(load(&url.replace("postgres@", "plain@"), ""), 1, "pg_read_all_stats");
+        assert_refused(load(&a.url(), ""), 1, "standby");
+        assert_refused(load(&url, "--policy b"), 1, "\"a\" (streaming)");
+        assert_refused(load(&url, "--policy="), 2, "empty policy");
+        assert_refused(load(&url, "--pool 10000"), 1, "a pool of 10000");
+        primary.wait_for(&format!("count(*) = 0 {SESSIONS}"));
+
+        let script = |sql: &str, flags: &str| {
+            fs::write(dir.path().join("s.sql"), sql).unwrap();
+            load(&url, &format!("--pool 2 --script s.sql {flags}"))
+        };
+        let insert = "INSERT INTO s DEFAULT VALUES";
+        let mut longest = format!("\u{feff}BEGIN;\r\n{insert};\r\nCOMMIT;\r\n");
+        longest += &" ".repeat((1 << 20) - longest.len());
+        for sql in [insert, &longest] {
+            primary.sql("TRUNCATE s");
+            let report = json(script(sql, "-d 40ms --json"), 0);
+            let commits = [&report, &report["local"]].map(|way| way["commits"].as_u64().unwrap());
+            // Each of the four turns tries the script once.
+            assert_eq!(
+                primary.sql("SELECT count(*) - 4 FROM s"),
+                (commits[0] + commits[1]).to_string()
+            );
+        }
+        assert_refused(
+            script("INSERT INTO nowhere VALUES (1)", ""),
+            1,
+            "\"nowhere\" does not exist",
+        );
+        assert_refused(script(&format!("BEGIN; {insert}"), ""), 2, "must end with COMMIT");
+
+        primary.sql("SELECT setval('s_id_seq', 999989)");
+        let report = json(script(insert, "-d 1h --json"), 1);
+        assert!(report["error"].as_str().unwrap().contains("check constraint"), "{report}");
+        assert_eq!(report["local"]["commits"], 9);
+    });
+}
+
+#[test]
+fn real_postgres_load_leaves_nothing_behind_when_it_is_killed() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let _a = primary.standby("a", primary.port());
+        set_synchronous(&primary, "a");
+        fs::write(dir.path().join("slow.sql"), "INSERT INTO t SELECT 1 FROM pg_sleep(3600)")
+            .unwrap();
+        let before = primary.sql(STATE);
+        for (flags, signal, running) in [
+            (
+                "",
+                Signal::KILL,
+                "count(*) = 3 FROM pg_stat_activity WHERE query LIKE 'SELECT pg_log%'",
+            ),
+            (
+                "",
+                Signal::INT,
+                "count(*) = 3 FROM pg_stat_activity WHERE query LIKE 'SELECT pg_log%'",
+            ),
+            (
+                "--script slow.sql",
+                Signal::KILL,
+                "count(*) = 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'",
+            ),
+        ] {
+            let child = start(dir.path(), &primary.url(), &format!("-c 9 --pool 3 -d 1h {flags}"));
+            primary.wait_for(running);
+            kill_process(Pid::from_child(&child), signal).unwrap();
+            let code = child.wait_with_output().unwrap().status.code();
+            assert_eq!(code, (signal == Signal::INT).then_some(1));
+            primary.wait_for(&format!("count(*) = 0 {SESSIONS}"));
+            assert_eq!(primary.sql(STATE), before);
+        }
+        assert!(!has_row(&primary, 1));
+    });
+}
+
+#[test]
+fn real_postgres_behind_pgbouncer_load_is_refused() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let pooler = Pooler::start(programs, primary.port(), "transaction");
+        assert_refused(start(dir.path(), &pooler.url(), ""), 2, "connect to the server itself");
+    });
+}
