@@ -11,9 +11,14 @@ use super::{Service, Transaction, Way, in_time};
 use crate::postgres::{Error, ErrorKind, Monitor, Requirement, StandbyStatus, find_primary};
 use crate::{Mode, Policy};
 
-/// Gives the server's own policy, and whether it can notice in mid-statement that a client is gone.
-const SETTINGS: &str = "SELECT current_setting('synchronous_standby_names'), version() LIKE '%linux%' \
-    AND current_setting('client_connection_check_interval', true) IS NOT NULL";
+/// Gives the server's own policy, how many more connections it has room for, and whether it can notice
+/// in mid-statement that a client is gone.
+const SETTINGS: &str = "\
+SELECT current_setting('synchronous_standby_names'),
+  greatest(0, current_setting('max_connections')::int
+    - current_setting('superuser_reserved_connections')::int
+    - (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend')),
+  version() LIKE '%linux%' AND current_setting('client_connection_check_interval', true) IS NOT NULL";
 
 /// A primary whose standbys meet a policy, and the monitor that waits for them.
 pub struct Cluster {
@@ -23,6 +28,8 @@ pub struct Cluster {
     requirement: Requirement,
     mode: Mode,
     synchronous: Policy,
+    /// The connections that the server had free, beside the monitor's.
+    room: usize,
 }
 
 impl Cluster {
@@ -47,10 +54,11 @@ impl Cluster {
             ));
         }
         let settings = session.texts(SETTINGS).await?;
-        let [synchronous, can_check] = &settings[..] else { return Err(Error::malformed()) };
+        let [synchronous, room, can_check] = &settings[..] else { return Err(Error::malformed()) };
         let synchronous: Policy = synchronous.parse().map_err(|error| {
             Error::config(format!("synchronous_standby_names cannot be used: {error}"))
         })?;
+        let room = room.parse().map_err(|_| Error::malformed())?;
         let mut config = session.config.clone();
         if can_check == "t" {
             // Otherwise a statement that waits for a lock would outlive a load that is killed.
@@ -65,7 +73,7 @@ impl Cluster {
         };
         let monitor = Monitor::connect(conninfo).await?;
         let requirement = monitor.require(policy)?;
-        let cluster = Cluster { config, tls, monitor, requirement, mode, synchronous };
+        let cluster = Cluster { config, tls, monitor, requirement, mode, synchronous, room };
         cluster.check_policy().await?;
         Ok(cluster)
     }
@@ -130,7 +138,7 @@ impl Cluster {
     ///
     /// # Errors
     ///
-    /// If the server refuses a connection, or the transaction fails or is left open. For
+    /// If the server has no room for a connection, or the transaction fails or is left open. For
     /// [`Way::Synchronous`], also as for [`synchronous_policy`](Cluster::synchronous_policy).
     pub async fn service(
         &self,
@@ -140,6 +148,13 @@ impl Cluster {
     ) -> Result<Arc<Service>, Error> {
         if connections == 0 {
             return Err(Error::config("a pool needs at least one connection"));
+        } else if connections > self.room {
+            // Trying would lock the server's other users out for a moment.
+            let why = format!(
+                "a pool of {connections} is too large: the server has {} free under max_connections",
+                self.room
+            );
+            return Err(Error::new(ErrorKind::Unavailable, why));
         }
         let level = match way {
             Way::Synchronous => self.synchronous_policy().map(|_| match self.mode {

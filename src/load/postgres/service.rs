@@ -145,7 +145,7 @@ impl Target for Service {
 /// Opens all of the pool's connections, and does on each what is done only once. Returns whether
 /// `sql` can be prepared, which several statements cannot. Any other fault in it shows when it is run.
 async fn fill(pool: &Pool, sql: &Arc<str>) -> Result<bool, Error> {
-    /// A pool that is too large for the server is noticed before it has crowded the server.
+    /// More logins at once could overflow the queue of the server's socket.
     const OPENING_MAX: usize = 16;
 
     let open = |pool: Pool, sql: Arc<str>| async move {
