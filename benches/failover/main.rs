@@ -11,7 +11,7 @@ mod service;
 
 use std::time::{Duration, Instant};
 
-use harness::{Base, Samples, Table, interleave, is_quick};
+use harness::{Base, Samples, Table, interleave};
 
 const POLICY: &str = "ANY 2 (a, b, c)";
 /// How many commits are in flight.
@@ -22,46 +22,17 @@ const ROUNDS: usize = 9;
 
 struct Case {
     name: &'static str,
-    goal_millis: f64,
     measure: fn() -> Duration,
 }
 
 const CASES: [Case; 7] = [
-    Case {
-        name: "switchover, library",
-        goal_millis: 100.0,
-        measure: || library::switchover(false),
-    },
-    Case {
-        name: "switchover, library, `c` frozen",
-        goal_millis: 100.0,
-        measure: || library::switchover(true),
-    },
-    Case {
-        name: "switchover, command",
-        goal_millis: 100.0,
-        measure: || command::switchover(false),
-    },
-    Case {
-        name: "switchover, command, `c` frozen",
-        goal_millis: 100.0,
-        measure: || command::switchover(true),
-    },
-    Case {
-        name: "take-over after `kill -9`, command",
-        goal_millis: 1000.0,
-        measure: command::take_over_after_kill,
-    },
-    Case {
-        name: "`kill -9`, detectors at 500 ms",
-        goal_millis: 1500.0,
-        measure: || detector::failure(false),
-    },
-    Case {
-        name: "a freeze, detectors at 500 ms",
-        goal_millis: 1500.0,
-        measure: || detector::failure(true),
-    },
+    Case { name: "switchover, library", measure: || library::switchover(false) },
+    Case { name: "switchover, library, `c` frozen", measure: || library::switchover(true) },
+    Case { name: "switchover, command", measure: || command::switchover(false) },
+    Case { name: "switchover, command, `c` frozen", measure: || command::switchover(true) },
+    Case { name: "take-over after `kill -9`, command", measure: command::take_over_after_kill },
+    Case { name: "`kill -9`, detectors at 500 ms", measure: || detector::failure(false) },
+    Case { name: "a freeze, detectors at 500 ms", measure: || detector::failure(true) },
 ];
 
 fn main() {
@@ -74,13 +45,11 @@ fn main() {
 }
 
 fn compare(name: &str) {
-    let mut table = Table::new(name, "ms", Base::None, ["median", "worst", "goal"]);
-    let samples = interleave(if is_quick() { 1 } else { ROUNDS }, &CASES, |case| {
-        (case.measure)().as_secs_f64() * 1e3
-    });
+    let mut table = Table::new(name, "ms", Base::None, ["median", "worst"]);
+    let samples = interleave(ROUNDS, &CASES, |case| (case.measure)().as_secs_f64() * 1e3);
     for (case, samples) in CASES.iter().zip(samples) {
-        let [worst, goal] = [samples.quantile(1.0), case.goal_millis].map(|it| Samples(vec![it]));
-        table.push(case.name, [samples, worst, goal]);
+        let worst = Samples(vec![samples.quantile(1.0)]);
+        table.push(case.name, [samples, worst]);
     }
     table.finish();
 }

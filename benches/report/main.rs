@@ -1,14 +1,16 @@
-//! Rewrites the tables of `performance.md`, and redraws its charts, from the saved samples.
+//! Rewrites the tables of the README and the docs, and redraws their charts, from the saved samples.
 //!
-//! It takes the directory of the docs. A table stands between `<!-- NAME -->` and `<!-- end -->`,
-//! and its samples are in `charts/NAME.json`. It gets a chart if the page shows `charts/NAME.svg`.
+//! It takes the directory that holds the README. A table stands between `<!-- NAME -->` and
+//! `<!-- end -->`, and its samples are in `docs/charts/NAME.json`. It gets a chart if its page shows
+//! `charts/NAME.svg`.
 
 mod chart;
-mod goals;
+mod headlines;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
@@ -17,14 +19,15 @@ use support::harness::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const PAGES: [&str; 3] = ["README.md", "docs/performance.md", "docs/benchmarks.md"];
 const END: &str = "<!-- end -->";
 
 fn main() -> ExitCode {
-    let Some(docs) = std::env::args().skip(1).find(|arg| !arg.starts_with('-')) else {
-        println!("report: nothing to do without the directory of the docs; see scripts/bench");
+    let Some(root) = std::env::args().skip(1).find(|arg| !arg.starts_with('-')) else {
+        println!("report: nothing to do without the project's directory; see scripts/bench");
         return ExitCode::SUCCESS;
     };
-    rewrite(Path::new(&docs)).map_or_else(
+    rewrite(Path::new(&root)).map_or_else(
         |error| {
             eprintln!("report: {error}");
             ExitCode::FAILURE
@@ -33,34 +36,40 @@ fn main() -> ExitCode {
     )
 }
 
-fn rewrite(docs: &Path) -> Result<()> {
-    let (path, charts) = (docs.join("performance.md"), docs.join("charts"));
-    let page = fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let (blocks, last) = page.rsplit_once(END).ok_or("the page has no markers")?;
-    let blocks: Vec<_> = blocks.split(END).map(prose_and_name).collect::<Result<_>>()?;
-
-    let saved = blocks.iter().filter(|(_, name)| !["goals", "machine"].contains(name));
-    let saved = saved.filter(|(_, name)| charts.join(name).with_extension("json").exists());
-    let tables: Vec<_> =
-        saved.map(|(_, name)| Table::load(&charts, name)).collect::<Result<_>>()?;
-    for table in &tables {
-        let file = format!("charts/{}.svg", table.name);
-        if page.contains(&file) {
-            fs::write(docs.join(file), chart::draw(table)?)?;
+fn rewrite(root: &Path) -> Result<()> {
+    let (charts, mut tables) = (root.join("docs/charts"), Vec::new());
+    for file in fs::read_dir(&charts)? {
+        if let Some(name) = file?.file_name().to_string_lossy().strip_suffix(".json") {
+            tables.push(Table::load(&charts, name)?);
         }
     }
+    tables.sort_by(|a, b| a.name.cmp(&b.name));
+    for path in PAGES.map(|page| root.join(page)) {
+        let named = |error: &dyn Display| format!("{}: {error}", path.display());
+        let page = fs::read_to_string(&path).map_err(|error| named(&error))?;
+        for table in tables.iter().filter(|it| page.contains(&format!("charts/{}.svg", it.name))) {
+            fs::write(charts.join(&table.name).with_extension("svg"), chart::draw(table)?)?;
+        }
+        fs::write(&path, fill(&page, &tables).map_err(|error| named(&error))?)?;
+    }
+    Ok(())
+}
 
+/// Returns the page with new text between each pair of markers.
+fn fill(page: &str, tables: &[Table]) -> Result<String> {
+    let (blocks, last) = page.rsplit_once(END).ok_or("the page has no markers")?;
     let mut page = String::new();
-    for (prose, name) in blocks {
+    for block in blocks.split(END) {
+        let (prose, name) = prose_and_name(block)?;
         let text = match name {
-            "goals" => goals::markdown(&tables),
-            "machine" => machines(&tables),
+            "headlines" => headlines::markdown(tables),
+            "machine" => machines(tables),
             _ => (tables.iter().find(|table| table.name == name))
                 .map_or_else(|| "Not measured.\n".to_owned(), Table::markdown),
         };
         page += &format!("{prose}<!-- {name} -->\n\n{text}\n{END}");
     }
-    Ok(fs::write(path, page + last)?)
+    Ok(page + last)
 }
 
 /// Splits what stands before an end marker into the text to keep, and the name in the opening

@@ -10,7 +10,7 @@ use super::options::OPTIONS;
 use super::{Samples, chosen, chosen_part, machine};
 
 pub(crate) struct Table {
-    /// The name of the table's files, and of its markers in `docs/performance.md`.
+    /// The name of the table's files, and of its markers in the docs.
     pub(crate) name: String,
     /// What the figures are.
     pub(crate) title: String,
