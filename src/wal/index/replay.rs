@@ -140,6 +140,8 @@ impl Partial {
             index.trimmed = at.checked_sub(1).filter(|_| at == index.trimmed)?;
             index.records.push_front(location);
         }
+        // A trim through 0 states no start, though it seemed to while the first records were unknown.
+        index.trimmed_at.take_if(|_| trimmed == 0);
         (index.trimmed == trimmed).then_some(index)
     }
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::Core;
 use super::slot::Slot;
-use crate::Lsn;
 use crate::wal::error::{Error, Result};
 use crate::wal::format::record::{BAD_HEADER, BAD_PAYLOAD, HEADER_BYTES};
 use crate::wal::format::shard::{Kind, PREFIX_BYTES, Record};
@@ -167,7 +166,9 @@ pub(super) fn fetch(
     reach: Reach,
     mut records: Records,
 ) -> Result<Records> {
-    let mut reader = ByteReader::new(source, Lsn::ZERO)?;
+    // A reader that stood at the log's start could fail for a trim that takes none of these records.
+    let Some(first) = wanted.first() else { return Ok(records) };
+    let mut reader = ByteReader::new(source, first.location.start.into())?;
     let bytes = wanted.iter().map(|it| it.location.framed_bytes()).sum();
     let reserved = usize::try_from(bytes).is_ok_and(|len| records.bytes.try_reserve(len).is_ok());
     if !reserved {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::*;
 use crate::wal::inspect::inspect_in;
-use crate::wal::storage::memory::Op;
+use crate::wal::storage::memory::{Fault, Op};
 
 /// What a record of 200 bytes takes, and what a trim does.
 const RECORD_BYTES: u64 = 240;
@@ -129,6 +129,28 @@ fn a_shard_with_only_a_start_or_a_value_keeps_it_through_moves() {
 }
 
 #[test]
+fn a_shard_that_was_trimmed_through_0_opens_after_a_crash_in_a_move() {
+    for skip in 0.. {
+        let (disk, shards) = fresh();
+        let shard = shards.shard(0);
+        shard.append_blocking("one").unwrap();
+        churn(&shards, 1, 60);
+        shards.compact_blocking().unwrap();
+        // The log no longer has the append of the first record, so a replay meets the second first.
+        shard.append_blocking("two").unwrap();
+        shard.trim_through_blocking(0).unwrap();
+        churn(&shards, 1, 60);
+        disk.inject(skip, Fault::Halt);
+        if shards.compact_blocking().is_ok() {
+            return assert!(skip > 0);
+        }
+        disk.cut_power();
+        let records = open(&disk).shard(0).read_range_blocking(.., u64::MAX).unwrap();
+        assert_eq!(Vec::from_iter(records.iter()), [(1, &b"one"[..]), (2, b"two")]);
+    }
+}
+
+#[test]
 fn a_record_that_is_replaced_while_it_is_moved_does_not_come_back() {
     // The first change comes before the copy is appended, and the second before it is flushed.
     for (op, name) in [(Op::Read, FIRST_SEGMENT), (Op::Sync, "")] {
@@ -172,6 +194,22 @@ fn a_read_that_a_move_overtakes_finds_the_record_at_its_new_place() {
     before_the_first_segment_is_read(&disk, move || other.compact_blocking().unwrap());
     assert_eq!(futures::executor::block_on(shards.shard(0).read(1)).unwrap(), b"slow");
     assert!(!disk.files().contains_key(FIRST_SEGMENT));
+}
+
+#[test]
+fn a_trim_below_a_record_never_fails_its_read() {
+    let (_disk, shards) = fresh();
+    churn(&shards, 1, 1000);
+    let (shard, source) = (shards.shard(0), &shards.wal().writer().source);
+    let starts = shards.wal().start().get()..shards.wal().end().get();
+    shard.commit_blocking("kept").unwrap();
+    std::thread::scope(|scope| {
+        // This is all that a reader sees of a trim, and it can be done far more often.
+        let trims = scope.spawn(|| starts.for_each(|start| source.set_start(start)));
+        while !trims.is_finished() {
+            assert_eq!(shard.read_blocking(1).unwrap(), b"kept");
+        }
+    });
 }
 
 #[test]
