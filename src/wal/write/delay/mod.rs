@@ -28,6 +28,9 @@ const BALANCE_MAX: f32 = 16.0;
 /// How many flushes a pause lasts. Where waiting never pays, it thus takes about 1% of the time.
 const PAUSE_FLUSHES: u32 = 400;
 
+/// The estimate of a flush's time starts at the least of this many, since the first is often slow.
+const WARM_UP_FLUSHES: u32 = 2;
+
 /// A moment, and how many appends were queued then.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Queue {
@@ -60,13 +63,16 @@ pub(super) struct CommitDelay {
     expected: u64,
     /// This follows the median time of a flush, so that one stall does not lengthen the waits.
     flush_time: Duration,
+    /// How many more flushes must be timed before one may wait.
+    warm_up: u32,
     last_end: Option<Instant>,
 }
 
 impl CommitDelay {
     pub(super) fn new() -> Self {
         let state = State::Waiting { balance: BALANCE_START };
-        Self { state, expected: 0, flush_time: Duration::ZERO, last_end: None }
+        let (flush_time, warm_up) = (Duration::ZERO, WARM_UP_FLUSHES);
+        Self { state, expected: 0, flush_time, warm_up, last_end: None }
     }
 
     /// Returns `true` if waiting has stopped paying, so that committers are not expected back.
@@ -98,9 +104,11 @@ impl CommitDelay {
     pub(super) fn record(&mut self, Flush { wanted, began, ended }: Flush) {
         let took = (ended.time - began.time).max(Duration::from_micros(1));
         self.flush_time = match self.last_end.replace(ended.time) {
-            Some(_) => took.clamp(self.flush_time * 7 / 8, self.flush_time * 9 / 8),
             None => took,
+            Some(_) if self.warm_up > 0 => took.min(self.flush_time),
+            Some(_) => took.clamp(self.flush_time * 7 / 8, self.flush_time * 9 / 8),
         };
+        self.warm_up = self.warm_up.saturating_sub(1);
 
         let joined = began.appends.saturating_sub(wanted.appends);
         let saved = joined as f32 / began.appends.max(1) as f32 / 2.0;
@@ -117,7 +125,7 @@ impl CommitDelay {
         // A lone committer may append any number of times, but not while it waits for a flush.
         let others_came = joined + ended.appends > 0;
         let all_came_back = self.expects_several() && began.appends >= self.expected;
-        let waits = (others_came || all_came_back) && !self.is_paused();
+        let waits = (others_came || all_came_back) && !self.is_paused() && self.warm_up == 0;
         self.expected = if waits { began.appends + ended.appends } else { 0 };
     }
 }

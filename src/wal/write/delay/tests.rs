@@ -189,3 +189,16 @@ fn a_stalled_flush_does_not_lengthen_the_next_wait() {
     let waits = simulation.run(Load::Clients(1, 10, 40), 1).waits;
     assert!((1..1000).contains(&waits[0]), "{waits:?}");
 }
+
+#[test]
+fn a_stall_among_the_first_flushes_does_not_lengthen_the_waits() {
+    for stalled in 0..4 {
+        let mut simulation = Simulation::new(200, true);
+        for nth in 0..6 {
+            simulation.flush_time = if nth == stalled { 1_000_000 } else { 200 };
+            // Each time, fewer clients come back than there were.
+            let waits = simulation.run(Load::Clients(8 - nth, 10, 40), 1).waits;
+            assert!(waits[0] < 2000, "flush {nth} after a stall of flush {stalled}: {waits:?}");
+        }
+    }
+}
