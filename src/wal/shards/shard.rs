@@ -10,7 +10,8 @@ use super::slot::Slot;
 use super::{Core, Records, Shards};
 use crate::wal::error::{AppendError, CommitError, Error};
 use crate::wal::format::shard::{Kind, Record};
-use crate::{Lsn, WaitError, Watermark};
+use crate::watermark::CloseReason;
+use crate::{Lsn, WaitError, WaitErrorKind, Watermark};
 
 /// One of the logs in a [`Shards`]. Clones share it, as do all handles with the same id.
 ///
@@ -88,7 +89,9 @@ impl Shard {
     /// If this is dropped, the record may still commit. To know its index even then, call
     /// [`append`](Self::append) and [`wait`](Self::wait).
     pub async fn commit(&self, record: impl AsRef<[u8]>) -> Result<u64, CommitError> {
-        self.change(Kind::Append, 0, record.as_ref()).await
+        let (index, end) = self.write(Kind::Append, 0, record.as_ref()).await?;
+        self.conclude(index, self.core().wal.wait(end).await)?;
+        Ok(index)
     }
 
     /// Waits until the shard is on disk up to `index`.
@@ -103,11 +106,9 @@ impl Shard {
     /// Dropping this abandons the wait; the record may still commit.
     pub async fn wait(&self, index: u64) -> Result<(), WaitError> {
         match self.position_covering(index) {
-            Some(position) => self.core().wal.wait(position).await?,
-            None => self.flushed().wait(index).await?,
-        };
-        self.publish();
-        Ok(())
+            Some(position) => self.conclude(index, self.core().wal.wait(position).await),
+            None => self.flushed().wait(index).await.map(drop),
+        }
     }
 
     /// Like [`wait`](Self::wait), but gives up as [`Watermark::wait_timeout`] does. It leaves the
@@ -119,11 +120,11 @@ impl Shard {
         deadline: impl Into<crate::Deadline>,
     ) -> Result<(), WaitError> {
         match self.position_covering(index) {
-            Some(position) => self.core().wal.wait_timeout(position, deadline).await?,
-            None => self.flushed().wait_timeout(index, deadline).await?,
-        };
-        self.publish();
-        Ok(())
+            Some(position) => {
+                self.conclude(index, self.core().wal.wait_timeout(position, deadline).await)
+            }
+            None => self.flushed().wait_timeout(index, deadline).await.map(drop),
+        }
     }
 
     /// Returns a watermark that stands at the last index that is on disk. It has every kind of wait,
@@ -192,19 +193,19 @@ impl Shard {
     /// Removes the records above `index`, whose indexes are then used again. It is refused if
     /// `index + 1` is trimmed.
     pub async fn truncate_after(&self, index: u64) -> Result<(), CommitError> {
-        self.change(Kind::Truncate, index, &[]).await.map(drop)
+        self.change(Kind::Truncate, index, &[]).await
     }
 
     /// Removes the records at and below `index`, so that their space can be freed. It is refused if
     /// `index` is beyond the last.
     pub async fn trim_through(&self, index: u64) -> Result<(), CommitError> {
-        self.change(Kind::Trim, index, &[]).await.map(drop)
+        self.change(Kind::Trim, index, &[]).await
     }
 
     /// Removes all records, and makes `index` the next, as after installing a snapshot. The value
     /// stays. It is refused if `index` is 0.
     pub async fn restart_at(&self, index: u64) -> Result<(), CommitError> {
-        self.change(Kind::Restart, index, &[]).await.map(drop)
+        self.change(Kind::Restart, index, &[]).await
     }
 
     /// Returns the shard's value, if one has been set. It is kept in memory.
@@ -214,13 +215,13 @@ impl Shard {
 
     /// Replaces the shard's one value, such as a vote. It may take up to 64 KiB.
     pub async fn set_value(&self, value: impl AsRef<[u8]>) -> Result<(), CommitError> {
-        self.change(Kind::Value, 0, value.as_ref()).await.map(drop)
+        self.change(Kind::Value, 0, value.as_ref()).await
     }
 
     /// Removes the shard's records and its value. It is then as if it had never been written, and
     /// its handles can still be used.
     pub async fn remove(&self) -> Result<(), CommitError> {
-        self.change(Kind::Remove, 0, &[]).await.map(drop)
+        self.change(Kind::Remove, 0, &[]).await
     }
 
     /// Makes one change, and returns its number and its end in the log.
@@ -230,23 +231,37 @@ impl Shard {
         Ok((records[0].number, end))
     }
 
-    /// Makes one change, waits until it is on disk, and returns its number.
-    async fn change(&self, kind: Kind, number: u64, body: &[u8]) -> Result<u64, CommitError> {
-        let (number, end) = self.write(kind, number, body).await?;
+    /// Makes one change, and waits until it is on disk.
+    async fn change(&self, kind: Kind, number: u64, body: &[u8]) -> Result<(), CommitError> {
+        let (_, end) = self.write(kind, number, body).await?;
         self.core().wal.wait(end).await?;
         self.publish();
-        Ok(number)
+        Ok(())
     }
 
-    fn change_blocking(&self, kind: Kind, number: u64, body: &[u8]) -> Result<u64, CommitError> {
-        let (number, end) = self.core().block_on(self.write(kind, number, body))?;
+    fn change_blocking(&self, kind: Kind, number: u64, body: &[u8]) -> Result<(), CommitError> {
+        let (_, end) = self.core().block_on(self.write(kind, number, body))?;
         self.core().wal.wait_blocking(end)?;
         self.publish();
-        Ok(number)
+        Ok(())
     }
 
     fn position_covering(&self, index: u64) -> Option<Lsn> {
         self.slot.lock().position_covering(index)
+    }
+
+    /// Ends a wait for `index` that was made on the log. The log's error has its positions, which a
+    /// caller would take for indexes, so it is made again with the shard's.
+    fn conclude(&self, index: u64, flushed: Result<Lsn, WaitError>) -> Result<(), WaitError> {
+        self.publish();
+        let Err(error) = flushed else { return Ok(()) };
+        let reached = self.slot.lock().flushed_index(error.reached().get());
+        // The index may have been flushed since, or given to another record.
+        let (target, reached) = (index.into(), reached.min(index.saturating_sub(1)).into());
+        Err(match error.kind() {
+            WaitErrorKind::TimedOut => WaitError::timed_out(target, reached),
+            _ => CloseReason::because(Error::of_wait(&error)).error(target, reached),
+        })
     }
 
     /// A wait may end before the callback of the same flush has run, and its caller must not find
@@ -265,7 +280,9 @@ impl Shard {
 
     /// The blocking form of [`commit`](Self::commit).
     pub fn commit_blocking(&self, record: impl AsRef<[u8]>) -> Result<u64, CommitError> {
-        self.change_blocking(Kind::Append, 0, record.as_ref())
+        let (index, end) = self.core().block_on(self.write(Kind::Append, 0, record.as_ref()))?;
+        self.conclude(index, self.core().wal.wait_blocking(end))?;
+        Ok(index)
     }
 
     /// The blocking form of [`wait`](Self::wait).
@@ -277,11 +294,11 @@ impl Shard {
     /// log's own thread, so a disk that hangs cannot make it late.
     pub fn wait_blocking_timeout(&self, index: u64, timeout: Duration) -> Result<(), WaitError> {
         match self.position_covering(index) {
-            Some(position) => self.core().wal.wait_blocking_timeout(position, timeout)?,
-            None => self.flushed().wait_blocking_timeout(index, timeout)?,
-        };
-        self.publish();
-        Ok(())
+            Some(position) => {
+                self.conclude(index, self.core().wal.wait_blocking_timeout(position, timeout))
+            }
+            None => self.flushed().wait_blocking_timeout(index, timeout).map(drop),
+        }
     }
 
     /// The blocking form of [`read`](Self::read).
@@ -300,27 +317,27 @@ impl Shard {
 
     /// The blocking form of [`truncate_after`](Self::truncate_after).
     pub fn truncate_after_blocking(&self, index: u64) -> Result<(), CommitError> {
-        self.change_blocking(Kind::Truncate, index, &[]).map(drop)
+        self.change_blocking(Kind::Truncate, index, &[])
     }
 
     /// The blocking form of [`trim_through`](Self::trim_through).
     pub fn trim_through_blocking(&self, index: u64) -> Result<(), CommitError> {
-        self.change_blocking(Kind::Trim, index, &[]).map(drop)
+        self.change_blocking(Kind::Trim, index, &[])
     }
 
     /// The blocking form of [`restart_at`](Self::restart_at).
     pub fn restart_at_blocking(&self, index: u64) -> Result<(), CommitError> {
-        self.change_blocking(Kind::Restart, index, &[]).map(drop)
+        self.change_blocking(Kind::Restart, index, &[])
     }
 
     /// The blocking form of [`set_value`](Self::set_value).
     pub fn set_value_blocking(&self, value: impl AsRef<[u8]>) -> Result<(), CommitError> {
-        self.change_blocking(Kind::Value, 0, value.as_ref()).map(drop)
+        self.change_blocking(Kind::Value, 0, value.as_ref())
     }
 
     /// The blocking form of [`remove`](Self::remove).
     pub fn remove_blocking(&self) -> Result<(), CommitError> {
-        self.change_blocking(Kind::Remove, 0, &[]).map(drop)
+        self.change_blocking(Kind::Remove, 0, &[])
     }
 }
 

@@ -144,7 +144,7 @@ impl State {
     }
 
     /// Returns an index up to which the shard is on disk, if the log is up to `flushed`.
-    fn flushed_index(&self, flushed: u64) -> u64 {
+    pub(super) fn flushed_index(&self, flushed: u64) -> u64 {
         let is_settled = self.barrier <= flushed;
         // A record gets a new location only once that is flushed, so a flushed record never follows
         // one that is not.

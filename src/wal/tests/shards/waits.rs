@@ -147,3 +147,25 @@ fn a_callback_may_drop_the_last_handle() {
     drop(gate);
     watermark.wait_blocking(2).unwrap_err();
 }
+
+#[test]
+fn the_error_of_a_wait_or_a_commit_has_indexes_and_not_positions() {
+    let (disk, shards) = fresh();
+    let shard = shards.shard(7);
+    let indexes = |error: &crate::WaitError| (error.target().get(), error.reached().get());
+    shard.commit_blocking("one").unwrap();
+    (0..2).for_each(|_| _ = shard.append_blocking("more").unwrap());
+    for index in [3, 4] {
+        let error = shard.wait_blocking_timeout(index, std::time::Duration::ZERO).unwrap_err();
+        assert_eq!((error.kind(), indexes(&error)), (crate::WaitErrorKind::TimedOut, (index, 1)));
+    }
+
+    disk.inject(0, Fault::DiskFull);
+    let Err(crate::wal::CommitError::Unknown(error)) = shard.commit_blocking("four") else {
+        panic!("the outcome should be unknown");
+    };
+    for (error, index) in [(error, 4), (shard.wait_blocking(2).unwrap_err(), 2)] {
+        assert_eq!(indexes(&error), (index, 1));
+        assert!(Error::of_wait(&error).is_disk_full());
+    }
+}
