@@ -8,7 +8,8 @@ use super::plan::{Candidacy, can_commit};
 use super::survey::Survey;
 use crate::replication::error::{ErrorKind, Result};
 use crate::replication::node::{CONFIRM_TIMEOUT, Core};
-use crate::replication::proto::election::Election;
+use crate::replication::proto::configuration::MemberSet;
+use crate::replication::proto::election::{Decision, Election};
 use crate::replication::proto::identity::Identity;
 use crate::replication::proto::wire::command::{Internal, TakeOverOptions};
 
@@ -48,6 +49,14 @@ impl Survey<'_> {
             let error = format!("{leader} and can commit, so nothing was changed");
             return Err(ErrorKind::ConditionFailed.error(error).with_leader(leader));
         }
+        if self.is_futile(&election) {
+            // A take-over that is not even safe has a better explanation.
+            self.plan(own)?;
+            let error =
+                "too few nodes have answered for this one to commit, so nothing was changed";
+            let advice = "start those that are down, or give a policy that does without them";
+            return Err(ErrorKind::TooFewNodes.error(error).advising(advice));
+        }
         let policy = election.plan().map(|plan| plan.configuration.old.policy);
         if answered.is_some() && policy.is_ok_and(|policy| !can_commit(own, &election, &policy)) {
             let error =
@@ -55,6 +64,20 @@ impl Survey<'_> {
             return Err(ErrorKind::TooFewNodes.error(error).advising("start those that are down"));
         }
         Ok(())
+    }
+
+    /// Returns `true` if the request is only for when there is no primary, and the candidate could not
+    /// commit without members that have not answered.
+    ///
+    /// Under a policy such as `ANY 2 (a, b)`, a node that is cut off could safely open a term by itself.
+    /// That would commit nothing, and would depose a healthy primary once the node is back.
+    pub(super) fn is_futile(&self, election: &Election) -> bool {
+        let TakeOverOptions { if_no_primary, force, .. } = self.request.options;
+        let lacks_members = |plan: Decision| {
+            let MemberSet { policy, members, .. } = plan.configuration.old;
+            !policy.is_satisfiable_without(members.keys().filter(|name| !election.is_present(name)))
+        };
+        if_no_primary && !force && election.plan().is_ok_and(lacks_members)
     }
 
     /// Has each node that has answered find out whether it is in contact, and returns the election

@@ -81,7 +81,8 @@ impl TakeOver {
     ///
     /// A primary that the candidate can reach has two seconds to pass a read barrier. One that it
     /// cannot reach is replaced only if the standbys that it needs have asked it in vain for half a
-    /// second. So a node that is cut off by itself deposes nobody.
+    /// second. Either way, enough nodes must answer for the candidate to commit. So a node that is cut
+    /// off by itself deposes nobody.
     pub fn if_no_primary(mut self, only: bool) -> TakeOver {
         self.options.if_no_primary = only;
         self

@@ -76,7 +76,8 @@ impl<'a> Survey<'a> {
         loop {
             let now = own().await?;
             self.own_ids.insert(now.identity.state.id);
-            let is_enough = self.election(&now, false).plan().is_ok();
+            let election = self.election(&now, false);
+            let is_enough = election.plan().is_ok() && !self.is_futile(&election);
             enough_since = is_enough.then(|| enough_since.unwrap_or_else(Instant::now));
             let is_final = |host| {
                 self.hosts.answer(host).is_some_and(|it| !it.is_err_and(|it| it.is_transient()))

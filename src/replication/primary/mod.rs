@@ -18,6 +18,7 @@ use super::error::{Result, log_closed};
 use super::log::{Leadership, Log, Phase};
 use super::net::client::SETTLE_INTERVAL;
 use super::node::Tenure;
+use super::proto::identity::Activity;
 use super::proto::wire::command::Change;
 use super::{Durability, Leader, Position, Status, StreamKind};
 use crate::wal::{CommitError, Wal};
@@ -501,6 +502,11 @@ impl Primary {
     /// Returns `true` if this primary has written the log up to `position`, and still has that open.
     pub(super) fn has_written(&self, position: &Position) -> bool {
         self.0.log.is_own_position(position) && self.0.log.is_running()
+    }
+
+    /// Returns `true` if this primary has begun, and is neither deposed nor stopped.
+    pub(super) fn takes_records(&self) -> bool {
+        self.0.leader.activity() == Activity::Leading && self.0.log.is_running()
     }
 
     pub(super) fn as_leader(&self) -> Leader {

@@ -130,17 +130,20 @@ impl Session {
     fn check_allowed(&self, command: &Command) -> Result<()> {
         let privilege = match command {
             Command::SetPolicy(..) => Some("change the policy"),
+            // A candidate that would be refused its promises finds out from its probe, before it has
+            // made its own and can no longer follow the old primary.
             Command::Internal(
-                Internal::Promise(..) | Internal::AnnounceTerm(..) | Internal::TakeOver(_),
+                Internal::Probe
+                | Internal::Promise(..)
+                | Internal::AnnounceTerm(..)
+                | Internal::TakeOver(_),
             ) => Some("take over"),
             Command::Start(start) if start.standby.is_some_and(|it| it.fetches) => {
                 Some("take over")
             }
             Command::Empty
             | Command::Show(_)
-            | Command::Internal(Internal::Status | Internal::IdentifyNode | Internal::Probe) => {
-                None
-            }
+            | Command::Internal(Internal::Status | Internal::IdentifyNode) => None,
             _ if self.log.is_held_back() => return Err(no_log_yet()),
             _ => None,
         };

@@ -209,13 +209,17 @@ impl Node {
         self.wait_for(|| self.leader()).await
     }
 
-    /// Waits until it is the [`primary`](Node::primary), as for work that only one node should do.
+    /// Waits until it is the [`primary`](Node::primary) and takes records, as for work that only one
+    /// node should do. One that is still asking its peers, or is deposed, goes on waiting.
+    ///
+    /// A primary that is frozen or cut off does not know that it has been replaced, so two nodes may
+    /// do such work at once. Only a commit or a [barrier](Node::read_barrier) tells them apart.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Unavailable`] if the node stops first.
     pub async fn wait_until_primary(&self) -> Result<Primary> {
-        self.wait_for(|| self.primary()).await
+        self.wait_for(|| self.primary().filter(Primary::takes_records)).await
     }
 
     /// Waits until no primary has been heard for `limit`, counted from this call at the earliest. It

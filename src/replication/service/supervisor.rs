@@ -1,6 +1,7 @@
 //! The task that decides when a [`Node`](super::Node) changes its role.
 
 use std::future::pending;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,8 +31,10 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub(super) async fn run(mut self, mut orders: UnboundedReceiver<TakeOverOrder>) {
+    pub(super) async fn run(self, mut orders: UnboundedReceiver<TakeOverOrder>) {
         let core = Arc::clone(&self.views.core);
+        // This lasts from turn to turn, or a failure detector's orders would keep it from finishing.
+        let (mut founding, mut is_founding) = (pin!(self.may_found()), true);
         while !core.has_ended() {
             // The tenure is taken before the view, so no change of role goes unnoticed.
             let (tenure, primary) = (core.current_tenure().0, self.views.primary());
@@ -57,10 +60,11 @@ impl Supervisor {
                         sleep(Duration::from_secs(1)).await;
                     }
                 }
-                Some(policy) = self.may_found() => {
+                policy = &mut founding, if is_founding => {
+                    is_founding = false;
+                    let Some(policy) = policy else { continue };
                     // If this fails, the node has found a log after all, or has stopped and says why.
                     let _ = tenure.change_role(|next| Request::Found(policy, next)).await;
-                    self.founds = None;
                 }
             }
         }

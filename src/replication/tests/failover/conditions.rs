@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::super::{is_blocked, settle, soon};
+use super::super::{is_blocked, listen, settle, soon};
 use super::{Cluster, refused};
 use crate::replication::Durability::On;
 use crate::replication::{ErrorKind, Node, TakeOver, TakeOverOutcome};
@@ -81,6 +81,54 @@ async fn a_node_that_is_cut_off_from_all_or_from_the_primary_alone_deposes_nobod
         soon(nodes[1].wait_for_leader()).await.unwrap();
         assert_eq!(nodes.each_ref().map(terms), [(1, 1); 3]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_cut_off_deposes_nobody_even_if_the_primary_cannot_commit_without_it() {
+    for (policy, is_alone) in [("ANY 2 (a, b)", true), ("ANY 3 (a, b, c)", false)] {
+        let (cluster, nodes) = Cluster::of_nodes().await;
+        let primary = nodes[0].primary().unwrap();
+        soon(primary.change_policy(policy.parse().unwrap())).await.unwrap();
+        settle().await;
+        if is_alone {
+            cluster.cut_off("b")
+        } else {
+            cluster.cut_link("a", "b")
+        }
+        let said = refused(nodes[1].take_over(&if_no_primary()), ErrorKind::TooFewNodes).await;
+        assert!(said.contains("for this one to commit"), "{said}");
+        cluster.heal();
+        soon(primary.commit("goes on", On)).await.unwrap();
+        assert_eq!(nodes.each_ref().map(terms), [(1, 1); 3]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_detector_does_not_keep_the_founder_from_creating_the_log() {
+    let cluster = Cluster::new();
+    // The founder gives a silent host a second, and the detector fires twice in that time.
+    let _silent = cluster.host("c").port.bind();
+    let node = |name| cluster.node(name).initial_policy("ANY 2 (a, b)".parse().unwrap());
+    let nodes = [cluster.open("a", node("a")).await, cluster.open("b", node("b")).await];
+    let _detectors = detectors(&nodes);
+    soon(nodes[0].wait_until_primary()).await.unwrap();
+    soon(nodes[0].commit("first", On)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_detector_that_lacks_the_admin_password_promises_nothing() {
+    let cluster = Cluster::new();
+    let open = async |name| {
+        let node = cluster.node(name).listen(listen().password("secret"));
+        cluster.open(name, node.peers(super::all().or_password("secret"))).await
+    };
+    let (a, b, _c) = (open("a").await, open("b").await, open("c").await);
+    soon(a.wait_for_leader()).await.unwrap();
+    settle().await;
+    cluster.crash("a", a).await;
+    let said = refused(b.take_over(&if_no_primary()), ErrorKind::TooFewNodes).await;
+    assert!(said.contains("only the user admin may take over"), "{said}");
+    assert_eq!(terms(&b), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -118,6 +118,23 @@ async fn the_founder_creates_the_log_only_once_each_other_node_has_said_that_it_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_primary_that_has_been_replaced_is_given_no_work_as_it_starts_or_once_it_is_deposed() {
+    let (cluster, [a, b, _c]) = Cluster::of_nodes().await;
+    cluster.crash("a", a).await;
+    soon(b.take_over(&TakeOver::default())).await.unwrap();
+    let a = cluster.open("a", cluster.node("a")).await;
+    assert!(a.primary().is_some() && is_blocked(a.wait_until_primary()).await);
+
+    let old = soon(b.wait_until_primary()).await.unwrap();
+    let request = TakeOver::default();
+    let (taken, is_idle) = tokio::join!(soon(a.take_over(&request)), async {
+        old.deposed().await;
+        is_blocked(b.wait_until_primary()).await
+    });
+    assert!(taken.is_ok() && is_idle);
+}
+
+#[tokio::test(start_paused = true)]
 async fn settings_that_cannot_work_are_refused_at_once() {
     let cluster = Cluster::new();
     let mut nameless = Node::builder("").peers(super::all());

@@ -31,6 +31,10 @@ pub struct Serving<'a> {
 
 impl Serving<'_> {
     pub async fn run(&self) -> Result<(), Failure> {
+        // A node that has opened as the primary may be deposed before it ever takes a record.
+        if let Some(primary) = self.node.primary() {
+            return self.lead(primary).await;
+        }
         tokio::select! {
             biased;
             Ok(primary) = self.node.wait_until_primary() => self.lead(primary).await,
