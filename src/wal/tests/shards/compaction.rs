@@ -204,8 +204,13 @@ fn a_trim_below_a_record_never_fails_its_read() {
     let starts = shards.wal().start().get()..shards.wal().end().get();
     shard.commit_blocking("kept").unwrap();
     std::thread::scope(|scope| {
-        // This is all that a reader sees of a trim, and it can be done far more often.
-        let trims = scope.spawn(|| starts.for_each(|start| source.set_start(start)));
+        // This is all that a reader sees of a trim. Waking from the sleep interrupts the reader at
+        // some point, even if the two share a core.
+        let trim = |start| {
+            std::thread::sleep(std::time::Duration::from_micros(1));
+            source.set_start(start);
+        };
+        let trims = scope.spawn(move || starts.step_by(RECORD_BYTES as usize).for_each(trim));
         while !trims.is_finished() {
             assert_eq!(shard.read_blocking(1).unwrap(), b"kept");
         }
