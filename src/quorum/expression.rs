@@ -56,7 +56,11 @@ impl Expression {
                 reached_by_any(self.needed, votes(&voters[..3]))
             }
             Items::Any(voters) => reached_by_any(self.needed, votes(voters)),
-            Items::First(voters) => reached_by_first(self.needed, candidates(voters)),
+            // The flush position is zero unless the first voters are all candidates.
+            Items::First(voters) => match reached_by_first(self.needed, votes(voters)) {
+                covered if covered.flush != Lsn::ZERO => covered,
+                _ => Ack::from_array(covered_by_first_candidates(self.needed, voters)),
+            },
             Items::Operands(operands) => {
                 Ack::from_array(covered_by_operands(self.needed, operands))
             }
@@ -98,14 +102,33 @@ fn covered_by_operands(needed: usize, operands: &[Expression]) -> [Lsn; 3] {
     reached_by_any(needed, operands.iter().map(Expression::covered)).to_array()
 }
 
+/// Returns the positions that the first `needed` candidates among `voters` have all reached.
+///
+/// It reads their votes from the lowest priority to the highest, so it passes over a voter only
+/// after it has read those that stand in for it. Otherwise a stand-in could release a position that
+/// it acknowledged when the status already showed it as potential.
+#[inline(never)]
+fn covered_by_first_candidates(needed: usize, voters: &[Arc<Connection>]) -> [Lsn; 3] {
+    loop {
+        let mut indices = (0..voters.len()).filter(|&index| voters[index].is_candidate());
+        let Some(last) = indices.nth(needed - 1) else { return [Lsn::ZERO; 3] };
+        let mut votes = candidates(&voters[..=last]).rev();
+        let covered = reached_by_first(needed, &mut votes);
+        // RECHECK: there are fewer or more candidates now if one has come or gone meanwhile.
+        if covered.flush != Lsn::ZERO && votes.next().is_none() {
+            return covered.to_array();
+        }
+    }
+}
+
 #[inline]
-fn votes(voters: &[Arc<Connection>]) -> impl ExactSizeIterator<Item = Ack> {
+fn votes(voters: &[Arc<Connection>]) -> impl DoubleEndedIterator<Item = Ack> + ExactSizeIterator {
     voters.iter().map(|voter| voter.vote())
 }
 
 /// Returns the votes of those voters that have a flush position.
 #[inline]
-fn candidates(voters: &[Arc<Connection>]) -> impl Iterator<Item = Ack> {
+fn candidates(voters: &[Arc<Connection>]) -> impl DoubleEndedIterator<Item = Ack> {
     votes(voters).filter(|vote| vote.flush != Lsn::ZERO)
 }
 

@@ -131,6 +131,23 @@ fn a_first_standby_that_becomes_a_candidate_in_mid_count_is_not_passed_over() {
     });
 }
 
+/// `a` stalls in its first acknowledgement, between storing its vote and noting the revision. Only
+/// the store is made here, since a third thread would make the model too large.
+#[test]
+fn a_standby_that_was_seen_to_be_potential_releases_nothing_more() {
+    check(|| {
+        let quorum = quorum("FIRST 1 (a, b, c)");
+        let _a = quorum.connect("a").unwrap();
+        let [mut b, c] = ["b", "c"].map(|name| streaming(&quorum, name));
+        let c = ack_elsewhere(c, 2);
+        quorum.state.membership().members[0].connection.set_vote(flush(10));
+        assert_eq!(b.state(), SyncState::Potential);
+        b.ack(flush(100)).unwrap();
+        let _c = c.join().unwrap();
+        assert_eq!(released(&quorum), 10);
+    });
+}
+
 #[test]
 fn a_potential_standby_that_acks_as_the_sync_one_goes_is_counted() {
     for disconnects in [false, true] {
@@ -291,7 +308,7 @@ fn acks_in_operands_that_share_a_standby_cannot_each_miss_the_other() {
 
 /// The first operand is at 100 only while `a` is away, and the second only once `c` has followed it.
 #[test]
-fn a_shared_standby_that_becomes_a_candidate_in_mid_count_is_not_passed_over() {
+fn a_first_standby_that_becomes_a_candidate_between_two_operands_is_not_passed_over() {
     check(|| {
         let quorum = quorum("FIRST 1 (a, b) AND ANY 1 (a, c)");
         let (mut a, mut c) = (quorum.connect("a").unwrap(), streaming(&quorum, "c"));
