@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::pin::pin;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use crc32c::{crc32c, crc32c_append};
@@ -141,7 +140,7 @@ impl Writer {
         claim.keep();
         copy(start);
         if author == Author::User {
-            self.queued.fetch_add(1, Relaxed);
+            self.filled.count_queued();
         }
         if let Some(end) = self.filled.finish(start..start + bytes) {
             self.appended.advance(end);

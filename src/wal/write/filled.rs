@@ -10,7 +10,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
 
@@ -25,14 +25,39 @@ pub(crate) struct Filled {
     cells: Box<[AtomicU64]>,
     /// The position of bit 0 of lap 0.
     base: u64,
-    end: CachePadded<AtomicU64>,
+    head: CachePadded<Head>,
+}
+
+/// Each writer changes both of these, so they share a cache line.
+struct Head {
+    end: AtomicU64,
+    /// How many appends the next flush would take.
+    ///
+    /// ORDERING: this is relaxed, and hidden from loom, since it only decides when a flush starts.
+    queued: std::sync::atomic::AtomicU64,
 }
 
 impl Filled {
     /// Tracks a ring of `capacity` bytes, a power of two and at least 512, from `base`.
     pub(crate) fn new(base: u64, capacity: u64) -> Result<Self> {
         let cells = allocate::zeroed(capacity / ALIGN / BITS)?;
-        Ok(Self { cells, base, end: CachePadded::new(AtomicU64::new(base)) })
+        let head = Head { end: AtomicU64::new(base), queued: 0.into() };
+        Ok(Self { cells, base, head: CachePadded::new(head) })
+    }
+
+    /// Counts an append that is about to finish, so that no flush takes it before it is counted.
+    pub(super) fn count_queued(&self) {
+        self.head.queued.fetch_add(1, Relaxed);
+    }
+
+    /// Returns how many appends have been counted since the last flush began.
+    pub(super) fn queued(&self) -> u64 {
+        self.head.queued.load(Relaxed)
+    }
+
+    /// Returns that count, and starts it again.
+    pub(super) fn take_queued(&self) -> u64 {
+        self.head.queued.swap(0, Relaxed)
     }
 
     /// Marks whole units as filled. Returns the new end of the filled prefix, if this moved it.
@@ -50,11 +75,11 @@ impl Filled {
 
         // ORDERING: `end` carries the words and bits below it from each writer that moves it to the
         // next.
-        let mut end = self.end.load(Acquire);
+        let mut end = self.head.end.load(Acquire);
         loop {
             // A scan from a stale `end` may misread a later lap's bits; then this swap fails.
             let further = Some(self.scan(end)).filter(|&further| further > end)?;
-            match self.end.compare_exchange(end, further, AcqRel, Acquire) {
+            match self.head.end.compare_exchange(end, further, AcqRel, Acquire) {
                 Ok(_) => return Some(further),
                 Err(current) => end = current,
             }
@@ -88,6 +113,6 @@ impl Filled {
 
 impl fmt::Debug for Filled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Filled").field("end", &*self.end).finish_non_exhaustive()
+        f.debug_struct("Filled").field("end", &self.head.end).finish_non_exhaustive()
     }
 }

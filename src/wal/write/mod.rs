@@ -21,7 +21,6 @@ mod flusher;
 mod metadata;
 mod preparer;
 mod room;
-mod sleeper;
 pub(super) mod space;
 mod spares;
 pub(super) mod threads;
@@ -30,8 +29,6 @@ mod visibility;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, TryLockError};
-
-use crossbeam_utils::CachePadded;
 
 pub(super) use self::append::{Author, Unit};
 use self::filled::Filled;
@@ -73,10 +70,6 @@ pub(crate) struct Writer {
     /// Limits what readers see. Only a standby has one.
     visibility: Option<Visibility>,
     flusher: Mutex<Flusher>,
-    /// How many appends the next flush would take.
-    ///
-    /// ORDERING: this is relaxed, since it only decides when a flush starts.
-    queued: CachePadded<AtomicU64>,
     /// Whether the flusher's thread is gathering committers, who then leave the flush to it.
     ///
     /// ORDERING: this is relaxed, since that thread flushes for every waiter in either case.
@@ -144,7 +137,6 @@ impl Writer {
             flushed,
             visibility,
             flusher: Mutex::new(flusher),
-            queued: CachePadded::default(),
             is_gathering: AtomicBool::new(false),
             preparer,
             metadata: Metadata::new(control, dir_lock),
@@ -242,7 +234,7 @@ impl Writer {
 
     /// Writes all that is appended, and returns how many appends that was.
     fn write(&self, flusher: &mut Flusher) -> u64 {
-        let appends = self.queued.swap(0, Relaxed);
+        let appends = self.filled.take_queued();
         let (from, target) = (flusher.written(), self.appended.get());
         if from < target && self.attempt(|| flusher.write(&self.ring, &self.preparer, target)) {
             self.space.release(target - from);

@@ -8,6 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,9 +16,9 @@ use event_listener::Event;
 use futures_lite::future::or;
 
 use super::Writer;
-use super::delay::{CommitDelay, Flush, Queue};
-use super::sleeper::Sleeper;
+use super::delay::{CommitDelay, Flush, Queue, SPIN};
 use crate::WaitError;
+use crate::sync::block_on_until;
 use crate::wal::error::{Error, Result};
 
 /// How far the confirmed position in a standby's control file may lag.
@@ -30,7 +31,7 @@ pub(crate) fn spawn(writer: &Arc<Writer>) -> Result<Vec<JoinHandle<()>>> {
             if catch_unwind(AssertUnwindSafe(|| run(&own))).is_err() {
                 own.fail(Error::Panicked);
             }
-            Sleeper::default().block_on(own.stop_requested.wait(), None);
+            block_on(own.stop_requested.wait(), None, None);
             _ = catch_unwind(AssertUnwindSafe(|| own.finish()));
             own.open.close(&Error::Panicked);
         });
@@ -92,6 +93,21 @@ impl Writer {
     }
 }
 
+/// Returns the future's output, or `None` once `deadline` has passed. It sleeps only after `spin_until`.
+fn block_on<F: Future>(
+    future: F,
+    deadline: Option<Instant>,
+    spin_until: Option<Instant>,
+) -> Option<F::Output> {
+    let mut future = pin!(future);
+    block_on_until(deadline, spin_until, |waker| {
+        match future.as_mut().poll(&mut Context::from_waker(waker)) {
+            Poll::Ready(output) => Some(output),
+            Poll::Pending => None,
+        }
+    })
+}
+
 /// Runs `work`. Returns `None` if it finds the log stopped, or if `stop` finishes first.
 async fn unless_stopped<T>(
     work: impl Future<Output = Result<T, WaitError>>,
@@ -111,13 +127,12 @@ enum Woken {
 }
 
 fn run_flusher(writer: &Writer) {
-    let mut sleeper = Sleeper::default();
     let mut stop = pin!(writer.stop_requested.wait());
     // While the log is in use the timer keeps running, or each append would wake this thread to
     // start it. It ticks twice in each delay, and flushes only for what the last tick saw: a
     // caller who flushes for itself never finds this thread queueing for the lock.
     let mut deadline = None;
-    let mut delay = CommitDelay::new();
+    let (mut delay, mut spin_until) = (CommitDelay::new(), None);
     let mut end_at_tick = writer.written.get();
     loop {
         let wanted = async { writer.flush_wanted().await.map(|()| Woken::ToWork) };
@@ -127,14 +142,11 @@ fn run_flusher(writer: &Writer) {
             }
             writer.appended().wait(end_at_tick + 1).await.map(|_| Woken::ToStartTimer)
         };
-        match sleeper.block_on(unless_stopped(or(wanted, appended), &mut stop), deadline) {
+        match block_on(unless_stopped(or(wanted, appended), &mut stop), deadline, spin_until) {
             Some(None) => return,
             Some(Some(Woken::ToWork)) => {
                 gather_and_flush(writer, &mut delay);
-                // Spinning is the same bet as the delay: that those who were woken come back.
-                if !delay.is_paused() {
-                    sleeper.spin_next_time();
-                }
+                spin_until = delay.spins().then(|| Instant::now() + SPIN);
             }
             Some(Some(Woken::ToStartTimer)) | None => {
                 let seen = std::mem::replace(&mut end_at_tick, writer.appended.get());
@@ -150,7 +162,7 @@ fn run_flusher(writer: &Writer) {
 
 /// Waits for more committers for as long as `delay` allows, flushes, and tells it how that went.
 fn gather_and_flush(writer: &Writer, delay: &mut CommitDelay) {
-    let observe = || Queue { time: Instant::now(), appends: writer.queued.load(Relaxed) };
+    let observe = || Queue { time: Instant::now(), appends: writer.filled.queued() };
     // The end is read before the count, so that no append comes between them unnoticed.
     let mut end = writer.appended.get();
     let wanted = observe();
@@ -158,7 +170,7 @@ fn gather_and_flush(writer: &Writer, delay: &mut CommitDelay) {
     while let Some(deadline) = delay.deadline(wanted.time, now)
         && end < writer.flush_needed_at()
     {
-        let next = Sleeper::spinning().block_on(writer.appended().wait(end + 1), Some(deadline));
+        let next = block_on(writer.appended().wait(end + 1), Some(deadline), Some(now.time + SPIN));
         now = observe();
         let Some(Ok(next)) = next else { break };
         end = next.get();
@@ -172,7 +184,6 @@ fn gather_and_flush(writer: &Writer, delay: &mut CommitDelay) {
 }
 
 fn run_preparer(writer: &Writer) {
-    let mut sleeper = Sleeper::default();
     let mut stop = pin!(writer.stop_requested.wait());
     let mut deadline: Option<Instant> = None;
     let mut changes_stored = 0;
@@ -193,7 +204,7 @@ fn run_preparer(writer: &Writer) {
                 _ => pending().await,
             }
         };
-        match sleeper.block_on(unless_stopped(or(confirmed, due), &mut stop), deadline) {
+        match block_on(unless_stopped(or(confirmed, due), &mut stop), deadline, None) {
             Some(None) => return,
             Some(Some(Woken::ToStartTimer)) => deadline = Some(Instant::now() + CONFIRMED_DELAY),
             Some(Some(Woken::ToWork)) => _ = writer.prepare_step(),

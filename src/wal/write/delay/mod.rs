@@ -11,6 +11,8 @@
 //! joined half a flush, which is how long a commit waits for the next flush on average. Once the
 //! balance is spent, flushes do not wait for a while.
 //!
+//! Spinning for the first of them is the same bet, so it stops then too, and after a spin in vain.
+//!
 //! Nothing here reads a clock, and nothing that it decides affects what is durable.
 
 use std::time::{Duration, Instant};
@@ -30,6 +32,13 @@ const PAUSE_FLUSHES: u32 = 400;
 
 /// The estimate of a flush's time starts at the least of this many, since the first is often slow.
 const WARM_UP_FLUSHES: u32 = 2;
+
+/// How long the flusher watches for an expected commit before it sleeps. Waking a thread costs a
+/// good part of a fast sync, and a lone client would pay that on every commit.
+pub(super) const SPIN: Duration = Duration::from_micros(100);
+
+/// For how many flushes the flusher does not spin, after a spin that nobody ended.
+const UNSPUN_FLUSHES: u32 = 8;
 
 /// A moment, and how many appends were queued then.
 #[derive(Clone, Copy, Debug)]
@@ -66,18 +75,24 @@ pub(super) struct CommitDelay {
     /// How many more flushes must be timed before one may wait.
     warm_up: u32,
     last_end: Option<Instant>,
+    /// How many more flushes must follow closely on the last before the flusher spins.
+    unspun: u32,
 }
 
 impl CommitDelay {
     pub(super) fn new() -> Self {
         let state = State::Waiting { balance: BALANCE_START };
         let (flush_time, warm_up) = (Duration::ZERO, WARM_UP_FLUSHES);
-        Self { state, expected: 0, flush_time, warm_up, last_end: None }
+        Self { state, expected: 0, flush_time, warm_up, last_end: None, unspun: 1 }
     }
 
-    /// Returns `true` if waiting has stopped paying, so that committers are not expected back.
-    pub(super) fn is_paused(&self) -> bool {
+    fn is_paused(&self) -> bool {
         matches!(self.state, State::Paused { .. })
+    }
+
+    /// Returns `true` if the next commit is expected so soon that the flusher should spin for it.
+    pub(super) fn spins(&self) -> bool {
+        self.unspun == 0 && !self.is_paused()
     }
 
     /// Returns `true` if the next flush would not start for a single append.
@@ -102,6 +117,14 @@ impl CommitDelay {
 
     /// Learns from a flush.
     pub(super) fn record(&mut self, Flush { wanted, began, ended }: Flush) {
+        let idle = self.last_end.map_or(Duration::MAX, |end| wanted.time - end);
+        self.unspun = if self.spins() && idle > SPIN {
+            UNSPUN_FLUSHES
+        } else {
+            // A flusher that slept has also spent some of the time on waking up.
+            self.unspun.saturating_sub(1).max(u32::from(idle > 2 * SPIN))
+        };
+
         let took = (ended.time - began.time).max(Duration::from_micros(1));
         self.flush_time = match self.last_end.replace(ended.time) {
             None => took,

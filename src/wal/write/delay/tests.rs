@@ -24,6 +24,7 @@ struct Outcome {
     /// How long each flush waited.
     waits: Vec<u64>,
     paused_flushes: usize,
+    spins: usize,
 }
 
 impl Outcome {
@@ -87,6 +88,7 @@ impl Simulation {
             self.now += self.random.u64(self.flush_time * 9 / 10..self.flush_time * 11 / 10);
             self.delay.record(Flush { wanted, began, ended: self.observe(&commits) });
             outcome.paused_flushes += usize::from(self.delay.is_paused());
+            outcome.spins += usize::from(self.delay.spins());
             for (appended, client) in batch {
                 outcome.latencies.push(self.now - appended);
                 if let Load::Clients(_, least, most) = load {
@@ -140,9 +142,13 @@ fn where_nobody_comes_back_soon_the_median_is_within_three_percent() {
 }
 
 #[test]
-fn an_even_rate_that_sometimes_overtakes_the_disk_stops_the_spinning() {
-    let [_, delayed] = compare(200, Load::Rate(215, 215));
-    assert!(delayed.paused_flushes > FLUSHES * 9 / 10, "{}", delayed.paused_flushes);
+fn the_flusher_spins_for_a_lone_client_and_seldom_at_an_even_rate() {
+    let spins = |flush_time, load| compare(flush_time, load)[1].spins;
+    assert!(spins(200, Load::Clients(1, 10, 90)) > FLUSHES * 99 / 100);
+    // The next commit comes during some flushes, just after the spin, or long after it.
+    for (flush_time, gap) in [(200, 215), (80, 200), (80, 1000)] {
+        assert!(spins(flush_time, Load::Rate(gap, gap)) < FLUSHES / 8, "{flush_time}, {gap}");
+    }
 }
 
 #[test]
