@@ -277,7 +277,7 @@ fn a_process_whose_real_user_may_not_enter_the_directory_reads_the_log() {
 }
 
 #[test]
-fn inspect_lists_the_shards_and_fails_if_they_cannot_be_read() {
+fn inspect_lists_the_shards_and_trim_leaves_them_alone() {
     let dir = tempdir().unwrap();
     let shards = Shards::open(&dir).unwrap();
     let mut unit = Unit::new();
@@ -296,6 +296,8 @@ fn inspect_lists_the_shards_and_fails_if_they_cannot_be_read() {
     assert_eq!(listed[1]["id"], u64::MAX.to_string());
 
     drop(shards);
+    fail("trim DIR --to 0/400000B8 --force", &dir, b"", 1, "this is a log of shards");
+    assert_eq!(Shards::open(&dir).unwrap().shard(7).read_blocking(1).unwrap()[..], *b"one");
     Wal::open(&dir).unwrap().commit_blocking("foreign").unwrap();
     fail("inspect DIR", &dir, b"", 1, "another program wrote the record at 0/400000B8");
 }

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use super::dir::Dir;
 use super::error::{Damage, Error, Result};
 use super::format::control::{Control, State};
-use super::format::record::{ALIGN, HEADER_BYTES};
-use super::format::shard;
+use super::format::record::ALIGN;
 use super::history::{Epoch, LogId, Role};
 use super::index::{Index, Location, replay};
 use super::mark::Mark;
@@ -216,8 +215,7 @@ fn add_shards(dir: &Dir, mut report: Report) -> Result<Report> {
 /// Replays the log, if its first record is a shard's.
 fn list_shards(dir: &Dir, control: &Control) -> Result<Vec<ShardReport>> {
     let mut scanner = Scanner::new(dir, control);
-    let payload = control.start + HEADER_BYTES as u64;
-    if !shard::Record::has_magic(scanner.read(payload..payload + ALIGN)?) {
+    if !scanner.begins_with_a_shard()? {
         return Ok(Vec::new());
     }
     let end = scanner.run_to_end(control.synced)?.end;

@@ -34,6 +34,11 @@ impl StoppedLog {
         Lsn::new(self.end)
     }
 
+    /// Returns `true` if this is a log of [`Shards`](super::Shards).
+    pub(crate) fn holds_shards(&self) -> Result<bool> {
+        Scanner::new(&self.dir, &self.control).begins_with_a_shard()
+    }
+
     /// Durably forgets the units that end at or below `lsn`, and returns the new start.
     pub(crate) fn trim(&mut self, lsn: Lsn) -> Result<Lsn, Error> {
         self.dir.remove_spares()?;

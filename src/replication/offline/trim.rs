@@ -76,7 +76,7 @@ impl Trim {
     ///
     /// # Errors
     ///
-    /// There is no log, it is open, its tail is damaged, or a file operation failed.
+    /// There is no log, it is open, it holds shards, its tail is damaged, or a file operation failed.
     pub fn run_blocking(self, dir: impl AsRef<Path>) -> Result<Trimmed> {
         self.run_in(&Dir::on_disk(dir))
     }
@@ -95,6 +95,12 @@ impl Trim {
             }
         };
 
+        if wanted > summary.start && log.holds_shards()? {
+            let refusal =
+                "this is a log of shards, and any of its records may be a shard's only copy";
+            let advice = "trim each shard from the program that owns the log";
+            return Err(ErrorKind::Invalid.error(refusal).advising(advice));
+        }
         let holds = match self.holds(dir, summary, wanted) {
             // A forced trim must work even if the side files are damaged.
             Err(_) if self.force => Vec::new(),

@@ -226,7 +226,11 @@ impl Shards {
     /// Closes the log for all clones and shards: refuses new changes, flushes the others, and
     /// unlocks the directory.
     ///
-    /// Errors and cancel safety are as for [`Wal::close`].
+    /// Errors are as for [`Wal::close`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If this is dropped, the log may stay open until its last handle is dropped.
     pub async fn close(&self) -> Result<(), Error> {
         // If the log refuses these, closing it says why.
         _ = self.core().write_deferred().await;
