@@ -20,7 +20,7 @@ use crate::sync::{SHARDS, shard};
 /// With no more waiters than this, page 0 is enough, since reading all their keys costs little.
 const FEW: usize = if cfg!(all(test, commitwait_loom)) { 1 } else { 8 };
 /// The fewest free slots in a window of more than page 0. Loom models fill every page in turn.
-const SPARE: usize = if cfg!(all(test, commitwait_loom)) { 0 } else { 2 * SLOTS };
+const SPARE: usize = if cfg!(all(test, commitwait_loom)) { 1 } else { 2 * SLOTS };
 
 pub(super) struct Cursors {
     pages: [AtomicUsize; SHARDS],
