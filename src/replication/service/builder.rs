@@ -288,7 +288,7 @@ impl NodeBuilder {
         let first = self.opening.policy.as_ref().or(self.opening.initial_policy.as_ref());
         let Some(policy) = first.filter(|_| self.is_founder.is_none()) else { return Ok(None) };
         let founder = founder(policy).ok_or_else(|| {
-            let error = format!("the policy '{policy}' names no node to create the log");
+            let error = format!("the policy '{policy}' does not name every node, so none can tell that the cluster is new");
             ErrorKind::Invalid.error(error).advising("say which is the founder").about("founder")
         })?;
         Ok(name.is_some_and(|name| name.eq_ignore_ascii_case(founder)).then(|| policy.clone()))

@@ -173,15 +173,16 @@ impl Supervisor {
     }
 }
 
-/// Returns the name that `policy` spells out first, which is the founder's.
+/// Returns the first name in `policy`, which is the founder's. With `*` there is none, since the founder
+/// could not know who else might have a log.
 pub(super) fn founder(policy: &Policy) -> Option<&str> {
-    policy.names().find(|&name| name != "*")
+    policy.names().next().filter(|_| policy.names().all(|name| name != "*"))
 }
 
-/// Returns the other names that it spells out.
+/// Returns the other names.
 pub(super) fn others(policy: &Policy) -> impl Iterator<Item = &str> {
     let founder = founder(policy).unwrap_or_default();
-    policy.names().filter(move |name| *name != "*" && !name.eq_ignore_ascii_case(founder))
+    policy.names().filter(move |name| !name.eq_ignore_ascii_case(founder))
 }
 
 /// Waits until the log of `primary` has been stopped by a failure.

@@ -142,6 +142,7 @@ async fn settings_that_cannot_work_are_refused_at_once() {
     for (builder, setting) in [
         (nameless, "name"),
         (cluster.node("a").initial_policy("ANY 1 (*)".parse().unwrap()), "founder"),
+        (cluster.node("a").initial_policy("ANY 1 (a, *)".parse().unwrap()), "founder"),
         (cluster.node("a").advertise("x".repeat(1025)), "advertise"),
         (cluster.node("a").advertise("two\nlines"), "advertise"),
     ] {
