@@ -40,6 +40,19 @@ pub(crate) fn block_on_until<T>(
     CURRENT.try_with(&mut run).unwrap_or_else(|_| run(&Unparker::with_waker()))
 }
 
+/// Returns the `poll` with which [`block_on`] runs `future`.
+#[cfg(feature = "wal")]
+pub(crate) fn poller<F: Future>(
+    mut future: std::pin::Pin<&mut F>,
+) -> impl FnMut(&Waker) -> Option<F::Output> {
+    use std::task::{Context, Poll};
+
+    move |waker| match future.as_mut().poll(&mut Context::from_waker(waker)) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    }
+}
+
 struct Unparker {
     thread: Thread,
     /// How often the waker has run. Unlike a flag, a count cannot be consumed by a nested wait.

@@ -23,6 +23,8 @@ pub(crate) mod task;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "wal")]
+pub(crate) use block_on::poller;
 pub(crate) use block_on::{block_on, block_on_until};
 pub(crate) use shard::{SHARDS, exclusive_shard, shard};
 pub(crate) use std::sync::atomic::Ordering;

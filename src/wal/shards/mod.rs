@@ -30,7 +30,6 @@ mod unit;
 mod write;
 
 use std::pin::pin;
-use std::task::{Context, Poll};
 
 use self::compact::Garbage;
 pub use self::handle::Shards;
@@ -95,12 +94,13 @@ fn block_on<T>(future: impl Future<Output = T>, before_sleep: impl Fn()) -> T {
     // The caller may be inside a task whose budget is spent, and which cannot yield here.
     #[cfg(feature = "tokio")]
     let future = tokio::task::coop::unconstrained(future);
-    let mut future = pin!(future);
-    crate::sync::block_on(|waker| match future.as_mut().poll(&mut Context::from_waker(waker)) {
-        Poll::Ready(output) => Some(output),
-        Poll::Pending => {
+    let future = pin!(future);
+    let mut poll = crate::sync::poller(future);
+    crate::sync::block_on(|waker| {
+        let output = poll(waker);
+        if output.is_none() {
             before_sleep();
-            None
         }
+        output
     })
 }

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 use std::pin::pin;
-use std::task::{Context, Poll};
 
 use crc32c::{crc32c, crc32c_append};
 use futures_lite::future::or;
 
 use super::Writer;
 use super::space::Claim;
-use crate::sync::block_on;
+use crate::sync::{block_on, poller};
 use crate::wal::AppendError;
 use crate::wal::format::record::{ALIGN, HEADER_BYTES, Header, framed_bytes};
 use crate::{Lsn, Watermark};
@@ -52,11 +51,7 @@ impl Writer {
     pub(in crate::wal) fn append_blocking(&self, unit: Unit<'_>) -> Appended {
         let bytes = self.measure(unit)?;
         if self.over_limit().is_some() {
-            let mut wait = pin!(self.wait_for_limit());
-            block_on(|waker| match wait.as_mut().poll(&mut Context::from_waker(waker)) {
-                Poll::Ready(outcome) => Some(outcome),
-                Poll::Pending => None,
-            })?;
+            block_on(poller(pin!(self.wait_for_limit())))?;
         }
         let claim = self.space.claim(bytes);
         if !claim.is_admitted() {

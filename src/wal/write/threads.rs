@@ -8,7 +8,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::task::{Context, Poll};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -18,7 +17,7 @@ use futures_lite::future::or;
 use super::Writer;
 use super::delay::{CommitDelay, Flush, Queue, SPIN};
 use crate::WaitError;
-use crate::sync::block_on_until;
+use crate::sync::{block_on_until, poller};
 use crate::wal::error::{Error, Result};
 
 /// How far the confirmed position in a standby's control file may lag.
@@ -99,13 +98,7 @@ fn block_on<F: Future>(
     deadline: Option<Instant>,
     spin_until: Option<Instant>,
 ) -> Option<F::Output> {
-    let mut future = pin!(future);
-    block_on_until(deadline, spin_until, |waker| {
-        match future.as_mut().poll(&mut Context::from_waker(waker)) {
-            Poll::Ready(output) => Some(output),
-            Poll::Pending => None,
-        }
-    })
+    block_on_until(deadline, spin_until, poller(pin!(future)))
 }
 
 /// Runs `work`. Returns `None` if it finds the log stopped, or if `stop` finishes first.
