@@ -17,9 +17,7 @@ mod table;
 
 pub(crate) use machine::postgres_name;
 pub(crate) use options::{chosen, chosen_part, is_quick, sample_time};
-pub(crate) use samples::{
-    SPREAD_MAX, Samples, interleave, interleave_figures, trial, unless_stalled,
-};
+pub(crate) use samples::{SPREAD_MAX, Samples, interleave, interleave_figures, trial};
 pub(crate) use table::{Base, Row, Table, number};
 
 /// Measures the table of the name that it is given.

@@ -88,18 +88,6 @@ pub(crate) fn trial<C>(contenders: &[C], mut sample: impl FnMut(&C) -> f64) -> V
     samples
 }
 
-/// Takes a sample, and takes it again if that gives `None` because no commit ended in its time.
-pub(crate) fn unless_stalled<T>(mut sample: impl FnMut() -> Option<T>) -> T {
-    loop {
-        match sample() {
-            Some(sample) => return sample,
-            None => {
-                eprintln!("the disk has stalled: no commit ended in a sample, so it is repeated")
-            }
-        }
-    }
-}
-
 fn turns(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
     (0..if is_quick() { 1 } else { rounds }).flat_map(move |_| {
         let mut order: Vec<_> = (0..contenders).collect();
