@@ -45,6 +45,9 @@ impl Origin {
     /// call it costs one short query. With a bare `tokio_postgres::Client`, keep the result beside
     /// it.
     ///
+    /// With tokio-postgres or deadpool, join this future with that of a statement that commits by
+    /// itself, and they share a round trip. The statement then runs even if this fails.
+    ///
     /// # Errors
     ///
     /// With the kind [`Invalid`](ErrorKind::Invalid), if the connection is not shown to be direct.

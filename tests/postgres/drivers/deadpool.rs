@@ -32,6 +32,29 @@ pub(super) async fn commit_through_a_pooler(url: &str, id: i32) -> [Token; 2] {
 }
 
 #[test]
+fn real_postgres_an_origin_can_be_read_in_one_round_trip_with_a_statement() {
+    each_version(async |programs| {
+        let scene = Scene::start(programs).await;
+        let requirement = scene.monitor.require("a".parse().unwrap()).unwrap();
+        let client = pool(&scene.url()).get().await.unwrap();
+        let commit = async |id| {
+            let sql = insert(id);
+            let (origin, inserted) =
+                tokio::join!(Origin::direct(&client), client.batch_execute(&sql));
+            inserted.unwrap();
+            origin
+        };
+        // The first call reads the origin after the statement, and the second remembers it.
+        for id in [1, 2] {
+            requirement.wait_direct(commit(id).await.unwrap(), Apply).await.unwrap();
+            assert!(has_row(&scene.a, id));
+        }
+        client.batch_execute("BEGIN").await.unwrap();
+        assert_eq!(commit(3).await.unwrap_err().kind(), NotFlushed);
+    });
+}
+
+#[test]
 fn real_postgres_only_work_that_is_committed_gives_a_token_or_an_origin() {
     each_version(async |programs| {
         let scene = Scene::start(programs).await;
