@@ -20,7 +20,7 @@
 //!
 //! - [`watermark()`] makes one position that only rises, and needs no runtime, clock or thread.
 //! - [`Quorum`] turns standbys' acknowledgements into watermarks, under a [`Policy`]. A commit
-//!   can choose another policy through a [`Requirement`].
+//!   can choose another policy through a [`QuorumRequirement`].
 //! - `wal`, `replication` and `postgres`, each behind the cargo feature of that name, are a
 //!   write-ahead log, primaries and standbys for it, and waits on a real PostgreSQL cluster.
 //!   The features `sqlx-0_8`, `sqlx-0_9` and `deadpool-postgres-0_15` let `postgres` take those
@@ -72,8 +72,8 @@ mod watermark;
 pub use lsn::{Lsn, ParseLsnError};
 pub use quorum::{
     Ack, AckError, Batch, Changed, ConnectError, Counters, Method, Mode, OwnedQuorumWait,
-    ParseModeError, Policy, PolicyError, Quorum, QuorumBuilder, QuorumWait, Receipt, Requirement,
-    RequirementWait, StandbyHandle, StandbyStatus, Status, SyncState,
+    ParseModeError, Policy, PolicyError, Quorum, QuorumBuilder, QuorumRequirement, QuorumStatus,
+    QuorumWait, Receipt, RequirementWait, StandbyHandle, StandbyStatus, SyncState,
 };
 #[cfg(feature = "tokio")]
 pub use watermark::Deadline;

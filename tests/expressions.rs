@@ -1,6 +1,6 @@
 //! Random expressions and histories, checked against an evaluator that follows the definitions.
 
-use commitwait::{Ack, Lsn, Mode, Policy, Quorum, Requirement, StandbyHandle, SyncState};
+use commitwait::{Ack, Lsn, Mode, Policy, Quorum, QuorumRequirement, StandbyHandle, SyncState};
 use fastrand::Rng;
 
 /// An expression as the tests see it. It shares no code with `Policy`.
@@ -179,7 +179,7 @@ fn run(seed: u64, names: usize, steps: u64, calm: u32) -> u64 {
     let rng = &mut Rng::with_seed(seed);
     let mut own = Expected(Tree::random(rng, names, 2), Default::default());
     let quorum = Quorum::new(own.0.policy());
-    let mut requirements: [Option<(Requirement, Expected)>; 2] = [None, None];
+    let mut requirements: [Option<(QuorumRequirement, Expected)>; 2] = [None, None];
     let mut seats: Vec<Option<Seat>> = (0..names + 2).map(|_| None).collect();
     for step in 0..steps {
         let seat = rng.usize(..seats.len());
@@ -261,11 +261,14 @@ fn steady_quorums_and_requirements_agree_with_the_definitions() {
 
 #[test]
 fn the_largest_expression_counts_the_most_standbys() {
+    const MAX_DEPTH: usize = 32;
+    const MAX_LISTS: usize = 1024;
+
     // Each level of parentheses holds three levels of operands, and the innermost holds the rest.
-    let levels = Policy::MAX_DEPTH - 2;
+    let levels = MAX_DEPTH - 2;
     let open = "1 OF (ANY 2 (x) OR ANY 1 (0) AND ".repeat(levels);
-    let rest = vec!["ANY 1 (0)"; Policy::MAX_LISTS - 2 * levels - 1].join(", ");
-    let count = Policy::MAX_LISTS - 2 * levels;
+    let rest = vec!["ANY 1 (0)"; MAX_LISTS - 2 * levels - 1].join(", ");
+    let count = MAX_LISTS - 2 * levels;
     let text = format!("{open}{count} OF (ANY 1024 (*), {rest}){}", ")".repeat(levels));
 
     // Each change of members costs as much as the policy is long, so it comes last and goes first.

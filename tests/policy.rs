@@ -2,6 +2,12 @@
 
 use commitwait::Policy;
 
+// These are the limits that docs/limits.md states.
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 64 * 1024;
+const MAX_DEPTH: usize = 32;
+const MAX_LISTS: usize = 1024;
+
 fn error(text: &str) -> String {
     text.parse::<Policy>().unwrap_err().to_string()
 }
@@ -70,11 +76,11 @@ fn a_count_does_not_wrap() {
 
 #[test]
 fn limits_are_refused_only_once_passed() {
-    let name = "n".repeat(Policy::MAX_NAME_BYTES);
+    let name = "n".repeat(MAX_NAME_BYTES);
     assert!(name.parse::<Policy>().is_ok());
     assert!(error(&format!("a, {name}n")).ends_with("4: a name is over 1024 bytes"));
 
-    let padded = format!("a{}", " ".repeat(Policy::MAX_TEXT_BYTES - 1));
+    let padded = format!("a{}", " ".repeat(MAX_TEXT_BYTES - 1));
     assert!(padded.parse::<Policy>().is_ok());
     assert!(error(&(padded + " ")).contains("over 65536 bytes"));
     // It would not parse again once printed with a space after each comma.
@@ -162,14 +168,14 @@ fn nesting_is_refused_only_past_its_limit() {
     let nested = |open: &str, depth| open.repeat(depth - 1) + "ANY 1 (a)" + &")".repeat(depth - 1);
     for open in ["(", "1 OF (", "ANY 1 (b) OR ANY 1 (c) AND (", "1 OF (ANY 1 (b) OR ANY 1 (c) AND "]
     {
-        let deepest = parse(&nested(open, Policy::MAX_DEPTH));
+        let deepest = parse(&nested(open, MAX_DEPTH));
         assert_eq!(parse(&deepest.to_string()), deepest);
-        assert!(error(&nested(open, Policy::MAX_DEPTH + 1)).contains("nested over 32 deep"));
+        assert!(error(&nested(open, MAX_DEPTH + 1)).contains("nested over 32 deep"));
     }
-    let endless = "(".repeat(Policy::MAX_TEXT_BYTES).parse::<Policy>().unwrap_err();
-    assert_eq!(endless.offset(), Some(Policy::MAX_DEPTH));
+    let endless = "(".repeat(MAX_TEXT_BYTES).parse::<Policy>().unwrap_err();
+    assert_eq!(endless.offset(), Some(MAX_DEPTH));
 
-    let deepest = parse(&nested("1 OF (", Policy::MAX_DEPTH));
+    let deepest = parse(&nested("1 OF (", MAX_DEPTH));
     let either = deepest.clone().or(deepest.clone()).unwrap();
     for deeper in [Policy::of(1, [deepest.clone()]), either.and(deepest)] {
         assert!(deeper.unwrap_err().to_string().contains("nested over 32 deep"));
@@ -179,8 +185,8 @@ fn nesting_is_refused_only_past_its_limit() {
 #[test]
 fn an_expression_is_refused_only_past_its_limits_on_lists_and_length() {
     let chain = |lists| vec!["ANY 1 (a)"; lists].join(" OR ");
-    let widest = parse(&chain(Policy::MAX_LISTS));
-    assert!(error(&chain(Policy::MAX_LISTS + 1)).contains("over 1024 lists"));
+    let widest = parse(&chain(MAX_LISTS));
+    assert!(error(&chain(MAX_LISTS + 1)).contains("over 1024 lists"));
     for wider in [widest.and(parse("a")), Policy::of(1, std::iter::repeat(parse("a")))] {
         assert!(wider.unwrap_err().to_string().contains("over 1024 lists"));
     }
@@ -220,7 +226,7 @@ fn the_tolerance_of_a_large_change_of_members_is_exact() {
 fn the_tolerance_of_a_tangle_is_given_as_bounds() {
     // Its exact answer is the smallest vertex cover of a random graph.
     let mut rng = fastrand::Rng::with_seed(1);
-    for (names, edges) in [(120, 400), (1000, Policy::MAX_LISTS)] {
+    for (names, edges) in [(120, 400), (1000, MAX_LISTS)] {
         let edge = |_| {
             let one = rng.usize(..names);
             Policy::any(2, [one, (one + rng.usize(1..names)) % names].map(|i| i.to_string()))

@@ -311,7 +311,7 @@ fn counters_lose_nothing_among_many_threads() {
 #[test]
 fn limits_are_refused_only_once_passed() {
     let quorum = quorum("ANY 1024 (*)");
-    let name = "n".repeat(Policy::MAX_NAME_BYTES);
+    let name = "n".repeat(1024);
     assert_eq!(quorum.connect(name.clone() + "n").unwrap_err(), ConnectError::NameTooLong);
     let mut standbys = vec![at(&quorum, &name, 7)];
     standbys.extend((1..Quorum::MAX_STANDBYS).map(|i| at(&quorum, &i.to_string(), 9)));

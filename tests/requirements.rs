@@ -3,14 +3,14 @@
 mod common;
 
 use commitwait::Mode::{Apply, Flush};
-use commitwait::{Ack, Lsn, Policy, Quorum, Requirement, WaitErrorKind};
+use commitwait::{Ack, Lsn, Policy, Quorum, QuorumRequirement, WaitErrorKind};
 use common::{Probe, now};
 
 fn quorum(policy: &str) -> Quorum {
     Quorum::new(policy.parse().unwrap())
 }
 
-fn require(quorum: &Quorum, policy: &str) -> Requirement {
+fn require(quorum: &Quorum, policy: &str) -> QuorumRequirement {
     quorum.require(policy.parse().unwrap()).unwrap()
 }
 
@@ -112,7 +112,7 @@ fn a_standbys_watermark_follows_its_name_across_connections() {
 
     quorum.connect("NEW").unwrap().ack(Ack::applied(20)).unwrap();
     assert_eq!(wait.finish().unwrap().get(), 20);
-    let name = "n".repeat(Policy::MAX_NAME_BYTES);
+    let name = "n".repeat(1024);
     assert!(quorum.standby_watermark(&name, Flush).is_ok());
     assert!(quorum.standby_watermark(name + "n", Flush).is_err());
 }

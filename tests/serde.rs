@@ -6,7 +6,7 @@ use std::fmt::Debug;
 
 use commitwait::postgres::Token;
 use commitwait::replication::{self, AlertKind, Durability, NoVoteKind, Primary, StreamKind};
-use commitwait::{Ack, Lsn, Mode, Policy, Quorum, Status};
+use commitwait::{Ack, Lsn, Mode, Policy, Quorum, QuorumStatus};
 use serde::de::{DeserializeOwned, Error as _, Visitor};
 use serde::ser::Impossible;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -56,7 +56,7 @@ fn a_quorums_status_has_the_names_of_its_fields() {
         json!({ "name": "a", "ack": ack, "priority": 1, "state": "sync", "replaced": false });
     let status = json!({ "policy": "FIRST 1 (a)", "released": ack, "standbys": [standby] });
     assert_eq!(to_value(quorum.status()).unwrap(), status);
-    assert_eq!(from_value::<Status>(status).unwrap().standbys, quorum.status().standbys);
+    assert_eq!(from_value::<QuorumStatus>(status).unwrap().standbys, quorum.status().standbys);
     assert_eq!(to_value(quorum.counters()).unwrap()["releases"], 1);
 }
 

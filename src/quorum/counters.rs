@@ -12,7 +12,7 @@ use crate::sync::{SHARDS, exclusive_shard, shard};
 /// What a [`Quorum`](crate::Quorum) has done since it was made. The counts only rise, and agree
 /// with each other at rest.
 ///
-/// They include its [requirements](crate::Requirement). Waits on
+/// They include its [requirements](crate::QuorumRequirement). Waits on
 /// [`Quorum::watermark`](crate::Quorum::watermark) show only in `wakeups`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]

@@ -9,7 +9,7 @@ use super::{Policy, Quorum};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ConnectError {
-    /// The name is longer than [`Policy::MAX_NAME_BYTES`].
+    /// The name is longer than 1,024 bytes.
     NameTooLong,
     /// [`Quorum::MAX_STANDBYS`] are connected already.
     TooManyStandbys,

@@ -30,8 +30,9 @@ pub(super) struct Member {
 pub(super) struct Tally {
     pub(super) voters: Voters,
     pub(super) released: Group,
-    /// Whether this belongs to the quorum or to a [`Requirement`](super::Requirement). If not, it
-    /// is a standby's watermark, which is removed some time after its last clone has gone.
+    /// Whether this belongs to the quorum or to a [`QuorumRequirement`](super::QuorumRequirement).
+    /// If not, it is a standby's watermark, which is removed some time after its last clone has
+    /// gone.
     pub(super) has_owner: bool,
 }
 

@@ -33,9 +33,9 @@ pub use counters::Counters;
 pub use error::{AckError, ConnectError};
 pub use mode::{Ack, Mode, ParseModeError};
 pub use policy::{Method, Policy, PolicyError};
-pub use requirement::{Requirement, RequirementWait};
+pub use requirement::{QuorumRequirement, RequirementWait};
 pub use standby::{Batch, StandbyHandle};
-pub use status::{Changed, StandbyStatus, Status, SyncState};
+pub use status::{Changed, QuorumStatus, StandbyStatus, SyncState};
 pub use wait::{OwnedQuorumWait, QuorumWait, Receipt};
 
 /// Releases commits once enough standbys have acknowledged them.
@@ -179,9 +179,9 @@ impl Quorum {
     /// # Errors
     ///
     /// If the policy is empty.
-    pub fn require(&self, policy: Policy) -> Result<Requirement, PolicyError> {
+    pub fn require(&self, policy: Policy) -> Result<QuorumRequirement, PolicyError> {
         policy.require_standbys()?;
-        Ok(Requirement::new(&self.state, policy))
+        Ok(QuorumRequirement::new(&self.state, policy))
     }
 
     /// Returns a watermark of the highest position that the standby called `name` has acknowledged
@@ -194,7 +194,7 @@ impl Quorum {
     ///
     /// # Errors
     ///
-    /// If the name is longer than [`Policy::MAX_NAME_BYTES`].
+    /// If the name is longer than 1,024 bytes.
     pub fn standby_watermark(
         &self,
         name: impl AsRef<str>,
@@ -262,8 +262,8 @@ impl Quorum {
     }
 
     /// Returns a snapshot of the policy, the standbys and the released positions.
-    pub fn status(&self) -> Status {
-        Status::new(&self.state)
+    pub fn status(&self) -> QuorumStatus {
+        QuorumStatus::new(&self.state)
     }
 
     /// Waits for a status later than `since`, or returns `None` once the quorum is closed.
@@ -286,7 +286,7 @@ impl Quorum {
     /// }
     /// # Some(()) }).unwrap();
     /// ```
-    pub fn changed(&self, since: &Status) -> Changed<'_> {
+    pub fn changed(&self, since: &QuorumStatus) -> Changed<'_> {
         Changed::new(&self.state, since)
     }
 
@@ -325,7 +325,7 @@ impl Quorum {
 
 impl fmt::Debug for Quorum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Status { policy, standbys, .. } = self.status();
+        let QuorumStatus { policy, standbys, .. } = self.status();
         let [write, flush, apply] = &self.state.released;
         f.debug_struct("Quorum")
             .field("policy", &policy)

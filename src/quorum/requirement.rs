@@ -32,7 +32,7 @@ use crate::{Lsn, WaitError, Watermark};
 /// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct Requirement(Arc<Counted>);
+pub struct QuorumRequirement(Arc<Counted>);
 
 /// A policy that the quorum counts until this is dropped.
 struct Counted {
@@ -41,10 +41,10 @@ struct Counted {
     released: [Watermark; 3],
 }
 
-impl Requirement {
-    pub(super) fn new(state: &Arc<State>, policy: Policy) -> Requirement {
+impl QuorumRequirement {
+    pub(super) fn new(state: &Arc<State>, policy: Policy) -> QuorumRequirement {
         let released = state.require(policy.clone(), true);
-        Requirement(Arc::new(Counted { state: Arc::clone(state), policy, released }))
+        QuorumRequirement(Arc::new(Counted { state: Arc::clone(state), policy, released }))
     }
 
     /// Waits until the standbys that the requirement asks for have acknowledged `lsn` in `mode`.
@@ -65,7 +65,7 @@ impl Requirement {
         RequirementWait(Some(RequiredCommit { waiter, is_asleep: None }))
     }
 
-    /// Like [`wait`](Requirement::wait), but gives up as
+    /// Like [`wait`](QuorumRequirement::wait), but gives up as
     /// [`Watermark::wait_timeout`](crate::Watermark::wait_timeout) does.
     ///
     /// # Errors
@@ -89,8 +89,8 @@ impl Requirement {
         self.mark(mode).get()
     }
 
-    /// Returns [`released`](Requirement::released) as a watermark, which also has blocking waits
-    /// and callbacks. It is closed when the requirement is dropped, or the quorum closes.
+    /// Returns [`released`](QuorumRequirement::released) as a watermark, which also has blocking
+    /// waits and callbacks. It is closed when the requirement is dropped, or the quorum closes.
     pub fn watermark(&self, mode: Mode) -> Watermark {
         self.mark(mode).clone()
     }
@@ -111,10 +111,10 @@ impl Drop for Counted {
     }
 }
 
-impl fmt::Debug for Requirement {
+impl fmt::Debug for QuorumRequirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [write, flush, apply] = &self.0.released;
-        f.debug_struct("Requirement")
+        f.debug_struct("QuorumRequirement")
             .field("policy", self.policy())
             .field("write", write)
             .field("flush", flush)
@@ -124,7 +124,7 @@ impl fmt::Debug for Requirement {
 }
 
 named_future! {
-    /// The future of [`Requirement::wait`].
+    /// The future of [`QuorumRequirement::wait`].
     RequirementWait(RequiredCommit) -> Result<Receipt, WaitError>
 }
 

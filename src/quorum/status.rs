@@ -15,7 +15,7 @@ use crate::watermark::{RawWait, Shared, Waiter, named_future};
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
-pub struct Status {
+pub struct QuorumStatus {
     /// The policy in force.
     pub policy: Policy,
     /// The released position of each mode.
@@ -26,7 +26,7 @@ pub struct Status {
     changes: Lsn,
 }
 
-/// One connection in a [`Status`].
+/// One connection in a [`QuorumStatus`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -62,14 +62,14 @@ pub enum SyncState {
     Quorum,
 }
 
-impl Status {
-    pub(super) fn new(state: &State) -> Status {
+impl QuorumStatus {
+    pub(super) fn new(state: &State) -> QuorumStatus {
         // The count of changes is read first, so that a change which the reads below miss counts as
         // a later one.
         let changes = state.changes.get();
         let membership = state.membership();
         let states = membership.voters().states(&membership.members).into_iter().enumerate();
-        Status {
+        QuorumStatus {
             policy: membership.policy().clone(),
             released: positions(&state.released),
             standbys: states.map(|(i, state)| StandbyStatus::new(&membership, i, state)).collect(),
@@ -131,11 +131,11 @@ impl fmt::Display for SyncState {
 
 named_future! {
     /// The future of [`Quorum::changed`](crate::Quorum::changed).
-    Changed<'a>(Change<'a>) -> Option<Status>
+    Changed<'a>(Change<'a>) -> Option<QuorumStatus>
 }
 
 impl<'a> Changed<'a> {
-    pub(super) fn new(state: &'a State, since: &Status) -> Changed<'a> {
+    pub(super) fn new(state: &'a State, since: &QuorumStatus) -> Changed<'a> {
         let next = since.changes.checked_add(1).unwrap_or(Lsn::MAX);
         Changed(Some(Change { state, waiter: Waiter::new(&state.changes.shared, next) }))
     }
@@ -147,10 +147,10 @@ struct Change<'a> {
 }
 
 impl RawWait for Change<'_> {
-    type Output = Option<Status>;
+    type Output = Option<QuorumStatus>;
 
-    fn try_finish(&mut self, waker: &Waker) -> Option<Option<Status>> {
-        Some(self.waiter.try_finish(waker)?.ok().map(|_| Status::new(self.state)))
+    fn try_finish(&mut self, waker: &Waker) -> Option<Option<QuorumStatus>> {
+        Some(self.waiter.try_finish(waker)?.ok().map(|_| QuorumStatus::new(self.state)))
     }
 }
 

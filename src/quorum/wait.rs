@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::state::{Epoch, State};
-use super::{Mode, Status};
+use super::{Mode, QuorumStatus};
 use crate::watermark::{RawWait, Registration, named_future};
 use crate::{Lsn, WaitError};
 
@@ -151,7 +151,7 @@ impl<S: Deref<Target = State>> fmt::Debug for Committer<S> {
         f.debug_struct("Committer")
             .field("target", &self.commit.target)
             .field("mode", &self.commit.mode)
-            .field("quorum", &Status::new(&self.state))
+            .field("quorum", &QuorumStatus::new(&self.state))
             .finish()
     }
 }

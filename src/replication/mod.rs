@@ -79,7 +79,7 @@ pub use leader::Leader;
 pub use net::client::Client;
 pub use offline::{Rewound, Salvaged, Trim, Trimmed, backup, force_rewind, rewind, salvage};
 pub use position::Position;
-pub use primary::{Commit, Primary, PrimaryBuilder, Requirement};
+pub use primary::{Commit, Primary, PrimaryBuilder, PrimaryRequirement};
 pub use service::{Node, NodeBuilder};
 pub use standby::{Standby, StandbyBuilder};
 pub use status::{

@@ -131,9 +131,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Returns the kind of the operating system's error, such as a full disk, if that is what this
-    /// is.
-    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+    /// Returns the kind of the operating system's error, if that is what this is.
+    pub(crate) fn io_kind(&self) -> Option<io::ErrorKind> {
         match self {
             Self::Io { error, .. } => Some(error.kind()),
             _ => None,

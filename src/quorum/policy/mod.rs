@@ -75,17 +75,17 @@ pub enum Method {
 
 impl Policy {
     /// The longest name of a standby, in bytes.
-    pub const MAX_NAME_BYTES: usize = 1024;
+    pub(crate) const MAX_NAME_BYTES: usize = 1024;
 
     /// The longest policy, in bytes, both as it is given and as it prints.
-    pub const MAX_TEXT_BYTES: usize = 64 * 1024;
+    pub(crate) const MAX_TEXT_BYTES: usize = 64 * 1024;
 
     /// How deep parentheses may nest, both as a policy is given and as it prints. Those around a
     /// list's names count too.
-    pub const MAX_DEPTH: usize = 32;
+    pub(crate) const MAX_DEPTH: usize = 32;
 
     /// The most lists of names in an expression.
-    pub const MAX_LISTS: usize = 1024;
+    pub(crate) const MAX_LISTS: usize = 1024;
 
     const MAX_COUNT: usize = i32::MAX as usize;
 

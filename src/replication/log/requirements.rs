@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 
 use crate::sync::lock;
-use crate::{Lsn, Mode, Policy, Requirement, Watermark};
+use crate::{Lsn, Mode, Policy, QuorumRequirement, Watermark};
 
 #[derive(Default)]
 pub(crate) struct Requirements {
@@ -42,7 +42,7 @@ impl Required {
 }
 
 impl Requirements {
-    pub(crate) fn add(&self, requirement: &Requirement) {
+    pub(crate) fn add(&self, requirement: &QuorumRequirement) {
         let policy = requirement.policy().clone();
         let released = Mode::ALL.map(|mode| requirement.watermark(mode));
         let mut list = lock(&self.list);

@@ -25,7 +25,7 @@ impl Log {
     }
 
     /// Returns the status without its alerts. `votes` is the status of a primary's quorum.
-    pub(super) fn status_under(&self, votes: Option<crate::Status>) -> Status {
+    pub(super) fn status_under(&self, votes: Option<crate::QuorumStatus>) -> Status {
         let (told, flushed) = (self.released_now(), self.wal.flushed().get());
         let (epoch, mut state) = (self.wal.epoch_at(flushed), self.state().clone());
         let configuration = self.leader.as_ref().map(|_| state.own_configuration());
@@ -96,7 +96,7 @@ impl Log {
         &self,
         peer: &Peer,
         flushed: Lsn,
-        primary: Option<(&Configuration, &crate::Status)>,
+        primary: Option<(&Configuration, &crate::QuorumStatus)>,
     ) -> Option<StreamStatus> {
         let StreamState { kind, slot, member, first, began, is_superseded, progress } =
             peer.state().stream.clone()?;

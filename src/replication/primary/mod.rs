@@ -26,7 +26,7 @@ use crate::{Counters, Deadline, Lsn, Mode, Policy, PolicyError, Receipt, WaitErr
 
 pub use builder::PrimaryBuilder;
 pub use commit::Commit;
-pub use requirement::Requirement;
+pub use requirement::PrimaryRequirement;
 
 /// How long a read barrier waits for the voters.
 const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,8 +34,8 @@ const BARRIER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A log that streams to standbys, and whose commits wait for them. Clones share it.
 ///
 /// Dropping the last clone ends its connections and its waiting commits at once, and blocks until
-/// the log is flushed. [`shutdown`](Primary::shutdown) lets them finish first. Dropping one that is a
-/// [view](super::Node::primary) of a `Node` does nothing.
+/// the log is flushed. [`shutdown`](Primary::shutdown) lets them finish first. Dropping one that is
+/// a [view](super::Node::primary) of a `Node` does nothing.
 #[derive(Clone)]
 pub struct Primary(Arc<Running>);
 
@@ -216,18 +216,18 @@ impl Primary {
         })
     }
 
-    /// Confirms that this node still leads, and returns a released position that covers every commit
-    /// at `on` or `remote_apply` that any primary had acknowledged when this was called. State that is
-    /// applied up to there gives linearizable reads.
+    /// Confirms that this node still leads, and returns a released position that covers every
+    /// commit at `on` or `remote_apply` that any primary had acknowledged when this was called.
+    /// State that is applied up to there gives linearizable reads.
     ///
-    /// It takes one round trip to the standbys that the policy asks for, which calls share. It touches
-    /// no disk and trusts no clock.
+    /// It takes one round trip to the standbys that the policy asks for, which calls share. It
+    /// touches no disk and trusts no clock.
     ///
     /// # Errors
     ///
-    /// [`TimedOut`](super::ErrorKind::TimedOut) if too few have confirmed after five seconds, as when
-    /// this node is cut off. [`Deposed`](super::ErrorKind::Deposed) if it knows that it is, and
-    /// [`Unavailable`](super::ErrorKind::Unavailable) if it has stopped or has yet to begin.
+    /// [`TimedOut`](super::ErrorKind::TimedOut) if too few have confirmed after five seconds, as
+    /// when this node is cut off. [`Deposed`](super::ErrorKind::Deposed) if it knows that it is,
+    /// and [`Unavailable`](super::ErrorKind::Unavailable) if it has stopped or has yet to begin.
     ///
     /// # Cancel safety
     ///
@@ -243,16 +243,16 @@ impl Primary {
     /// # Errors
     ///
     /// The policy is empty.
-    pub fn require(&self, policy: Policy) -> Result<Requirement, PolicyError> {
+    pub fn require(&self, policy: Policy) -> Result<PrimaryRequirement, PolicyError> {
         let standbys = self.0.leader.quorum.require(policy)?;
         self.0.leader.requirements.add(&standbys);
-        Ok(Requirement { standbys, log: Arc::clone(&self.0.log) })
+        Ok(PrimaryRequirement { standbys, log: Arc::clone(&self.0.log) })
     }
 
     /// How far the standby called `name` has acknowledged in `mode`, over all its connections from
-    /// now on; see [`Quorum::standby_watermark`](crate::Quorum::standby_watermark). It moves once the
-    /// standby has caught up, whether or not the policy lists it. Waiting on it does not hold back
-    /// trimming.
+    /// now on; see [`Quorum::standby_watermark`](crate::Quorum::standby_watermark). It moves once
+    /// the standby has caught up, whether or not the policy lists it. Waiting on it does not hold
+    /// back trimming.
     ///
     /// # Errors
     ///
@@ -323,11 +323,11 @@ impl Primary {
     ///
     /// # Errors
     ///
-    /// [`Pending`](super::ErrorKind::Pending) if the change has not taken effect after a second. The
-    /// message says who is needed, and the change stays pending, through restarts too.
-    /// [`Invalid`](super::ErrorKind::Invalid) if the nodes that the cluster knows could never meet the
-    /// policy, or the two together are past the limits of one. Or the primary is deposed, or its log
-    /// has stopped.
+    /// [`Pending`](super::ErrorKind::Pending) if the change has not taken effect after a second.
+    /// The message says who is needed, and the change stays pending, through restarts too.
+    /// [`Invalid`](super::ErrorKind::Invalid) if the nodes that the cluster knows could never meet
+    /// the policy, or the two together are past the limits of one. Or the primary is deposed, or
+    /// its log has stopped.
     ///
     /// # Cancel safety
     ///
@@ -341,7 +341,8 @@ impl Primary {
     ///
     /// # Errors
     ///
-    /// As there. [`Replaced`](super::ErrorKind::Replaced) if another change came before this settled.
+    /// As there. [`Replaced`](super::ErrorKind::Replaced) if another change came before this
+    /// settled.
     ///
     /// # Cancel safety
     ///
@@ -407,8 +408,8 @@ impl Primary {
 
     /// Forgets the log below `lsn`, as far as that is safe, and returns its new start.
     ///
-    /// It keeps all that is not released, and likewise for each [`Requirement`] that has waiters. It
-    /// also keeps what slots, members and connected readers need, up to
+    /// It keeps all that is not released, and likewise for each [`PrimaryRequirement`] that has
+    /// waiters. It also keeps what slots, members and connected readers need, up to
     /// [`max_held_bytes`](PrimaryBuilder::max_held_bytes).
     ///
     /// # Errors
@@ -455,9 +456,9 @@ impl Primary {
     /// Waits until the status differs from `since`, and returns it. Returns `None` once the primary
     /// has stopped and there is no difference.
     ///
-    /// It compares the policies, the promised term, the streams and their votes, the slots, and the kinds of alert. It
-    /// ignores positions, counters and wording. An alert about the disk is noticed within a second,
-    /// and the rest at once.
+    /// It compares the policies, the promised term, the streams and their votes, the slots, and the
+    /// kinds of alert. It ignores positions, counters and wording. An alert about the disk is
+    /// noticed within a second, and the rest at once.
     ///
     /// # Cancel safety
     ///
@@ -494,12 +495,14 @@ impl Primary {
         }
     }
 
-    /// Describes the record at `range`, which this primary has appended, and which `got` that level.
+    /// Describes the record at `range`, which this primary has appended, and which `got` that
+    /// level.
     pub(super) fn committed(&self, range: Range<Lsn>, got: Durability) -> Commit {
         Commit::new(&self.0.log, range, got)
     }
 
-    /// Returns `true` if this primary has written the log up to `position`, and still has that open.
+    /// Returns `true` if this primary has written the log up to `position`, and still has that
+    /// open.
     pub(super) fn has_written(&self, position: &Position) -> bool {
         self.0.log.is_own_position(position) && self.0.log.is_running()
     }

@@ -26,13 +26,13 @@ use crate::{Deadline, Lsn, Mode, Policy, Receipt, WaitError, Watermark};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Requirement {
-    pub(super) standbys: crate::Requirement,
+pub struct PrimaryRequirement {
+    pub(super) standbys: crate::QuorumRequirement,
     pub(super) log: Arc<Log>,
 }
 
-impl Requirement {
-    /// Appends a record, and [waits](Requirement::wait) for it.
+impl PrimaryRequirement {
+    /// Appends a record, and [waits](PrimaryRequirement::wait) for it.
     ///
     /// Errors and cancel safety are as for [`Primary::commit`](super::Primary::commit).
     pub async fn commit(
@@ -52,10 +52,10 @@ impl Requirement {
     ///
     /// # Errors
     ///
-    /// The primary stopped first. Or the standbys that acknowledged the position may lack the record,
-    /// because their copies begin after it. Either way the outcome is unknown. In the second case the
-    /// error's kind is [`Unverified`](crate::WaitErrorKind::Unverified), and later commits can still
-    /// pass.
+    /// The primary stopped first. Or the standbys that acknowledged the position may lack the
+    /// record, because their copies begin after it. Either way the outcome is unknown. In the
+    /// second case the error's kind is [`Unverified`](crate::WaitErrorKind::Unverified), and later
+    /// commits can still pass.
     ///
     /// # Cancel safety
     ///
@@ -64,7 +64,7 @@ impl Requirement {
         self.wait_timeout(lsn, mode, Duration::MAX).await
     }
 
-    /// Like [`wait`](Requirement::wait), but gives up after a duration or at an instant.
+    /// Like [`wait`](PrimaryRequirement::wait), but gives up after a duration or at an instant.
     pub async fn wait_timeout(
         &self,
         lsn: impl Into<Lsn>,
@@ -80,7 +80,7 @@ impl Requirement {
         self.log.timed(wait).await
     }
 
-    /// Like [`wait`](Requirement::wait), but blocks the thread, for at most `timeout`.
+    /// Like [`wait`](PrimaryRequirement::wait), but blocks the thread, for at most `timeout`.
     pub fn wait_blocking_timeout(
         &self,
         lsn: impl Into<Lsn>,
@@ -102,10 +102,11 @@ impl Requirement {
         self.standbys.released(mode)
     }
 
-    /// [`released`](Requirement::released) as a watermark. It is closed when the last clone of the
-    /// requirement is dropped, or the primary stops.
+    /// [`released`](PrimaryRequirement::released) as a watermark. It is closed when the last clone
+    /// of the requirement is dropped, or the primary stops.
     ///
-    /// Before you report a commit that it covers, confirm it with [`wait`](Requirement::wait).
+    /// Before you report a commit that it covers, confirm it with
+    /// [`wait`](PrimaryRequirement::wait).
     pub fn watermark(&self, mode: Mode) -> Watermark {
         self.standbys.watermark(mode)
     }
@@ -116,7 +117,7 @@ impl Requirement {
     }
 }
 
-impl fmt::Debug for Requirement {
+impl fmt::Debug for PrimaryRequirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.standbys.fmt(f)
     }

@@ -4,11 +4,11 @@ use std::pin::pin;
 
 use super::scripted::Scripted;
 use super::*;
-use crate::replication::{AlertKind, Requirement};
+use crate::replication::{AlertKind, PrimaryRequirement};
 use crate::{Ack, Mode, WaitErrorKind};
 use Durability::{Local, Off, On};
 
-fn require(primary: &Primary, policy: &str) -> Requirement {
+fn require(primary: &Primary, policy: &str) -> PrimaryRequirement {
     primary.require(policy.parse().unwrap()).unwrap()
 }
 

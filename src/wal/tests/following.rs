@@ -56,6 +56,7 @@ fn the_stream_starts_inside_a_record_and_ends_after_the_failure_of_the_log() {
     wal.commit_blocking("lost").unwrap_err();
     let mut items: Vec<_> = block_on_stream(wal.read_records(at(24)).unwrap()).collect();
     assert!(items.pop().unwrap().unwrap_err().is_disk_full());
+    assert!(items.iter().flatten().all(|it| it.as_record().is_flushed()));
     let found = items.into_iter().flatten().map(|it| (it.start()..it.end(), it.into_data()));
     assert_eq!(Vec::from_iter(found), entries[1..]);
 }
