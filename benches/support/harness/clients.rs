@@ -13,6 +13,9 @@ use super::machine::idle_time;
 pub(crate) static RECORD: LazyLock<Vec<u8>> =
     LazyLock::new(|| std::iter::repeat_with(|| fastrand::u8(..)).take(400).collect());
 
+/// If every client waits this long for a commit, the run says that the disk has stalled.
+const STALL: Duration = Duration::from_secs(1);
+
 /// What a task commits to.
 pub(crate) trait Log: Clone + Send + 'static {
     fn commit_record(&self) -> impl Future<Output = ()> + Send;
@@ -38,6 +41,10 @@ impl Timings {
         [("", "commits/s"), ("-cpu", "CPU for a commit, µs"), ("-p99", "p99, µs")];
 
     fn new(latencies: Vec<Vec<Duration>>, elapsed: Duration, idle: Duration) -> Timings {
+        let longest = latencies.iter().filter_map(|client| client.iter().max());
+        if let Some(wait) = longest.min().filter(|wait| **wait >= STALL) {
+            eprintln!("the disk seems to have stalled: every client waited {wait:.1?} or more");
+        }
         let commits: usize = latencies.iter().map(Vec::len).sum();
         let cores = thread::available_parallelism().unwrap().get() as f64;
         let busy_cores = (cores - idle.div_duration_f64(elapsed)).max(0.0);
