@@ -16,7 +16,7 @@ const LAYERS: [(&str, &str); 5] = [
     ),
     (
         "wal",
-        "history latencies, format, error settings storage, allocate, dir mark ring, pool segments side, scan, read tail, \
+        "history latencies, format, error settings storage, allocate, dir mark ring, pool segments side, scan, kind read tail, \
          index, counters inspect recover trim view, cut write, copy log, options, follower, replica, shards",
     ),
     ("postgres", "error schedule, token rounds, client, probe, topology, monitor reader"),

@@ -1,13 +1,15 @@
 //! `primary`, `cat`, `inspect` and `load --standbys 0`, run as a user runs them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};
 use std::thread;
 
 use commitwait::Lsn;
-use commitwait::wal::{Shards, Unit, View, Wal};
+use commitwait::wal::{Options, Shards, Unit, View, Wal};
 use serde_json::Value;
 use tempfile::tempdir;
 
@@ -277,7 +279,7 @@ fn a_process_whose_real_user_may_not_enter_the_directory_reads_the_log() {
 }
 
 #[test]
-fn inspect_lists_the_shards_and_trim_leaves_them_alone() {
+fn inspect_lists_the_shards() {
     let dir = tempdir().unwrap();
     let shards = Shards::open(&dir).unwrap();
     let mut unit = Unit::new();
@@ -294,10 +296,49 @@ fn inspect_lists_the_shards_and_trim_leaves_them_alone() {
     let listed = &json(&succeed("inspect DIR --json", &dir, b""))["shards"];
     assert_eq!((&listed[0]["held_bytes"], &listed[0]["last_index"]), (&184.into(), &"2".into()));
     assert_eq!(listed[1]["id"], u64::MAX.to_string());
+}
 
-    drop(shards);
-    fail("trim DIR --to 0/400000B8 --force", &dir, b"", 1, "this is a log of shards");
-    assert_eq!(Shards::open(&dir).unwrap().shard(7).read_blocking(1).unwrap()[..], *b"one");
-    Wal::open(&dir).unwrap().commit_blocking("foreign").unwrap();
-    fail("inspect DIR", &dir, b"", 1, "another program wrote the record at 0/400000B8");
+#[test]
+fn no_command_changes_a_log_of_shards_or_a_raft_log_and_each_reader_takes_one() {
+    let files = |dir: &Path| {
+        let paths = fs::read_dir(dir).unwrap().map(|file| file.unwrap().path());
+        BTreeMap::from_iter(paths.map(|path| (path.clone(), fs::read(path).unwrap())))
+    };
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let standby =
+        format!("standby --dir DIR --name a --primary postgres://{}", silent.local_addr().unwrap());
+    for (sample, kind) in [
+        (None, "holds a log of shards"),
+        (Some("shards-v1"), "holds a log of shards"),
+        (Some("openraft-v1"), "holds a Raft log of the first format"),
+    ] {
+        let dir = tempdir().unwrap();
+        if let Some(sample) = sample {
+            let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(sample);
+            for (path, bytes) in files(&sample) {
+                fs::write(dir.path().join(path.file_name().unwrap()), bytes).unwrap();
+            }
+            fs::write(dir.path().join("lock"), "").unwrap();
+        } else {
+            let shards = Shards::open_with(&dir, &Options::new().segment_bytes(4096)).unwrap();
+            shards.shard(7).commit_blocking("one").unwrap();
+        }
+        let before = files(dir.path());
+        for line in [
+            "primary --dir DIR",
+            "primary --dir DIR --promote --policy a",
+            &standby,
+            "trim DIR --retain 0 --force",
+            "rewind DIR --to 0/40000000 --force",
+            "salvage DIR",
+        ] {
+            fail(line, &dir, b"foreign\n", 1, kind);
+        }
+        succeed("inspect DIR", &dir, b"");
+        assert!(!succeed("cat DIR", &dir, b"").is_empty());
+        let copy = tempdir().unwrap();
+        commitwait::replication::backup(&dir, &copy).unwrap();
+        fail("primary --dir DIR", &copy, b"foreign\n", 1, kind);
+        assert!(files(dir.path()) == before, "{sample:?}");
+    }
 }

@@ -6,12 +6,11 @@ use std::collections::VecDeque;
 
 use super::encoding::{HardState, ONLY_GROUP, shard_index};
 use crate::Lsn;
-use crate::wal::format::{FIRST_LSN, shard};
-use crate::wal::shards::Migration;
-use crate::wal::{Error, RecordReader, Shards, Wal};
-
-/// The first two bytes of every record: a mark, and the format's version.
-const PREFIX: [u8; 2] = [0xC1, 1];
+use crate::wal::format::control::LogKind;
+use crate::wal::format::{FIRST_LSN, OLD_RAFT_PREFIX, shard};
+use crate::wal::replica::Dir;
+use crate::wal::shards::{Migration, discard_copy};
+use crate::wal::{Error, Options, RecordReader, Shards, View};
 
 /// The change that one record makes.
 #[derive(Clone, Copy)]
@@ -27,7 +26,7 @@ enum Change {
 
 /// Returns a record's change and its value, which stays encoded.
 fn parse(bytes: &[u8]) -> Option<(Change, &[u8])> {
-    let (&kind, mut rest) = bytes.strip_prefix(&PREFIX)?.split_first()?;
+    let (&kind, mut rest) = bytes.strip_prefix(&OLD_RAFT_PREFIX)?.split_first()?;
     let mut number = || {
         let (number, after) = rest.split_first_chunk()?;
         rest = after;
@@ -56,6 +55,8 @@ struct OldLog {
     state: HardState,
     /// The position to which the latest purge let the log be trimmed.
     keep_from: Option<u64>,
+    /// Where the records of an interrupted migration begin, if no old record follows them.
+    copy_start: Option<Lsn>,
 }
 
 impl OldLog {
@@ -96,53 +97,64 @@ impl OldLog {
     }
 }
 
-/// Returns the shards in `wal`, after migrating it if its records are of the first format. This
-/// blocks. A log that is refused is not changed.
-pub(super) fn open_shards(wal: Wal) -> Result<Shards, Error> {
-    let mut reader = wal.read_records(Lsn::ZERO)?;
-    let is_old = reader.read_blocking()?.is_some_and(|first| first.data().starts_with(&PREFIX));
-    // Its open file would keep the space of a trimmed segment.
-    drop(reader);
-    if !is_old {
-        return Shards::replay(wal);
+/// Opens the shards in `dir`, after migrating its log if that is of the first format. This blocks.
+pub(super) fn open_shards(options: &Options, dir: &Dir) -> Result<Shards, Error> {
+    if dir.kind()? != Some(LogKind::OldRaft) {
+        return Shards::open_in(options, dir);
     }
+    // This also checks the old records, so a log that is refused is not changed.
+    let discard = || {
+        discard_copy(dir, || {
+            Ok(replay(dir, View::open_in(dir)?.read_records(Lsn::ZERO)?)?.copy_start)
+        })
+    };
+    discard()?;
+    // A copy that has filled the disk is not left there. If this fails too, the next opening does it.
+    migrate(options, dir).inspect_err(|_| _ = discard())
+}
 
-    let old = replay(&wal)?;
+fn migrate(options: &Options, dir: &Dir) -> Result<Shards, Error> {
+    let wal = options.open_as(dir, LogKind::OldRaft)?;
+    let old = replay(dir, wal.read_records(Lsn::ZERO)?)?;
     let first_index = old.entries.front().map_or(1, |&(index, _)| shard_index(index));
     let value = old.state.to_value();
     let mut reader = wal.read_records(Lsn::ZERO)?;
-    let migration = Migration::begin(wal.clone(), ONLY_GROUP, first_index, &value)?;
+    let migration = Migration::begin(wal, ONLY_GROUP, first_index, &value)?;
     for &(index, start) in &old.entries {
         let entry = read_entry(&mut reader, start)?;
         migration
-            .append(&entry.ok_or_else(|| refuse(&wal, format!("entry {index} lacks parts")))?)?;
+            .append(&entry.ok_or_else(|| refuse(dir, format!("entry {index} lacks parts")))?)?;
     }
+    // Its open file would keep the space of a trimmed segment.
     drop(reader);
     let shards = migration.finish()?;
-    let (dir, records) = (wal.dir().path(), old.entries.len());
+    let (dir, records) = (dir.path(), old.entries.len());
     tracing::info!(?dir, records, "the Raft log is migrated to a shard");
     Ok(shards)
 }
 
-fn replay(wal: &Wal) -> Result<OldLog, Error> {
-    let (mut old, mut reader) = (OldLog::default(), wal.read_records(Lsn::ZERO)?);
+/// Reads the log in `dir` to its end, with a `reader` that stands at its start.
+fn replay(dir: &Dir, mut reader: RecordReader) -> Result<OldLog, Error> {
+    let (mut old, start) = (OldLog::default(), reader.position());
     while let Some(record) = reader.read_blocking()? {
         let at = record.start();
+        if shard::Record::has_magic(record.data()) {
+            old.copy_start.get_or_insert(at);
+            continue;
+        }
+        old.copy_start = None;
         let applied = match parse(record.data()) {
             Some((change, value)) => old.apply(change, value, at),
-            // A crash has interrupted an earlier migration.
-            None if shard::Record::has_magic(record.data()) => Ok(()),
             None => Err(format!("another program wrote the record at {at}; check the path")),
         };
-        applied.map_err(|reason| refuse(wal, reason))?;
+        applied.map_err(|reason| refuse(dir, reason))?;
     }
-    if wal.start().get() > old.keep_from.unwrap_or(FIRST_LSN) {
+    if start.get() > old.keep_from.unwrap_or(FIRST_LSN) {
         let reason = format!(
-            "another program trimmed it to {}, so its vote or entries may be missing; remove this \
-             node from its cluster, and add a new one",
-            wal.start()
+            "another program trimmed it to {start}, so its vote or entries may be missing; remove \
+             this node from its cluster, and add a new one"
         );
-        return Err(refuse(wal, reason));
+        return Err(refuse(dir, reason));
     }
     Ok(old)
 }
@@ -168,7 +180,6 @@ fn read_entry(reader: &mut RecordReader, start: Lsn) -> Result<Option<Vec<u8>>, 
     Ok(None)
 }
 
-fn refuse(wal: &Wal, reason: String) -> Error {
-    let dir = wal.dir().path();
-    Error::Invalid(format!("cannot open the Raft log in {}: {reason}", dir.display()))
+fn refuse(dir: &Dir, reason: String) -> Error {
+    Error::Invalid(format!("cannot open the Raft log in {}: {reason}", dir.path().display()))
 }

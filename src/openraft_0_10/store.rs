@@ -70,7 +70,7 @@ impl<C: RaftTypeConfig> LogStore<C> {
     /// With [`block_executor_to_flush`](Options::block_executor_to_flush), openraft's core task
     /// writes and syncs its own appends, and does nothing else meanwhile.
     pub fn open_with(dir: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        Self::replay(options.open(dir)?)
+        Self::for_group(&open_shards(options, &Dir::on_disk(dir))?, ONLY_GROUP)
     }
 
     /// The async form of [`open`](Self::open). Cancel safety is as for [`Options::open_async`].
@@ -80,11 +80,7 @@ impl<C: RaftTypeConfig> LogStore<C> {
 
     /// The async form of [`open_with`](Self::open_with).
     pub async fn open_with_async(dir: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        Self::for_group(&options.open_and_then(Dir::on_disk(dir), open_shards).await?, ONLY_GROUP)
-    }
-
-    pub(super) fn replay(wal: Wal) -> Result<Self, Error> {
-        Self::for_group(&open_shards(wal)?, ONLY_GROUP)
+        Self::for_group(&options.open_on_thread(Dir::on_disk(dir), open_shards).await?, ONLY_GROUP)
     }
 
     /// Returns the store of the group that has the shard with the id `group`. This does no I/O.
@@ -270,7 +266,10 @@ where
         // restarts the shard at its own index.
         let through = shard_index(log_id.index()).min(self.shard().last_index());
         let state = HardState { purged: encoded(&log_id)?, ..self.state.clone() };
-        let changes = [(Kind::Trim, through, &[][..]), (Kind::Value, 0, &state.to_value())];
+        // A shard refuses to trim its greatest index. That trim leaves no entry, so a restart serves.
+        let (kind, index) =
+            if through == u64::MAX { (Kind::Restart, 1) } else { (Kind::Trim, through) };
+        let changes = [(kind, index, &[][..]), (Kind::Value, 0, &state.to_value())];
         self.shard.change(changes).await.map_err(refused)?;
         self.state = state;
         Ok(())

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::cut::Cut;
 use super::dir::Dir;
 use super::error::{Error, Result};
-use super::format::control::{Control, State};
+use super::format::control::{Control, LogKind, State};
 use super::format::names::Positioned;
 use super::history::Role;
 use super::recover::end_at;
@@ -47,7 +47,9 @@ impl Destination {
             (it.id, it.role, it.cuts, &it.epochs)
                 == (before.id, before.role, before.cuts, &before.epochs)
         };
-        if !has_same_history(&control) || control.start > end {
+        // Shards trim what they have moved to the log's end, and that may lie beyond `end`.
+        let start_max = if control.kind == Some(LogKind::Plain) { end } else { before.start };
+        if !has_same_history(&control) || control.start > start_max {
             return Ok(None);
         }
         (control.synced, control.state) = (end, State::Closed);
@@ -106,7 +108,7 @@ pub(crate) fn salvage<E: From<Error>>(
     approve: impl FnOnce() -> Result<(), E>,
 ) -> Result<(Range<Lsn>, Option<Cut>), E> {
     let _lock = dir.lock(false, None)?;
-    let mut control = dir.require_control()?;
+    let mut control = dir.require_control_of(LogKind::Plain)?;
     let mut scanner = Scanner::new(dir, &control);
     let (start, end) = (control.start, scanner.run_to_end(control.start)?.end);
     let records = Lsn::new(start)..Lsn::new(end);

@@ -3,11 +3,12 @@
 //! Positions never go back, so an open log cannot be cut. Close it, cut it, and open it again, with
 //! new watermarks and readers.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use super::dir::Dir;
 use super::error::{Error, Result};
-use super::format::control::{Control, State};
+use super::format::control::{Control, LogKind, State};
 use super::history::{Epoch, Role};
 use super::recover::end_at;
 use super::scan::Scanner;
@@ -41,7 +42,7 @@ pub(crate) fn cut_if<E: From<Error>>(
     approve: impl FnOnce(Lsn) -> Result<(), E>,
 ) -> Result<Cut, E> {
     let _lock = dir.lock(false, None)?;
-    let mut control = dir.require_control()?;
+    let mut control = dir.require_control_of(LogKind::Plain)?;
     let mut scanner = Scanner::new(dir, &control);
     let ends = check_boundary(&mut scanner, &control, to)?;
     let end = to.get();
@@ -59,14 +60,33 @@ pub(crate) fn cut_if<E: From<Error>>(
     let saved = (ends.tail > end).then(save).transpose()?;
 
     control.role = Role::Standby;
-    control.confirmed = control.confirmed.map(|confirmed| confirmed.min(end));
-    control.cuts += 1;
-    control.rewinds += u64::from(end < shown);
-    control.epochs.retain(|epoch| epoch.start <= to);
-    end_at(dir, &mut control, end..ends.tail)?;
-    control.state = State::Closed;
-    dir.store_control(&control)?;
+    close_at(dir, control, end..ends.tail, end < shown)?;
     Ok(Cut { bytes: ends.tail - end, saved })
+}
+
+/// Deletes what a migration has written after the old records of a Raft log, and saves none of it.
+/// Under the directory's lock, `find_copy` says where that begins, if there is any.
+#[cfg(feature = "openraft-0_10")]
+pub(crate) fn discard_copy(
+    dir: &Dir,
+    find_copy: impl FnOnce() -> Result<Option<Lsn>>,
+) -> Result<()> {
+    let _lock = dir.lock(false, None)?;
+    let control = dir.require_control_of(LogKind::OldRaft)?;
+    let Some(start) = find_copy()? else { return Ok(()) };
+    let ends = check_boundary(&mut Scanner::new(dir, &control), &control, start)?;
+    close_at(dir, control, start.get()..ends.tail, true)
+}
+
+/// Clears `tail`, and leaves the log closed where that starts.
+fn close_at(dir: &Dir, mut control: Control, tail: Range<u64>, was_shown: bool) -> Result<()> {
+    control.confirmed = control.confirmed.map(|confirmed| confirmed.min(tail.start));
+    control.cuts += 1;
+    control.rewinds += u64::from(was_shown);
+    control.epochs.retain(|epoch| epoch.start.get() <= tail.start);
+    end_at(dir, &mut control, tail)?;
+    control.state = State::Closed;
+    dir.store_control(&control)
 }
 
 /// Forgets the whole of a log that was closed cleanly, and makes it a standby's that will go on
@@ -80,7 +100,7 @@ pub(crate) fn skip_to(
     keep: Lsn,
 ) -> Result<Option<PathBuf>> {
     let _lock = dir.lock(false, None)?;
-    let mut control = dir.require_control()?;
+    let mut control = dir.require_control_of(LogKind::Plain)?;
     if control.state != State::Closed || start.get() < control.synced {
         return Err(Error::Invalid(format!("the log may hold records beyond {start}")));
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::dir::Dir;
 use super::error::{AppendError, Error, Result};
+use super::format::control::LogKind;
 use super::format::record::{ALIGN, PAYLOAD_BYTES_MAX, framed_bytes};
 use super::format::round_down;
 use super::format::verify::Verifier;
@@ -65,15 +66,16 @@ impl Follower {
         let (settings, lock) = options.lock(dir, true)?;
         dir.require_no_log()?;
         let mut control = options.new_control(dir, id, Role::Standby, start.get())?;
-        control.epochs = latest(epochs).to_vec();
+        (control.kind, control.epochs) = (Some(LogKind::Plain), latest(epochs).to_vec());
         Self::run(Writer::open(dir, lock, control, settings, true)?)
     }
 
     /// Opens and recovers a log that exists. A primary's stays one until it adopts a history.
     pub(crate) fn open(dir: &Dir, options: &Options) -> Result<Self> {
         let (settings, lock) = options.lock(dir, false)?;
-        let mut control = dir.require_control()?;
+        let mut control = dir.require_control_of(LogKind::Plain)?;
         recover(dir, &mut control)?;
+        control.kind = Some(LogKind::Plain);
         // What was confirmed and then lost may come back from another primary, and differ.
         control.confirmed = control.confirmed.map(|confirmed| confirmed.min(control.synced));
         Self::run(Writer::open(dir, lock, control, settings, true)?)

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::dir::Dir;
 use super::error::{Damage, Error, Result};
-use super::format::control::{Control, State};
+use super::format::control::{Control, LogKind, State};
 use super::format::record::ALIGN;
 use super::history::{Epoch, LogId, Role};
 use super::index::{Index, Location, replay};
+use super::kind;
 use super::mark::Mark;
 use super::read::{ByteReader, RecordReader, Source};
 use super::scan::{Scanner, Verdict};
@@ -201,7 +202,7 @@ fn add_shards(dir: &Dir, mut report: Report) -> Result<Report> {
         let start = std::mem::replace(&mut control, dir.require_control()?).start;
         match listed {
             Ok(shards) if !shards.is_empty() => report.shards = shards,
-            // A trim may have overtaken the replay, or the look at the first record.
+            // A trim may have overtaken the replay, or the look at the first records.
             _ if control.start != start => continue,
             Ok(_) => {}
             Err(error @ Error::Io { .. }) => return Err(error),
@@ -212,12 +213,12 @@ fn add_shards(dir: &Dir, mut report: Report) -> Result<Report> {
     Ok(report)
 }
 
-/// Replays the log, if its first record is a shard's.
+/// Replays the log, if it is one of shards.
 fn list_shards(dir: &Dir, control: &Control) -> Result<Vec<ShardReport>> {
-    let mut scanner = Scanner::new(dir, control);
-    if !scanner.begins_with_a_shard()? {
+    if kind::find(dir, control)? != Some(LogKind::Shards) {
         return Ok(Vec::new());
     }
+    let mut scanner = Scanner::new(dir, control);
     let end = scanner.run_to_end(control.synced)?.end;
     let limit = Mark::new(end);
     let source = Arc::new(Source::new(control, scanner.segments.clone(), None, &limit, &limit));

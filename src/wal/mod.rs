@@ -36,6 +36,7 @@ pub(crate) mod format;
 mod history;
 mod index;
 mod inspect;
+mod kind;
 mod latencies;
 mod log;
 #[cfg(all(test, commitwait_loom))]

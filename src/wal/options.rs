@@ -6,10 +6,11 @@ use std::time::Duration;
 use super::Wal;
 use super::dir::Dir;
 use super::error::{Error, Result};
-use super::format::control::Control;
+use super::format::control::{Control, LogKind};
 use super::format::record::PAYLOAD_BYTES_MAX;
 use super::format::{BLOCK_BYTES, EXTENT_BYTES, FIRST_LSN};
 use super::history::{self, EpochKind, LogId, Role};
+use super::kind;
 use super::pool::on_new_thread;
 use super::recover::recover;
 use super::settings::Settings;
@@ -182,8 +183,9 @@ impl Options {
     ///
     /// # Errors
     ///
-    /// Among others, [`Error::Locked`] if the log has a writer, and [`Error::Damaged`] if synced
-    /// bytes near its end are wrong. Neither changes the log.
+    /// Among others, [`Error::Locked`] if the log has a writer, [`Error::Damaged`] if synced bytes
+    /// near its end are wrong, and [`Error::Invalid`] if it holds shards or a Raft log. None of
+    /// these changes the log.
     pub fn open(&self, dir: impl AsRef<Path>) -> Result<Wal> {
         self.open_in(&Dir::on_disk(dir))
     }
@@ -198,22 +200,31 @@ impl Options {
     ///
     /// If this is dropped, the log is still opened, and then closed. It is locked until then.
     pub async fn open_async(&self, dir: impl AsRef<Path>) -> Result<Wal> {
-        self.open_and_then(Dir::on_disk(dir), Ok).await
+        self.open_on_thread(Dir::on_disk(dir), Self::open_in).await
     }
 
-    /// Opens the log and passes it to `then`, which may block, on a new thread.
-    pub(crate) async fn open_and_then<T: Send + 'static>(
+    /// Runs `open`, which blocks, on a new thread.
+    pub(crate) async fn open_on_thread<T: Send + 'static>(
         &self,
         dir: Dir,
-        then: impl FnOnce(Wal) -> Result<T> + Send + 'static,
+        open: fn(&Self, &Dir) -> Result<T>,
     ) -> Result<T> {
         let (options, own) = (self.clone(), dir.clone());
-        on_new_thread(&dir, move || then(options.open_in(&own)?)).await
+        on_new_thread(&dir, move || open(&options, &own)).await
     }
 
     pub(crate) fn open_in(&self, dir: &Dir) -> Result<Wal> {
+        self.open_as(dir, LogKind::Plain)
+    }
+
+    /// Opens or creates a log of the kind `wanted`, and refuses any other.
+    pub(crate) fn open_as(&self, dir: &Dir, wanted: LogKind) -> Result<Wal> {
         let (settings, lock) = self.lock(dir, !self.promote)?;
-        let mut control = match dir.load_control()? {
+        let stored = dir.load_control()?;
+        if let Some(control) = &stored {
+            kind::require(dir, control, wanted)?;
+        }
+        let mut control = match stored {
             Some(control) if control.role == Role::Standby && !self.promote => {
                 return Err(Error::Standby { dir: dir.path() });
             }
@@ -230,6 +241,7 @@ impl Options {
         let (id, start) = (dir.random()?, Lsn::new(control.synced));
         history::begin_epoch(&mut control.epochs, id, start, kind, self.term.unwrap_or(0));
         (control.role, control.confirmed) = (Role::Primary, None);
+        control.kind = (wanted != LogKind::OldRaft).then_some(wanted);
         Wal::run(Writer::open(dir, lock, control, settings, false)?)
     }
 

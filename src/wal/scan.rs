@@ -24,7 +24,7 @@ use super::format::control::{Control, State};
 use super::format::record::{ALIGN, BAD_HEADER, Framing, HEADER_BYTES, Header, framed_bytes};
 use super::format::trailer::SECTOR_BYTES;
 use super::format::verify::{BadRecord, Verifier};
-use super::format::{BLOCK_BYTES, round_down, shard};
+use super::format::{BLOCK_BYTES, round_down};
 use super::segments::{Cursor, MISSING, Segments};
 use super::storage::Access;
 
@@ -87,12 +87,6 @@ impl<'a> Scanner<'a> {
         self.buf.resize((range.end - range.start) as usize, 0);
         self.cursor.read_or_zero(range.start, &mut self.buf)?;
         Ok(&self.buf)
-    }
-
-    /// Returns `true` if the log's first record is a shard's.
-    pub(super) fn begins_with_a_shard(&mut self) -> Result<bool> {
-        let payload = self.control.start + HEADER_BYTES as u64;
-        self.read(payload..payload + ALIGN).map(shard::Record::has_magic)
     }
 
     /// Reads the bytes of `range`, with zeros for all that is unwritten.

@@ -2,7 +2,7 @@
 
 use super::dir::Dir;
 use super::error::{Error, Result};
-use super::format::control::Control;
+use super::format::control::{Control, LogKind};
 use super::scan::Scanner;
 use super::storage::Lock;
 use crate::Lsn;
@@ -17,10 +17,10 @@ pub(crate) struct StoppedLog {
 }
 
 impl StoppedLog {
-    /// Locks the log in `dir` and finds its end. It changes nothing.
+    /// Locks the plain log in `dir` and finds its end. It changes nothing.
     pub(crate) fn lock(dir: &Dir) -> Result<Self> {
         let _lock = dir.lock(false, None)?;
-        let control = dir.require_control()?;
+        let control = dir.require_control_of(LogKind::Plain)?;
         let end = Scanner::new(dir, &control).check_tail()?.start;
         Ok(Self { dir: dir.clone(), end: control.visible(end), control, _lock })
     }
@@ -32,11 +32,6 @@ impl StoppedLog {
     /// Returns the end of what readers are shown.
     pub(crate) fn end(&self) -> Lsn {
         Lsn::new(self.end)
-    }
-
-    /// Returns `true` if this is a log of [`Shards`](super::Shards).
-    pub(crate) fn holds_shards(&self) -> Result<bool> {
-        Scanner::new(&self.dir, &self.control).begins_with_a_shard()
     }
 
     /// Durably forgets the units that end at or below `lsn`, and returns the new start.

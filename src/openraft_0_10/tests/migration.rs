@@ -1,5 +1,8 @@
 //! Logs of the first format. `tests/openraft` opens the samples that a release wrote.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::Serialize;
 
 use super::*;
@@ -20,7 +23,7 @@ fn entry_records(entries: Vec<Entry>) -> Vec<Vec<u8>> {
 
 fn write_old(seed: u64, records: &[Vec<u8>]) -> Memory {
     let disk = Memory::new(seed);
-    let wal = tiny().open_in(&disk.dir()).unwrap();
+    let wal = tiny().open_as(&disk.dir(), LogKind::OldRaft).unwrap();
     records.iter().for_each(|record| _ = wal.append_blocking(record).unwrap());
     disk
 }
@@ -57,9 +60,66 @@ fn a_power_cut_at_any_operation_of_the_migration_loses_nothing() {
         let opened = Driver::open_with(&disk, &tiny());
         disk.cut_power();
         assert_eq!(Driver::open(&disk).contents().unwrap(), expected, "at operation {op}");
-        assert_eq!(Shards::replay(tiny().open_in(&disk.dir()).unwrap()).unwrap().ids(), [0]);
+        assert_eq!(Shards::open_in(&tiny(), &disk.dir()).unwrap().ids(), [0]);
         if opened.is_ok() {
             return assert!(op > 40);
+        }
+    }
+}
+
+#[test]
+fn a_migration_that_fills_the_disk_frees_its_copy() {
+    let disk = write_old(0, &entry_records(entries(1, 0..200)));
+    let old_bytes = disk.used_bytes();
+    // The log keeps 256 KiB free.
+    let capacity = |copy_bytes| Some(old_bytes + (256 << 10) + copy_bytes);
+    disk.set_capacity(capacity(old_bytes / 2));
+    for _ in 0..3 {
+        let error = Driver::open_with(&disk, &tiny()).err().unwrap();
+        assert_eq!(error.io_kind(), Some(io::ErrorKind::StorageFull), "{error}");
+        assert!(disk.used_bytes() <= old_bytes + TINY, "{} of {old_bytes}", disk.used_bytes());
+    }
+    disk.set_capacity(capacity(old_bytes * 3 / 2));
+    assert_eq!(Driver::open(&disk).read(..).unwrap(), entries(1, 0..200));
+}
+
+#[test]
+fn interrupted_copies_do_not_add_up_and_a_power_cut_while_one_is_discarded_loses_nothing() {
+    let (records, expected) = history();
+    // This cuts the power once the copy is whole and on disk, and before the old records are trimmed.
+    let interrupt = |disk: &Memory| {
+        let (machine, has_begun) = (disk.clone(), AtomicBool::new(false));
+        disk.before_each(move |_, name| {
+            let has_checkpoint =
+                |bytes: &Vec<u8>| bytes.windows(8).any(|it| it == b"\xC0shard\x01\x0B");
+            if name == "control.tmp"
+                && has_begun.load(Relaxed)
+                && machine.files().values().any(has_checkpoint)
+            {
+                machine.cut_power();
+            }
+            has_begun.fetch_or(name.ends_with(".created"), Relaxed);
+        });
+        assert!(Driver::open_with(disk, &tiny()).is_err());
+        disk.clear_hook();
+    };
+    let disk = write_old(0, &records);
+    let old_bytes = disk.used_bytes();
+    interrupt(&disk);
+    let one_copy = disk.used_bytes();
+    assert!(one_copy > old_bytes + TINY);
+    (0..3).for_each(|_| interrupt(&disk));
+    assert!(disk.used_bytes() <= one_copy + TINY, "{} of {one_copy}", disk.used_bytes());
+
+    let files = disk.files();
+    for op in 0.. {
+        disk.restore(files.clone());
+        disk.inject(op, Fault::Halt);
+        let is_done = Driver::open_with(&disk, &tiny()).is_ok();
+        disk.cut_power();
+        assert_eq!(Driver::open(&disk).contents().unwrap(), expected, "at operation {op}");
+        if is_done {
+            return;
         }
     }
 }
@@ -76,14 +136,16 @@ fn a_log_whose_entries_are_all_purged_goes_on_after_the_purge() {
 #[test]
 fn a_gap_between_entries_is_refused() {
     let disk = write_old(0, &[record(1, &[7], &[]), record(1, &[9], &[])]);
+    let before = disk.files();
     let error = Driver::open_with(&disk, &tiny()).err().unwrap();
+    assert!(disk.files() == before);
     assert!(error.to_string().contains("entry 9 cannot follow entry 7"), "{error}");
 }
 
 #[test]
 fn a_log_that_someone_else_has_trimmed_is_refused() {
     let disk = write_old(0, &entry_records(entries(1, 0..20)));
-    let wal = tiny().open_in(&disk.dir()).unwrap();
+    let wal = tiny().open_as(&disk.dir(), LogKind::OldRaft).unwrap();
     wal.trim_blocking(wal.start().get() + 1000).unwrap();
     drop(wal);
     let error = Driver::open_with(&disk, &tiny()).err().unwrap();

@@ -19,7 +19,9 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, OneshotReceiverOf, VoteOf};
 use openraft::{EntryPayload, RaftLogReader, Vote};
 use tokio::runtime::Runtime;
 
+use super::migrate::open_shards;
 use super::{LogReader, LogStore};
+use crate::wal::format::control::LogKind;
 use crate::wal::storage::memory::Memory;
 use crate::wal::{Error, Options, Shards, Wal};
 
@@ -74,7 +76,7 @@ struct Driver {
 
 impl Driver {
     fn open_with(disk: &Memory, options: &Options) -> Result<Self, Error> {
-        LogStore::replay(options.open_in(&disk.dir())?).map(Self::new)
+        LogStore::for_group(&open_shards(options, &disk.dir())?, 0).map(Self::new)
     }
 
     fn new(store: LogStore<Types>) -> Self {

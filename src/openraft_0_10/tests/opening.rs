@@ -5,9 +5,10 @@ use super::*;
 /// Returns the error of opening a log that holds `records`, and checks that it still holds them.
 fn refusal(records: &[&[u8]]) -> Error {
     let disk = Memory::new(0);
-    let end = tiny().open_in(&disk.dir()).unwrap().commit_unit_blocking(records).unwrap().end;
+    let open = || tiny().open_as(&disk.dir(), LogKind::Shards).unwrap();
+    let end = open().commit_unit_blocking(records).unwrap().end;
     let error = Driver::open_with(&disk, &tiny()).err().unwrap();
-    assert_eq!(tiny().open_in(&disk.dir()).unwrap().end(), end);
+    assert_eq!(open().end(), end);
     error
 }
 

@@ -76,12 +76,17 @@ fn a_batch_with_a_gap_or_a_repeat_is_refused_whole() {
 
 #[test]
 fn the_greatest_index_is_refused_and_the_one_before_it_is_not() {
-    let (_disk, mut driver) = fresh();
+    let (disk, mut driver) = fresh();
     let last = entries(1, u64::MAX - 1..u64::MAX);
     driver.append(last.clone()).unwrap();
     let error = driver.append(vec![entry(1, u64::MAX, 0)]).unwrap_err();
     assert_eq!(error.kind(), io::ErrorKind::InvalidInput);
     assert_eq!(driver.read(..).unwrap(), last);
+
+    driver.purge(last[0].log_id).unwrap();
+    drop(driver);
+    let expected = Contents { purged: Some(last[0].log_id), ..Contents::default() };
+    assert_eq!(Driver::open(&disk).contents().unwrap(), expected);
 }
 
 #[test]

@@ -95,12 +95,6 @@ impl Trim {
             }
         };
 
-        if wanted > summary.start && log.holds_shards()? {
-            let refusal =
-                "this is a log of shards, and any of its records may be a shard's only copy";
-            let advice = "trim each shard from the program that owns the log";
-            return Err(ErrorKind::Invalid.error(refusal).advising(advice));
-        }
         let holds = match self.holds(dir, summary, wanted) {
             // A forced trim must work even if the side files are damaged.
             Err(_) if self.force => Vec::new(),

@@ -16,9 +16,22 @@ pub(crate) enum State {
     Cutting,
 }
 
+/// Whose records a log holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LogKind {
+    /// A user's, through a `Wal` or a node.
+    Plain,
+    Shards,
+    /// Those of the first store for openraft. This is never stored, so the one trim that ends a
+    /// migration also changes the kind.
+    OldRaft,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Control {
     pub(crate) id: LogId,
+    /// This is `None` in formats 1 and 2, and until the log is next opened for writing.
+    pub(crate) kind: Option<LogKind>,
     pub(crate) role: Role,
     pub(crate) state: State,
     pub(crate) segment_bytes: u64,
@@ -45,12 +58,14 @@ pub(crate) struct Control {
 const ROLES: [Role; 2] = [Role::Primary, Role::Standby];
 const STATES: [State; 3] = [State::Open, State::Closed, State::Cutting];
 const KINDS: [EpochKind; 2] = [EpochKind::Restart, EpochKind::Promotion];
+const LOG_KINDS: [LogKind; 2] = [LogKind::Plain, LogKind::Shards];
 
 impl Control {
     /// Makes the control file of an empty log, before a writer has put its settings in it.
     pub(crate) fn new(id: LogId, role: Role, start: u64, segment_bytes: u64) -> Self {
         Self {
             id,
+            kind: None,
             role,
             state: State::Open,
             segment_bytes,
@@ -103,7 +118,14 @@ impl Control {
             [epoch.counter, epoch.id, epoch.start.get(), index_of(&KINDS, epoch.kind)]
         });
         let terms = self.epochs.iter().map(|epoch| epoch.term);
-        fixed.into_iter().chain(epochs).chain(terms).flat_map(u64::to_le_bytes).collect()
+        let kind = self.kind.map(|kind| index_of(&LOG_KINDS, kind));
+        fixed
+            .into_iter()
+            .chain(epochs)
+            .chain(terms)
+            .chain(kind)
+            .flat_map(u64::to_le_bytes)
+            .collect()
     }
 
     /// Decodes a control file's body. Returns `None` if no writer could have made it.
@@ -115,6 +137,7 @@ impl Control {
         };
         let mut control = Self {
             id: LogId(u128::from(next()?) | u128::from(next()?) << 64),
+            kind: None,
             role: at_index(&ROLES, next()?)?,
             state: at_index(&STATES, next()?)?,
             segment_bytes: next()?,
@@ -133,13 +156,18 @@ impl Control {
                 })
                 .collect::<Option<_>>()?,
         };
-        match next() {
-            None => history::infer_terms(&mut control.epochs),
-            Some(first) => {
-                let (oldest, others) = control.epochs.split_first_mut()?;
-                oldest.term = first;
-                others.iter_mut().try_for_each(|epoch| next().map(|term| epoch.term = term))?;
+        for nth in 0..control.epochs.len() {
+            match next() {
+                Some(term) => control.epochs[nth].term = term,
+                None if nth > 0 => return None,
+                None => {
+                    history::infer_terms(&mut control.epochs);
+                    break;
+                }
             }
+        }
+        if let Some(kind) = next() {
+            control.kind = Some(at_index(&LOG_KINDS, kind)?);
         }
         (body.is_empty() && control.is_consistent()).then_some(control)
     }

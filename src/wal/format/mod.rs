@@ -31,6 +31,9 @@ pub(crate) const NUMBER_MAX: u64 = 1 << 62;
 pub(crate) const TAIL_FILES_MAX: usize = 1024;
 pub(crate) const TAIL_BYTES_MAX: u64 = 1 << 30;
 
+/// How each record of the first store for openraft starts: a mark, and that format's version.
+pub(crate) const OLD_RAFT_PREFIX: [u8; 2] = [0xC1, 1];
+
 /// Rounds `value` down to a multiple of `unit`, which is a power of two.
 pub(crate) fn round_down(value: u64, unit: u64) -> u64 {
     value & !(unit - 1)

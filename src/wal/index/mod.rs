@@ -79,7 +79,8 @@ impl Bounds {
                 self.last = self.last.min(asked);
                 record.number = self.last;
             }
-            Kind::Trim if asked > self.last => return Err(refuse(asked)),
+            // The first index would then be one more than the greatest.
+            Kind::Trim if asked > self.last || asked == u64::MAX => return Err(refuse(asked)),
             Kind::Trim => {
                 self.trimmed = self.trimmed.max(asked);
                 record.number = self.trimmed;

@@ -12,6 +12,7 @@ use crate::Lsn;
 use crate::wal::counters::Counters;
 use crate::wal::dir::Dir;
 use crate::wal::error::{AppendError, CommitError, Error};
+use crate::wal::format::control::LogKind;
 use crate::wal::format::shard::Kind;
 use crate::wal::index::{Replayed, replay};
 use crate::wal::log::Wal;
@@ -55,15 +56,15 @@ impl Shards {
     ///
     /// # Errors
     ///
-    /// Those of [`Options::open`]; [`Error::Damaged`] for damage anywhere in the log; and
-    /// [`Error::Invalid`] if another program has written to the log or trimmed it.
+    /// Among others, [`Error::Locked`] if the log has a writer, [`Error::Damaged`] for damage anywhere
+    /// in it, and [`Error::Invalid`] if the directory holds another kind of log.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self, Error> {
         Self::open_with(dir, &Options::new())
     }
 
     /// Like [`open`](Self::open), with `options` for the log.
     pub fn open_with(dir: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        Self::replay(options.open(dir)?)
+        Self::open_in(options, &Dir::on_disk(dir))
     }
 
     /// The async form of [`open`](Self::open). Cancel safety is as for [`Options::open_async`].
@@ -73,11 +74,12 @@ impl Shards {
 
     /// The async form of [`open_with`](Self::open_with).
     pub async fn open_with_async(dir: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        options.open_and_then(Dir::on_disk(dir), Self::replay).await
+        options.open_on_thread(Dir::on_disk(dir), Self::open_in).await
     }
 
-    pub(crate) fn replay(wal: Wal) -> Result<Self, Error> {
-        let Replayed { shards, keep_from } = replay(wal.dir(), wal.read_records(Lsn::ZERO)?)?;
+    pub(crate) fn open_in(options: &Options, dir: &Dir) -> Result<Self, Error> {
+        let wal = options.open_as(dir, LogKind::Shards)?;
+        let Replayed { shards, keep_from } = replay(dir, wal.read_records(Lsn::ZERO)?)?;
         // A crash may have come between a checkpoint and its trim. This works on a full disk.
         if keep_from / wal.segment_bytes() > wal.start().get() / wal.segment_bytes() {
             wal.trim_blocking(keep_from)?;

@@ -40,6 +40,8 @@ pub use self::shard::Shard;
 use self::table::Table;
 pub use self::unit::Unit;
 use self::write::Deferred;
+#[cfg(feature = "openraft-0_10")]
+pub(crate) use super::cut::discard_copy;
 use super::error::{Error, Result};
 use super::index::Index;
 use super::log::Wal;

@@ -109,7 +109,7 @@ impl Shard {
 }
 
 /// Turns a log of other records into one of shards. It writes one shard after those records, and
-/// then trims them. Until that trim a crash leaves them whole, and the migration starts again.
+/// then trims them. Until that trim a crash leaves them whole, and the copy can be discarded.
 pub(crate) struct Migration {
     shard: Exclusive,
     start: u64,

@@ -197,7 +197,7 @@ impl Shard {
     }
 
     /// Removes the records at and below `index`, so that their space can be freed. It is refused if
-    /// `index` is beyond the last.
+    /// `index` is beyond the last, or is `u64::MAX`, after which the shard would have no first index.
     pub async fn trim_through(&self, index: u64) -> Result<(), CommitError> {
         self.change(Kind::Trim, index, &[]).await
     }

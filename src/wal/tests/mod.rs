@@ -12,6 +12,8 @@ mod format;
 mod full_disk;
 pub(crate) mod fuzz;
 #[cfg(test)]
+mod kinds;
+#[cfg(test)]
 mod operator;
 #[cfg(test)]
 mod reading;

@@ -45,6 +45,7 @@ pub(crate) fn control(input: &mut Input<'_>) {
     words.extend((0..epochs).flat_map(|n| [n + 1, 100 + n, FIRST_LSN + 8 * n, n % 2]));
     let has_terms = !input.one_in(4);
     words.extend((0..epochs).filter(|_| has_terms).map(|n| 1 + n));
+    words.extend((has_terms && input.one_in(2)).then_some(1));
     while input.one_in(2) {
         let word = input.below(words.len());
         words[word] = input.number(&[words[word], 0, 1, 2, 3, TINY, FIRST_LSN, NUMBER_MAX]);

@@ -65,6 +65,10 @@ fn the_greatest_index_and_the_greatest_id_can_be_used() {
     assert_eq!(shard.commit_blocking("last").unwrap(), u64::MAX);
     let error = shard.append_blocking("more").unwrap_err();
     assert!(error.to_string().contains("has used the greatest index"), "{error}");
+    let error = shard.trim_through_blocking(u64::MAX).unwrap_err();
+    assert!(error.to_string().contains("has used the greatest index"), "{error}");
+    shard.trim_through_blocking(u64::MAX - 1).unwrap();
+    assert_eq!((shard.first_index(), shard.is_empty()), (u64::MAX, false));
     churn(&shards, 1, 100);
     shards.compact_blocking().unwrap();
     disk.cut_power();
@@ -135,9 +139,8 @@ fn recent_records_come_from_the_buffers_and_older_ones_from_the_files() {
 
 #[test]
 fn a_log_that_another_program_wrote_or_trimmed_is_refused() {
-    let (disk, wal) = super::super::fresh();
-    wal.commit_blocking("set x = 1").unwrap();
-    drop(wal);
+    let disk = Memory::new(0);
+    open_bare(&disk).commit_blocking("set x = 1").unwrap();
     let error = try_open(&disk, &tiny()).unwrap_err();
     assert!(error.to_string().contains("another program wrote the record"), "{error}");
 

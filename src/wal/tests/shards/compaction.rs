@@ -233,6 +233,33 @@ fn a_damaged_record_is_neither_moved_nor_trimmed_and_the_log_goes_on() {
     assert!(!disk.files().contains_key(FIRST_SEGMENT));
 }
 
+#[cfg(feature = "replication")]
+#[test]
+fn a_backup_has_a_record_that_is_moved_at_any_of_its_operations() {
+    for op in 0.. {
+        let (disk, shards) = fresh();
+        shards.shard(0).commit_blocking("old").unwrap();
+        churn(&shards, 1, 100);
+        let (own, count) = (shards.clone(), AtomicU64::new(0));
+        disk.before_each(move |_, _| {
+            if count.fetch_add(1, Relaxed) == op {
+                own.compact_blocking().unwrap();
+            }
+        });
+        let copy = Memory::new(0);
+        let destination = crate::wal::copy::Destination::create(&copy.dir()).unwrap();
+        let copied = destination.copy(&disk.dir(), &shards.wal().writer().control(Clone::clone));
+        disk.clear_hook();
+        if let Some(control) = copied.unwrap() {
+            destination.finish(&control).unwrap();
+            assert_eq!(open(&copy).shard(0).read_blocking(1).unwrap(), b"old", "at operation {op}");
+        }
+        if shards.wal().start() == at(0) {
+            return assert!(op > 10);
+        }
+    }
+}
+
 #[test]
 fn inspect_lists_each_shard_and_what_it_holds_back() {
     let (disk, shards) = fresh();
@@ -248,7 +275,7 @@ fn inspect_lists_each_shard_and_what_it_holds_back() {
     assert_eq!(Vec::from_iter(listed), expected);
 
     drop(shards);
-    super::super::open(&disk).commit_blocking("foreign").unwrap();
+    open_bare(&disk).commit_blocking("foreign").unwrap();
     let error = inspect_in(&disk.dir()).unwrap().shards_error.unwrap();
     assert!(
         error.to_string().contains("another program wrote the record at 0/400000E0"),

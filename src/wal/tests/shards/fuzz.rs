@@ -33,7 +33,7 @@ pub(crate) fn shards(input: &mut Input<'_>) {
 
 /// Adds records with valid checksums. The log must then be refused, or else stay what it opens as.
 fn forge(disk: &Memory, input: &mut Input<'_>) {
-    let wal = super::super::open(disk);
+    let wal = open_bare(disk);
     for _ in 0..input.pick(&[1, 1, 2, 4]) {
         let positions = [wal.start().get(), wal.end().get()];
         let (shard, kind) = (input.number(&[0, 1, 2, 3]), input.pick(&Kind::ALL));

@@ -12,10 +12,16 @@ mod history;
 mod waits;
 
 use super::*;
+use crate::wal::format::control::LogKind;
 use crate::wal::{Shards, Unit};
 
 fn try_open(disk: &Memory, options: &Options) -> Result<Shards, Error> {
-    Shards::replay(options.open_in(&disk.dir())?)
+    Shards::open_in(options, &disk.dir())
+}
+
+/// Opens the log of some shards without them, to write what they never would.
+fn open_bare(disk: &Memory) -> Wal {
+    tiny().open_as(&disk.dir(), LogKind::Shards).unwrap()
 }
 
 fn open(disk: &Memory) -> Shards {
