@@ -9,7 +9,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::thread;
 
 use commitwait::Lsn;
-use commitwait::wal::{Options, Shards, Unit, View, Wal};
+use commitwait::wal::{Options, Shards, Unit, View};
 use serde_json::Value;
 use tempfile::tempdir;
 
@@ -324,21 +324,21 @@ fn no_command_changes_a_log_of_shards_or_a_raft_log_and_each_reader_takes_one() 
             shards.shard(7).commit_blocking("one").unwrap();
         }
         let before = files(dir.path());
-        for line in [
-            "primary --dir DIR",
-            "primary --dir DIR --promote --policy a",
-            &standby,
-            "trim DIR --retain 0 --force",
-            "rewind DIR --to 0/40000000 --force",
-            "salvage DIR",
+        for (line, code) in [
+            ("primary --dir DIR", 2),
+            ("primary --dir DIR --promote --policy=", 2),
+            (&standby, 2),
+            ("trim DIR --retain 0 --force", 1),
+            ("rewind DIR --to 0/40000000 --force", 1),
+            ("salvage DIR", 1),
         ] {
-            fail(line, &dir, b"foreign\n", 1, kind);
+            fail(line, &dir, b"foreign\n", code, kind);
         }
         succeed("inspect DIR", &dir, b"");
         assert!(!succeed("cat DIR", &dir, b"").is_empty());
         let copy = tempdir().unwrap();
         commitwait::replication::backup(&dir, &copy).unwrap();
-        fail("primary --dir DIR", &copy, b"foreign\n", 1, kind);
+        fail("primary --dir DIR", &copy, b"foreign\n", 2, kind);
         assert!(files(dir.path()) == before, "{sample:?}");
     }
 }

@@ -61,17 +61,15 @@ pub(super) fn require(dir: &Dir, control: &Control, wanted: LogKind) -> Result<(
                     return Err(Error::Damaged(scanner.describe(flaw)?));
                 }
             }
-            ("a plain log", "it opens only as a Wal or a node")
+            ("a plain log", "open it as a Wal or a node")
         }
-        Some(LogKind::Shards) => {
-            ("a log of shards", "only Shards or a LogStore for openraft may change it")
-        }
+        Some(LogKind::Shards) => ("a log of shards", "change it only through Shards or a LogStore"),
         Some(LogKind::OldRaft) => {
-            ("a Raft log of the first format", "only LogStore::open may change it, and migrates it")
+            ("a Raft log of the first format", "migrate it with LogStore::open")
         }
     };
     Err(Error::Invalid(format!(
-        "{} holds {what}, so {advice}; check the path",
+        "{} holds {what}; check the path, or {advice}",
         dir.path().display()
     )))
 }
