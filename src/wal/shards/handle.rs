@@ -15,11 +15,11 @@ use crate::wal::error::{AppendError, CommitError, Error};
 use crate::wal::format::control::LogKind;
 use crate::wal::format::shard::Kind;
 use crate::wal::index::{Replayed, replay};
-use crate::wal::log::Wal;
 use crate::wal::options::Options;
 use crate::wal::pool::on_new_thread;
 
-/// Many logs in one directory, which share one [`Wal`] and so each sync. Clones share it.
+/// Many logs in one directory, which share one [`Wal`](crate::wal::Wal) and so each sync. Clones
+/// share it.
 ///
 /// ```
 /// use commitwait::wal::Shards;
@@ -117,7 +117,7 @@ impl Shards {
 
     #[cfg(any(feature = "openraft-0_10", test, commitwait_fuzz))]
     #[cfg_attr(commitwait_loom, allow(dead_code))]
-    pub(crate) fn wal(&self) -> &Wal {
+    pub(crate) fn wal(&self) -> &crate::wal::Wal {
         &self.core().wal
     }
 
@@ -228,7 +228,7 @@ impl Shards {
     /// Closes the log for all clones and shards: refuses new changes, flushes the others, and
     /// unlocks the directory.
     ///
-    /// Errors are as for [`Wal::close`].
+    /// Errors are as for [`Wal::close`](crate::wal::Wal::close).
     ///
     /// # Cancel safety
     ///
