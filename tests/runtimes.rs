@@ -235,7 +235,7 @@ fn _handles_and_futures_cross_threads() {
     shared::<Quorum>();
     shared::<WaitError>();
     shared::<Policy>();
-    shared::<Status>();
+    shared::<QuorumStatus>();
     owned::<StandbyHandle>();
     owned::<OwnedWait>();
     owned::<OwnedQuorumWait>();
