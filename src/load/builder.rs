@@ -149,6 +149,10 @@ impl Load {
         let (clients, target) = (Vec::from_iter(clients), Arc::new(Closure(commit)));
         let mut series = Series::new(clients.clone());
         let steps = Vec::from_iter(clients.into_iter().map(|count| self.clone().clients(count)));
+        if steps.is_empty() {
+            let reason = EarlyEnd::Refused("clients must list at least one number".into());
+            Error::check(self.nothing(reason), &series)?;
+        }
         // A mistake in the last step is reported before the first is run.
         for step in &steps {
             if let Err(reason) = step.check() {
@@ -161,8 +165,8 @@ impl Load {
         Ok(series)
     }
 
-    /// Does as [`run`](Load::run) for a target. [`Report::early_end`] says whether the run was whole.
-    pub async fn run_target(&self, target: &Arc<impl Target>) -> Report {
+    /// Runs both phases.
+    async fn run_target(&self, target: &Arc<impl Target>) -> Report {
         match self.run_phase(Phase::WarmUp, target, pending()).await.measured.cut {
             Some(reason) => self.nothing(reason),
             None => self.run_phase(Phase::Measure, target, pending()).await,
@@ -170,7 +174,8 @@ impl Load {
     }
 
     /// Runs one phase alone and reports on it, for a caller that has work between the two. If `stop`
-    /// completes, the phase ends early for the reason that it gives.
+    /// completes, the phase ends early for the reason that it gives. [`Report::early_end`] says whether
+    /// the phase was whole.
     pub async fn run_phase(
         &self,
         phase: Phase,

@@ -21,31 +21,26 @@
 //!
 //! An error, a panic or a stall in the closure ends the run. The [`Error`] has the cause, and the
 //! figures so far.
-//!
-//! With the feature `deadpool-postgres-0_15` as well, `load::postgres` has the targets of
-//! `commitwait load --postgres`.
 
 mod builder;
 mod early_end;
 mod error;
 mod measure;
+mod memory;
 mod output;
 #[cfg(feature = "deadpool-postgres-0_15")]
-pub mod postgres;
+mod postgres;
 mod progress;
 mod report;
 mod series;
 mod target;
-
-// The command shares these two. They are no part of the API.
-#[doc(hidden)]
-pub mod memory;
-#[doc(hidden)]
-pub mod units;
+mod units;
 
 pub use builder::Load;
 pub use early_end::EarlyEnd;
 pub use error::Error;
+#[cfg(feature = "deadpool-postgres-0_15")]
+pub use postgres::postgres_manager;
 pub use progress::{Phase, Progress};
 pub use report::Report;
 pub use series::Series;

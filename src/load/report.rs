@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use serde_json::{Map, Value};
 
 use super::EarlyEnd;
@@ -16,7 +15,7 @@ const OVERRUN: f64 = 0.02;
 /// The figures of one run. It prints as a summary with a histogram.
 ///
 /// Times are kept to three digits. The `with_` methods add what only the caller knows to the text,
-/// the JSON and the chart.
+/// the JSON and the chart. The text and the chart show a control character in it as `�`.
 #[derive(Clone)]
 pub struct Report {
     pub(super) settings: Settings,
@@ -73,28 +72,17 @@ impl Report {
 
     /// Returns the latency at a quantile from 0 to 1, or zero if no commit was due. At a fixed rate
     /// it counts from when a commit was due. One that did not succeed counts with its age at the end.
+    ///
+    /// A quantile below 0 gives the least latency. One above 1, or NaN, gives the greatest.
     pub fn latency(&self, quantile: f64) -> Duration {
-        at(&self.measured.latency_ns, quantile)
-    }
-
-    /// At a fixed rate, returns the time from due to started, at a quantile.
-    pub fn lag(&self, quantile: f64) -> Option<Duration> {
-        self.settings.rate.map(|_| at(&self.measured.lag_ns, quantile))
-    }
-
-    /// Returns the time from started to done, at a quantile. Without a fixed rate, it is the latency.
-    pub fn service_time(&self, quantile: f64) -> Duration {
-        let Measured { service_ns, latency_ns, .. } = &self.measured;
-        at(if self.settings.rate.is_some() { service_ns } else { latency_ns }, quantile)
+        let quantile = if quantile.is_nan() { 1.0 } else { quantile.clamp(0.0, 1.0) };
+        Duration::from_nanos(self.measured.latency_ns.value_at_quantile(quantile))
     }
 
     /// Returns whether every commit that was due completed, with no backlog to work off after the
     /// end. It is `None` without a fixed rate, or if no commit was due.
     pub fn is_rate_kept(&self) -> Option<bool> {
-        let Measured { window, runs, latency_ns, .. } = &self.measured;
-        // A run's last commit is due just before its end, and takes at least as long as the fastest.
-        let least = f64::from(*runs) * latency_ns.min() as f64 / 1e9;
-        let is_on_time = self.seconds() <= window.as_secs_f64() * (1.0 + OVERRUN) + least;
+        let is_on_time = self.measured.overrun <= self.measured.window.mul_f64(OVERRUN);
         let is_judged = self.settings.rate.is_some() && self.due() > 0;
         is_judged.then(|| self.commits() == self.due() && is_on_time)
     }
@@ -171,10 +159,6 @@ impl Report {
     pub(super) fn seconds(&self) -> f64 {
         self.elapsed().as_secs_f64()
     }
-}
-
-fn at(nanos: &Histogram<u64>, quantile: f64) -> Duration {
-    Duration::from_nanos(nanos.value_at_quantile(quantile))
 }
 
 impl fmt::Display for Report {

@@ -9,9 +9,9 @@ use super::{EarlyEnd, Report};
 
 /// The steps of a sweep, or the [named](Report::with_name) runs of a comparison, or both.
 ///
-/// It prints as a table under the first report's settings, and a new report only adds a row to that.
-/// A series of one number of clients and no names prints as its report does.
-#[derive(Clone, Debug)]
+/// It prints as a table under the first report's settings. A series of one number of clients and no
+/// names prints as its report does.
+#[derive(Clone, Debug, Default)]
 pub struct Series {
     clients: Vec<usize>,
     reports: Vec<Report>,
@@ -19,7 +19,8 @@ pub struct Series {
 }
 
 impl Series {
-    /// Makes an empty series, for runs with these numbers of clients.
+    /// Makes an empty series that expects runs with these numbers of clients. Its text can then be
+    /// printed as it grows, since a run like the others only adds a row. Otherwise use `default`.
     pub fn new(clients: impl IntoIterator<Item = usize>) -> Series {
         Series { clients: Vec::from_iter(clients), reports: Vec::new(), early_end: None }
     }
@@ -27,6 +28,9 @@ impl Series {
     /// Adds a run. One that ended before any commit was due gets no row, unless it is the first.
     pub fn push(&mut self, report: Report) {
         self.early_end = self.early_end.take().or(report.early_end().cloned());
+        if !self.clients.contains(&report.clients()) {
+            self.clients.push(report.clients());
+        }
         if report.due() > 0 || self.reports.is_empty() {
             self.reports.push(report);
         }
@@ -63,8 +67,12 @@ impl fmt::Display for Series {
             [] => Ok(()),
             [only] if !self.is_sweep() && only.notes.name.is_none() => only.fmt(f),
             [first, ..] => {
-                write!(f, "{}\n\n{}", text::settings(first, &self.clients), table::head(first))?;
-                self.reports.iter().try_for_each(|report| write!(f, "\n{}", table::row(report)))
+                write!(
+                    f,
+                    "{}\n\n{}",
+                    text::settings(first, &self.clients),
+                    table::draw(&self.reports)
+                )
             }
         }
     }

@@ -1,9 +1,11 @@
 //! Formats numbers for people to read.
+//!
+//! The command compiles this file too, so it must use nothing else of the library.
 
 use std::time::Duration;
 
 /// Formats a number with commas, as in `1,234,567`.
-pub fn grouped(number: u64) -> String {
+pub(crate) fn grouped(number: u64) -> String {
     match (number / 1000, number % 1000) {
         (0, low) => low.to_string(),
         (high, low) => format!("{},{low:03}", grouped(high)),
@@ -11,22 +13,22 @@ pub fn grouped(number: u64) -> String {
 }
 
 /// Formats a count with its noun, as in `1 client` or `2 clients`.
-pub fn counted(number: u64, noun: &str) -> String {
+pub(crate) fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 
 /// Formats a time exactly and in the syntax of the flags, as in `1.25s`.
-pub fn spelled(time: Duration) -> String {
+pub(crate) fn spelled(time: Duration) -> String {
     if time.is_zero() { "0s".into() } else { format!("{time:?}") }
 }
 
 /// Formats a time to three digits, as in `1.25 ms`.
-pub fn time(nanos: f64) -> String {
+pub(crate) fn time(nanos: f64) -> String {
     scaled(nanos, &[" ns", " µs", " ms", " s"])
 }
 
 /// Formats a number to three digits, as in `1.25M`.
-pub fn short(number: f64) -> String {
+pub(crate) fn short(number: f64) -> String {
     scaled(number, &["", "k", "M"])
 }
 

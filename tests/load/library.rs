@@ -71,17 +71,88 @@ async fn so_does_a_stall() {
     assert!(error.report().latency(1.0) >= timeout);
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-async fn so_does_a_commit_that_blocks_the_only_worker() {
-    let (_release, released) = mpsc::channel::<()>();
-    let released = Mutex::new(released);
-    let block = move || {
-        let _ = released.lock().unwrap().recv();
-        async { Ok(()) }
-    };
-    let error = after_ten(Load::new().stall_timeout(Duration::from_secs(1)), block).await;
-    assert!(matches!(error.reason(), EarlyEnd::Stalled { waiting: 1, .. }), "{error}");
-    assert_eq!(error.report().unfinished(), 1);
+#[test]
+fn so_does_a_commit_that_blocks_the_only_worker() {
+    let load = Load::new().stall_timeout(Duration::from_secs(1));
+    for load in [load.clone(), load.rate(1_000_000)] {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let (_release, released) = mpsc::channel::<()>();
+        let released = Mutex::new(released);
+        let block = move || {
+            let _ = released.lock().unwrap().recv();
+            async { Ok(()) }
+        };
+        let error = runtime.block_on(after_ten(load, block));
+        assert!(matches!(error.reason(), EarlyEnd::Stalled { waiting: 1, .. }), "{error}");
+        assert_eq!((error.report().commits(), error.report().unfinished()), (10, 1));
+    }
+}
+
+#[tokio::test]
+async fn slow_commits_that_never_sleep_give_other_tasks_their_turn() {
+    for load in [short(), short().rate(Load::MAX_RATE)] {
+        let others = Arc::new(AtomicU64::new(0));
+        let (count, calls) = (Arc::clone(&others), AtomicU64::new(0));
+        let commit = move |_| {
+            std::thread::sleep(Duration::from_millis(2));
+            let count = Arc::clone(&count);
+            tokio::spawn(async move { count.fetch_add(1, Relaxed) });
+            let have_run = others.load(Relaxed);
+            ready(if calls.fetch_add(1, Relaxed) < 10 { Ok(()) } else { Err(have_run) })
+        };
+        let error = load.clients(1).duration(HOUR).run(commit).await.unwrap_err();
+        assert_eq!(error.reason(), &EarlyEnd::Failed { client: 0, error: "10".into() });
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_ends_though_the_runtimes_clock_is_paused() {
+    for load in [short(), short().rate(1000)] {
+        assert!(load.run(nothing).await.unwrap().elapsed() >= Duration::from_millis(30));
+    }
+}
+
+#[tokio::test]
+async fn dropping_a_run_ends_its_clients() {
+    for load in [short(), short().rate(1)] {
+        let (calls, mut called) = tokio::sync::mpsc::channel(1);
+        let run = load
+            .duration(HOUR)
+            .run(move |client| nothing(calls.try_send(()).map_or(0, |()| client)));
+        tokio::select! {
+            _ = run => unreachable!(),
+            _ = called.recv() => {}
+        }
+        // The channel closes when the last client has dropped the closure.
+        while called.recv().await.is_some() {}
+    }
+}
+
+#[tokio::test]
+async fn a_quantile_out_of_range_gives_the_nearest_end() {
+    let report = short().run(nothing).await.unwrap();
+    assert_eq!(report.latency(-1.0), report.latency(0.0));
+    assert_eq!([99.0, f64::NAN].map(|at| report.latency(at)), [report.latency(1.0); 2]);
+}
+
+#[tokio::test]
+async fn the_callers_text_stays_text_and_in_its_column() {
+    let odd = "a\x1b[2J\n\0\u{ffff}";
+    let report = short().run(nothing).await.unwrap();
+    let noted = report.clone().with_name(odd).with_title(odd).with_remark(odd);
+    let noted = noted.with_setting(odd, odd).with_figure(odd, odd).with_event(Duration::ZERO, odd);
+    let mut series = Series::default();
+    series.push(noted.clone());
+    series.push(report.clone().with_name("a name that is wider than its column"));
+    series.push(report);
+    for text in [noted.to_string(), series.to_string(), series.to_svg()] {
+        assert!(text.contains("a�[2J���") && !text.contains(['\x1b', '\0', '\u{ffff}']), "{text}");
+    }
+    assert_eq!(noted.to_json()["name"], odd);
+    let table = series.to_string();
+    let widths = Vec::from_iter(table.lines().rev().map(|row| row.chars().count()));
+    assert_eq!(widths[..2], [widths[3]; 2], "{table}");
 }
 
 #[tokio::test]
@@ -122,7 +193,7 @@ async fn a_sweep_that_fails_keeps_its_earlier_steps() {
 #[tokio::test]
 async fn named_runs_stand_side_by_side() {
     for clients in [&[2][..], &[1, 2]] {
-        let mut series = Series::new(clients.to_vec());
+        let mut series = Series::default();
         for &count in clients {
             let report = short().clients(count).run(nothing).await.unwrap();
             ["old", "<new>"]
@@ -153,6 +224,8 @@ async fn settings_are_accepted_to_the_end_of_their_range_and_no_further() {
         let error = wrong.run(nothing).await.unwrap_err();
         assert!(matches!(error.reason(), EarlyEnd::Refused(why) if why.starts_with(setting)));
     }
-    let error = short().duration(HOUR).sweep([1, 0], nothing).await.unwrap_err();
-    assert!(matches!(error.reason(), EarlyEnd::Refused(_)));
+    for clients in [vec![1, 0], vec![]] {
+        let error = short().duration(HOUR).sweep(clients, nothing).await.unwrap_err();
+        assert!(matches!(error.reason(), EarlyEnd::Refused(_)));
+    }
 }

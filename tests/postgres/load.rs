@@ -139,9 +139,9 @@ fn real_postgres_load_runs_a_script_and_names_what_cannot_work() {
             primary.sql("TRUNCATE s");
             let report = json(script(sql, "-d 40ms --json"), 0);
             let commits = [&report, &report["local"]].map(|way| way["commits"].as_u64().unwrap());
-            // Each of the four turns tries the script once.
+            // The script is checked for each of the two ways, and committed before each of four turns.
             assert_eq!(
-                primary.sql("SELECT count(*) - 4 FROM s"),
+                primary.sql("SELECT count(*) - 6 FROM s"),
                 (commits[0] + commits[1]).to_string()
             );
         }
@@ -150,12 +150,34 @@ fn real_postgres_load_runs_a_script_and_names_what_cannot_work() {
             1,
             "\"nowhere\" does not exist",
         );
-        assert_refused(script(&format!("BEGIN; {insert}"), ""), 2, "must end with COMMIT");
+        assert_refused(script(&format!("{insert};\nSELECT :id"), ""), 1, "line 2: syntax error");
+        for (sql, hint) in [
+            (format!("BEGIN; {insert}"), "must end with COMMIT"),
+            ("BEGIN; SELECT 1; COMMIT".into(), "writes nothing"),
+            ("DELETE FROM s WHERE id < 0".into(), "writes nothing"),
+            (format!("SET synchronous_commit = on; {insert}"), "leave synchronous_commit"),
+            (
+                format!("BEGIN; SET LOCAL synchronous_commit = off; {insert}; END"),
+                "leave synchronous_commit",
+            ),
+        ] {
+            assert_refused(script(&sql, ""), 2, hint);
+        }
+
+        // Every other attempt is a serialization failure.
+        primary.sql("CREATE SEQUENCE tries; TRUNCATE s");
+        let conflict = "DO $$ BEGIN IF nextval('tries') > 2 AND currval('tries') % 2 = 0 THEN \
+            RAISE serialization_failure; END IF; END $$";
+        let report =
+            json(script(&format!("BEGIN; {insert}; {conflict}; COMMIT"), "-d 40ms --json"), 0);
+        let sum = |name| report[name].as_u64().unwrap() + report["local"][name].as_u64().unwrap();
+        assert!(sum("retries") > 0, "{report}");
+        assert_eq!(primary.sql("SELECT count(*) - 6 FROM s"), sum("commits").to_string());
 
         primary.sql("SELECT setval('s_id_seq', 999989)");
         let report = json(script(insert, "-d 1h --json"), 1);
         assert!(report["error"].as_str().unwrap().contains("check constraint"), "{report}");
-        assert_eq!(report["local"]["commits"], 9);
+        assert_eq!(report["local"]["commits"], 7);
     });
 }
 
@@ -194,6 +216,44 @@ fn real_postgres_load_leaves_nothing_behind_when_it_is_killed() {
             assert_eq!(primary.sql(STATE), before);
         }
         assert!(!has_row(&primary, 1));
+    });
+}
+
+#[test]
+fn real_postgres_load_ends_its_sessions_that_wait_for_a_lost_standby() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let mut a = primary.standby("a", primary.port());
+        set_synchronous(&primary, "a");
+        a.pause();
+        // The futures' policy is met by another standby, so only the server's own commit hangs.
+        let _b = primary.standby("b", primary.port());
+        let child = start(dir.path(), &primary.url(), "-c 2 --pool 2 --policy b -d 1h");
+        primary.wait_for(&format!("count(*) > 0 {SESSIONS} AND wait_event = 'SyncRep'"));
+        kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+        assert_refused(child, 1, "interrupted");
+        primary.wait_for(&format!("count(*) = 0 {SESSIONS}"));
+    });
+}
+
+#[test]
+fn real_postgres_load_notices_a_standby_that_left_during_another_turn() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let mut a = primary.standby("a", primary.port());
+        // The first commit of the local turn, which is the fourth in all, waits for the standby to go.
+        primary.sql("CREATE SEQUENCE n");
+        let script = "INSERT INTO t VALUES (nextval('n')); DO $$ BEGIN \
+            WHILE currval('n') = 4 AND EXISTS (SELECT FROM pg_stat_get_wal_senders()) LOOP \
+            PERFORM pg_sleep(0.01); END LOOP; END $$";
+        fs::write(dir.path().join("s.sql"), script).unwrap();
+        let child =
+            start(dir.path(), &primary.url(), "-c 1 --pool 1 -d 40ms --script s.sql --json");
+        primary.wait_for("last_value = 4 FROM n");
+        a.crash();
+        let report = json(child, 1);
+        assert!(report["error"].as_str().unwrap().ends_with("no standby is connected"), "{report}");
+        assert!(report["local"]["commits"].as_u64().unwrap() > 0, "{report}");
     });
 }
 

@@ -3,14 +3,16 @@
 //! Each loop is one flat future, since a task's state moves between the cores with every commit.
 
 use std::fmt::Display;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use tokio::task::coop;
+use tokio::task::{coop, yield_now};
 
 use super::Run;
 use super::clock::GRACE;
 use super::pacer::Pacer;
-use super::samples::Batch;
+use super::samples::Recorder;
 use crate::load::{EarlyEnd, Target};
 
 /// Starts each commit as soon as the last is done.
@@ -19,21 +21,26 @@ pub(super) async fn closed_loop<T: Target>(
     run: Arc<Run>,
     client: usize,
 ) -> Result<(), EarlyEnd> {
-    let mut recorder = Recorder::new(&run);
-    recorder.start(run.clock.now());
+    let (clock, mut recorder) = (&run.clock, Recorder::new(&run.samples, &run.clock, client));
+    let mut now = clock.now();
+    // Each client gets one commit even in a very short run, unless others kept it from a thread.
+    if now >= clock.end() + GRACE {
+        return Ok(());
+    }
+    let mut streak = Streak::new(now);
     loop {
-        target.commit(client).await.map_err(|error| failed(client, &error))?;
-        let mut now = recorder.finish();
-        // A commit that never sleeps must not keep the thread. The other tasks' turn is no latency.
-        let will_yield = !coop::has_budget_remaining();
-        coop::consume_budget().await;
-        if will_yield {
-            now = run.clock.now();
+        recorder.start(now);
+        streak.watch(pin!(target.commit(client))).await.map_err(|error| failed(client, &error))?;
+        now = recorder.finish();
+        if streak.is_too_long(now) {
+            yield_now().await;
+            // The other tasks' turn is no latency.
+            now = clock.now();
+            streak = Streak::new(now);
         }
-        if now >= run.clock.end() {
+        if now >= clock.end() {
             return Ok(());
         }
-        recorder.start(now);
     }
 }
 
@@ -44,8 +51,8 @@ pub(super) async fn paced(
     pacer: Arc<Pacer>,
     client: usize,
 ) -> Result<(), EarlyEnd> {
-    let (clock, mut recorder) = (&run.clock, Recorder::new(&run));
-    let (mut number, mut free_since) = (client as u64, 0);
+    let (clock, mut recorder) = (&run.clock, Recorder::new(&run.samples, &run.clock, client));
+    let (mut number, mut free_since, mut streak) = (client as u64, 0, Streak::new(0));
     loop {
         let due = pacer.schedule().due(number);
         let is_queued = due < free_since;
@@ -55,13 +62,17 @@ pub(super) async fn paced(
         let now = clock.now();
         if now >= clock.end() + GRACE {
             return Ok(());
+        } else if !is_queued {
+            streak = Streak::new(now);
         }
-        recorder.batch.lags.push(now.saturating_sub(due));
-        recorder.batch.queued += u64::from(is_queued);
+        recorder.lag(now.saturating_sub(due), is_queued);
         recorder.start(due);
-        target.commit(client).await.map_err(|error| failed(client, &error))?;
+        streak.watch(pin!(target.commit(client))).await.map_err(|error| failed(client, &error))?;
         free_since = recorder.finish();
-        coop::consume_budget().await;
+        if streak.is_too_long(free_since) {
+            yield_now().await;
+            streak = Streak::new(clock.now());
+        }
         number = pacer.take();
     }
 }
@@ -71,38 +82,43 @@ fn failed(client: usize, error: &dyn Display) -> EarlyEnd {
     EarlyEnd::Failed { client, error: error.to_string() }
 }
 
-/// Submits a client's last samples when it is dropped, with any commit that is still unfinished.
-struct Recorder<'a> {
-    run: &'a Run,
-    batch: Batch,
-    in_flight: Option<u64>,
+/// The commits that a client has made since it last gave up its thread. Those that never sleep must
+/// not keep it from the other clients, or from the task that ends the run.
+struct Streak {
+    since: u64,
+    commits: u32,
+    has_slept: bool,
 }
 
-impl<'a> Recorder<'a> {
-    fn new(run: &'a Run) -> Recorder<'a> {
-        Recorder { run, batch: Batch::default(), in_flight: None }
+impl Streak {
+    const COMMITS_MAX: u32 = 128;
+    const NANOS_MAX: u64 = 1_000_000;
+
+    #[inline]
+    fn new(now: u64) -> Streak {
+        Streak { since: now, commits: 0, has_slept: false }
     }
 
-    /// Notes a commit whose latency counts from `since`.
+    /// Awaits a commit, and notes whether it slept.
     #[inline]
-    fn start(&mut self, since: u64) {
-        self.in_flight = Some(since);
+    fn watch<F: Future>(&mut self, mut commit: Pin<&mut F>) -> impl Future<Output = F::Output> {
+        poll_fn(move |cx| {
+            let poll = commit.as_mut().poll(cx);
+            self.has_slept |= poll.is_pending();
+            poll
+        })
     }
 
-    /// Notes that the commit is done, and returns the time.
+    /// Counts a commit that was done at `now`, and says whether the client must yield.
     #[inline]
-    fn finish(&mut self) -> u64 {
-        let now = self.run.clock.now();
-        if let Some(since) = self.in_flight.take() {
-            self.run.samples.record(&mut self.batch, now.saturating_sub(since), now);
+    fn is_too_long(&mut self, now: u64) -> bool {
+        if self.has_slept {
+            *self = Streak::new(now);
         }
-        now
-    }
-}
-
-impl Drop for Recorder<'_> {
-    fn drop(&mut self) {
-        let age = self.in_flight.map(|since| self.run.clock.now().saturating_sub(since));
-        self.run.samples.submit_last(&mut self.batch, age);
+        self.commits += 1;
+        // With tokio's budget spent, the next commit would yield, and that would count as latency.
+        self.commits == Streak::COMMITS_MAX
+            || now > self.since + Streak::NANOS_MAX
+            || !coop::has_budget_remaining()
     }
 }

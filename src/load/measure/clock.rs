@@ -6,7 +6,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::Instant;
+// A run is timed in real time, as the pacer's thread sleeps, even if its runtime's clock is paused.
+// Only this module's tests, which pace it on the runtime, follow that clock.
+#[cfg(not(test))]
+pub(super) use std::time::Instant;
+#[cfg(test)]
+pub(super) use tokio::time::Instant;
 
 /// The grace period: how long after the end overdue commits may still start, and how long after an
 /// early end they may still finish.

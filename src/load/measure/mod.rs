@@ -4,6 +4,7 @@
 
 mod client;
 mod clock;
+mod measured;
 mod pacer;
 mod samples;
 mod schedule;
@@ -25,8 +26,8 @@ use pacer::{Pacer, Timer};
 use samples::Samples;
 use schedule::Schedule;
 
+pub(crate) use measured::Measured;
 pub(crate) use pacer::on_thread;
-pub(crate) use samples::Measured;
 
 const TICKS_PER_SECOND: u64 = 10;
 const TICK: Duration = Duration::from_millis(1000 / TICKS_PER_SECOND);
@@ -72,10 +73,11 @@ pub(crate) async fn run<T: Target>(
     if duration.is_zero() {
         return Ok(Measured::nothing());
     }
-    let bytes = size_of_result(client::closed_loop::<T>) + TASK_BYTES + samples::BATCH_BYTES_MAX;
+    let batch_bytes = samples::batch_bytes(settings.clients);
+    let bytes = size_of_result(client::closed_loop::<T>) + TASK_BYTES + batch_bytes;
     memory::require_room("clients", settings.clients, bytes).map_err(EarlyEnd::Refused)?;
 
-    let samples = Samples::new(duration);
+    let samples = Samples::new(duration, settings.clients, settings.rate.is_some());
     let clock = Clock::start(duration);
     let pace = |rate| {
         Pacer::start(Schedule::new(rate), settings.clients, &clock, settings.timer)
@@ -107,7 +109,7 @@ pub(crate) async fn run<T: Target>(
         run.stop();
         wind_down(&run, &mut clients, &ticks).await;
     }
-    Ok(run.samples.total(&run.clock, run.pacer.as_deref().map(Pacer::schedule), clients.len(), cut))
+    Ok(Measured { cut, ..run.samples.total(&run.clock, run.pacer.as_deref().map(Pacer::schedule)) })
 }
 
 /// Returns when the clients have finished, or with the reason to end early.
@@ -162,7 +164,6 @@ async fn wind_down(run: &Run, clients: &mut Clients, ticks: &Pacer) {
         }
         clients.abort_all();
     }
-    while clients.try_join_next().is_some() {}
 }
 
 impl Run {

@@ -7,9 +7,7 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use super::clock::{Clock, nanos};
+use super::clock::{Clock, Instant, nanos};
 use super::schedule::Schedule;
 use crate::{Publisher, Watermark};
 

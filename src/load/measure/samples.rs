@@ -1,196 +1,195 @@
 //! Gathers the clients' timings, a batch at a time, so that they seldom contend for the lock.
+//!
+//! A batch lies in shared memory, where it can still be read if its client blocks a thread for ever.
+//! Each commit has one word there, which says both what has become of it and how long it took.
+//!
+//! ORDERING: the words are Relaxed. A client writes only its own, and they are drained only under
+//! the lock: by that client, or once at the end. If a blocked client wakes just then, its commit is
+//! seen as either started or done, and so counts once.
 
+use std::iter::repeat_with;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
-
-use super::clock::{Clock, nanos};
+use super::clock::Clock;
+use super::measured::Measured;
 use super::schedule::Schedule;
 use super::timeline::Timeline;
-use crate::load::EarlyEnd;
 
-const SAMPLES_PER_BATCH: usize = 128;
-/// The most that a batch allocates: a latency and a lag for each sample.
-pub(crate) const BATCH_BYTES_MAX: usize = 2 * SAMPLES_PER_BATCH * size_of::<u64>();
-/// A backlog is recorded in at most this many parts, since it may hold billions of commits.
-const BACKLOG_PARTS: u64 = 100_000;
+/// The bits of a word that hold a time. A commit's word is zero until it starts.
+const TIME: u64 = (1 << 62) - 1;
+/// In a commit's word: it is in flight, and its latency counts from the time.
+const STARTED: u64 = 1 << 62;
+/// In a commit's word: it has succeeded, and the time is its latency.
+const DONE: u64 = 1 << 63;
+/// In the word for a commit's lag: it found no free client.
+const QUEUED: u64 = 1 << 63;
 
-/// The result of a run.
-#[derive(Clone)]
-pub(crate) struct Measured {
-    /// How long the run was meant to last, or how long it lasted if it ended early.
-    pub(crate) window: Duration,
-    /// The longer of `window` and the time until the last commit was done.
-    pub(crate) elapsed: Duration,
-    /// How many runs these figures are the sum of.
-    pub(crate) runs: u32,
-    pub(crate) cut: Option<EarlyEnd>,
-    /// Commits that completed.
-    pub(crate) commits: u64,
-    /// Commits that started, and failed or were given up on.
-    pub(crate) unfinished: u64,
-    /// Commits that were due, and never started.
-    pub(crate) unstarted: u64,
-    /// Commits that started late because no client was free when they were due.
-    pub(crate) queued: u64,
-    /// The latency of every commit that was due. One that did not complete counts with its age at
-    /// the end.
-    pub(crate) latency_ns: Histogram<u64>,
-    /// At a fixed rate, the time from when a commit was due until it started.
-    pub(crate) lag_ns: Histogram<u64>,
-    /// At a fixed rate, the time from when a commit started until it completed.
-    pub(crate) service_ns: Histogram<u64>,
-    pub(crate) timeline: Timeline,
+/// Returns how many commits a batch holds. Very many clients each commit seldom, and need less.
+fn batch_len(clients: usize) -> usize {
+    ((4 << 20) / clients).clamp(8, 128)
 }
 
-impl Measured {
-    pub(crate) fn nothing() -> Measured {
-        // The histograms keep three digits, for times of up to 36 years.
-        let empty = Histogram::new_with_max(1 << 60, 3).expect("these bounds are valid");
-        Measured {
-            window: Duration::ZERO,
-            elapsed: Duration::ZERO,
-            runs: 1,
-            cut: None,
-            commits: 0,
-            unfinished: 0,
-            unstarted: 0,
-            queued: 0,
-            latency_ns: empty.clone(),
-            lag_ns: empty.clone(),
-            service_ns: empty,
-            timeline: Timeline::new(Duration::ZERO),
-        }
-    }
-
-    pub(crate) fn append(&mut self, later: &Measured) {
-        self.timeline.append(self.elapsed, &later.timeline);
-        self.window += later.window;
-        self.elapsed += later.elapsed;
-        self.runs += later.runs;
-        self.cut = self.cut.take().or(later.cut.clone());
-        self.commits += later.commits;
-        self.unfinished += later.unfinished;
-        self.unstarted += later.unstarted;
-        self.queued += later.queued;
-        self.latency_ns += &later.latency_ns;
-        self.lag_ns += &later.lag_ns;
-        self.service_ns += &later.service_ns;
-    }
-
-    fn add(&mut self, batch: &mut Batch) {
-        self.commits += batch.latencies.len() as u64;
-        self.queued += std::mem::take(&mut batch.queued);
-        self.elapsed = self.elapsed.max(Duration::from_nanos(batch.last_done));
-        for (latency, lag) in batch.latencies.iter().zip(&batch.lags) {
-            self.service_ns.saturating_record(latency.saturating_sub(*lag));
-        }
-        batch.lags.drain(..).for_each(|lag| self.lag_ns.saturating_record(lag));
-        batch.latencies.drain(..).for_each(|latency| self.latency_ns.saturating_record(latency));
-    }
-
-    /// Counts the commits that were due before `end` and have not started.
-    fn add_backlog(&mut self, schedule: Schedule, end: u64, now: u64) {
-        let (started, due) = (self.commits + self.unfinished, schedule.count_before(end));
-        self.unstarted = due.saturating_sub(started);
-        let part = self.unstarted.div_ceil(BACKLOG_PARTS).max(1);
-        let mut first = started;
-        while first < due {
-            let count = part.min(due - first);
-            let age = now.saturating_sub(schedule.due(first + count / 2));
-            self.latency_ns.saturating_record_n(age, count);
-            first += count;
-        }
-    }
-}
-
-/// The samples that one client has yet to submit. Its commits all completed in one slot of the
-/// timeline.
-#[derive(Default)]
-pub(crate) struct Batch {
-    latencies: Vec<u64>,
-    /// At a fixed rate, the lag of each commit that has started.
-    pub(crate) lags: Vec<u64>,
-    pub(crate) queued: u64,
-    last_done: u64,
-    slot_end: u64,
+/// Returns the most that the batch of one of these `clients` takes: two words for each commit.
+pub(crate) fn batch_bytes(clients: usize) -> usize {
+    2 * batch_len(clients) * size_of::<u64>()
 }
 
 pub(crate) struct Samples {
     /// The timeline's slots may grow, but stay multiples of this.
     slot: u64,
-    so_far: Mutex<Measured>,
+    batch_len: usize,
+    /// The batches of all clients, one after another.
+    commits: Box<[AtomicU64]>,
+    /// At a fixed rate, the lag of each of `commits`. Otherwise it is empty.
+    lags: Box<[AtomicU64]>,
+    submitted: Mutex<Submitted>,
+}
+
+struct Submitted {
+    measured: Measured,
+    /// When each client last submitted. What its batch holds was done in the same slot of the timeline.
+    times: Vec<u64>,
 }
 
 impl Samples {
-    pub(crate) fn new(duration: Duration) -> Samples {
-        let timeline = Timeline::new(duration);
-        let slot = timeline.slot();
-        Samples { slot, so_far: Mutex::new(Measured { timeline, ..Measured::nothing() }) }
-    }
-
-    /// Notes a commit that completed at `now`.
-    #[inline]
-    pub(crate) fn record(&self, batch: &mut Batch, latency: u64, now: u64) {
-        batch.latencies.push(latency);
-        let before = std::mem::replace(&mut batch.last_done, now);
-        if batch.latencies.len() == SAMPLES_PER_BATCH || now >= batch.slot_end {
-            self.submit(batch, before);
-        }
-    }
-
-    /// The last commit may be in a later slot than the others, which were done by `before`.
-    #[cold]
-    fn submit(&self, batch: &mut Batch, before: u64) {
-        batch.slot_end = (batch.last_done + 1).next_multiple_of(self.slot);
-        let mut so_far = self.lock();
-        so_far.timeline.add(before, batch.latencies.len() as u64 - 1);
-        so_far.timeline.add(batch.last_done, 1);
-        so_far.add(batch);
-    }
-
-    /// Submits what is left of a client's batch, and the age of its `unfinished` commit.
-    pub(crate) fn submit_last(&self, batch: &mut Batch, unfinished: Option<u64>) {
-        let mut so_far = self.lock();
-        so_far.timeline.add(batch.last_done, batch.latencies.len() as u64);
-        so_far.add(batch);
-        if let Some(age) = unfinished {
-            so_far.unfinished += 1;
-            so_far.latency_ns.saturating_record(age);
+    pub(crate) fn new(duration: Duration, clients: usize, is_paced: bool) -> Samples {
+        let (timeline, batch_len) = (Timeline::new(duration), batch_len(clients));
+        let words = |clients| repeat_with(AtomicU64::default).take(clients * batch_len).collect();
+        Samples {
+            slot: timeline.slot(),
+            batch_len,
+            commits: words(clients),
+            lags: words(if is_paced { clients } else { 0 }),
+            submitted: Mutex::new(Submitted {
+                measured: Measured { timeline, ..Measured::nothing() },
+                times: vec![0; clients],
+            }),
         }
     }
 
     /// Returns how many commits have been submitted.
     pub(crate) fn commits(&self) -> u64 {
-        self.lock().commits
+        self.lock().measured.commits
     }
 
-    /// Returns the result, once every client has ended but those that are `stuck`, blocking their
-    /// threads. Their last batches are out of reach, so each counts as one unfinished commit, as
-    /// old as the last one that was done.
-    pub(crate) fn total(
-        &self,
-        clock: &Clock,
-        schedule: Option<Schedule>,
-        stuck: usize,
-        cut: Option<EarlyEnd>,
-    ) -> Measured {
-        let window = Duration::from_nanos(clock.end());
-        let mut total = Measured { window, cut, ..self.lock().clone() };
-        if stuck > 0 {
-            let age = clock.now().saturating_sub(nanos(total.elapsed));
-            total.latency_ns.saturating_record_n(age, stuck as u64);
-            total.unfinished += stuck as u64;
+    /// Returns the result, once each client has ended or is blocking its thread.
+    pub(crate) fn total(&self, clock: &Clock, schedule: Option<Schedule>) -> Measured {
+        let (mut submitted, now) = (self.lock(), clock.now());
+        for client in 0..submitted.times.len() {
+            self.drain(&mut submitted, client, now);
         }
+        let window = Duration::from_nanos(clock.end());
+        let mut total = Measured { window, ..submitted.measured.clone() };
         total.elapsed = total.elapsed.max(window);
         if let Some(schedule) = schedule {
-            total.add_backlog(schedule, clock.end(), clock.now());
+            total.add_backlog(schedule, clock.end(), now);
         }
         total
     }
 
-    fn lock(&self) -> MutexGuard<'_, Measured> {
-        self.so_far.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Returns a client's words for its commits, and those for their lags.
+    fn batch(&self, client: usize) -> (&[AtomicU64], &[AtomicU64]) {
+        let range = client * self.batch_len..(client + 1) * self.batch_len;
+        (&self.commits[range.clone()], self.lags.get(range).unwrap_or_default())
+    }
+
+    /// Empties a client's batch. A commit that is in flight at `now` counts as unfinished.
+    fn drain(&self, submitted: &mut Submitted, client: usize, now: u64) {
+        let (measured, (commits, lags)) = (&mut submitted.measured, self.batch(client));
+        let mut done = 0;
+        for (index, word) in commits.iter().enumerate() {
+            let commit = word.load(Relaxed);
+            if commit == 0 {
+                break;
+            }
+            word.store(0, Relaxed);
+            let (is_done, time) = (commit & DONE != 0, commit & TIME);
+            let latency = if is_done { time } else { now.saturating_sub(time) };
+            measured.latency_ns.saturating_record(latency);
+            done += u64::from(is_done);
+            measured.unfinished += u64::from(!is_done);
+            if let Some(lag) = lags.get(index).map(|lag| lag.load(Relaxed)) {
+                measured.queued += u64::from(lag & QUEUED != 0);
+                measured.lag_ns.saturating_record(lag & TIME);
+                if is_done {
+                    measured.service_ns.saturating_record(latency.saturating_sub(lag & TIME));
+                }
+            }
+        }
+        measured.commits += done;
+        measured.timeline.add(submitted.times[client], done);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Submitted> {
+        self.submitted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Fills one client's batch. It submits the rest when it is dropped.
+pub(crate) struct Recorder<'a> {
+    samples: &'a Samples,
+    clock: &'a Clock,
+    client: usize,
+    /// The batch. A commit then reads nothing of `samples`, whose lock other cores write to.
+    commits: &'a [AtomicU64],
+    lags: &'a [AtomicU64],
+    /// The current commit's place in the batch.
+    index: usize,
+    last_done: u64,
+    slot_end: u64,
+}
+
+impl<'a> Recorder<'a> {
+    pub(crate) fn new(samples: &'a Samples, clock: &'a Clock, client: usize) -> Recorder<'a> {
+        let (commits, lags) = samples.batch(client);
+        Recorder { samples, clock, client, commits, lags, index: 0, last_done: 0, slot_end: 0 }
+    }
+
+    /// At a fixed rate, notes how late the next commit starts.
+    #[inline]
+    pub(crate) fn lag(&self, lag: u64, is_queued: bool) {
+        self.lags[self.index].store(if is_queued { QUEUED | lag } else { lag }, Relaxed);
+    }
+
+    /// Notes a commit whose latency counts from `since`.
+    #[inline]
+    pub(crate) fn start(&self, since: u64) {
+        self.commits[self.index].store(STARTED | since, Relaxed);
+    }
+
+    /// Notes that the commit is done, and returns the time.
+    #[inline]
+    pub(crate) fn finish(&mut self) -> u64 {
+        let (now, word) = (self.clock.now(), &self.commits[self.index]);
+        word.store(DONE | now.saturating_sub(word.load(Relaxed) & TIME), Relaxed);
+        self.index += 1;
+        self.last_done = now;
+        if self.index == self.commits.len() || now >= self.slot_end {
+            self.submit();
+        }
+        now
+    }
+
+    #[cold]
+    fn submit(&mut self) {
+        let (samples, now) = (self.samples, self.last_done);
+        self.index = 0;
+        self.slot_end = (now + 1).next_multiple_of(samples.slot);
+        let mut submitted = samples.lock();
+        samples.drain(&mut submitted, self.client, now);
+        // The last commit may be in a later slot than the others.
+        let before = std::mem::replace(&mut submitted.times[self.client], now);
+        submitted.measured.timeline.postpone(before, now);
+    }
+}
+
+impl Drop for Recorder<'_> {
+    fn drop(&mut self) {
+        let mut submitted = self.samples.lock();
+        self.samples.drain(&mut submitted, self.client, self.clock.now());
+        let elapsed = &mut submitted.measured.elapsed;
+        *elapsed = Duration::from_nanos(self.last_done).max(*elapsed);
     }
 }

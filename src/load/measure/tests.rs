@@ -130,6 +130,15 @@ async fn a_rate_is_not_kept_by_running_over() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_low_rate_of_slow_commits_is_kept_only_with_enough_clients() {
+    for (clients, expected) in [(1, false), (2, true)] {
+        let load = load(clients, Some(2)).duration(ms(1000));
+        let measured = run(&Server::new(900, [0, 0]), &load, pending()).await.unwrap();
+        assert_eq!((measured.commits, is_kept(measured, 2)), (2, expected));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rate_is_not_kept_if_the_backlog_of_a_pause_outlasts_the_run() {
     let measured = run(&Server::new(5, [4000, 7250]), &load(1, Some(100)), pending()).await;
     let measured = measured.unwrap();

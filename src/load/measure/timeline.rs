@@ -38,6 +38,13 @@ impl Timeline {
         self.counts[index] += commits;
     }
 
+    /// Moves one commit that was added at the time `from` to the time `to`.
+    pub(crate) fn postpone(&mut self, from: u64, to: u64) {
+        let count = &mut self.counts[(from / self.slot) as usize];
+        *count = count.saturating_sub(1);
+        self.add(to, 1);
+    }
+
     /// Adds a `later` run after the last slot that is over by `end`.
     pub(crate) fn append(&mut self, end: Duration, later: &Timeline) {
         while self.slot < later.slot {

@@ -5,6 +5,7 @@ use plotters::coord::ranged1d::Ranged;
 use plotters::prelude::*;
 
 use super::axis::Axis;
+use super::printable;
 
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
@@ -23,6 +24,9 @@ const COLOURS: [RGBColor; 6] = [
 const GREY: RGBColor = RGBColor(90, 90, 90);
 /// A line with no more points than this has a dot on each.
 const DOTS_MAX: usize = 24;
+/// The legend has room for a name of this many characters, and the page grows for a longer one.
+const NAME_CHARS: usize = 11;
+const CHAR_WIDTH: usize = 10;
 
 pub(crate) struct Panel {
     pub(crate) title: &'static str,
@@ -49,23 +53,30 @@ pub(crate) fn draw(heading: &[String], panels: &[Panel]) -> String {
 
 fn draw_page(svg: &mut String, heading: &[String], panels: &[Panel]) -> Drawn {
     let top = 20 + 22 * heading.len() as u32;
-    let size = (WIDTH, top + PANEL_HEIGHT * panels.len() as u32);
+    let names = panels.iter().flat_map(|panel| &panel.lines).map(|line| line.name.chars().count());
+    let extra = (names.max().unwrap_or(0).saturating_sub(NAME_CHARS) * CHAR_WIDTH).min(2000) as u32;
+    let size = (WIDTH + extra, top + PANEL_HEIGHT * panels.len() as u32);
     let page = SVGBackend::with_string(svg, size).into_drawing_area();
     page.fill(&WHITE)?;
     for (row, line) in (0..).zip(heading) {
-        page.draw_text(line, &(FONT, 17).into_font().color(&GREY), (20, 16 + 22 * row))?;
+        page.draw_text(
+            &printable(line),
+            &(FONT, 17).into_font().color(&GREY),
+            (20, 16 + 22 * row),
+        )?;
     }
     let areas = page.split_vertically(top).1.split_evenly((panels.len().max(1), 1));
-    panels.iter().zip(&areas).try_for_each(|(panel, area)| panel.draw(area))?;
+    panels.iter().zip(&areas).try_for_each(|(panel, area)| panel.draw(area, extra))?;
     page.present()
 }
 
 impl Panel {
-    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
+    /// Draws the panel on an `area` that has an `extra` width for the legend.
+    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, Shift>, extra: u32) -> Drawn {
         let mut chart = ChartBuilder::on(area)
             .caption(self.title, (FONT, 21))
             .margin(12)
-            .margin_right(140)
+            .margin_right(140 + extra)
             .x_label_area_size(48)
             .y_label_area_size(88)
             .build_cartesian_2d(self.x.clone(), self.y.clone())?;
@@ -91,7 +102,7 @@ impl Panel {
         for (row, (x, name)) in (0..4).cycle().zip(&self.events) {
             let rule = [(*x, height.start), (*x, height.end)];
             chart.draw_series(DashedLineSeries::new(rule, 4, 4, GREY.into()))?;
-            let label = Text::new(name.clone(), (5, 4 + 15 * row), small.clone());
+            let label = Text::new(printable(name), (5, 4 + 15 * row), small.clone());
             chart.draw_series([EmptyElement::at(rule[1]) + label])?;
         }
         // The first line matters most, so it is drawn last. The legend is clear of them all.
@@ -107,7 +118,7 @@ impl Panel {
             }
             let (x, y) = (WIDTH as i32 - 128, 56 + 22 * row as i32);
             area.draw(&PathElement::new([(x, y), (x + 18, y)], style))?;
-            area.draw_text(&line.name, &(FONT, 16).into(), (x + 24, y - 6))?;
+            area.draw_text(&printable(&line.name), &(FONT, 16).into(), (x + 24, y - 6))?;
         }
         Ok(())
     }

@@ -3,21 +3,24 @@
 
 use hdrhistogram::Histogram;
 
-use super::PERCENTILES;
+use super::{PERCENTILES, printable};
 use crate::load::Report;
 use crate::load::measure::Measured;
 use crate::load::units::{grouped, time};
 
+/// The least width of the column of names, if there is one.
 const NAME_WIDTH: usize = 12;
 
-/// Returns the head of a table whose rows are like that of `first`.
-pub(crate) fn head(first: &Report) -> String {
-    let name = " ".repeat(if first.notes.name.is_some() { NAME_WIDTH } else { 0 });
-    let rate = if first.settings.rate.is_some() { "   lag p50  rate" } else { "" };
-    format!("{name}{:>9}{:>12}{}{rate}", "clients", "commits/s", latency_heads())
+pub(crate) fn draw(reports: &[Report]) -> String {
+    let names = reports.iter().filter_map(|report| report.notes.name.as_ref());
+    let width = names.map(|name| name.chars().count().max(NAME_WIDTH)).max().unwrap_or(0);
+    let has_rate = reports.iter().any(|report| report.settings.rate.is_some());
+    let rate = if has_rate { "   lag p50  rate" } else { "" };
+    let head = format!("{:width$}{:>9}{:>12}{}{rate}", "", "clients", "commits/s", latency_heads());
+    reports.iter().fold(head, |table, report| table + "\n" + &printable(&row(report, width)))
 }
 
-pub(crate) fn row(report: &Report) -> String {
+fn row(report: &Report, name_width: usize) -> String {
     let Measured { latency_ns, lag_ns, unstarted, unfinished, cut, .. } = &report.measured;
     let mut notes = Vec::new();
     let mut lag = String::new();
@@ -30,8 +33,7 @@ pub(crate) fn row(report: &Report) -> String {
     }
     notes.extend(report.notes.remarks.iter().cloned());
     notes.extend(cut.as_ref().map(|cut| format!("{} at {:.2} s", cut.word(), report.seconds())));
-    let name =
-        report.notes.name.as_ref().map_or(String::new(), |name| format!("{name:NAME_WIDTH$}"));
+    let name = format!("{:name_width$}", report.notes.name.as_deref().unwrap_or_default());
     let [clients, rate] =
         [report.clients() as u64, report.throughput().round() as u64].map(grouped);
     let row =

@@ -2,7 +2,7 @@
 
 use hdrhistogram::Histogram;
 
-use super::{histogram, table};
+use super::{histogram, printable, table};
 use crate::load::Report;
 use crate::load::measure::{Measured, Settings};
 use crate::load::units::{counted, grouped, spelled, time};
@@ -99,6 +99,6 @@ fn latencies(report: &Report) -> String {
 }
 
 fn labelled(lines: &[(&str, String)]) -> String {
-    let lines: Vec<_> = lines.iter().map(|(label, text)| format!("{label:12} {text}")).collect();
-    lines.join("\n")
+    let lines = lines.iter().map(|(label, text)| printable(&format!("{label:12} {text}")));
+    Vec::from_iter(lines).join("\n")
 }

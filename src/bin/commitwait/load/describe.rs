@@ -1,12 +1,12 @@
 //! Adds to a step's report what only the command knows: its cluster, its faults and its counters.
 
 use commitwait::load::Report;
-use commitwait::load::units::{counted, grouped, spelled, time};
 use serde_json::{Value, json};
 
 use super::faults::Outage;
 use super::plan::Plan;
 use super::system::{Counts, TakeOverFigures};
+use super::units::{counted, grouped, spelled, time};
 use crate::output::escape::escape;
 
 pub fn settings(mut report: Report, plan: &Plan) -> Report {

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use commitwait::load::units::spelled;
-
 use super::Args;
 use super::cluster::Cluster;
 use super::take_over::PlannedTakeOver;
+use super::units::spelled;
 use super::values::Timed;
 
 /// A real standby must get through its handshake in time, in spite of the delay.

@@ -17,6 +17,13 @@ mod system;
 mod take_over;
 mod values;
 
+// These two are the library's own files, which keeps them out of its public API.
+#[path = "../../../load/memory.rs"]
+mod memory;
+#[path = "../../../load/units.rs"]
+#[allow(dead_code, reason = "only the library draws charts")]
+mod units;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use commitwait::load::units::counted;
 use commitwait::load::{EarlyEnd, Progress, Report, Series};
 use serde_json::Value;
 
 use super::Args;
+use super::units::counted;
 use crate::failure::{Failure, print};
 use crate::output::stderr;
 

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use commitwait::Lsn;
-use commitwait::load::units::spelled;
 
 use super::Args;
 use super::checker::CommitChecker;
 use super::cluster::Cluster;
 use super::faults::{FaultPlan, find};
+use super::units::spelled;
 
 #[derive(Clone, Copy)]
 pub struct PlannedTakeOver {

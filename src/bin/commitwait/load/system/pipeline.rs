@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use commitwait::load::memory::require_room;
 use commitwait::replication::{Durability, Listen, Primary, Standby};
 use commitwait::{Lsn, Quorum, SyncState};
 use tokio::task::JoinSet;
@@ -19,6 +18,7 @@ use super::{Background, Commit, Counts, System, TakeOverFigures, relay};
 use crate::failure::Failure;
 use crate::load::checker::{CommitChecker, check_flushed};
 use crate::load::faults::Faults;
+use crate::load::memory::require_room;
 use crate::load::plan::Plan;
 
 /// Each log is trimmed to about this, so that a long run does not fill the disk.
