@@ -56,6 +56,17 @@ fn a_reader_reports_a_record_that_does_not_fit() {
 }
 
 #[test]
+fn a_primary_reports_a_line_that_does_not_fit() {
+    let dir = tempdir().unwrap();
+    // The log's buffers take 256 MiB, and there is no room for a line of 128 MiB as well.
+    let mut primary = limited(&dir, 380 << 10, "primary --dir p --max-record-bytes 128MB");
+    let input = tempfile::tempfile().unwrap();
+    input.set_len(128 << 20).unwrap();
+    let said = stderr(primary.stdin(input), 1);
+    assert!(said.contains("cannot read line 1: memory ran out"), "{said}");
+}
+
+#[test]
 fn load_names_the_flag_that_needs_too_much_memory() {
     let dir = tempdir().unwrap();
     let load = |flags| limited(&dir, 1_000_000, &format!("load -d 10ms --dir . {flags}"));

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, FOLLOW, FOUND, TAKE_OVER, record, wait_until_settled};
-use crate::node::{stderr, stdout};
+use crate::node::{Node, stderr, stdout};
 use crate::support::wait_until;
 
 /// Returns what a take-over by the stopped node `b` would change on it and on the running `c`.
@@ -172,4 +172,30 @@ fn a_running_node_that_has_too_few_others_takes_over_only_by_force() {
     assert!(stdout(&mut cluster.command(&line)).starts_with("took over"));
     b.send("second");
     assert_eq!([b.line(), b.line()][1], "second");
+}
+
+#[test]
+fn a_node_that_leads_again_goes_on_reading_unless_a_line_came_in_between() {
+    let (cluster, [a, b, _c]) = Cluster::start(&format!("{FOUND} --then-follow HOSTS"));
+    let move_to = |name, old: &Node| {
+        stdout(&mut cluster.command(&format!("take-over {}", cluster.url(name))));
+        wait_until("it follows", || old.try_status().is_some_and(|it| it["state"] == "streaming"));
+    };
+    assert_eq!(b.line(), record(0));
+    for round in ["one", "two"] {
+        move_to("b", &a);
+        b.send(round);
+        assert_eq!(b.line(), round);
+        move_to("a", &b);
+        a.commit("by a");
+        assert_eq!(b.line(), "by a");
+    }
+
+    move_to("b", &a);
+    a.send("too late");
+    assert!(a.says("stdin is closed").contains("line=4"));
+    move_to("a", &b);
+    assert!(a.says("stdin is closed").contains("line=4"));
+    a.stop();
+    assert!(!cluster.cat("a").contains("too late"));
 }

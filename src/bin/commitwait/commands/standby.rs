@@ -111,8 +111,8 @@ async fn follow(args: &Args, signals: &Signals, progress: Arc<Progress>) -> Resu
                 Err(_) => {}
             }
         };
-        drop(applier);
-        done.send(printed)
+        // The applier is kept until the node has been shut down, or that would be reported as a fault.
+        _ = done.send((printed, applier));
     })?;
     let serving = Serving {
         node: &node,
@@ -128,12 +128,13 @@ async fn follow(args: &Args, signals: &Signals, progress: Arc<Progress>) -> Resu
     tokio::select! {
         served = &mut serving => {
             served?;
-            tokio::time::timeout(LAST_WORDS, printed).await.unwrap_or(Ok(Ok(())))?
+            let Ok(printed) = tokio::time::timeout(LAST_WORDS, printed).await else { return Ok(()) };
+            printed?.0
         }
         printed = &mut printed => {
             // The serving reports why the node has stopped.
             let (_, served) = tokio::join!(node.shutdown(), serving);
-            served.and(printed?)
+            served.and(printed?.0)
         }
     }
 }
@@ -165,14 +166,19 @@ fn print(applier: &mut Applier, runtime: &Handle, show_lsn: bool) -> Result<io::
 }
 
 fn print_with_positions(applier: &mut Applier, runtime: &Handle) -> Result<io::Result<()>, Error> {
-    let mut out = io::stdout().lock();
+    let (mut out, mut data) = (BufWriter::with_capacity(64 << 10, io::stdout().lock()), Vec::new());
     while let Some(record) = runtime.block_on(applier.next())? {
-        let (end, mut line) = (record.end(), Vec::new());
-        let printed = cat::print(&mut line, &record, false);
+        // The record borrows the applier, which has its position.
+        data.clear();
+        if data.try_reserve_exact(record.data().len()).is_err() {
+            return Ok(Err(io::ErrorKind::OutOfMemory.into()));
+        }
+        data.extend_from_slice(record.data());
+        let end = record.end();
         let position = applier.position().map_or_else(|| end.to_string(), |it| it.to_string());
-        if let Err(error) =
-            printed.and_then(|()| out.write_all(&[position.as_bytes(), b"\t", &line].concat()))
-        {
+        let line = [position.as_bytes(), b"\t", &data, b"\n"];
+        let printed = line.iter().try_for_each(|part| out.write_all(part));
+        if let Err(error) = printed.and_then(|()| out.flush()) {
             return Ok(Err(error));
         }
         applier.mark_applied(end);

@@ -41,7 +41,7 @@ impl Output {
     ) -> Result<(), Failure> {
         let stdout: Box<dyn Write> =
             if self.prints_ends { Box::new(io::stdout().lock()) } else { Box::new(io::sink()) };
-        let mut out = Lines { stdout, text: Vec::new(), count: 0, progress };
+        let mut out = Lines { stdout, text: Vec::new(), count: progress.printed(), progress };
         loop {
             let mut next = records.try_recv().ok();
             if next.is_none() {

@@ -24,9 +24,17 @@ impl Progress {
         self.printed.store(lines, Relaxed);
     }
 
+    pub fn printed(&self) -> u64 {
+        self.printed.load(Relaxed)
+    }
+
+    pub fn is_all_reported(&self) -> bool {
+        self.printed() >= self.taken.load(Relaxed)
+    }
+
     /// The failure to end with now, if any line may be committed and is not reported.
     pub fn unreported(&self, why: impl Display) -> Option<Failure> {
-        let (first, last) = (self.printed.load(Relaxed) + 1, self.taken.load(Relaxed));
+        let (first, last) = (self.printed() + 1, self.taken.load(Relaxed));
         (first <= last).then(|| {
             Failure::OutcomeUnknown(format!(
                 "outcome unknown: {why}; lines {first} to {last} may be committed, and are not \

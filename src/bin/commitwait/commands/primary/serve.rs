@@ -1,6 +1,8 @@
-//! Runs a node until the command is to end, and commits the input once it is the primary.
+//! Runs a node until the command is to end, and commits the input while it is the primary.
 
+use std::future::ready;
 use std::path::Path;
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -9,7 +11,7 @@ use commitwait::replication::{AlertKind, Durability, Node, Primary};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::input::{self, Input};
+use super::input::{Input, Reader};
 use super::output::Output;
 use super::progress::Progress;
 use crate::failure::Failure;
@@ -29,16 +31,30 @@ pub struct Serving<'a> {
     pub then_follows: bool,
 }
 
+/// How a time as the primary has ended, each with what became of its lines.
+enum Ended {
+    /// The node goes on as a standby.
+    Follows(Result<(), Failure>),
+    Exits(Result<(), Failure>),
+}
+
 impl Serving<'_> {
     pub async fn run(&self) -> Result<(), Failure> {
+        let inputs =
+            Reader::spawn(self.node.clone(), self.signals.clone(), Arc::clone(&self.progress))?;
         // A node that has opened as the primary may be deposed before it ever takes a record.
-        if let Some(primary) = self.node.primary() {
-            return self.lead(primary).await;
-        }
-        tokio::select! {
-            biased;
-            Ok(primary) = self.node.wait_until_primary() => self.lead(primary).await,
-            () = self.ending() => self.shut_down().await,
+        let (mut opened, mut committed) = (self.node.primary(), Ok(()));
+        loop {
+            let primary = tokio::select! {
+                biased;
+                Some(primary) = ready(opened.take()) => primary,
+                Ok(primary) = self.node.wait_until_primary() => primary,
+                () = self.ending() => return committed.and(self.shut_down().await),
+            };
+            match self.lead(primary, &inputs).await? {
+                Ended::Follows(lines) => committed = committed.and(lines),
+                Ended::Exits(lines) => return committed.and(lines),
+            }
         }
     }
 
@@ -56,9 +72,9 @@ impl Serving<'_> {
     }
 
     /// Commits the input until the primary is deposed or the command is to end.
-    async fn lead(&self, primary: Primary) -> Result<(), Failure> {
+    async fn lead(&self, primary: Primary, inputs: &Sender<Arc<Input>>) -> Result<Ended, Failure> {
         let Serving { node, signals, ref progress, durability, timeout, prints_ends, .. } = *self;
-        let (input, records) = Input::new();
+        let (input, records) = Input::new(primary.clone());
         let output = Output {
             primary: primary.clone(),
             durability,
@@ -68,18 +84,9 @@ impl Serving<'_> {
         };
         let (input, output) = (Arc::new(input), Arc::new(output));
 
-        // Neither thread is ever joined, as either may be blocked on its pipe when the command ends.
-        thread::Builder::new().name("input".into()).spawn({
-            let (input, progress) = (Arc::clone(&input), Arc::clone(progress));
-            let (primary, signals) = (primary.clone(), signals.clone());
-            move || {
-                input.read(&primary, &signals, &progress);
-                // A primary that listens goes on serving after the end of its input.
-                if primary.local_addr().is_none() {
-                    input.close();
-                }
-            }
-        })?;
+        // The reader is gone once stdin has ended.
+        _ = inputs.send(Arc::clone(&input));
+        // This thread is never joined, as it may be blocked on its pipe when the command ends.
         let (done, mut printing) = oneshot::channel();
         thread::Builder::new().name("output".into()).spawn({
             let (output, progress) = (Arc::clone(&output), Arc::clone(progress));
@@ -97,7 +104,7 @@ impl Serving<'_> {
         if let Some(Err(unknown @ Failure::OutcomeUnknown(_))) = printed {
             // Closing would wait for a disk that may be stuck. The next opening recovers.
             std::mem::forget(node.clone());
-            return Err(unknown);
+            return Ok(Ended::Exits(Err(unknown)));
         }
 
         let last_end = input.close().filter(|_| printed.is_none());
@@ -121,7 +128,7 @@ impl Serving<'_> {
             },
         };
         let committed = printed.and(input.take_outcome());
-        match closed {
+        Ok(match closed {
             Ok(()) if follows => {
                 if let Err(Failure::OutcomeUnknown(reason) | Failure::Failed(reason)) = &committed {
                     tracing::warn!(
@@ -129,18 +136,16 @@ impl Serving<'_> {
                         "not every line was reported before this node stepped down"
                     );
                 }
-                drop((primary, output));
-                input::release_stdin();
-                self.ending().await;
-                committed.and(self.shut_down().await)
+                Ended::Follows(committed)
             }
             Ok(()) if is_deposed() && !primary.has_successor() => {
                 let alerts = primary.status().alerts.into_iter();
                 let mut causes = alerts.filter(|alert| alert.kind == AlertKind::Deposed);
-                committed
-                    .and(causes.next().map_or(Ok(()), |cause| Err(Failure::Failed(cause.message))))
+                let cause =
+                    causes.next().map_or(Ok(()), |cause| Err(Failure::Failed(cause.message)));
+                Ended::Exits(committed.and(cause))
             }
-            closed => committed.and(closed.map_err(Failure::from)),
-        }
+            closed => Ended::Exits(committed.and(closed.map_err(Failure::from))),
+        })
     }
 }
