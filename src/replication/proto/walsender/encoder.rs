@@ -2,12 +2,12 @@
 
 use std::future::pending;
 
-use bytes::{BufMut, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use futures_lite::future::or;
 
 use crate::replication::error::Result;
 use crate::replication::proto::wire::{Timestamp, backend};
-use crate::wal::{ByteReader, ReadCounters, RecordReader, TryRead, Wal};
+use crate::wal::{self, ByteReader, ReadCounters, RecordReader, TryRead, Wal};
 use crate::{Lsn, WaitError, Watermark};
 
 /// One fill stops once the output is this long, which bounds what a slow peer makes us hold.
@@ -250,6 +250,7 @@ fn fill_records(
             *empty = Empty::Holding;
             continue;
         }
+        make_room(out, record.data().len())?;
         backend::put_data(out, record.end(), record.end(), time, |out| {
             if *empty == Empty::Holding {
                 out.put_u8(b'\n');
@@ -260,4 +261,35 @@ fn fill_records(
         *sent = record.end();
     }
     Ok(TryRead::Ready(()))
+}
+
+/// Makes room in `out` for a record of `bytes`, and for the small messages around it. A `BytesMut` that
+/// grows by itself aborts the process if there is no memory.
+fn make_room(out: &mut BytesMut, bytes: usize) -> Result<()> {
+    let room = bytes.saturating_add(BATCH_BYTES);
+    if bytes <= BATCH_BYTES || out.try_reclaim(room) {
+        return Ok(());
+    }
+    let (mut larger, size) = (Vec::new(), room.saturating_add(out.len()));
+    larger.try_reserve_exact(size).map_err(|_| wal::Error::OutOfMemory { bytes: size as u64 })?;
+    larger.extend_from_slice(out);
+    // Neither conversion copies, or gives up capacity.
+    *out = Bytes::from(larger).into();
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_for_a_large_record_is_made_in_advance_or_refused_and_earlier_output_is_kept() {
+        for earlier in ["", "earlier"] {
+            let mut out = BytesMut::from(earlier);
+            make_room(&mut out, 1 << 20).unwrap();
+            assert!(out.capacity() - out.len() > 1 << 20);
+            let error = make_room(&mut out, usize::MAX / 2).unwrap_err();
+            assert_eq!((error.setting(), &out[..]), (Some("max_record_bytes"), earlier.as_bytes()));
+        }
+    }
 }
