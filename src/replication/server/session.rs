@@ -52,7 +52,13 @@ async fn serve(
     loop {
         backend::put_ready(&mut link.output);
         let query = within(idle, "waiting for a command", next_query(link, limit));
-        let Some(query) = query.await? else { return Ok(()) };
+        let query = match query.await {
+            Ok(Some(query)) => query,
+            Ok(None) => return Ok(()),
+            // A client that leaves with an answer unread resets its connection, as candidates often do.
+            Err(error) if error.kind() == ErrorKind::Network => return turn_away(link, &error),
+            Err(error) => return Err(error),
+        };
         let command = Command::parse(&query, session.client.is_ours);
         // A node whose log has failed can still say why.
         let only_looks =
@@ -90,8 +96,7 @@ async fn serve(
     }
 }
 
-/// Ends a connection because the node has no open log. Its peers ask all the time, and this is
-/// normal as it starts or changes its role, so there is no warning.
+/// Ends a connection with no warning, for a reason that is normal as nodes start or change their roles.
 fn turn_away(link: &mut Link, error: &Error) -> Result<()> {
     tracing::debug!(%error, "a connection has ended");
     backend::put_error(&mut link.output, error, true);
