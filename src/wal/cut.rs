@@ -27,8 +27,9 @@ pub(crate) struct Cut {
 
 /// Makes the log end at `to`, the end of a unit, and makes it a standby's.
 ///
-/// What lies above `to` may be damaged, and is saved in a tail file. Only a [`Reason::Rewind`] may
-/// cut off what a primary has confirmed. A crash leaves the log as it was, or cut.
+/// What lies above `to` may be damaged, and is saved in a tail file. Only a [`Reason::Rewind`] or
+/// [`Reason::Abandoned`] may cut off what a primary has confirmed. A crash leaves the log as it was,
+/// or cut.
 pub(crate) fn cut(dir: &Dir, to: Lsn, reason: Reason) -> Result<Cut> {
     cut_if(dir, to, reason, |_| Ok(()))
 }
@@ -48,7 +49,7 @@ pub(crate) fn cut_if<E: From<Error>>(
     let end = to.get();
 
     let shown = control.visible(ends.records);
-    if reason != Reason::Rewind && end < shown {
+    if !matches!(reason, Reason::Rewind | Reason::Abandoned) && end < shown {
         let shown = Lsn::new(shown);
         let reason = format!("cannot discard the log above {to}: it is confirmed up to {shown}");
         return Err(Error::Invalid(reason).into());

@@ -27,7 +27,10 @@ pub(crate) enum Reason {
     /// A standby was sent records early, and its primary restarted without them.
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
     Unconfirmed,
-    /// A later term has left the records behind, or the operator asked for it.
+    /// A later term has left the records behind.
+    #[cfg_attr(not(feature = "replication"), allow(dead_code))]
+    Abandoned,
+    /// The operator asked for it.
     Rewind,
     /// A standby is too far behind its server, and starts its log again.
     #[cfg_attr(not(feature = "replication"), allow(dead_code))]
@@ -59,6 +62,7 @@ pub(super) fn save(
         }
         let kind = match reason {
             Reason::Unconfirmed => "unconfirmed",
+            Reason::Abandoned => "abandoned",
             Reason::Skipped => "skipped",
             _ => "torn",
         };

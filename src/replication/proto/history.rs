@@ -152,7 +152,7 @@ impl History {
                 keep.min(end)
             ));
         } else if server.term() > self.reached().term {
-            Some((fork, Reason::Rewind))
+            Some((fork, Reason::Abandoned))
         } else if ours.is_empty() && self.confirmed <= fork {
             Some((fork, Reason::Unconfirmed))
         } else {

@@ -127,9 +127,12 @@ async fn a_deposed_primary_does_not_open_again_and_sets_its_tail_aside_as_a_stan
     let a = cluster.follow("a").await;
     settle().await;
     assert_eq!(records(&a.wal().unwrap()), ["first", "second"]);
+    let [alert] = &a.status().unwrap().alerts[..] else { panic!("{a:?}") };
     assert!(
-        counts(&a) && cluster.host("a").disk.files().keys().any(|file| file.ends_with(".tail"))
+        alert.kind == AlertKind::TailSaved && alert.message.contains("abandoned-"),
+        "{alert:?}"
     );
+    assert!(counts(&a) && cluster.host("a").disk.files().keys().any(|it| it.ends_with(".tail")));
 }
 
 #[tokio::test(start_paused = true)]

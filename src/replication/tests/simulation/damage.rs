@@ -65,7 +65,8 @@ impl Cluster {
                 assert!(matches!(error.log_error(), Some(wal::Error::Damaged(_))), "{error}");
             }
             Ok(node) => {
-                let is_noticed = !is_whole || node.status().is_some_and(|it| warns_of_loss(&it));
+                let is_noticed =
+                    !is_whole || node.status().is_some_and(|it| warns_of_loss(machine, &it));
                 assert!(lost.is_none() || is_noticed, "{} lost {lost:?}", machine.name);
             }
         }
@@ -104,7 +105,7 @@ impl Cluster {
             }
             let Status { leading, alerts, .. } = primary.status().unwrap();
             if leading && alerts.iter().all(|alert| alert.kind != AlertKind::Copied) {
-                assert!(warns_of_loss(&standby.status().unwrap()), "{standby:?}");
+                assert!(warns_of_loss(machine, &standby.status().unwrap()), "{standby:?}");
             } else {
                 count("a standby deposed a primary that lost commits");
             }
@@ -160,9 +161,12 @@ impl Machine {
     }
 }
 
-fn warns_of_loss(status: &Status) -> bool {
-    let kinds = [AlertKind::TailSaved, AlertKind::LogDamaged];
-    status.alerts.iter().any(|alert| kinds.contains(&alert.kind))
+fn warns_of_loss(machine: &Machine, status: &Status) -> bool {
+    let has = |kind| status.alerts.iter().any(|alert| alert.kind == kind);
+    // What an earlier take-over left behind says nothing of this damage.
+    let is_loss = |name: &String| name.ends_with(".tail") && !name.starts_with("abandoned-");
+    has(AlertKind::LogDamaged)
+        || (has(AlertKind::TailSaved) && machine.disk.files().keys().any(is_loss))
 }
 
 /// Checks that each of `commits` is still in the machine's log, or else in a tail file.
