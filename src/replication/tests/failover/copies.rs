@@ -4,7 +4,7 @@ use super::super::{Host, commit, is_blocked, records, settle, soon, stream};
 use super::{Cluster, MAJORITY, all, counts, refused, request};
 use crate::replication::Durability::On;
 use crate::replication::ErrorKind::{Invalid, TooFewNodes};
-use crate::replication::{AlertKind, NoVoteKind};
+use crate::replication::{AlertKind, NoVoteKind, Primary, Standby};
 use crate::wal::replica::Summary;
 use crate::wal::storage::memory::Fault;
 
@@ -46,8 +46,9 @@ async fn a_node_that_says_it_was_restored_does_not_vote_until_it_is_confirmed() 
     assert!(counts(&b));
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_emptied_node_does_not_help_a_deposed_primary() {
+/// Returns `a`, which is cut off and has not heard that `b` replaced it, and `c`, which has since been
+/// emptied. `b` is down.
+async fn replaced_primary_and_emptied_standby() -> (Cluster, Primary, Standby) {
     let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
     cluster.cut_off("a");
     let b = soon(b.take_over(&request())).await.unwrap();
@@ -56,6 +57,12 @@ async fn an_emptied_node_does_not_help_a_deposed_primary() {
     cluster.crash("c", c).await;
     cluster.host("c").disk.restore(Default::default());
     let c = cluster.follow("c").await;
+    (cluster, a, c)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_emptied_node_does_not_help_a_deposed_primary() {
+    let (cluster, a, c) = replaced_primary_and_emptied_standby().await;
     cluster.crash("c", c).await;
     cluster.heal();
     let _c = cluster.follow("c").await;
@@ -66,15 +73,8 @@ async fn an_emptied_node_does_not_help_a_deposed_primary() {
 #[tokio::test(start_paused = true)]
 async fn an_emptied_node_does_not_vote_after_a_crash_while_it_creates_its_log() {
     for operations in 0.. {
-        let (cluster, a, b, c) = Cluster::start(MAJORITY).await;
-        cluster.cut_off("a");
-        let b = soon(b.take_over(&request())).await.unwrap();
-        commit(&b, "second", On).await;
-        cluster.crash("b", b).await;
-        cluster.crash("c", c).await;
+        let (cluster, a, c) = replaced_primary_and_emptied_standby().await;
         let disk = &cluster.host("c").disk;
-        disk.restore(Default::default());
-        let c = cluster.follow("c").await;
         disk.inject(operations, Fault::Halt);
         cluster.heal();
         settle().await;
