@@ -80,6 +80,9 @@ impl Applying {
 ///
 /// Records come at least once: after a restart they start again from the position given at opening,
 /// so store the [`position`](Applier::position) with what you apply.
+///
+/// Dropping the applier of a [`Node`](super::Node), as when its task fails or panics, shuts that node
+/// down, so that another can lead.
 pub struct Applier {
     node: Arc<Core>,
     /// The opening of the log that was last read.
@@ -232,6 +235,12 @@ fn explain(error: wal::Error) -> Error {
             .caused_by(error)
             .advising("build the state again from a backup that is no older than its start"),
         error => error.into(),
+    }
+}
+
+impl Drop for Applier {
+    fn drop(&mut self) {
+        self.node.note_applier_dropped();
     }
 }
 

@@ -221,6 +221,14 @@ pub(super) fn outcome_unknown(wait: WaitError) -> Error {
     Error { source: Some(Arc::new(wait.clone())), ..ErrorKind::OutcomeUnknown.error(wait) }
 }
 
+/// The refusal of a client that lacks the admin's rights, which it needs at `node` in order to `act`.
+pub(super) fn not_admin(act: &str, node: impl fmt::Display) -> Error {
+    let error = format!(
+        "only the user admin may {act}, with the admin password that {node} was started with"
+    );
+    Error::coded(INSUFFICIENT_PRIVILEGE, error)
+}
+
 pub(super) fn no_log() -> Error {
     ErrorKind::Invalid
         .error("there is no log to take over with; let this node follow a primary first")

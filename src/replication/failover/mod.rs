@@ -79,10 +79,10 @@ impl TakeOver {
     /// Leaves alone a primary that can commit, so that any number of failure detectors may fire at any
     /// time. Of several at once, one wins.
     ///
-    /// A primary that the candidate can reach has two seconds to pass a read barrier. One that it
-    /// cannot reach is replaced only if the standbys that it needs have asked it in vain for half a
-    /// second. Either way, enough nodes must answer for the candidate to commit. So a node that is cut
-    /// off by itself deposes nobody.
+    /// A primary that the candidate can reach has two seconds to pass a read barrier, and its disk
+    /// must not hang. One that it cannot reach is replaced only if the standbys that it needs have
+    /// asked it in vain for half a second. Either way, enough nodes must answer for the candidate to
+    /// commit. So a node that is cut off by itself deposes nobody.
     pub fn if_no_primary(mut self, only: bool) -> TakeOver {
         self.options.if_no_primary = only;
         self

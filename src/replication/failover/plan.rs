@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::survey::Survey;
 use crate::replication::Standby;
 use crate::replication::config::Settings;
-use crate::replication::error::{Error, ErrorKind, Result, log_closed, no_log};
+use crate::replication::error::{Error, ErrorKind, Result, log_closed, no_log, not_admin};
 use crate::replication::node::Core;
 use crate::replication::proto::election::{Decision, Election, Refusal};
 use crate::replication::proto::history::History;
@@ -29,7 +29,7 @@ impl Candidacy {
     pub(super) async fn of_running(standby: &Standby) -> Result<Candidacy> {
         let node = &standby.tenure().node;
         let log = node.open_log().await;
-        if standby.tenure().has_ended() {
+        if standby.tenure().has_ended() || node.is_stopping() {
             return standby.stopped().await.and(Err(log_closed()));
         }
         let log = log.map_err(|error| if node.log().is_none() { no_log() } else { error })?;
@@ -77,6 +77,7 @@ impl Candidacy {
                 slots: Default::default(),
                 advertised: None,
                 is_in_contact: false,
+                denies_asker: false,
             },
             keep: released,
             applying: None,
@@ -159,6 +160,7 @@ impl Survey<'_> {
     pub(super) fn plan(&self, own: &Candidacy) -> Result<TakeOverPlan> {
         let election = self.election(own, self.request.options.force);
         let decision = self.check(own, &election, election.plan())?;
+        self.check_rights(own)?;
         let (configuration, others) = (&decision.configuration, self.others(own));
         let source = others.iter().find(|(_, it)| Some(it.state.id) == decision.source);
         Ok(TakeOverPlan {
@@ -171,6 +173,20 @@ impl Survey<'_> {
             source: source.map(|(_, it)| (self.describe(own, it), configuration.made_at.end)),
             missing: self.explain_missing(own),
         })
+    }
+
+    /// Fails if the primary, or a node that is needed, would refuse the candidate its promise. The
+    /// candidate must know that before it makes its own, after which it cannot follow the old primary.
+    fn check_rights(&self, own: &Candidacy) -> Result<()> {
+        let nodes = self.others(own).into_iter().map(|(_, node)| node);
+        let (denying, willing): (Vec<_>, Vec<_>) = nodes.partition(|node| node.denies_asker);
+        let is_enough =
+            || self.election_among(own, willing, self.request.options.force).plan().is_ok();
+        let primary = self.leader(own).map(|(_, node)| node).filter(|node| node.denies_asker);
+        match primary.or(denying.first().copied().filter(|_| !is_enough())) {
+            Some(node) => Err(not_admin("take over", self.describe(own, node))),
+            None => Ok(()),
+        }
     }
 
     fn describe(&self, own: &Candidacy, node: &Identity) -> String {

@@ -102,9 +102,19 @@ impl<'a> Survey<'a> {
 
     /// Returns the election in which the nodes have given their latest answers.
     pub(super) fn election(&self, own: &Candidacy, force: bool) -> Election {
+        self.election_among(own, self.others(own).into_iter().map(|(_, node)| node), force)
+    }
+
+    /// Returns the election in which the candidate and `nodes` have answered.
+    pub(super) fn election_among<'n>(
+        &self,
+        own: &Candidacy,
+        nodes: impl IntoIterator<Item = &'n Identity>,
+        force: bool,
+    ) -> Election {
         let mut election =
             Election::new(own.identity.clone(), self.request.options.policy.clone(), force);
-        for (_, node) in self.others(own) {
+        for node in nodes {
             election.handle_answer(node.clone());
         }
         self.hosts.empty_standbys().for_each(|name| election.handle_bystander(name));

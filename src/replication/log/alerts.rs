@@ -18,6 +18,8 @@ use crate::{Demand, Lsn, Mode, Quorum, Watermark};
 /// reports.
 const BLOCKED_AFTER: Duration = Duration::from_secs(1);
 const BLOCKED_REPEAT: u32 = 10;
+/// After this many such spans with no local flush, the disk is taken to hang.
+const DISK_HANGS_AFTER: u32 = 10;
 /// The most alerts about blocked requirements, so that the status fits in one message.
 const BLOCKED_REQUIREMENTS_MAX: usize = 16;
 /// How long standbys have to connect before their absence is reported. They try every second.
@@ -28,6 +30,8 @@ const VOTERS_AFTER: Duration = Duration::from_secs(2);
 pub(crate) struct Alerts {
     /// Why commits stand still, by what they wait for.
     blocked: Mutex<BTreeMap<Awaited, String>>,
+    /// The last position at which the local flush has stood still for [`DISK_HANGS_AFTER`].
+    hung_at: Mutex<Option<Lsn>>,
     tail_files: Mutex<Vec<String>>,
 }
 
@@ -89,6 +93,12 @@ impl Log {
         let own = blocked.range(..first_required).map(|(_, why)| why);
         let required = BTreeSet::from_iter(blocked.range(first_required..).map(|(_, why)| why));
         own.chain(required.into_iter().take(BLOCKED_REQUIREMENTS_MAX)).cloned().collect()
+    }
+
+    /// Returns `true` while a primary's disk has long flushed nothing, although records wait for that.
+    /// It can commit nothing, so it must not look alive to a failure detector.
+    pub(crate) fn disk_hangs(&self) -> bool {
+        *lock(&self.alerts.hung_at) == Some(self.wal.flushed().get())
     }
 
     /// Looks again at what an operator may have mended: free space and tail files. This blocks.
@@ -172,6 +182,9 @@ impl Log {
                     mark.shared.waiting_up_to(if span == 0 { end } else { appended.get() });
                 if mark.get() != before || waiting == 0 {
                     break;
+                }
+                if mode.is_none() && span + 1 >= DISK_HANGS_AFTER {
+                    *lock(&self.alerts.hung_at) = Some(before);
                 }
                 let reason = self.explain_blocked(before, mode, required);
                 if span % BLOCKED_REPEAT == 0 {

@@ -214,6 +214,7 @@ impl Log {
             slots,
             advertised,
             is_in_contact: false,
+            denies_asker: false,
         }
     }
 

@@ -53,6 +53,19 @@ impl Core {
         self.shared().standby_applied.clone()
     }
 
+    /// Stops a node that a [`Node`](crate::replication::Node) owns, now that its applier is gone. It
+    /// could serve no read again, so it must neither stay the primary nor become one.
+    pub(crate) fn note_applier_dropped(&self) {
+        if self.is_owned() && !self.is_stopping() && !self.has_ended() {
+            self.shared().has_lost_applier = true;
+            self.stop();
+        }
+    }
+
+    pub(crate) fn has_lost_applier(&self) -> bool {
+        self.shared().has_lost_applier
+    }
+
     /// The log, if the user may read it. It may be closed.
     pub(crate) fn readable(&self) -> Option<Arc<Log>> {
         let holds_start = |log: &Log| {

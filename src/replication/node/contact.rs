@@ -145,6 +145,8 @@ impl Core {
         }
         let log = self.open_log().await?;
         let is_in_contact = match &log.leader {
+            // A barrier touches no disk.
+            Some(_) if log.disk_hangs() => false,
             Some(leader) => log.read_barrier(leader, CONFIRM_TIMEOUT).await.is_ok(),
             None => is_heard,
         };

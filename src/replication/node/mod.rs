@@ -59,6 +59,8 @@ struct Shared {
     orders: Option<mpsc::UnboundedSender<TakeOverOrder>>,
     task: Option<AbortHandle>,
     has_ended: bool,
+    /// Whether the node was asked to stop because its applier was dropped.
+    has_lost_applier: bool,
     /// This stays `None` if the task is dropped with its runtime.
     outcome: Option<Result<()>>,
     state: Option<StandbyState>,
@@ -192,6 +194,11 @@ impl Core {
     /// Asks the node to shut down.
     pub(super) fn stop(&self) {
         self.stop.cancel();
+    }
+
+    /// Returns `true` once the node has been asked to shut down.
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stop.is_cancelled()
     }
 
     /// Stops the node at once, and blocks until its log is flushed.

@@ -29,6 +29,9 @@ pub(crate) struct Identity {
     /// In the answer to a probe, whether a standby has just heard its primary, or a primary has just
     /// been confirmed by its voters. In any other answer it is `false`.
     pub(crate) is_in_contact: bool,
+    /// In the answer to a survey, whether the asker lacks the admin's rights at this node, and so would
+    /// be refused its promise. In any other answer it is `false`.
+    pub(crate) denies_asker: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

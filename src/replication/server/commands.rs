@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use super::stream::Stream;
 use crate::replication::error::{
-    Error, ErrorKind, INSUFFICIENT_PRIVILEGE, Result, UNDEFINED_OBJECT, no_log_yet,
+    Error, ErrorKind, Result, UNDEFINED_OBJECT, no_log_yet, not_admin,
 };
 use crate::replication::log::{Log, Peer};
 use crate::replication::net::handshake::{AuthenticatedPeer, SERVER_VERSION};
 use crate::replication::node::Core;
+use crate::replication::proto::identity::Identity;
 use crate::replication::proto::rows;
 use crate::replication::proto::wire::backend::Row;
 use crate::replication::proto::wire::command::{Command, Internal};
@@ -70,7 +71,9 @@ impl Session {
                 ],
             )),
             Command::Internal(Internal::Status) => Ok(Answer::json(&self.status().await?)),
-            Command::Internal(Internal::IdentifyNode) => Ok(Answer::json(&log.identity())),
+            Command::Internal(Internal::IdentifyNode) => {
+                Ok(Answer::json(&Identity { denies_asker: !client.is_admin, ..log.identity() }))
+            }
             Command::Internal(Internal::IdentifyLog(standby)) => {
                 Ok(Answer::json(&self.welcome(standby).await?))
             }
@@ -130,8 +133,6 @@ impl Session {
     fn check_allowed(&self, command: &Command) -> Result<()> {
         let privilege = match command {
             Command::SetPolicy(..) => Some("change the policy"),
-            // A candidate that would be refused its promises finds out from its probe, before it has
-            // made its own and can no longer follow the old primary.
             Command::Internal(
                 Internal::Probe
                 | Internal::Promise(..)
@@ -148,13 +149,9 @@ impl Session {
             _ => None,
         };
         match privilege {
-            Some(what) if !self.client.is_admin => Err(Error::coded(
-                INSUFFICIENT_PRIVILEGE,
-                format_args!(
-                    "only the user admin may {what}, with the admin password that the {} was started with",
-                    self.log.role()
-                ),
-            )),
+            Some(what) if !self.client.is_admin => {
+                Err(not_admin(what, format_args!("the {}", self.log.role())))
+            }
             _ => Ok(()),
         }
     }

@@ -200,7 +200,10 @@ impl Stream {
                         time.instant,
                     );
                 }
-                let leads = || log.leader.iter().any(|it| it.activity() == Activity::Leading);
+                let leads = || {
+                    log.leader.iter().any(|it| it.activity() == Activity::Leading)
+                        && !log.disk_hangs()
+                };
                 walsender.answer_if_leading(&mut link.output, leads);
                 // The epoch is checked after the read, because this node stores a new epoch before it
                 // takes that epoch's bytes.

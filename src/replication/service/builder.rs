@@ -170,7 +170,8 @@ impl NodeBuilder {
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records as they are released. It goes on
-    /// through every change of role. From [`ApplyFrom::Oldest`], it warns if the log is trimmed.
+    /// through every change of role, and dropping it shuts the node down. From [`ApplyFrom::Oldest`], it
+    /// warns if the log is trimmed.
     ///
     /// # Errors
     ///

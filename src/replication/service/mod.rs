@@ -226,9 +226,10 @@ impl Node {
     /// does not return while this node is the primary.
     ///
     /// While this waits, the node asks its primary for a sign of life ten times in each `limit`. A
-    /// primary that is dead, frozen, cut off or deposed gives none, and nor does a standby that this
-    /// node cascades from. It may be this node that is cut off, so follow this with a take-over that
-    /// is only [`if_no_primary`](TakeOver::if_no_primary).
+    /// primary that is dead, frozen, cut off or deposed gives none. Nor does one whose disk has kept
+    /// records waiting for ten seconds with no flush, or a standby that this node cascades from. It may
+    /// be this node that is cut off, so follow this with a take-over that is only
+    /// [`if_no_primary`](TakeOver::if_no_primary).
     ///
     /// # Errors
     ///
@@ -325,8 +326,18 @@ impl Node {
     /// # Errors
     ///
     /// What stopped it, unless that was [`shutdown`](Node::shutdown): a failed disk, a refused
-    /// password, another history, or a lost name.
+    /// password, another history, a lost name, or an [`Applier`](super::Applier) that was dropped.
     pub async fn stopped(&self) -> Result<()> {
+        self.closed().await?;
+        if self.core().has_lost_applier() {
+            let error = "this node has stopped, because its applier was dropped";
+            return Err(ErrorKind::Unavailable.error(error).advising("open it again"));
+        }
+        Ok(())
+    }
+
+    /// Waits until the log is closed, and returns the node's own failure, if it had one.
+    async fn closed(&self) -> Result<()> {
         self.core().ended().await.unwrap_or_else(|| {
             Err(ErrorKind::Unavailable.error("the node's runtime has shut down; open it again"))
         })
@@ -337,7 +348,7 @@ impl Node {
     ///
     /// # Errors
     ///
-    /// As for [`stopped`](Node::stopped).
+    /// As for [`stopped`](Node::stopped), but an applier that was dropped first is no error.
     ///
     /// # Cancel safety
     ///
@@ -345,7 +356,7 @@ impl Node {
     pub async fn shutdown(&self) -> Result<()> {
         self.primary().inspect(|primary| _ = primary.wal().refuse_appends());
         self.core().stop();
-        self.stopped().await
+        self.closed().await
     }
 
     pub(super) fn core(&self) -> &Arc<Core> {

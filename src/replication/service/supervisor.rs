@@ -68,6 +68,9 @@ impl Supervisor {
                 }
             }
         }
+        if core.has_lost_applier() {
+            tracing::warn!("the node has stopped, because its applier was dropped");
+        }
     }
 
     async fn step_down(&self, primary: &Primary, peers: Url) -> Result<()> {

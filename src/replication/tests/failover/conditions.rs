@@ -116,7 +116,7 @@ async fn a_detector_does_not_keep_the_founder_from_creating_the_log() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_detector_that_lacks_the_admin_password_promises_nothing() {
+async fn a_candidate_that_lacks_the_admin_password_promises_nothing() {
     let cluster = Cluster::new();
     let open = async |name| {
         let node = cluster.node(name).listen(listen().password("secret"));
@@ -125,9 +125,16 @@ async fn a_detector_that_lacks_the_admin_password_promises_nothing() {
     let (a, b, _c) = (open("a").await, open("b").await, open("c").await);
     soon(a.wait_for_leader()).await.unwrap();
     settle().await;
+    let plain = TakeOver::default();
+    let said = refused(b.plan_take_over(&plain), ErrorKind::Denied).await;
+    assert!(said.contains("(the primary) was started with"), "{said}");
+    refused(b.take_over(&plain.clone().force(true)), ErrorKind::Denied).await;
     cluster.crash("a", a).await;
-    let said = refused(b.take_over(&if_no_primary()), ErrorKind::TooFewNodes).await;
-    assert!(said.contains("only the user admin may take over"), "{said}");
+    for (request, kind) in [(if_no_primary(), ErrorKind::TooFewNodes), (plain, ErrorKind::Denied)] {
+        let said = refused(b.take_over(&request), kind).await;
+        assert!(said.contains("only the user admin may take over"), "{said}");
+        assert!(!said.contains("may have promised"), "{said}");
+    }
     assert_eq!(terms(&b), (1, 1));
 }
 
@@ -191,4 +198,32 @@ async fn a_candidate_that_takes_a_new_id_during_its_survey_is_not_its_own_twin()
     let (planned, ()) = soon(async { tokio::join!(b.plan_take_over(&request), renew) }).await;
     let plan = planned.unwrap().to_string();
     assert!(!plan.contains("promise from b"), "{plan}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_is_replaced_once_its_disk_has_hung_for_ten_seconds_and_no_sooner() {
+    for sends_early in [true, false] {
+        let (cluster, [a, b, c]) = Cluster::of_nodes().await;
+        cluster.crash("a", a).await;
+        let a = cluster.open("a", cluster.node("a").send_early(sends_early)).await;
+        settle().await;
+        let (_detectors, disk) = (detectors([&a, &b, &c]), &cluster.host("a").syncing);
+        let hang_for = async |millis| {
+            disk.send_replace(false);
+            // A client that gives up soon must not keep the disk from being noticed.
+            refused(a.commit_timeout("waits", On, LIMIT), ErrorKind::OutcomeUnknown).await;
+            sleep(Duration::from_millis(millis) - LIMIT).await;
+        };
+        hang_for(9_900).await;
+        disk.send_replace(true);
+        settle().await;
+        assert_eq!([&a, &b, &c].map(terms), [(1, 1); 3]);
+
+        hang_for(10_000 + 8_000).await;
+        let successor = [&b, &c].into_iter().find(|node| node.primary().is_some()).unwrap();
+        soon(successor.commit("second", On)).await.unwrap();
+        disk.send_replace(true);
+        settle().await;
+        assert_eq!(a.leader(), successor.leader());
+    }
 }

@@ -4,6 +4,7 @@ mod applying;
 mod barriers;
 mod conditions;
 mod copies;
+mod limits;
 mod nodes;
 mod policies;
 mod restarts;

@@ -144,6 +144,7 @@ async fn settings_that_cannot_work_are_refused_at_once() {
         (cluster.node("a").initial_policy("ANY 1 (*)".parse().unwrap()), "founder"),
         (cluster.node("a").initial_policy("ANY 1 (a, *)".parse().unwrap()), "founder"),
         (cluster.node("a").advertise("x".repeat(1025)), "advertise"),
+        (cluster.node("a").advertise(""), "advertise"),
         (cluster.node("a").advertise("two\nlines"), "advertise"),
     ] {
         assert_eq!(builder.open().await.unwrap_err().setting(), Some(setting));
@@ -216,4 +217,36 @@ async fn a_copy_of_the_primary_that_is_restored_on_another_node_follows() {
     cluster.host("b").disk.restore(cluster.host("a").disk.files());
     let b = cluster.open("b", cluster.node("b")).await;
     assert_eq!(soon(b.wait_for_leader()).await.ok(), a.leader());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_applier_is_dropped_stops_and_neither_takes_over_nor_stays_the_primary() {
+    let (cluster, [a, b, c]) = Cluster::of_nodes().await;
+    cluster.crash("b", b).await;
+    let open = async || {
+        let (b, applier) =
+            cluster.node("b").open_applying_from(ApplyFrom::Beginning).await.unwrap();
+        cluster.host("b").drive_each_log(b.core());
+        settle().await;
+        (b, applier)
+    };
+    let (b, applier) = open().await;
+    drop(applier);
+    refused(b.take_over(&TakeOver::default()), ErrorKind::Unavailable).await;
+    assert!(refused(b.stopped(), ErrorKind::Unavailable).await.contains("applier was dropped"));
+    soon(b.shutdown()).await.unwrap();
+    assert_eq!([&a, &b, &c].map(|node| status(node).promised), [1; 3]);
+
+    let (b, applier) = open().await;
+    soon(b.take_over(&TakeOver::default())).await.unwrap();
+    drop(applier);
+    soon(c.primary_silent(Duration::from_secs(5))).await.unwrap();
+    soon(c.take_over(&TakeOver::default().if_no_primary(true))).await.unwrap();
+    soon(c.commit("second", On)).await.unwrap();
+
+    // An applier that ends because of a shutdown is no failure.
+    let (b, applier) = open().await;
+    soon(b.shutdown()).await.unwrap();
+    drop(applier);
+    soon(b.stopped()).await.unwrap();
 }

@@ -38,6 +38,7 @@ fn stranger() -> Identity {
         slots: Default::default(),
         advertised: None,
         is_in_contact: false,
+        denies_asker: false,
     }
 }
 

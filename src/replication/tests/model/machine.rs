@@ -135,6 +135,7 @@ impl Machine {
             slots: Default::default(),
             advertised: None,
             is_in_contact: false,
+            denies_asker: false,
         })
     }
 
