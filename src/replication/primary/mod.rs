@@ -2,27 +2,24 @@
 
 mod builder;
 mod commit;
+mod policy;
 mod requirement;
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::path::Path;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout_at};
+use tokio::time::timeout_at;
 
 use super::error::{Result, log_closed};
 use super::log::{Leadership, Log, Phase};
-use super::net::client::SETTLE_INTERVAL;
 use super::node::Tenure;
 use super::proto::identity::Activity;
-use super::proto::wire::command::Change;
-use super::{Durability, Leader, Position, Status, StreamKind};
-use crate::wal::{CommitError, Wal};
-use crate::{Counters, Deadline, Lsn, Mode, Policy, PolicyError, Receipt, WaitError, Watermark};
+use super::{Leader, Position, Status, StreamKind};
+use crate::wal::Wal;
+use crate::{Counters, Lsn, Mode, Policy, PolicyError, Watermark};
 
 pub use builder::PrimaryBuilder;
 pub use commit::Commit;
@@ -66,154 +63,6 @@ impl Primary {
     /// A file cannot be used. All of the old credentials then stay in force.
     pub async fn reload_credentials(&self) -> Result<()> {
         self.0.tenure.node.credentials.reload().await
-    }
-
-    /// Appends a record, and waits until it has `durability`.
-    ///
-    /// With too few standbys this waits for ever, as PostgreSQL does. To give up in time,
-    /// append to the [`wal`](Primary::wal) and call [`wait_timeout`](Primary::wait_timeout).
-    ///
-    /// # Errors
-    ///
-    /// The error says whether the record was refused, or its outcome is unknown.
-    ///
-    /// # Cancel safety
-    ///
-    /// If this is dropped, the record may still commit. To know its position even then, append it
-    /// to the [`wal`](Primary::wal) and call [`wait`](Primary::wait).
-    pub async fn commit(
-        &self,
-        record: impl AsRef<[u8]>,
-        durability: Durability,
-    ) -> Result<Commit, CommitError> {
-        let range = self.wal().append(record).await?;
-        let got = self.wait(range.end, durability).await?;
-        Ok(self.committed(range, got))
-    }
-
-    /// As [`commit`](Primary::commit), for records that every node keeps all or none of.
-    pub async fn commit_unit(
-        &self,
-        records: &[impl AsRef<[u8]>],
-        durability: Durability,
-    ) -> Result<Commit, CommitError> {
-        let range = self.wal().append_unit(records).await?;
-        let got = self.wait(range.end, durability).await?;
-        Ok(self.committed(range, got))
-    }
-
-    /// The blocking form of [`commit`](Primary::commit), for threads outside the runtime.
-    pub fn commit_blocking(
-        &self,
-        record: impl AsRef<[u8]>,
-        durability: Durability,
-    ) -> Result<Commit, CommitError> {
-        let range = self.wal().append_blocking(record)?;
-        let got = self.wait_blocking(range.end, durability)?;
-        Ok(self.committed(range, got))
-    }
-
-    /// Waits until the log up to `lsn` has `durability`, and returns the level that it
-    /// [got](Commit::durability).
-    ///
-    /// # Errors
-    ///
-    /// The outcome is unknown. The primary stopped first. Or the standbys that answered began to
-    /// store or to apply the log after the record: the error's kind is then
-    /// [`Unverified`](crate::WaitErrorKind::Unverified), and later commits can still pass.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping this abandons the wait; the record may still commit.
-    pub async fn wait(
-        &self,
-        lsn: impl Into<Lsn>,
-        durability: Durability,
-    ) -> Result<Durability, WaitError> {
-        let lsn = lsn.into();
-        if durability == Durability::Off {
-            return Ok(durability);
-        }
-        let wait = pin!(async {
-            // Standbys mostly answer after the local flush, so waiting for them first means that a
-            // commit sleeps only once. The walsenders' own waits are what starts that flush.
-            let got = match durability.mode() {
-                Some(mode) => {
-                    self.level(lsn, durability, self.0.leader.quorum.wait(lsn, mode).await?)?
-                }
-                None => durability,
-            };
-            self.wal().wait(lsn).await.map(|_| got)
-        });
-        self.0.log.timed(wait).await
-    }
-
-    /// Like [`wait`](Primary::wait), but gives up after a duration or at an instant.
-    ///
-    /// # Errors
-    ///
-    /// The primary stopped first, or the time ran out. The outcome is unknown.
-    pub async fn wait_timeout(
-        &self,
-        lsn: impl Into<Lsn>,
-        durability: Durability,
-        deadline: impl Into<Deadline>,
-    ) -> Result<Durability, WaitError> {
-        let (lsn, deadline) = (lsn.into(), deadline.into());
-        if durability == Durability::Off {
-            return Ok(durability);
-        }
-        let wait = pin!(async {
-            let got = match durability.mode() {
-                Some(mode) => {
-                    let receipt = self.0.leader.quorum.wait_timeout(lsn, mode, deadline).await?;
-                    self.level(lsn, durability, receipt)?
-                }
-                None => durability,
-            };
-            self.wal().wait_timeout(lsn, deadline).await.map(|_| got)
-        });
-        self.0.log.timed(wait).await
-    }
-
-    /// The blocking form of [`wait`](Primary::wait).
-    pub fn wait_blocking(
-        &self,
-        lsn: impl Into<Lsn>,
-        durability: Durability,
-    ) -> Result<Durability, WaitError> {
-        let lsn = lsn.into();
-        if durability == Durability::Off {
-            return Ok(durability);
-        }
-        self.0.log.timed_blocking(|_| {
-            self.wal().wait_blocking(lsn)?;
-            let Some(mode) = durability.mode() else { return Ok(durability) };
-            self.level(lsn, durability, self.0.leader.quorum.wait_blocking(lsn, mode)?)
-        })
-    }
-
-    /// The blocking form of [`wait_timeout`](Primary::wait_timeout).
-    pub fn wait_blocking_timeout(
-        &self,
-        lsn: impl Into<Lsn>,
-        durability: Durability,
-        timeout: Duration,
-    ) -> Result<Durability, WaitError> {
-        let lsn = lsn.into();
-        if durability == Durability::Off {
-            return Ok(durability);
-        }
-        self.0.log.timed_blocking(|start| {
-            self.wal().wait_blocking_timeout(lsn, timeout)?;
-            let Some(mode) = durability.mode() else { return Ok(durability) };
-            let left = timeout.saturating_sub(start.elapsed());
-            self.level(
-                lsn,
-                durability,
-                self.0.leader.quorum.wait_blocking_timeout(lsn, mode, left)?,
-            )
-        })
     }
 
     /// Confirms that this node still leads, and returns a released position that covers every
@@ -265,27 +114,6 @@ impl Primary {
         self.0.leader.quorum.standby_watermark(name, mode)
     }
 
-    /// The level that a commit at `lsn` got, once its wait for the standbys has given `receipt`.
-    fn level(
-        &self,
-        lsn: Lsn,
-        asked: Durability,
-        receipt: Receipt,
-    ) -> Result<Durability, WaitError> {
-        let Running { log, leader, .. } = &*self.0;
-        let Some(mode) = asked.mode().filter(|_| receipt.is_replicated()) else {
-            return Ok(Durability::Local);
-        };
-        if leader.may_be_skipped(lsn, mode) {
-            let policy = self.policy();
-            if policy.is_none() {
-                return Ok(Durability::Local);
-            }
-            log.check_held(&policy, lsn, mode)?;
-        }
-        Ok(asked)
-    }
-
     /// The log, to append without waiting and to read.
     ///
     /// Trim it with [`trim`](Primary::trim). The log's own trim knows nothing of standbys, and so
@@ -308,78 +136,6 @@ impl Primary {
     /// write on a standby across a change of primary.
     pub fn position(&self, lsn: impl Into<Lsn>) -> Position {
         Position::at(self.wal(), lsn.into())
-    }
-
-    /// The policy that commits wait for. While a [change](Primary::change_policy) is pending, that
-    /// is the old one `AND` the new.
-    pub fn policy(&self) -> Policy {
-        self.0.leader.quorum.policy()
-    }
-
-    /// Changes the policy, as soon as no take-over could miss the change.
-    ///
-    /// That is at once if no other node could take over. Otherwise enough standbys must store the
-    /// change first, and until then commits wait for both policies.
-    ///
-    /// # Errors
-    ///
-    /// [`Pending`](super::ErrorKind::Pending) if the change has not taken effect after a second.
-    /// The message says who is needed, and the change stays pending, through restarts too.
-    /// [`Invalid`](super::ErrorKind::Invalid) if the nodes that the cluster knows could never meet
-    /// the policy, or the two together are past the limits of one. Or the primary is deposed, or
-    /// its log has stopped.
-    ///
-    /// # Cancel safety
-    ///
-    /// If this is dropped, the change may be made all the same.
-    pub async fn set_policy(&self, policy: Policy) -> Result<()> {
-        self.change(policy, Change::Set).await
-    }
-
-    /// Like [`set_policy`](Primary::set_policy), but it waits until the change is in force, and the
-    /// standbys that the new policy asks for hold all that was released.
-    ///
-    /// # Errors
-    ///
-    /// As there. [`Replaced`](super::ErrorKind::Replaced) if another change came before this
-    /// settled.
-    ///
-    /// # Cancel safety
-    ///
-    /// If this is dropped, the change may stay pending, and take effect later.
-    pub async fn change_policy(&self, policy: Policy) -> Result<()> {
-        self.change(policy.clone(), Change::Begin).await?;
-        while !self.status().has_settled(&policy)? {
-            if !self.0.log.is_running() {
-                return Err(log_closed());
-            }
-            sleep(SETTLE_INTERVAL).await;
-        }
-        Ok(())
-    }
-
-    /// Puts a policy in force at once, and releases the commits that it covers. It also admits the
-    /// standbys that are connected, and lets a copy of a primary's directory commit.
-    ///
-    /// This is how to go on when nodes are gone for good. If they come back and take over without
-    /// hearing of the change, they can lose the commits that were made under it.
-    ///
-    /// # Errors
-    ///
-    /// The primary is deposed, or its log has stopped.
-    ///
-    /// # Cancel safety
-    ///
-    /// If this is dropped, the change may be made all the same.
-    pub async fn force_policy(&self, policy: Policy) -> Result<()> {
-        self.change(policy, Change::Force).await
-    }
-
-    async fn change(&self, policy: Policy, change: Change) -> Result<()> {
-        if self.0.tenure.has_ended() {
-            return self.0.leader.check_leading().and(Err(log_closed()));
-        }
-        self.0.tenure.node.set_policy(&self.0.log, policy, change).await
     }
 
     /// Waits until this node must no longer be the primary. It is then time to
@@ -493,12 +249,6 @@ impl Primary {
             Some(outcome) => outcome,
             None => log.shut_down().await,
         }
-    }
-
-    /// Describes the record at `range`, which this primary has appended, and which `got` that
-    /// level.
-    pub(super) fn committed(&self, range: Range<Lsn>, got: Durability) -> Commit {
-        Commit::new(&self.0.log, range, got)
     }
 
     /// Returns `true` if this primary has written the log up to `position`, and still has that
