@@ -6,8 +6,9 @@ use tokio::time::{Instant, sleep};
 
 use super::super::{commit, records, refusal, settle, soon};
 use super::{Cluster, MAJORITY, refused, request};
-use crate::replication::Durability::{Local, On};
-use crate::replication::{ErrorKind, TakeOver, TakeOverOutcome};
+use crate::replication::Durability::{Local, Off, On};
+use crate::replication::proto::configuration::{MemberSet, NodeId};
+use crate::replication::{ErrorKind, Node, TakeOver, TakeOverOutcome};
 use crate::wal::format::TAIL_FILES_MAX;
 
 /// Checks that `future` ends `millis` from now, or a tenth later at the most.
@@ -74,6 +75,43 @@ async fn a_standby_asks_its_primary_for_half_a_second_and_a_primary_its_voters_f
     for (node, millis) in [(&b, 500), (&a, 2_000)] {
         assert!(!takes(millis, node.core().probe()).await.unwrap().is_in_contact);
     }
+}
+
+/// Has `node` promise term 2 to a candidate that never opens it.
+async fn promise_to_rival(node: &Node) {
+    let cluster = node.core().log().unwrap().state().cluster;
+    let proposal = MemberSet::alone(2, NodeId(1), Some("c"), "ANY 1 (c)".parse().unwrap());
+    node.core().promise(cluster, proposal).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deposed_primary_waits_one_second_for_its_commits_and_twenty_for_its_successor() {
+    let (cluster, [a, _b, _c]) = Cluster::of_nodes().await;
+    cluster.hosts[1..].iter().for_each(|host| _ = host.syncing.send_replace(false));
+    let primary = a.primary().unwrap();
+    tokio::join!(
+        biased;
+        takes(1_000, refused(a.commit("waits", On), ErrorKind::OutcomeUnknown)),
+        takes(20_000, primary.deposed()),
+        promise_to_rival(&a),
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_candidate_waits_two_seconds_for_a_rival_that_it_has_promised() {
+    let (_cluster, [_a, b, _c]) = Cluster::of_nodes().await;
+    promise_to_rival(&b).await;
+    takes(2_000, b.take_over(&TakeOver::default())).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_has_three_seconds_to_promise() {
+    let (cluster, [a, b, _c]) = Cluster::of_nodes().await;
+    // A primary answers only once its log is flushed.
+    cluster.host("a").syncing.send_replace(false);
+    soon(a.commit("never flushed", Off)).await.unwrap();
+    settle().await;
+    takes(3_000, b.take_over(&TakeOver::default())).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
