@@ -19,10 +19,12 @@ pub enum ApplyFrom {
     /// With the first record that was ever written, to build a whole state. It is an error if that
     /// has been trimmed.
     Beginning,
-    /// With the oldest record that the log still has. If a standby later falls so far behind that its
-    /// log starts again, the applier says so once, and then goes on after the gap.
+    /// With the oldest record that the log still has, and a warning if that is not the first. If a
+    /// standby later falls so far behind that its log starts again, the applier says so once, and
+    /// then goes on after the gap.
     Oldest,
-    /// After the record that ends here. It is an error if the next has been trimmed.
+    /// After the record that ends here, or from the beginning for [`Lsn::ZERO`]. It is an error if
+    /// the next has been trimmed.
     After(Lsn),
     /// After this position, which is that of a snapshot. It is an error if the position lies on an
     /// abandoned branch.
@@ -61,15 +63,7 @@ impl Applying {
 
     pub(super) fn start(self, node: &Arc<Core>) -> Applier {
         let (node, Applying { from, applied }) = (Arc::clone(node), self);
-        Applier {
-            node,
-            log: None,
-            reading: None,
-            position: from.lsn(),
-            from,
-            warns: false,
-            applied,
-        }
+        Applier { node, log: None, reading: None, position: from.lsn(), from, applied }
     }
 }
 
@@ -92,8 +86,6 @@ pub struct Applier {
     /// The end of the last record handed out.
     position: Lsn,
     from: ApplyFrom,
-    /// Whether to warn if it starts with the oldest record, and that is not the first.
-    pub(super) warns: bool,
     applied: Publisher,
 }
 
@@ -205,7 +197,7 @@ impl Applier {
     fn begin_reading(&mut self, log: Arc<Log>) -> Result<()> {
         let (lsn, position) = (log.wal.start(), self.position);
         if self.from == ApplyFrom::Oldest && position != Lsn::ZERO && position < lsn {
-            (self.position, self.log, self.warns) = (Lsn::ZERO, None, false);
+            (self.position, self.log) = (Lsn::ZERO, None);
             return Err(ErrorKind::Trimmed.error(format_args!(
                 "the records from {position} to {lsn} are missing, because this standby fell too \
                  far behind; applying goes on after them"
@@ -216,7 +208,7 @@ impl Applier {
             Position::at(&earlier.wal, position).is_in_log(&log.wal)?;
         }
         let reader = self.reader(&log)?;
-        if self.warns && self.position == Lsn::ZERO && lsn.get() > FIRST_LSN {
+        if self.position == Lsn::ZERO && lsn.get() > FIRST_LSN {
             let advice = "a state that is built from here lacks the earlier records";
             tracing::warn!(%lsn, advice, "applying from the oldest record of a trimmed log");
         }

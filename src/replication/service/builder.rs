@@ -170,8 +170,7 @@ impl NodeBuilder {
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records as they are released. It goes on
-    /// through every change of role, and dropping it shuts the node down. From [`ApplyFrom::Oldest`], it
-    /// warns if the log is trimmed.
+    /// through every change of role, and dropping it shuts the node down.
     ///
     /// # Errors
     ///
@@ -182,8 +181,7 @@ impl NodeBuilder {
     pub async fn open_applying_from(self, from: ApplyFrom) -> Result<(Node, Applier)> {
         let applying = Applying::new(from);
         let node = self.open_with(Some(&applying)).await?;
-        let mut applier = applying.start(node.core());
-        applier.warns = true;
+        let applier = applying.start(node.core());
         match applier.check_start() {
             Ok(()) => Ok((node, applier)),
             Err(error) => node.shutdown().await.and(Err(error)),

@@ -75,10 +75,8 @@ impl StandbyBuilder {
     }
 
     /// As [`open`](Self::open), with an [`Applier`] for the records that start at or after `from`:
-    /// the end of the last one that you applied, or [`Lsn::ZERO`] for the oldest there is.
-    ///
-    /// From [`Lsn::ZERO`], a log that has been trimmed gives a partial state, and a warning. Say
-    /// which you mean with [`open_applying_from`](Self::open_applying_from).
+    /// the end of the last one that you applied, or [`Lsn::ZERO`] if you have applied none. If the
+    /// next has been trimmed, the applier fails with [`ErrorKind::Trimmed`].
     ///
     /// `from` is believed: all below it counts as applied, even if the log does not reach that far
     /// yet. After a [`rewind`](crate::replication::rewind()) to below it, build the state again, or
@@ -90,14 +88,11 @@ impl StandbyBuilder {
     ///
     /// As for [`open`](Self::open).
     pub async fn open_applying(self, from: impl Into<Lsn>) -> Result<(Standby, Applier)> {
-        let from = from.into();
-        let from = if from == Lsn::ZERO { ApplyFrom::Oldest } else { ApplyFrom::After(from) };
-        let (standby, mut applier) = self.start_applying(from).await?;
-        applier.warns = true;
-        Ok((standby, applier))
+        self.start_applying(ApplyFrom::After(from.into())).await
     }
 
-    /// As [`open_applying`](Self::open_applying), and says what to do if the log has been trimmed.
+    /// As [`open_applying`](Self::open_applying), and can also start from a snapshot's position, or
+    /// with the oldest record left.
     ///
     /// # Errors
     ///

@@ -166,7 +166,7 @@ async fn a_standby_that_comes_back_emptied_and_a_restart_with_an_old_policy_are_
 }
 
 #[tokio::test(start_paused = true)]
-async fn applying_a_trimmed_log_from_its_start_warns_fails_or_goes_on_as_asked() {
+async fn applying_a_trimmed_log_from_its_start_fails_unless_the_oldest_record_is_asked_for() {
     events::record();
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("")).await;
@@ -184,12 +184,11 @@ async fn applying_a_trimmed_log_from_its_start_warns_fails_or_goes_on_as_asked()
         assert_eq!(open(from).await.unwrap_err().kind(), ErrorKind::Trimmed);
     }
 
-    let (standby, mut applier) = open(ApplyFrom::Oldest).await.unwrap();
-    assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"kept");
+    let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    assert_eq!(soon(applier.next()).await.unwrap_err().kind(), ErrorKind::Trimmed);
     standby.shutdown().await.unwrap();
-    assert_eq!(events::matching("applying from"), [""; 0]);
 
-    let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    let (_standby, mut applier) = open(ApplyFrom::Oldest).await.unwrap();
     assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"kept");
     events::only("applying from the oldest record of a trimmed log");
 }

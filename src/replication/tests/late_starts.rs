@@ -119,7 +119,7 @@ async fn records_that_a_stopped_standby_lost_to_a_trim_are_not_taken_to_be_appli
     drop(applier);
     assert_eq!(Trim::to(skipped).run_in(&a.disk.dir()).unwrap().start, skipped);
 
-    let (_standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    let (_standby, mut applier) = a.apply_oldest(a.standby(&p, "a")).await;
     let later = commit(&primary, "later", On).await.lsn();
     apply_to(&mut applier, later).await;
     for _ in 0..2 {
@@ -162,10 +162,10 @@ async fn a_standby_has_not_applied_what_was_trimmed_from_the_log_that_it_was_giv
 
         // The second run no longer finds the earlier role, name or flag.
         let first = copy.standby(&p, "a").restored(name == "a");
-        let (standby, _applier) = copy.apply(first, Lsn::ZERO).await;
+        let (standby, _applier) = copy.apply_oldest(first).await;
         settle().await;
         soon(standby.shutdown()).await.unwrap();
-        let (_standby, mut applier) = copy.apply(copy.standby(&p, "a"), Lsn::ZERO).await;
+        let (_standby, mut applier) = copy.apply_oldest(copy.standby(&p, "a")).await;
         apply_to(&mut applier, commit(&primary, "later", On).await.lsn()).await;
         let outcome = wait_applied(&primary, skipped).await;
         assert_eq!(outcome, Err(WaitErrorKind::Unverified), "{source}");

@@ -53,7 +53,7 @@ use super::node::Core;
 use super::{
     Applier, Commit, Durability, ErrorKind, Primary, PrimaryBuilder, Standby, StandbyBuilder,
 };
-use super::{Client, StreamStatus};
+use super::{ApplyFrom, Client, StreamStatus};
 use crate::Lsn;
 use crate::wal::storage::memory::Memory;
 use crate::wal::{Options, Wal};
@@ -124,6 +124,11 @@ impl Host {
 
     async fn apply(&self, builder: StandbyBuilder, from: Lsn) -> (Standby, Applier) {
         let (standby, applier) = builder.open_applying(from).await.unwrap();
+        (self.attend(standby), applier)
+    }
+
+    async fn apply_oldest(&self, builder: StandbyBuilder) -> (Standby, Applier) {
+        let (standby, applier) = builder.open_applying_from(ApplyFrom::Oldest).await.unwrap();
         (self.attend(standby), applier)
     }
 

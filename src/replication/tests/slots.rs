@@ -63,7 +63,7 @@ async fn a_slow_reader_holds_up_nothing_and_is_cut_off_at_the_limit() {
 async fn a_standby_that_is_too_far_behind_saves_its_log_starts_again_and_tells_its_applier() {
     let (p, a) = (Host::new(1), Host::new(2));
     let primary = p.lead(p.primary("")).await;
-    let (standby, mut applier) = a.apply(a.standby(&p, "a"), Lsn::ZERO).await;
+    let (standby, mut applier) = a.apply_oldest(a.standby(&p, "a")).await;
     commit(&primary, "before the gap", Local).await;
     assert_eq!(soon(applier.next()).await.unwrap().unwrap().data(), b"before the gap");
     p.crash(primary);

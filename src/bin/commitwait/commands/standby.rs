@@ -74,8 +74,7 @@ fn parse_start(text: &str) -> Result<ApplyFrom, String> {
     if text.contains(':') {
         return text.parse().map(ApplyFrom::Position).map_err(|error| error.to_string());
     }
-    let lsn = text.parse::<Lsn>().map_err(|error| error.to_string())?;
-    Ok(if lsn == Lsn::ZERO { ApplyFrom::Oldest } else { ApplyFrom::After(lsn) })
+    text.parse::<Lsn>().map(ApplyFrom::After).map_err(|error| error.to_string())
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
