@@ -74,7 +74,7 @@ impl Client {
     pub(super) async fn read(self, primary: Primary) {
         dawdle(3).await;
         let before = lock(&self.ledger).before_barrier(primary.status().term);
-        if before.is_deposed {
+        if before.is_deposed() {
             count("barrier on a deposed primary");
         }
         match primary.read_barrier().await {

@@ -56,8 +56,14 @@ pub(super) struct Attempt {
 /// What was so when a read barrier began.
 pub(super) struct BeforeBarrier {
     committed: Lsn,
-    /// Whether a later term than its primary's had opened.
-    pub(super) is_deposed: bool,
+    /// The later terms than its primary's that had opened, and who led them.
+    later_terms: Vec<(u64, DirectoryId)>,
+}
+
+impl BeforeBarrier {
+    pub(super) fn is_deposed(&self) -> bool {
+        !self.later_terms.is_empty()
+    }
 }
 
 /// Returns the id of the epoch that wrote the record which ends at `end`. Two logs that agree on
@@ -210,13 +216,18 @@ impl Ledger {
     }
 
     pub(super) fn before_barrier(&self, term: u64) -> BeforeBarrier {
-        let is_deposed = self.terms.keys().any(|&opened| opened > term);
-        BeforeBarrier { committed: self.end, is_deposed }
+        let terms = self.terms.iter().map(|(&opened, &leader)| (opened, leader));
+        let later_terms = terms.filter(|&(opened, _)| opened > term).collect();
+        BeforeBarrier { committed: self.end, later_terms }
     }
 
     /// A primary has passed a read barrier, which gave `lsn`.
     pub(super) fn passed_barrier(&mut self, id: DirectoryId, before: BeforeBarrier, lsn: Lsn) {
-        let (name, BeforeBarrier { committed, is_deposed }) = (self.directories[id.0].name, before);
+        let (name, BeforeBarrier { committed, later_terms }) =
+            (self.directories[id.0].name, before);
+        // A term that was destroyed with its directory while the barrier waited deposes nobody.
+        let is_deposed =
+            later_terms.iter().any(|(term, leader)| self.terms.get(term) == Some(leader));
         assert!(!is_deposed, "{name} was deposed, and has passed a read barrier");
         assert!(lsn >= committed, "{name} passed a barrier at {lsn}, and {committed} is committed");
         self.commit(id, lsn, "passes a barrier");

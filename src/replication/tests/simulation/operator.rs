@@ -109,7 +109,7 @@ impl Machine {
             "take over on that node",
         ]) {
             self.set_line(Line::standby());
-        } else if says(&["build the state again"]) {
+        } else if says(&["build the state again", "its applier was dropped"]) {
             *lock(&self.memory.applied) = Lsn::ZERO;
         } else if let (true, Line::Primary(line)) = (says(&["check the names"]), &mut self.line) {
             line.policy = None;
