@@ -74,6 +74,15 @@ impl Lent {
     pub(super) fn close(&self, cause: impl std::error::Error + Send + Sync + 'static) {
         _ = catch_unwind(AssertUnwindSafe(|| self.0.shared.close(&CloseReason::because(cause))));
     }
+
+    /// Closes it at zero, so that every wait fails. This runs no waker: [`Lent::wake_all`] must follow.
+    pub(super) fn revoke(&self, cause: impl std::error::Error + Send + Sync + 'static) {
+        self.0.shared.mark_revoked(&CloseReason::because(cause));
+    }
+
+    pub(super) fn wake_all(&self) {
+        _ = catch_unwind(AssertUnwindSafe(|| self.0.shared.wake_all(&mut Wakeups::default())));
+    }
 }
 
 impl WeakLent {

@@ -32,7 +32,8 @@ pub(crate) struct Shared {
     pub(super) await_close: WaitList,
     /// Why the watermark is closed. The first thread to close it sets this before `closed`.
     reason: OnceBox<CloseReason>,
-    /// The final position. The first thread that needs it sets it, after `closed`.
+    /// The final position. The first thread that needs it sets it, after `closed`, unless a
+    /// revocation has set it before.
     last_position: OnceBox<Lsn>,
 }
 
@@ -123,6 +124,14 @@ impl Shared {
         self.closed.store(true, SeqCst);
         // Fix the position now, so that no advance that starts after this call can count.
         self.read_closed();
+    }
+
+    /// Like [`Shared::mark_closed`], but the final position is zero, so the watermark no longer
+    /// covers anything. A position may fall only here, where every wait has an outcome and none parks.
+    #[cfg(feature = "wal")]
+    pub(crate) fn mark_revoked(&self, reason: &CloseReason) {
+        self.last_position.get_or_init(|| Box::new(Lsn::ZERO));
+        self.mark_closed(reason);
     }
 
     /// Wakes every kind of waiter, so that each checks its condition again.

@@ -131,9 +131,9 @@ impl Shard {
     /// with callbacks and streams. While it is held, the flush of each change to this shard starts at
     /// once. Making it allocates a few KiB, so keep it if you wait on it often.
     ///
-    /// It is closed when the log stops. It is also closed by a truncation that removes records, a
-    /// restart and a removal, so that a new record can never end a wait for an old one. **Get a new
-    /// watermark after each of those**: the old one still speaks of the records that were removed.
+    /// It is closed when the log stops. A truncation that removes records, a restart and a removal
+    /// replace it, since indexes are then used again. The old one closes at 0, so its waits fail,
+    /// whether they are pending or come later. Call this again for the new one.
     ///
     /// ```
     /// # let dir = tempfile::tempdir()?;

@@ -44,8 +44,6 @@ pub(super) struct Update {
     watermark: Lent,
     /// The index to advance it to.
     index: u64,
-    /// Whether to close it then, because its indexes may be used again.
-    is_last: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,14 +95,14 @@ impl Slot {
 
 impl State {
     /// Applies the `record` at `lsn`, of a unit that ends at `end`. Returns how many bytes that made
-    /// garbage, and the last update of the watermark if the record has ended its history.
+    /// garbage, and the watermark if the record has revoked it. Its waiters are yet to be woken.
     pub(super) fn apply(
         &mut self,
         record: &Record<'_>,
         lsn: u64,
         end: u64,
         log: &Watermark,
-    ) -> (u64, Option<Update>) {
+    ) -> (u64, Option<Lent>) {
         self.end = end;
         if matches!(record.kind, Kind::Append | Kind::Value) {
             return (self.index.apply(record, lsn), None);
@@ -116,14 +114,14 @@ impl State {
 
         let ends_history = kept < last || matches!(record.kind, Kind::Restart | Kind::Remove);
         let watermark = ends_history.then(|| std::mem::take(&mut self.watermark).upgrade());
-        let update = |watermark| Update { watermark, index: last, is_last: true };
-        (garbage, watermark.flatten().map(update))
+        // A later truncation may reuse any index, and will not find this watermark, so it keeps none.
+        (garbage, watermark.flatten().inspect(|watermark| watermark.revoke(Replaced)))
     }
 
     /// Returns the update that shows all changes so far, if someone holds the shard's watermark.
     pub(super) fn update(&self) -> Option<Update> {
         let watermark = self.watermark.upgrade()?;
-        Some(Update { watermark, index: self.index.bounds().last, is_last: false })
+        Some(Update { watermark, index: self.index.bounds().last })
     }
 
     /// Returns whether someone holds the shard's watermark.
@@ -159,17 +157,11 @@ impl State {
 impl Update {
     /// Asks for the `log` to be flushed up to `end`, and makes the update when it is.
     pub(super) fn run_at(self, log: &Watermark, end: u64) {
-        let Self { watermark, index, is_last } = self;
-        log.wait_callback(end, move |flushed| match flushed {
-            Ok(_) => {
-                watermark.advance(index);
-                if is_last {
-                    watermark.close(Replaced);
-                }
+        log.wait_callback(end, move |flushed| {
+            // If the log has stopped, the shard closes the watermark at its final position.
+            if flushed.is_ok() {
+                self.watermark.advance(self.index);
             }
-            Err(error) if is_last => watermark.close(Error::of_wait(&error)),
-            // The shard still has this watermark, and closes it at its final position.
-            Err(_) => {}
         });
     }
 }

@@ -16,6 +16,7 @@ use crate::wal::error::AppendError;
 use crate::wal::format::record::framed_bytes;
 use crate::wal::format::shard::{Kind, PREFIX_BYTES, Parts, Record};
 use crate::wal::index::{Bounds, Location};
+use crate::wal::mark::Lent;
 use crate::wal::write::space::Claim;
 use crate::wal::write::{Author, Pin};
 
@@ -102,16 +103,17 @@ impl Core {
         }
         let (mut lsn, end) = self.fill(&mut claim, Author::User, records)?;
 
-        let (mut garbage, mut updates) = (0, Vec::new());
+        let (mut garbage, mut revoked) = (0, Vec::new());
         for record in &*records {
             let applied = shards[find(shards, record.shard)].state.apply(record, lsn, end, log);
             garbage += applied.0;
-            updates.extend(applied.1);
+            revoked.extend(applied.1);
             lsn += record.framed_bytes();
         }
-        updates.extend(shards.iter().filter_map(|it| it.state.update()));
+        let updates = Vec::from_iter(shards.iter().filter_map(|it| it.state.update()));
         drop(locked);
 
+        revoked.iter().for_each(Lent::wake_all);
         updates.into_iter().for_each(|update| update.run_at(log, end));
         self.garbage.add(garbage);
         Ok(end)

@@ -71,8 +71,7 @@ fn a_truncation_closes_the_watermark_and_new_records_move_only_the_next() {
     assert_eq!((old.get().get(), new.get().get()), (0, 0));
     flush(&shards);
 
-    assert_eq!(old.wait_blocking(1).unwrap().get(), 2);
-    let error = old.wait_blocking(3).unwrap_err();
+    let error = old.wait_blocking(1).unwrap_err();
     assert!(error.to_string().contains("the shard was truncated"), "{error}");
     assert_eq!(new.wait_blocking(3).unwrap().get(), 3);
 
@@ -81,6 +80,25 @@ fn a_truncation_closes_the_watermark_and_new_records_move_only_the_next() {
     assert_eq!(shard.flushed().get().get(), 1);
     shard.wait_blocking_timeout(2, std::time::Duration::ZERO).unwrap_err();
     shard.wait_blocking_timeout(1, std::time::Duration::ZERO).unwrap();
+}
+
+#[test]
+fn a_watermark_that_is_kept_past_a_truncation_covers_no_new_record() {
+    let (_disk, shards) = fresh();
+    let shard = shards.shard(7);
+    let kept = shard.flushed();
+    (0..9).for_each(|_| _ = shard.commit_blocking("old").unwrap());
+    let (wakeups, mut pending) = (Arc::<Wakeups>::default(), kept.wait_owned(10));
+    assert!(poll(&mut pending, &Arc::clone(&wakeups).into()).is_pending());
+
+    for last in [5, 2] {
+        let mut unit = Unit::new();
+        let indexes = shards.append_unit_blocking(unit.truncate_after(7, last).append(7, "new"));
+        let error = kept.wait_blocking(indexes.unwrap()[0]).unwrap_err();
+        assert!(error.to_string().contains("get its new watermark"), "{error}");
+    }
+    assert_eq!(wakeups.0.load(Relaxed), 1);
+    assert!(matches!(poll(&mut pending, Waker::noop()), Poll::Ready(Err(_))));
 }
 
 #[test]
