@@ -81,11 +81,8 @@ impl Rounds {
 
 impl Log {
     /// Has commits and read barriers wait for `policy`.
-    pub(crate) fn set_policy(
-        &self,
-        Leadership { quorum, rounds, .. }: &Leadership,
-        policy: Policy,
-    ) {
+    pub(crate) fn set_policy(&self, leader: &Leadership, policy: Policy) {
+        let Leadership { quorum, rounds, .. } = leader;
         let before = quorum.policy();
         if before == policy {
             return;
@@ -94,7 +91,7 @@ impl Log {
             rounds.uncounted.store(u64::MAX, SeqCst);
         }
         rounds.confirmations.set_policy(policy.clone());
-        quorum.set_policy(policy);
+        leader.set_commit_policy(policy, &self.wal);
         if before.is_none() {
             rounds.uncounted.store(self.wal.end().get(), SeqCst);
         }

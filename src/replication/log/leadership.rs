@@ -39,6 +39,11 @@ pub(crate) struct Leadership {
     /// ORDERING: Relaxed. It rises before that stream's first acknowledgement, which a wait acquires
     /// through the watermark that it moves.
     latest_began: [AtomicU64; 3],
+    /// The position up to which the primary's own vote may have released commits with no standby.
+    ///
+    /// ORDERING: Relaxed. It rises before such a policy is set, and a wait acquires that through
+    /// the watermark that the policy moves. It falls only to the log's end, once the policy is gone.
+    alone_up_to: AtomicU64,
 }
 
 /// A primary goes down this list, and may skip steps.
@@ -73,6 +78,7 @@ impl Leadership {
         let (own_vote, own_confirmation) = (Mutex::new(join(&quorum)?), join(&confirmations)?);
         let gate = crate::watermark(Lsn::ZERO);
         wal.hold_appends(gate.1.clone());
+        let is_alone = is_met_alone(&quorum.policy(), state.name.as_deref());
         Ok(Leadership {
             quorum,
             requirements: Requirements::default(),
@@ -82,7 +88,26 @@ impl Leadership {
             phase: Mutex::new(Phase::Asking),
             gate,
             latest_began: Default::default(),
+            alone_up_to: AtomicU64::new(if is_alone { u64::MAX } else { 0 }),
         })
+    }
+
+    /// Has commits in `wal` wait for `policy`.
+    pub(super) fn set_commit_policy(&self, policy: Policy, wal: &Wal) {
+        let is_alone = is_met_alone(&policy, self.name.as_deref());
+        if is_alone {
+            self.alone_up_to.store(u64::MAX, Relaxed);
+        }
+        self.quorum.set_policy(policy);
+        if !is_alone {
+            self.alone_up_to.fetch_min(wal.end().get(), Relaxed);
+        }
+    }
+
+    /// Returns `true` if the commit at `lsn` may have been released on the primary's own vote alone.
+    #[inline]
+    pub(crate) fn may_be_alone(&self, lsn: Lsn) -> bool {
+        lsn.get() <= self.alone_up_to.load(Relaxed) && lsn > Lsn::ZERO
     }
 
     /// Returns `true` if the primary has ever taken records, and takes no lock.
@@ -144,6 +169,11 @@ impl Leadership {
     pub(crate) fn may_be_skipped(&self, lsn: Lsn, mode: Mode) -> bool {
         lsn.get() <= self.latest_began[mode as usize].load(Relaxed) && lsn.get() > FIRST_LSN
     }
+}
+
+/// Returns `true` if `policy` is not empty, and yet the primary called `name` meets it with no standby.
+pub(super) fn is_met_alone(policy: &Policy, name: Option<&str>) -> bool {
+    !policy.is_none() && policy.is_satisfied_with(name, &[])
 }
 
 impl Log {

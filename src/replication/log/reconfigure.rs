@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::leadership::is_met_alone;
 use super::{Leadership, Log};
 use crate::Policy;
 use crate::replication::error::{Error, ErrorKind, Result};
@@ -129,7 +130,7 @@ impl Log {
 impl Leadership {
     /// Warns if `policy` names standbys, and yet commits pass on this primary's own vote.
     pub(crate) fn warn_if_alone(&self, policy: &Policy) {
-        if !policy.is_none() && policy.is_satisfied_with(self.name.as_deref(), &[]) {
+        if is_met_alone(policy, self.name.as_deref()) {
             let advice = "ask for one more vote, or each commit may be on this node alone";
             tracing::warn!(
                 policy = policy.to_string(),

@@ -40,12 +40,12 @@ impl Commit {
     }
 
     /// The level that was asked for, or [`Durability::Local`] if that needs standbys and the policy
-    /// was empty.
+    /// needed none: it was empty, or the primary's own vote met it.
     pub fn durability(&self) -> Durability {
         self.durability
     }
 
-    /// Whether standbys have acknowledged the commit. If not, none was asked for, or the policy was empty.
+    /// Whether standbys have acknowledged the commit. If not, none was asked for, or the policy needed none.
     pub fn is_replicated(&self) -> bool {
         self.durability.mode().is_some()
     }
@@ -218,7 +218,7 @@ impl Primary {
             }
             log.check_held(&policy, lsn, mode)?;
         }
-        Ok(asked)
+        Ok(if leader.may_be_alone(lsn) { Durability::Local } else { asked })
     }
 
     /// Describes the record at `range`, which this primary has appended, and which `got` that

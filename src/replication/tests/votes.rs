@@ -234,3 +234,20 @@ async fn a_standby_says_why_it_is_not_streaming_until_it_is() {
     commit(&primary, "x", On).await;
     assert!(standby.connection_error().is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_passes_on_the_primarys_own_vote_is_not_replicated() {
+    let (host, other) = (Host::new(1), Host::new(2));
+    let primary = host.lead(host.primary("ANY 1 (a, b)").name("a")).await;
+    let alone = commit(&primary, "x", On).await;
+    assert_eq!((alone.durability(), alone.is_replicated()), (Local, false));
+
+    let _b = other.follow(other.standby(&host, "b")).await;
+    settle().await;
+    soon(primary.change_policy("ANY 2 (a, b)".parse().unwrap())).await.unwrap();
+    assert_eq!(commit(&primary, "y", On).await.durability(), On);
+    assert_eq!(soon(primary.wait(alone.lsn(), On)).await.unwrap(), Local);
+
+    soon(primary.change_policy("ANY 1 (a)".parse().unwrap())).await.unwrap();
+    assert_eq!(commit(&primary, "z", On).await.durability(), Local);
+}

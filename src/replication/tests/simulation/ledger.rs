@@ -176,7 +176,8 @@ impl Ledger {
     pub(super) fn acknowledged(&mut self, attempt: Attempt, wanted: Durability, got: Durability) {
         let policies = [&attempt.in_force, &self.policies[attempt.asked..]].concat();
         if got < wanted {
-            let is_local = policies.iter().any(Policy::is_none);
+            let own_vote = attempt.own_vote.as_deref();
+            let is_local = policies.iter().any(|it| it.is_none() || is_met(it, own_vote, &[]));
             assert!(is_local, "{:?} did not wait for {policies:?}", attempt.range);
         }
         self.check_votes(&attempt, got, &policies);
