@@ -123,7 +123,9 @@ async fn supervise(
 ) -> Option<EarlyEnd> {
     let timeout = settings.stall_timeout;
     // At a fixed rate, no commit is due for this long.
-    let gap = Duration::from_nanos(run.pacer.as_ref().map_or(0, |pacer| pacer.schedule().due(1)));
+    let gap = run.pacer.as_ref().map_or(0, |pacer| pacer.schedule().due(1));
+    // Commits may go on for a slot of the timeline after the last that was submitted.
+    let limit = timeout.saturating_add(Duration::from_nanos(gap + run.samples.slot));
     // The stall timeout is counted in ticks, so that time spent suspended is not taken for a stall.
     let (mut commits, mut still) = (0, Duration::ZERO);
     let mut tick = pin!(ticks.next_due());
@@ -141,7 +143,7 @@ async fn supervise(
                 let so_far = run.samples.commits();
                 still = if so_far > commits { Duration::ZERO } else { still + TICK };
                 commits = so_far;
-                if still > timeout.saturating_add(gap) {
+                if still > limit {
                     return Some(EarlyEnd::Stalled { waiting: clients.len(), timeout });
                 }
                 tell(commits, false);

@@ -38,7 +38,7 @@ pub(crate) fn batch_bytes(clients: usize) -> usize {
 
 pub(crate) struct Samples {
     /// The timeline's slots may grow, but stay multiples of this.
-    slot: u64,
+    pub(super) slot: u64,
     batch_len: usize,
     /// The batches of all clients, one after another.
     commits: Box<[AtomicU64]>,

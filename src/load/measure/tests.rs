@@ -196,6 +196,13 @@ async fn the_time_between_two_commits_of_a_low_rate_is_no_stall() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn commits_that_are_yet_to_be_submitted_are_no_stall() {
+    let load = load(1, None).stall_timeout(ms(50));
+    let measured = run(&Server::new(7, [0, 0]), &load, pending()).await.unwrap();
+    assert_eq!((measured.commits, measured.cut), (1429, None));
+}
+
+#[tokio::test(start_paused = true)]
 async fn appended_runs_add_up_and_their_timelines_join() {
     let load = load(1, None).duration(ms(5050));
     let mut sum = run(&Server::new(1, [0, 0]), &load, pending()).await.unwrap();
