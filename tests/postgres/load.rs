@@ -154,6 +154,7 @@ fn real_postgres_load_runs_a_script_and_names_what_cannot_work() {
         for (sql, hint) in [
             (format!("BEGIN; {insert}"), "must end with COMMIT"),
             ("BEGIN; SELECT 1; COMMIT".into(), "writes nothing"),
+            (format!("DO $$ BEGIN {insert}; COMMIT; END $$"), "a DO block commits"),
             ("DELETE FROM s WHERE id < 0".into(), "writes nothing"),
             (format!("SET synchronous_commit = on; {insert}"), "leave synchronous_commit"),
             (
@@ -178,6 +179,33 @@ fn real_postgres_load_runs_a_script_and_names_what_cannot_work() {
         let report = json(script(insert, "-d 1h --json"), 1);
         assert!(report["error"].as_str().unwrap().contains("check constraint"), "{report}");
         assert_eq!(report["local"]["commits"], 7);
+    });
+}
+
+#[test]
+fn real_postgres_load_runs_a_script_again_after_a_deadlock() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let _a = primary.standby("a", primary.port());
+        primary.sql("ALTER ROLE postgres SET deadlock_timeout = '10ms'");
+        // The first two commits of the local turn, which are the fourth and fifth in all, each take
+        // a lock, wait until the other has its own, and then ask for that.
+        let cross = "DO $$ DECLARE n int := currval('n'); BEGIN IF n IN (4, 5) THEN \
+            PERFORM pg_advisory_xact_lock(n); \
+            WHILE NOT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 9 - n) \
+            LOOP PERFORM pg_sleep(0.001); END LOOP; \
+            PERFORM pg_advisory_xact_lock(9 - n); END IF; END $$";
+        let body = format!("INSERT INTO t VALUES (nextval('n')); {cross}");
+        for script in [format!("BEGIN; {body}; COMMIT"), body] {
+            primary.sql("DROP SEQUENCE IF EXISTS n; CREATE SEQUENCE n; TRUNCATE t");
+            fs::write(dir.path().join("s.sql"), script).unwrap();
+            let flags = "-c 2 --pool 2 -d 40ms --script s.sql --json";
+            let report = json(start(dir.path(), &primary.url(), flags), 0);
+            assert_eq!((&report["local"]["retries"], &report["retries"]), (&1.into(), &0.into()));
+            let commits = [&report, &report["local"]].map(|way| way["commits"].as_u64().unwrap());
+            let rows = primary.sql("SELECT count(*) - 6 FROM t");
+            assert_eq!(rows, (commits[0] + commits[1]).to_string());
+        }
     });
 }
 

@@ -285,6 +285,7 @@ mod tests {
             r"SELECT E'a\';''\'; ROLLBACK', é$a$, $1 /* /* ; */ \ ; */",
             "DO $a$ BEGIN $$; ROLLBACK; END $a$;\r\n",
             "SELECT CASE WHEN true THEN $$;$$ END",
+            "create function f() returns int begin atomic select case when a then 1 end; end;",
         ] {
             assert_eq!(Script::parse(sql).unwrap().only_statement(), Some(sql));
         }
@@ -309,6 +310,8 @@ mod tests {
             ("BEGIN; a; PREPARE TRANSACTION 'b'", "only prepares on line 1"),
             ("a;\nCOMMIT; b", "after the COMMIT on line 2"),
             ("BEGIN; a; commit work and chain", "begins another on line 1"),
+            ("CREATE PROCEDURE p() BEGIN ATOMIC END; ABORT", "rolls back"),
+            ("a;\ncopy t (a, b) from stdin;", "COPY from or to the client on line 2"),
             ("a\nb \\gset\n", "has \\gset on line 2"),
             ("S\0E\0", "UTF-8"),
             ("a\n'b", "unclosed quote or comment on line 2"),

@@ -94,6 +94,11 @@ impl Service {
             before.try_get::<_, &str>(0)?
         ));
         let answer = client.simple_query(&sql).await.map_err(|error| {
+            if error.code() == Some(&SqlState::INVALID_TRANSACTION_TERMINATION) {
+                let why =
+                    "it must be one commit, but a procedure or a DO block commits or rolls back";
+                return Error::Usage(why.into());
+            }
             match error.as_db_error().and_then(|refusal| refusal.position()) {
                 Some(&ErrorPosition::Original(at)) => {
                     Error::from(error).at(format!("line {}", self.script.line_of(at as usize)))

@@ -17,13 +17,16 @@ impl Script {
     pub fn parse(sql: &str) -> Result<Script, String> {
         let statements = split(sql)?;
         let (mut is_open, mut commit_at) = (false, sql.len());
-        for (index, Statement { at, words }) in statements.iter().enumerate() {
+        for (index, Statement { at, words, .. }) in statements.iter().enumerate() {
             let refuse = |what| Err(format!("{what} on line {}", line_at(sql, *at)));
             match Vec::from_iter(words.iter().map(String::as_str))[..] {
                 ["BEGIN" | "START", ..] => is_open = true,
                 ["ROLLBACK", "TO", ..] | ["ROLLBACK", _, "TO", ..] => {}
                 ["ROLLBACK" | "ABORT", ..] => return refuse("must commit, but rolls back"),
                 ["PREPARE", "TRANSACTION", ..] => return refuse("must commit, but only prepares"),
+                ["COPY", ref rest @ ..] if rest.contains(&"STDIN") || rest.contains(&"STDOUT") => {
+                    return refuse("must be plain SQL, but has a COPY from or to the client");
+                }
                 ["COMMIT" | "END", .., "AND", "CHAIN"] => {
                     return refuse("must be one transaction, but begins another");
                 }
@@ -73,8 +76,23 @@ impl Script {
 struct Statement {
     /// The byte at which it begins.
     at: usize,
-    /// Its first four tokens, in capitals.
+    /// Its tokens, in capitals.
     words: Vec<String>,
+    /// Whether they end between `BEGIN ATOMIC` and its `END`, where a semicolon ends nothing.
+    is_in_body: bool,
+}
+
+impl Statement {
+    fn push(&mut self, token: &str) {
+        self.words.push(token.to_ascii_uppercase());
+        if let [first, .., previous, last] = &self.words[..] {
+            match [first, previous, last].map(String::as_str) {
+                ["CREATE", "BEGIN", "ATOMIC"] => self.is_in_body = true,
+                [_, ";" | "ATOMIC", "END"] => self.is_in_body = false,
+                _ => {}
+            }
+        }
+    }
 }
 
 fn split(sql: &str) -> Result<Vec<Statement>, String> {
@@ -91,14 +109,14 @@ fn split(sql: &str) -> Result<Vec<Statement>, String> {
             let advice =
                 if command == "\\set" { "call random() in its place" } else { "remove it" };
             return Err(format!("{}, which is not SQL; {advice}", refuse(command)));
-        } else if token == ";" {
+        } else if token == ";" && !statements.last().is_some_and(|last| last.is_in_body) {
             is_between = true;
         } else if !(token.trim().is_empty() || token.starts_with("--") || token.starts_with("/*")) {
             if std::mem::take(&mut is_between) {
-                statements.push(Statement { at, words: Vec::new() });
+                statements.push(Statement { at, words: Vec::new(), is_in_body: false });
             }
-            if let Some(statement) = statements.last_mut().filter(|last| last.words.len() < 4) {
-                statement.words.push(token.to_ascii_uppercase());
+            if let Some(statement) = statements.last_mut() {
+                statement.push(token);
             }
         }
         at += token.len();
