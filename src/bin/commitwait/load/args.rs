@@ -96,7 +96,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
     block_executor_to_flush: bool,
 
-    /// Where to keep the logs during the run [default: the temporary directory]
+    /// Where to keep the logs during the run [default: a temporary directory on disk]
     #[arg(long, conflicts_with = "in_memory", help_heading = "System")]
     pub dir: Option<PathBuf>,
 

@@ -87,8 +87,29 @@ fn sweep(
     Ok(())
 }
 
+/// Many systems keep `/tmp` in memory, where a sync costs nothing and the figures would be no disk's.
+fn default_dir() -> PathBuf {
+    let usual = std::env::temp_dir();
+    #[cfg(target_os = "linux")]
+    if std::env::var_os("TMPDIR").is_none() {
+        let other = PathBuf::from("/var/tmp");
+        if !is_writable_disk(&usual) && is_writable_disk(&other) {
+            return other;
+        }
+    }
+    usual
+}
+
+#[cfg(target_os = "linux")]
+fn is_writable_disk(dir: &Path) -> bool {
+    use rustix::fs::{Access, FsWord, access, statfs};
+
+    const TMPFS_MAGIC: FsWord = 0x0102_1994;
+    statfs(dir).is_ok_and(|it| it.f_type != TMPFS_MAGIC) && access(dir, Access::WRITE_OK).is_ok()
+}
+
 fn make_dir(plan: &Plan) -> Result<TempDir, Failure> {
-    let parent = plan.args.dir.clone().unwrap_or_else(std::env::temp_dir);
+    let parent = plan.args.dir.clone().unwrap_or_else(default_dir);
     tempfile::Builder::new().prefix("commitwait-load-").tempdir_in(&parent).map_err(|error| {
         Failure::Failed(format!(
             "cannot make the logs in {}: {}; give --dir a directory that exists and that you can \
@@ -105,5 +126,16 @@ fn remove_open_logs(dir: &Path) {
     let remove = move || (0..3).any(|_| fs::remove_dir_all(&path).is_ok() || !path.exists());
     if time::within(REMOVAL_TIME, remove) != Some(true) {
         stderr::say(format_args!("the logs are left in {}; remove them", dir.display()));
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_not_taken_for_a_disk() {
+        assert!(!is_writable_disk(Path::new("/dev/shm")));
+        assert!(is_writable_disk(Path::new("/var/tmp")));
     }
 }
