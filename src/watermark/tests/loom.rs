@@ -11,6 +11,7 @@ use crate::sync::AtomicU64;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::model::check;
 use crate::sync::task::Task;
+use crate::watermark::{CloseReason, Wakeups};
 use crate::{Lsn, OwnedWait, Publisher, Watermark, watermark};
 
 /// Enough earlier waiters to put the next one first on a page at each level.
@@ -261,6 +262,19 @@ fn an_advance_that_races_a_close_counts_for_all_or_for_none() {
         assert_eq!(advance.join().unwrap(), Lsn::ZERO);
         assert_eq!(wait.join().unwrap().output().unwrap().is_ok(), last == Lsn::new(10));
         assert_eq!(mark.get(), last);
+    });
+}
+
+#[test]
+fn a_revocation_ends_every_wait_and_no_racing_advance_outlasts_it() {
+    check_after([0], |publisher, mark| {
+        let advance = advance_elsewhere(publisher, 10);
+        let wait = park_elsewhere(mark, 20);
+        mark.shared.mark_revoked(&CloseReason::because(std::fmt::Error));
+        mark.shared.wake_all(&mut Wakeups::default());
+        advance.join().unwrap();
+        assert!(matches!(wait.join().unwrap().output(), Some(Err(_))));
+        assert_eq!(mark.get(), Lsn::ZERO);
     });
 }
 
