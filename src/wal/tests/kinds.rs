@@ -6,7 +6,9 @@ use crate::wal::format::control::LogKind::{self, OldRaft, Plain, Shards};
 const KINDS: [LogKind; 3] = [Plain, Shards, OldRaft];
 
 const SHARD: &[u8] = b"\xC0shard\x01\x01";
-const RAFT: &[u8] = b"\xC1\x01\x02";
+const RAFT: &[u8] = b"\xC1\x01\x02\x82\xA9leader_id";
+/// A user's number, which begins like a vote.
+const NUMBER: &[u8] = &0x0002_01C1_u64.to_le_bytes();
 
 fn write(kind: LogKind, records: &[&[u8]]) -> Memory {
     let disk = Memory::new(0);
@@ -52,6 +54,9 @@ fn without_a_stored_kind_the_first_records_decide() {
         (&[SHARD, SHARD], &[Shards]),
         (&[RAFT, RAFT], &[OldRaft]),
         (&[RAFT, SHARD], &[OldRaft]),
+        (&[NUMBER; 20], &[Plain, OldRaft]),
+        (&[NUMBER, RAFT], &[OldRaft]),
+        (&[NUMBER, SHARD], &[OldRaft]),
     ] {
         assert_eq!(opens_as(&write_without_kind(records)), kinds, "{records:?}");
     }
@@ -79,5 +84,22 @@ fn a_damaged_first_record_is_reported_as_damage_and_not_as_another_kind() {
         let disk = write_without_kind(&[SHARD]);
         flip(&disk, at(offset));
         assert_eq!(damage(tiny().open_as(&disk.dir(), Shards).err()).offset, 0);
+    }
+}
+
+#[test]
+fn damage_before_the_tail_lets_a_plain_log_open_and_makes_no_other_log_plain() {
+    for (prefix, kinds) in [(&b"set x = 1"[..], &[Plain][..]), (RAFT, &[]), (SHARD, &[])] {
+        let record = [prefix, &[7; 1000]].concat();
+        // The damage is in a header, in a payload, and in the second record's payload.
+        for offset in [Some(0), Some(16), Some(32 + record.len().next_multiple_of(8) as u64), None]
+        {
+            let disk = write_without_kind(&[&record[..]; 40]);
+            match offset {
+                Some(offset) => flip(&disk, at(offset)),
+                None => disk.delete("0000000040000000.wal"),
+            }
+            assert_eq!(opens_as(&disk), kinds, "{prefix:?} at {offset:?}");
+        }
     }
 }
