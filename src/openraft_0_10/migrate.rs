@@ -55,8 +55,11 @@ struct OldLog {
     state: HardState,
     /// The position to which the latest purge let the log be trimmed.
     keep_from: Option<u64>,
-    /// Where the records of an interrupted migration begin, if no old record follows them.
+    /// Where the records of an earlier migration begin, if no old record follows them.
     copy_start: Option<Lsn>,
+    /// Whether records follow the checkpoint that ends that migration. It has then finished, and they
+    /// may be commits. Only a control file that is older than the segments hides its trim.
+    is_copy_in_use: bool,
 }
 
 impl OldLog {
@@ -105,7 +108,8 @@ pub(super) fn open_shards(options: &Options, dir: &Dir) -> Result<Shards, Error>
     // This also checks the old records, so a log that is refused is not changed.
     let discard = || {
         discard_copy(dir, || {
-            Ok(replay(dir, View::open_in(dir)?.read_records(Lsn::ZERO)?)?.copy_start)
+            let old = replay(dir, View::open_in(dir)?.read_records(Lsn::ZERO)?)?;
+            Ok(old.copy_start.filter(|_| !old.is_copy_in_use))
         })
     };
     discard()?;
@@ -116,6 +120,11 @@ pub(super) fn open_shards(options: &Options, dir: &Dir) -> Result<Shards, Error>
 fn migrate(options: &Options, dir: &Dir) -> Result<Shards, Error> {
     let wal = options.open_as(dir, LogKind::OldRaft)?;
     let old = replay(dir, wal.read_records(Lsn::ZERO)?)?;
+    if let Some(start) = old.copy_start.filter(|_| old.is_copy_in_use) {
+        wal.trim_blocking(start)?;
+        drop(wal);
+        return Shards::open_in(options, dir);
+    }
     let first_index = old.entries.front().map_or(1, |&(index, _)| shard_index(index));
     let value = old.state.to_value();
     let mut reader = wal.read_records(Lsn::ZERO)?;
@@ -136,13 +145,17 @@ fn migrate(options: &Options, dir: &Dir) -> Result<Shards, Error> {
 /// Reads the log in `dir` to its end, with a `reader` that stands at its start.
 fn replay(dir: &Dir, mut reader: RecordReader) -> Result<OldLog, Error> {
     let (mut old, start) = (OldLog::default(), reader.position());
+    let mut has_checkpoint = false;
     while let Some(record) = reader.read_blocking()? {
         let at = record.start();
         if shard::Record::has_magic(record.data()) {
             old.copy_start.get_or_insert(at);
+            old.is_copy_in_use = has_checkpoint;
+            let parsed = shard::Record::parse(record.data());
+            has_checkpoint |= parsed.is_ok_and(|record| record.kind == shard::Kind::Checkpoint);
             continue;
         }
-        old.copy_start = None;
+        (old.copy_start, has_checkpoint) = (None, false);
         let applied = match parse(record.data()) {
             Some((change, value)) => old.apply(change, value, at),
             None => Err(format!("another program wrote the record at {at}; check the path")),

@@ -125,6 +125,17 @@ fn interrupted_copies_do_not_add_up_and_a_power_cut_while_one_is_discarded_loses
 }
 
 #[test]
+fn a_control_file_from_before_the_migration_loses_no_later_entry() {
+    let disk = write_old(0, &entry_records(entries(1, 0..3)));
+    let control = disk.files().remove("control").unwrap();
+    Driver::open(&disk).append(entries(1, 3..5)).unwrap();
+    disk.corrupt("control", |bytes| *bytes = control);
+    for _ in 0..2 {
+        assert_eq!(Driver::open(&disk).read(..).unwrap(), entries(1, 0..5));
+    }
+}
+
+#[test]
 fn a_log_whose_entries_are_all_purged_goes_on_after_the_purge() {
     let purge = record(5, &[9, crate::wal::format::FIRST_LSN], &encoded(&log_id(1, 9)));
     let mut driver = Driver::open(&write_old(0, &[purge]));
