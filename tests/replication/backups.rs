@@ -50,6 +50,21 @@ fn a_backup_of_a_log_that_grows_and_is_trimmed_opens_with_all_that_was_released(
 }
 
 #[test]
+fn a_backup_into_the_logs_own_directory_is_refused_and_creates_nothing() {
+    let dir = tempdir().unwrap();
+    let log = dir.path().join("log");
+    Options::new().segment_bytes(4 << 10).open(&log).unwrap().commit_blocking("x").unwrap();
+    for to in ["log/copy", "log/copy/monday", "log/../log/copy"] {
+        let error = backup(&log, dir.path().join(to)).unwrap_err().to_string();
+        assert!(error.contains("inside the log's own directory"), "{error}");
+    }
+    assert!(!log.join("copy").exists());
+    for to in ["log-copy", "log/../copy"] {
+        backup(&log, dir.path().join(to)).unwrap();
+    }
+}
+
+#[test]
 fn a_backup_knows_that_it_is_a_copy_and_restores_one_node_or_the_whole_cluster() {
     let (cluster, [a, b, c]) = Cluster::start(&format!("{FOUND} {SMALL}"));
     commit(&a, 1..=20);

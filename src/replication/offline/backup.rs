@@ -1,7 +1,7 @@
 //! Copies a node's directory, and mends a copy that another program has made.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 
 use crate::Lsn;
 use crate::replication::error::{ErrorKind, Result};
@@ -33,12 +33,17 @@ const ATTEMPTS: usize = 5;
 ///
 /// # Errors
 ///
-/// `to` is not empty, `from` has no log or is damaged, or a file operation failed.
+/// `to` is not empty or lies inside `from`, `from` has no log or is damaged, or a file operation failed.
 /// [`ErrorKind::Trimmed`] if the node keeps trimming what has yet to be copied; a slot prevents that.
 /// A copy that was not finished does not open.
 pub fn backup(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Range<Lsn>> {
+    let (from, to) = (from.as_ref(), to.as_ref());
     let (source, dir) = (Dir::on_disk(from), Dir::on_disk(to));
     source.require_control()?;
+    if is_inside(to, from) {
+        let error = format!("{} is inside the log's own directory", to.display());
+        return Err(ErrorKind::Invalid.error(error).advising("name a directory outside it"));
+    }
     let destination = Destination::create(&dir)?;
     for _ in 0..ATTEMPTS {
         // The side files are read before the records, so that they cannot be ahead of them.
@@ -62,8 +67,17 @@ pub fn backup(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Range<Lsn>
     }
     Err(ErrorKind::Trimmed.error(format_args!(
         "the node trimmed its log or changed its history during each of {ATTEMPTS} attempts to copy \
-         it; create a slot to hold the log, and drop that after the backup"
+         it; hold a node's log with a slot during the backup, or try again under fewer writes"
     )))
+}
+
+/// Returns `true` if `path`, which need not exist, is `dir` or lies below it.
+fn is_inside(path: &Path, dir: &Path) -> bool {
+    let Ok((path, dir)) = absolute(path).and_then(|path| Ok((path, dir.canonicalize()?))) else {
+        return false;
+    };
+    let existing = path.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+    existing.is_some_and(|existing| existing.starts_with(dir))
 }
 
 /// What [`salvage`] did.
