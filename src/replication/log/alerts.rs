@@ -18,7 +18,7 @@ use crate::{Demand, Lsn, Mode, Quorum, Watermark};
 /// reports.
 const BLOCKED_AFTER: Duration = Duration::from_secs(1);
 const BLOCKED_REPEAT: u32 = 10;
-/// After this many such spans with no local flush, the disk is taken to hang.
+/// After this many such spans in which no sync has returned, the disk is taken to hang.
 const DISK_HANGS_AFTER: u32 = 10;
 /// The most alerts about blocked requirements, so that the status fits in one message.
 const BLOCKED_REQUIREMENTS_MAX: usize = 16;
@@ -30,9 +30,16 @@ const VOTERS_AFTER: Duration = Duration::from_secs(2);
 pub(crate) struct Alerts {
     /// Why commits stand still, by what they wait for.
     blocked: Mutex<BTreeMap<Awaited, String>>,
-    /// The last position at which the local flush has stood still for [`DISK_HANGS_AFTER`].
-    hung_at: Mutex<Option<Lsn>>,
+    /// The last point at which the disk has stood still for [`DISK_HANGS_AFTER`].
+    hung_at: Mutex<Option<DiskProgress>>,
     tail_files: Mutex<Vec<String>>,
+}
+
+/// How far the disk has got. A large flush syncs many times before it moves the position.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct DiskProgress {
+    flushed: Lsn,
+    syncs: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -95,10 +102,15 @@ impl Log {
         own.chain(required.into_iter().take(BLOCKED_REQUIREMENTS_MAX)).cloned().collect()
     }
 
-    /// Returns `true` while a primary's disk has long flushed nothing, although records wait for that.
+    /// Returns `true` while a primary's disk has long synced nothing, although records wait for that.
     /// It can commit nothing, so it must not look alive to a failure detector.
     pub(crate) fn disk_hangs(&self) -> bool {
-        *lock(&self.alerts.hung_at) == Some(self.wal.flushed().get())
+        lock(&self.alerts.hung_at).is_some_and(|progress| progress == self.disk_progress())
+    }
+
+    fn disk_progress(&self) -> DiskProgress {
+        let syncs = self.wal.dir().syncs.buckets().map(|(_, count)| count).sum();
+        DiskProgress { flushed: self.wal.flushed().get(), syncs }
     }
 
     /// Looks again at what an operator may have mended: free space and tail files. This blocks.
@@ -176,6 +188,7 @@ impl Log {
                 return;
             }
             let (before, end) = (mark.get(), appended.get());
+            let (mut progress, mut idle_spans) = (self.disk_progress(), 0);
             for span in 0.. {
                 sleep(BLOCKED_AFTER).await;
                 let waiting =
@@ -183,8 +196,10 @@ impl Log {
                 if mark.get() != before || waiting == 0 {
                     break;
                 }
-                if mode.is_none() && span + 1 >= DISK_HANGS_AFTER {
-                    *lock(&self.alerts.hung_at) = Some(before);
+                let earlier = std::mem::replace(&mut progress, self.disk_progress());
+                idle_spans = if progress == earlier { idle_spans + 1 } else { 0 };
+                if mode.is_none() && idle_spans >= DISK_HANGS_AFTER {
+                    *lock(&self.alerts.hung_at) = Some(progress);
                 }
                 let reason = self.explain_blocked(before, mode, required);
                 if span % BLOCKED_REPEAT == 0 {

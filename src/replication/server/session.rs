@@ -84,13 +84,18 @@ async fn serve(
                 backend::put_table(&mut link.output, &columns, &rows);
                 backend::put_complete(&mut link.output, "SHOW");
             }
-            Ok(Answer::Stream(stream)) => match stream.run(link).await? {
-                End::CopyDone => backend::put_stream_end(&mut link.output),
-                End::Terminate => return Ok(()),
-                End::Finished => {
+            Ok(Answer::Stream(stream)) => match stream.run(link).await {
+                Ok(End::CopyDone) => backend::put_stream_end(&mut link.output),
+                Ok(End::Terminate) => return Ok(()),
+                Ok(End::Finished) => {
                     backend::put_complete(&mut link.output, "COPY 0");
                     return Ok(());
                 }
+                // The log or its quorum has been closed, or a new epoch has begun.
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    return turn_away(link, &error);
+                }
+                Err(error) => return Err(error),
             },
         }
     }

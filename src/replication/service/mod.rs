@@ -227,7 +227,7 @@ impl Node {
     ///
     /// While this waits, the node asks its primary for a sign of life ten times in each `limit`. A
     /// primary that is dead, frozen, cut off or deposed gives none. Nor does one whose disk has kept
-    /// records waiting for ten seconds with no flush, or a standby that this node cascades from. It may
+    /// records waiting for ten seconds with no sync, or a standby that this node cascades from. It may
     /// be this node that is cut off, so follow this with a take-over that is only
     /// [`if_no_primary`](TakeOver::if_no_primary).
     ///

@@ -146,9 +146,11 @@ impl WalSender {
         (self.confirmed, self.round > self.confirmed)
     }
 
-    /// Answers a peer that has asked whether this node still leads, if `leads` says so.
+    /// Answers a peer that has asked whether this node still leads, once `leads` says so. The peer
+    /// does not ask again before it has an answer.
     pub(crate) fn answer_if_leading(&mut self, out: &mut BytesMut, leads: impl FnOnce() -> bool) {
-        if std::mem::take(&mut self.is_asked_if_leading) && leads() {
+        if self.is_asked_if_leading && leads() {
+            self.is_asked_if_leading = false;
             backend::put_leading(out);
         }
     }

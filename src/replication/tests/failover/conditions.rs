@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{Instant, sleep};
 
-use super::super::{is_blocked, listen, settle, soon};
+use super::super::{events, is_blocked, listen, settle, soon};
 use super::{Cluster, refused};
-use crate::replication::Durability::On;
+use crate::replication::Durability::{Off, On};
 use crate::replication::{ErrorKind, Node, TakeOver, TakeOverOutcome};
 
 const LIMIT: Duration = Duration::from_millis(500);
@@ -226,4 +226,58 @@ async fn a_primary_is_replaced_once_its_disk_has_hung_for_ten_seconds_and_no_soo
         settle().await;
         assert_eq!(a.leader(), successor.leader());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_primary_is_heard_again_once_its_disk_has_recovered() {
+    for sends_early in [true, false] {
+        let (cluster, [a, b, _c]) = Cluster::of_nodes().await;
+        cluster.crash("a", a).await;
+        let a = cluster.open("a", cluster.node("a").send_early(sends_early)).await;
+        settle().await;
+        let disk = &cluster.host("a").syncing;
+        disk.send_replace(false);
+        // A standby would take the record for a sign of life, so it gets that first.
+        refused(a.commit_timeout("waits", On, LIMIT), ErrorKind::OutcomeUnknown).await;
+        sleep(Duration::from_secs(11)).await;
+        soon(b.primary_silent(LIMIT)).await.unwrap();
+        disk.send_replace(true);
+        settle().await;
+        assert!(is_blocked(b.primary_silent(LIMIT)).await, "sends early: {sends_early}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_primary_is_left_alone_during_a_long_flush_whose_syncs_return() {
+    let (cluster, [a, b, c]) = Cluster::of_nodes().await;
+    let _detectors = detectors([&a, &b, &c]);
+    cluster.host("a").syncing.send_replace(false);
+    refused(a.commit_timeout("waits", On, LIMIT), ErrorKind::OutcomeUnknown).await;
+    let (primary, pause) = (a.primary().unwrap(), Duration::from_secs(8));
+    for _ in 0..4 {
+        sleep(pause).await;
+        // This is what the flush of a large record does after each `max_unsynced_bytes`.
+        primary.wal().dir().syncs.record(pause);
+    }
+    assert_eq!([&a, &b, &c].map(terms), [(1, 1); 3]);
+    sleep(Duration::from_secs(20)).await;
+    assert!(b.primary().or(c.primary()).is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_switchover_under_load_warns_of_no_failed_connection() {
+    events::record();
+    let (_cluster, [a, b, c]) = Cluster::of_nodes().await;
+    for (old, new) in [(&a, &b), (&b, &c), (&c, &a)] {
+        let load = async {
+            for _ in 0..300 {
+                _ = old.commit("load", Off).await;
+                yield_now().await;
+            }
+        };
+        let request = TakeOver::default();
+        soon(async { tokio::join!(load, new.take_over(&request)) }).await.1.unwrap();
+        settle().await;
+    }
+    assert_eq!(events::matching("a connection has failed"), [""; 0]);
 }
