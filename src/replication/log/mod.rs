@@ -24,7 +24,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::error::{Result, log_stopped};
+use super::error::{Error, Result, log_stopped};
 use super::position::Position;
 use super::proto::hard_state::HardState;
 use super::proto::history::History;
@@ -169,10 +169,15 @@ impl Log {
         self.role() != self.wal.summary().role
     }
 
-    /// Returns `false` once the log has stopped. The log has then reported its cause, so work that
-    /// fails because of it needs no event of its own.
+    /// Returns `false` once the log has stopped.
     pub(super) fn is_running(&self) -> bool {
         !self.wal.flushed().is_closed()
+    }
+
+    /// Returns `false` for work that has failed because the log has stopped, which reports its own
+    /// cause. A log that is closing gives up its files before it stops running.
+    pub(super) fn should_report(&self, error: &Error) -> bool {
+        self.is_running() && !matches!(error.log_error(), Some(wal::Error::Closed))
     }
 
     /// The latest term that the log knows to have opened.

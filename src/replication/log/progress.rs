@@ -39,7 +39,7 @@ impl Log {
                 () = changed => continue,
             }
             if let Err(error) = self.with_files(|log, _| log.refresh_progress()).await
-                && self.is_running()
+                && self.should_report(&error)
             {
                 tracing::error!(%error, "cannot store the slots");
             }

@@ -54,7 +54,7 @@ impl Log {
             let (end, bytes) = (self.wal.end().get(), self.wal.segment_bytes());
             let grown = self.wal.written().wait(round_down(end + bytes / 2, bytes) + bytes / 2);
             let held_back = self.trim_to_retention().await.unwrap_or_else(|error| {
-                if self.is_running() {
+                if self.should_report(&error) {
                     tracing::error!(%error, "cannot trim the log");
                 }
                 true

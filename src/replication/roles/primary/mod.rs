@@ -50,7 +50,7 @@ impl Driver {
             };
             match self.inbox.unless_asked(can_reconfigure).await {
                 Ok(()) => match log.reconfigure(&leader, None, false).await {
-                    Err(error) if log.is_running() => {
+                    Err(error) if log.should_report(&error) => {
                         tracing::error!(%error, "cannot store the members");
                         pause = RECONFIGURE_PAUSE;
                     }
