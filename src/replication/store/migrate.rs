@@ -76,7 +76,8 @@ fn read<T>(
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> Result<Option<T>> {
     let Some(file) = dir.load_side(name)? else { return Ok(None) };
-    let value = str::from_utf8(&file.body).ok().and_then(parse);
+    // These files never had a stamp. One whose version says otherwise has lost its first bytes to it.
+    let value = str::from_utf8(&file.body).ok().filter(|_| !file.is_copy).and_then(parse);
     value.map(Some).ok_or_else(|| senseless(dir, name, advice))
 }
 

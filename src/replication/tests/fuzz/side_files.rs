@@ -105,3 +105,15 @@ fn any_side_file_is_read_exactly_or_refused() {
     let milestones = ["side files that are read", "side files that are refused"];
     crate::fuzz::run_seeded(side_files, 200, &milestones);
 }
+
+/// The policy's text would be taken for a stamp, and what was left of it for the empty policy.
+#[test]
+fn an_old_side_file_that_claims_a_stamp_is_refused() {
+    simulate(async || {
+        let host = Host::new(1);
+        drop(tiny().open_in(&host.disk.dir()).unwrap());
+        put(&host.disk, "policy.meta", &wrap(3, b"a, b", &mut Input::new(&[])));
+        let error = open(&host).await.unwrap_err();
+        assert!(error.to_string().contains("policy.meta makes no sense"), "{error}");
+    });
+}
