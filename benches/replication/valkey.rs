@@ -30,8 +30,22 @@ impl Cluster {
         };
         let cluster = Cluster { port: ports[0], nodes: ports.iter().map(start).collect() };
         cluster.settle();
+        #[cfg(target_os = "linux")]
+        cluster.nodes[1..].iter().for_each(|(replica, _)| set_nodelay(replica));
         cluster
     }
+}
+
+/// A replica leaves Nagle's algorithm on for its link, and has no setting for that. Its replies would
+/// then often wait 40 ms, so this turns it off on each of the process's TCP sockets.
+#[cfg(target_os = "linux")]
+fn set_nodelay(replica: &Process) {
+    use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+    let process = pidfd_open(replica.pid(), PidfdFlags::empty()).unwrap();
+    let files = (0..64).flat_map(|fd| pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()));
+    let links = files.map(std::net::TcpStream::from).filter(|it| it.peer_addr().is_ok());
+    assert_ne!(links.flat_map(|link| link.set_nodelay(true)).count(), 0, "found no link");
 }
 
 impl Rival for Cluster {

@@ -91,12 +91,16 @@ impl Process {
     pub(crate) fn spawn(command: &mut Command) -> Process {
         Process(command.process_group(0).spawn().unwrap())
     }
+
+    pub(crate) fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_child(&self.0)
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        use rustix::process::{Pid, Signal, kill_process_group};
-        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
+        use rustix::process::{Signal, kill_process_group};
+        let _ = kill_process_group(self.pid(), Signal::KILL);
         let _ = self.0.wait();
     }
 }
