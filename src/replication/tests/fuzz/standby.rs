@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::super::scripted::Scripted;
-use super::super::{FIRST, Host, commit, soon, tiny};
+use super::super::{FIRST, Host, soon, tiny};
 use super::relay::Relay;
 use super::{PEER_TIMEOUT, STEPS_MAX, listen, password, simulate};
 use crate::fuzz::{Input, reach};
@@ -34,8 +34,14 @@ pub(crate) fn standby(input: &mut Input<'_>) {
         let (standby, applier) = s.apply(builder.peer_timeout(Some(PEER_TIMEOUT)), Lsn::ZERO).await;
 
         let (mut written, applied) = (BTreeSet::new(), RefCell::new(Vec::new()));
+        // A primary gives way to a standby that has records which it lacks, as forged ones are.
+        let is_misled = |primary: &Primary| {
+            let has_given_way = !primary.status().is_leading();
+            assert!(!has_given_way || relay.has_lied.get(), "deposed by the truth: {primary:?}");
+            has_given_way
+        };
         let story = async {
-            while !plot.is_empty() {
+            while !plot.is_empty() && !is_misled(&primary) {
                 match plot.below(16) {
                     0..10 => append(&primary, plot, &mut written).await,
                     10..14 => sleep(Duration::from_millis(plot.pick(&[1, 50, 6000]))).await,
@@ -49,7 +55,10 @@ pub(crate) fn standby(input: &mut Input<'_>) {
             // Once the tampering stops, a standby that was told no lasting lie catches up or stops.
             relay.is_calm.set(true);
             p.flushing.send_replace(true);
-            let end = commit(&primary, "last", Durability::Local).await.lsn();
+            let end = match soon(primary.commit("last", Durability::Local)).await {
+                Ok(commit) => commit.lsn(),
+                Err(error) => return assert!(is_misled(&primary), "{error}"),
+            };
             written.insert((end, b"last".to_vec()));
             match timeout(4 * PEER_TIMEOUT, standby.applied().wait(end)).await {
                 Ok(Ok(_)) => reach("a standby that catches up"),
@@ -72,12 +81,13 @@ pub(crate) fn standby(input: &mut Input<'_>) {
     });
 }
 
-/// Appends a unit. If the primary's disk is held up, there may be no room for it.
+/// Appends a unit. It may find no room, if the primary's disk is held up, or a primary that has
+/// given way.
 async fn append(primary: &Primary, plot: &mut Input<'_>, written: &mut BTreeSet<Entry>) {
     let data = vec![written.len() as u8; plot.pick(&[0, 5, 100, 1900])];
     let unit = vec![&data; plot.pick(&[1, 2])];
-    if let Ok(range) = timeout(PEER_TIMEOUT, primary.wal().append_unit(&unit)).await {
-        let (start, size) = (range.unwrap().start.get(), framed_bytes(data.len() as u64));
+    if let Ok(Ok(range)) = timeout(PEER_TIMEOUT, primary.wal().append_unit(&unit)).await {
+        let (start, size) = (range.start.get(), framed_bytes(data.len() as u64));
         written.extend((1..=unit.len() as u64).map(|n| (Lsn::new(start + n * size), data.clone())));
     }
 }
