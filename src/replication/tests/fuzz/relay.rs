@@ -28,7 +28,8 @@ pub(super) struct Relay {
     framing: Framing,
     /// From now on it changes nothing.
     pub(super) is_calm: Cell<bool>,
-    /// It has changed a row or made up a record, either of which a standby may have stored.
+    /// It has changed a row or made up a record, either of which a standby may have stored. Or it
+    /// has sent too great a length, and the standby takes what follows for a message on a slow link.
     pub(super) has_lied: Cell<bool>,
     pub(super) has_forged: Cell<bool>,
 }
@@ -127,7 +128,22 @@ impl Relay {
                 let code = input.pick(&["57P03", "08P01", "42601", "28P01", "58P01", "CW001"]);
                 backend::put_error(out, &Error::coded(code, input.text(&["no"])), input.one_in(2));
             }
-            _ => put_edited(out, message.to_vec(), input),
+            _ => {
+                let mut edited = BytesMut::new();
+                put_edited(&mut edited, message.to_vec(), input);
+                out.put_slice(&edited);
+                self.has_lied.set(self.has_lied.get() || ends_inside_a_message(edited));
+            }
+        }
+    }
+}
+
+fn ends_inside_a_message(mut bytes: BytesMut) -> bool {
+    loop {
+        match Frame::take(&mut bytes, MESSAGE_BYTES_MAX) {
+            Ok(Some(_)) => {}
+            Ok(None) => return !bytes.is_empty(),
+            Err(_) => return false,
         }
     }
 }
