@@ -11,7 +11,7 @@ use super::super::{FIRST, Host, soon, tiny};
 use super::relay::Relay;
 use super::{PEER_TIMEOUT, STEPS_MAX, listen, password, simulate};
 use crate::fuzz::{Input, reach};
-use crate::replication::{Applier, Durability, Primary};
+use crate::replication::{Applier, Durability, Error, ErrorKind, Primary};
 use crate::wal::format::record::framed_bytes;
 use crate::wal::replica::Follower;
 use crate::{Lsn, Mode, wal};
@@ -66,7 +66,13 @@ pub(crate) fn standby(input: &mut Input<'_>) {
                 Err(_) => assert!(relay.has_lied.get(), "stuck: {standby:?}, {primary:?}"),
             }
         };
-        let beside = async { tokio::join!(biased; relay.run(input), apply(applier, &applied)) };
+        let applying = async {
+            // A false start of the primary's log makes the standby start its own again.
+            if let Err(error) = apply(applier, &applied).await {
+                assert!(error.kind() == ErrorKind::Trimmed && relay.has_lied.get(), "{error}");
+            }
+        };
+        let beside = async { tokio::join!(biased; relay.run(input), applying) };
         tokio::select! { biased; () = story => {}, _ = beside => {} }
 
         let applied = applied.into_inner();
@@ -92,12 +98,13 @@ async fn append(primary: &Primary, plot: &mut Input<'_>, written: &mut BTreeSet<
     }
 }
 
-async fn apply(mut applier: Applier, applied: &RefCell<Vec<Entry>>) {
-    while let Some(record) = applier.next().await.unwrap() {
+async fn apply(mut applier: Applier, applied: &RefCell<Vec<Entry>>) -> Result<(), Error> {
+    while let Some(record) = applier.next().await? {
         let end = record.end();
         applied.borrow_mut().push((end, record.data().into()));
         applier.mark_applied(end);
     }
+    Ok(())
 }
 
 /// Whatever a standby was told, its log is sound after a power cut, and has all that it applied.
