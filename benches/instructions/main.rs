@@ -49,7 +49,7 @@ const RUNS: [(&str, Run); 10] = [
     ("`Quorum`, one of two in each of two zones", |cycle, go_on| {
         under("ANY 1 (a, b) AND ANY 1 (c, d)", cycle, go_on)
     }),
-    ("`Requirement`, `ANY 2` of three", requirement),
+    ("`QuorumRequirement`, `ANY 2` of three", requirement),
 ];
 
 fn main() {

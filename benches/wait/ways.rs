@@ -62,7 +62,7 @@ const WAYS: [(&str, Way); 10] = [
         let quorum = Quorum::new("a".parse().unwrap());
         cycle.run(go_on, |lsn| quorum.wait(lsn, Mode::Flush), acks(&quorum));
     }),
-    ("`Requirement::wait`, one standby", |cycle, go_on| {
+    ("`QuorumRequirement::wait`, one standby", |cycle, go_on| {
         let quorum = Quorum::new("b".parse().unwrap());
         let required = quorum.require("a".parse().unwrap()).unwrap();
         cycle.run(go_on, |lsn| required.wait(lsn, Mode::Flush), acks(&quorum));
