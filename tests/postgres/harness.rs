@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::error::Error as _;
 use std::fmt::Debug;
+use std::pin::pin;
 use std::time::Duration;
 
 use commitwait::postgres::{Error, ErrorKind, Monitor, Reader, Token};
@@ -23,8 +24,11 @@ pub(crate) fn each_version_within(limit: Duration, test: impl AsyncFn(&Programs)
     for programs in Programs::all() {
         println!("{}", programs.version());
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let limited = async { tokio::time::timeout(limit, test(&programs)).await };
-        runtime.block_on(limited).expect("the test hung");
+        // The test outlives the timeout, so that its servers print their logs during the panic.
+        let mut test = pin!(test(&programs));
+        let limited =
+            async { tokio::time::timeout(limit, &mut test).await.expect("the test hung") };
+        runtime.block_on(limited);
     }
 }
 
