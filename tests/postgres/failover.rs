@@ -13,6 +13,14 @@ async fn until_unreachable(monitor: &Monitor) {
     until(|| monitor.status().error.is_some_and(|error| error.kind() == Unavailable)).await;
 }
 
+/// Stalls a standby's `link`, and waits until `successor` has all that the standby can have got.
+/// PostgreSQL does not let a standby follow a promoted server that had less WAL than it.
+fn stall_behind(link: &Link, primary: &Server, successor: &Server) {
+    link.stall_after(0);
+    let end = primary.sql("SELECT pg_current_wal_flush_lsn()");
+    successor.wait_for(&format!("pg_last_wal_receive_lsn() >= '{end}'"));
+}
+
 /// Has `monitor`'s standby `name` apply new WAL at and beyond the position of `lost`.
 async fn overwrite(primary: &Server, monitor: &Monitor, name: &str, lost: Token) {
     write_wal(primary, 6000);
@@ -25,7 +33,8 @@ async fn overwrite(primary: &Server, monitor: &Monitor, name: &str, lost: Token)
 fn real_postgres_a_promotion_leaves_unreplicated_commits_unknown() {
     each_version(async |programs| {
         let Cluster { monitor, mut primary, a, b, links } = Cluster::start(programs).await;
-        links.iter().for_each(|link| link.stall_after(0));
+        stall_behind(&links[1], &primary, &a);
+        links[0].stall_after(0);
         let lost = commit(&primary, 1).await;
         let pending = wait(&monitor, "ANY 1 (*)", lost, Flush);
         let replicas = monitor.replicas(["*"]).unwrap();
@@ -54,7 +63,7 @@ fn real_postgres_a_newer_token_leads_away_from_a_primary_that_still_answers() {
         let Cluster { monitor, primary, mut a, b, links } = Cluster::start(programs).await;
         let only_old = Monitor::connect(&primary.url()).await.unwrap();
         let old_and_a = Monitor::connect(&url_of(&[&primary, &a])).await.unwrap();
-        links[1].stall_after(0);
+        stall_behind(&links[1], &primary, &a);
         a.promote();
         let newer = commit(&a, 1).await;
         assert_eq!(newer.timeline(), 2);
@@ -184,8 +193,7 @@ fn real_postgres_another_host_on_the_same_timeline_is_another_history() {
 fn real_postgres_commits_made_during_a_search_are_found_on_the_new_primary() {
     each_version(async |programs| {
         let Cluster { primary, a, b, links, .. } = Cluster::start(programs).await;
-        // The old primary stays up, and `b` must get nothing from it that `a` lacks.
-        links[1].stall_after(0);
+        stall_behind(&links[1], &primary, &a);
         let far = Link::to(a.port());
         let hosts = format!("host=127.0.0.1,127.0.0.1 port={},{}", primary.port(), far.port());
         let monitor = Monitor::connect(&format!("{hosts} user=postgres")).await.unwrap();
