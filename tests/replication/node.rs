@@ -58,13 +58,13 @@ impl Node {
     }
 
     pub(crate) fn spawn(command: &mut Command) -> Node {
+        Node::spawn_reading(command, Stdio::piped())
+    }
+
+    pub(crate) fn spawn_reading(command: &mut Command, input: impl Into<Stdio>) -> Node {
         let listens = command.get_args().any(|arg| arg == "--listen");
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut child =
+            command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let pid = child.id();
         // The test harness shows what is printed here if the test fails.
         println!("{pid}: {:?}", Vec::from_iter(command.get_args()));

@@ -11,7 +11,7 @@ use crate::output::escape::needs_escape;
 use crate::output::stderr;
 use crate::time;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failure {
     Failed(String),
     Usage(String),

@@ -4,6 +4,7 @@
 //! its outcome is unknown, no later one is read: its writer may have sent those to another primary.
 
 use std::io::{self, BufRead, Read};
+use std::iter::once;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -46,13 +47,12 @@ struct State {
     /// This is `None` once the input is closed.
     records: Option<SyncSender<Appended>>,
     last_end: Option<Lsn>,
-    failure: Option<Failure>,
 }
 
 impl Input {
     pub fn new(primary: Primary) -> (Input, Receiver<Appended>) {
         let (sender, records) = mpsc::sync_channel(IN_FLIGHT_MAX);
-        let state = Mutex::new(State { records: Some(sender), last_end: None, failure: None });
+        let state = Mutex::new(State { records: Some(sender), last_end: None });
         (Input { primary, state, closing: CancellationToken::new() }, records)
     }
 
@@ -62,11 +62,6 @@ impl Input {
         let mut state = self.lock();
         state.records = None;
         state.last_end
-    }
-
-    /// Takes the failure that closed the input, if one did.
-    pub fn take_outcome(&self) -> Result<(), Failure> {
-        self.lock().failure.take().map_or(Ok(()), Err)
     }
 
     /// Appends line `number`. Returns `false` if no more lines are taken.
@@ -137,11 +132,14 @@ impl Reader {
     fn run(self) {
         let Ok(mut input) = self.inputs.recv() else { return };
         wait_for_foreground();
-        let refused = self.append_lines(&mut input).unwrap_or_else(|failure| {
-            input.lock().failure = Some(failure);
-            input.close();
-            None
-        });
+        let refused = match self.append_lines(&mut input) {
+            Ok(refused) => refused,
+            Err(failure) => {
+                self.progress.fail(failure);
+                // The node may have begun to lead again while the read was blocked.
+                return once(input).chain(&self.inputs).for_each(|input| _ = input.close());
+            }
+        };
         // A primary that listens goes on serving after the end of its input.
         if self.node.local_addr().is_none() {
             input.close();
@@ -155,7 +153,7 @@ impl Reader {
         let advice =
             "send those lines to the primary; this node reads more only once it is restarted";
         // It says so again each time that the node leads.
-        for () in std::iter::once(()).chain(self.inputs.iter().map(drop)) {
+        for () in once(()).chain(self.inputs.iter().map(drop)) {
             tracing::warn!(line, advice, "stdin is closed: no line from this one on is committed");
         }
     }

@@ -1,9 +1,11 @@
-//! How far the input has got, for the message of a primary that ends before its commits do.
+//! How far the input has got, and why it has stopped, for the message with which the command ends.
 
 use std::fmt::Display;
 use std::sync::atomic::AtomicU64;
 // Each count has one writer, and no other memory is read on the strength of it.
 use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::SetOnce;
 
 use crate::failure::Failure;
 
@@ -13,6 +15,8 @@ pub struct Progress {
     taken: AtomicU64,
     /// The number of lines whose ends are written to stdout.
     printed: AtomicU64,
+    /// Why a line could not be read or appended. That ends the command, whatever the node's role.
+    failure: SetOnce<Failure>,
 }
 
 impl Progress {
@@ -30,6 +34,20 @@ impl Progress {
 
     pub fn is_all_reported(&self) -> bool {
         self.printed() >= self.taken.load(Relaxed)
+    }
+
+    pub fn fail(&self, failure: Failure) {
+        _ = self.failure.set(failure);
+    }
+
+    /// Waits until the input has failed.
+    pub async fn failed(&self) {
+        self.failure.wait().await;
+    }
+
+    /// Returns the input's failure, if it has failed.
+    pub fn outcome(&self) -> Result<(), Failure> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     /// The failure to end with now, if any line may be committed and is not reported.

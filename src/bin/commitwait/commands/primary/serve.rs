@@ -49,7 +49,9 @@ impl Serving<'_> {
                 biased;
                 Some(primary) = ready(opened.take()) => primary,
                 Ok(primary) = self.node.wait_until_primary() => primary,
-                () = self.ending() => return committed.and(self.shut_down().await),
+                () = self.ending() => {
+                    return committed.and(self.progress.outcome()).and(self.shut_down().await);
+                }
             };
             match self.lead(primary, &inputs).await? {
                 Ended::Follows(lines) => committed = committed.and(lines),
@@ -62,6 +64,7 @@ impl Serving<'_> {
     async fn ending(&self) {
         tokio::select! {
             () = self.signals.stopping() => {}
+            () = self.progress.failed() => {}
             _ = self.node.stopped() => {}
             never = self.signals.on_reload(|| self.node.reload_credentials()) => never,
         }
@@ -127,7 +130,7 @@ impl Serving<'_> {
                 None => progress.unreported("stdout is not being read").map_or(Ok(()), Err),
             },
         };
-        let committed = printed.and(input.take_outcome());
+        let committed = printed.and(progress.outcome());
         Ok(match closed {
             Ok(()) if follows => {
                 if let Err(Failure::OutcomeUnknown(reason) | Failure::Failed(reason)) = &committed {
