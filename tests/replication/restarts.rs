@@ -128,6 +128,25 @@ fn a_standby_that_lags_past_the_trim_starts_again_and_votes() {
 }
 
 #[test]
+fn a_standby_that_is_to_print_the_whole_log_refuses_a_trimmed_one() {
+    let cluster = Cluster::of("abc");
+    let [found, follow] = [FOUND, FOLLOW].map(|line| format!("{line} {RETAIN}"));
+    let [a, b, _c] = cluster.found([&found, &follow, &follow]);
+    commit(&a, 1..=MEGABYTE);
+    wait_until_trimmed(&b);
+    wait_until_trimmed(&a);
+    drop(b);
+
+    // `b` has trimmed its own copy, and `d` starts empty.
+    for dir in ["b", "d"] {
+        let output = cluster.node(dir, &format!("{follow} --from 0/0")).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && said.contains("trimmed"), "{dir}: {said}");
+        assert!(output.stdout.is_empty(), "{dir} printed a part of the log");
+    }
+}
+
+#[test]
 fn a_policy_with_a_slip_in_its_names_is_refused_before_anything_changes() {
     let (cluster, [a, b, _c]) = Cluster::start(FOUND);
     let said = stderr(&mut cluster.command("policy HOSTS --wait ANY_2_(a,nodeb,nodec)"), 1);
