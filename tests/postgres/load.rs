@@ -109,6 +109,12 @@ fn real_postgres_load_compares_the_ways_and_each_waits_for_what_it_says() {
         for name in ["local", "synchronous", "futures"] {
             assert_eq!(svg.lines().filter(|&line| line == name).count(), 2);
         }
+
+        // Three commits fall due in 3 ms of each turn, and one client needs a round trip for each.
+        let (_, errors) = finish(load("-c 1 -d 6ms --rate 1000 --json"), 0);
+        for name in ["synchronous", "futures"] {
+            assert!(errors.contains(&format!("the rate of `{name}` was NOT KEPT")), "{errors}");
+        }
     });
 }
 
