@@ -189,6 +189,38 @@ fn real_postgres_load_runs_a_script_and_names_what_cannot_work() {
 }
 
 #[test]
+fn real_postgres_load_refuses_unlogged_writes_while_another_session_writes_wal() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let _a = primary.standby("a", primary.port());
+        primary.sql("CREATE UNLOGGED TABLE u (id int); CREATE TABLE s AS SELECT 1 AS id");
+        let other = connect(&primary.url()).await;
+        let write = "DO $$ BEGIN LOOP \
+            PERFORM pg_logical_emit_message(false, '', ''), pg_sleep(0.001); END LOOP; END $$";
+        tokio::spawn(async move { other.batch_execute(write).await });
+        let wait_for_other = "DO $$ DECLARE seen pg_lsn := pg_current_wal_insert_lsn(); BEGIN \
+            WHILE pg_current_wal_insert_lsn() = seen LOOP PERFORM pg_sleep(0.001); END LOOP; END $$";
+        let script = |sql: &str| {
+            fs::write(dir.path().join("s.sql"), format!("{sql}; {wait_for_other}")).unwrap();
+            start(dir.path(), &primary.url(), "-c 1 --pool 1 -d 2ms --script s.sql")
+        };
+        for sql in [
+            "INSERT INTO u VALUES (1)",
+            "DELETE FROM s WHERE id < 0; INSERT INTO u SELECT id FROM s",
+            "CREATE TEMP TABLE IF NOT EXISTS x (id int); INSERT INTO x VALUES (1)",
+        ] {
+            assert_refused(script(sql), 2, "only in unlogged or temporary tables");
+        }
+        for sql in [
+            "INSERT INTO u VALUES (1); UPDATE s SET id = 1",
+            "SELECT pg_logical_emit_message(true, '', count(*)::text) FROM u",
+        ] {
+            finish(script(sql), 0);
+        }
+    });
+}
+
+#[test]
 fn real_postgres_load_runs_a_script_again_after_a_deadlock() {
     each_version(async |programs| {
         let (dir, primary) = (tempdir().unwrap(), primary(programs));

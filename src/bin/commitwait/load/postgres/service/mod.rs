@@ -31,6 +31,14 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(60);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A script may write only now and then, so it gets this many tries to show that it does.
 const TRIES_TO_WRITE: usize = 20;
+/// Gives whether any of the tables whose rows this transaction has changed is logged, or null if there
+/// are none. The end of the WAL cannot show that, since other sessions move it too. The counts may
+/// include the session's earlier transactions, so the locks say which tables to look at.
+const HAS_LOGGED_ROWS: &str = "\
+SELECT bool_or(relpersistence = 'p') FROM pg_locks JOIN pg_class ON oid = relation
+WHERE pid = pg_backend_pid() AND mode LIKE '%ExclusiveLock'
+  AND pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
+    + pg_stat_get_xact_tuples_deleted(oid) > 0";
 
 /// How the clients commit, and what they wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,18 +87,20 @@ impl Service {
                     return Ok(());
                 }
             }
-            let why = "it writes nothing to the WAL, so its commit would wait for no standby";
+            let why = "it writes nothing to the WAL, or changes rows only in unlogged or temporary \
+                       tables; have it change a table that the standbys receive";
             Err(Error::Usage(why.into()))
         };
         within(SETUP_TIMEOUT, "the transaction", check).await
     }
 
-    /// Commits the script once, and returns whether it wrote.
+    /// Commits the script once, and returns whether it wrote something for the standbys.
     async fn try_script(&self, client: &Client, level: &str) -> Result<bool, Error> {
         let before = client.query_one("SELECT pg_current_wal_insert_lsn()::text", &[]).await?;
         let sql = self.script.ending_with(&format!(
             "SELECT current_setting('synchronous_commit'), \
-             txid_current_if_assigned() IS NOT NULL AND pg_current_wal_insert_lsn() > '{}'",
+             txid_current_if_assigned() IS NOT NULL AND pg_current_wal_insert_lsn() > '{}' \
+             AND ({HAS_LOGGED_ROWS}) IS NOT FALSE",
             before.try_get::<_, &str>(0)?
         ));
         let answer = client.simple_query(&sql).await.map_err(|error| {
