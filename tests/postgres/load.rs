@@ -324,6 +324,29 @@ fn real_postgres_load_notices_a_standby_that_left_during_another_turn() {
 }
 
 #[test]
+fn real_postgres_load_notices_that_the_server_no_longer_waits() {
+    each_version(async |programs| {
+        let (dir, primary) = (tempdir().unwrap(), primary(programs));
+        let _a = primary.standby("a", primary.port());
+        set_synchronous(&primary, "a");
+        // The first commit of the local turn, which is the fifth in all, waits for row 0.
+        primary.sql("CREATE SEQUENCE n");
+        let script = "INSERT INTO t VALUES (nextval('n')); DO $$ BEGIN \
+            WHILE currval('n') = 5 AND NOT EXISTS (SELECT FROM t WHERE id = 0) LOOP \
+            PERFORM pg_sleep(0.01); END LOOP; END $$";
+        fs::write(dir.path().join("s.sql"), script).unwrap();
+        let child =
+            start(dir.path(), &primary.url(), "-c 1 --pool 1 -d 40ms --script s.sql --json");
+        primary.wait_for("last_value = 5 FROM n");
+        set_synchronous(&primary, "");
+        primary.sql("INSERT INTO t VALUES (0)");
+        let report = json(child, 1);
+        assert_eq!(report["error"], "synchronous_standby_names: it has changed since the start");
+        assert!(report["synchronous"].is_null() && report["local"].is_object(), "{report}");
+    });
+}
+
+#[test]
 fn real_postgres_behind_pgbouncer_load_is_refused() {
     each_version(async |programs| {
         let (dir, primary) = (tempdir().unwrap(), primary(programs));

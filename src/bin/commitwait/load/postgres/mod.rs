@@ -166,6 +166,9 @@ impl Comparison<'_> {
 
     async fn outcome(&self, way: Way, report: &Report) -> Result<(), Failure> {
         match report.early_end() {
+            None if way == Way::Synchronous => {
+                set_up(self.signals, self.service.cluster.check_setting()).await
+            }
             None => Ok(()),
             Some(stall @ EarlyEnd::Stalled { .. }) => {
                 let what = format!("{stall}, in the turn of `{}`", name(way));
@@ -208,7 +211,7 @@ impl Comparison<'_> {
     }
 }
 
-/// Awaits a step before a run, unless the command is interrupted.
+/// Awaits a step outside the turns, unless the command is interrupted.
 async fn set_up<T>(
     signals: &Signals,
     step: impl Future<Output = Result<T, Error>>,

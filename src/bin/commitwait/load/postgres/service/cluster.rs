@@ -77,6 +77,19 @@ impl Cluster {
         Err(self.with_standbys(format!("the policy {policy} cannot be met: {why}")).await)
     }
 
+    /// Fails if `synchronous_standby_names` is no longer what it was at the start. A cluster manager
+    /// may change it at any time.
+    pub async fn check_setting(&self) -> Result<(), Error> {
+        let check = async {
+            let row = self.spare.take().await?.query_one(SETTINGS, &[]).await?;
+            match row.try_get::<_, &str>(0)?.parse::<Policy>() {
+                Ok(now) if now == self.synchronous => Ok(()),
+                _ => Err(Error::Failed("it has changed since the start".into())),
+            }
+        };
+        within(SETUP_TIMEOUT, "synchronous_standby_names", check).await
+    }
+
     /// Returns an error that says `what` went wrong, and then describes the standbys.
     pub async fn with_standbys(&self, what: impl Display) -> Error {
         let standbys = Vec::from_iter(self.standbys().await.iter().map(ToString::to_string));
