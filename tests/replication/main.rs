@@ -8,6 +8,8 @@ mod clients;
 mod cluster;
 mod command;
 mod drivers;
+#[cfg(target_os = "linux")]
+mod input;
 mod metrics;
 mod mistakes;
 mod node;

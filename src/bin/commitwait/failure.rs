@@ -45,6 +45,16 @@ impl Failure {
     }
 }
 
+/// Returns the first failure, which gives the exit code. If the later one differs, it is printed now.
+pub fn first_of(earlier: Result<(), Failure>, later: Result<(), Failure>) -> Result<(), Failure> {
+    if let (Err(earlier), Err(later)) = (&earlier, &later)
+        && later != earlier
+    {
+        later.report();
+    }
+    earlier.and(later)
+}
+
 /// Any error with a [`WaitError`] among its causes leaves the outcome unknown.
 impl<E: Error + 'static> From<E> for Failure {
     fn from(error: E) -> Failure {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Args;
 use super::units::counted;
-use crate::failure::{Failure, print};
+use crate::failure::{Failure, first_of, print};
 use crate::output::stderr;
 
 pub struct Output<'a> {
@@ -45,10 +45,7 @@ impl<'a> Output<'a> {
         to_json: impl FnOnce(&Series) -> Value,
     ) -> Result<(), Failure> {
         let shown = self.show_rest(outcome.as_ref().err(), to_json);
-        if let (Err(_), Err(later)) = (&outcome, &shown) {
-            later.report();
-        }
-        outcome.and(shown)
+        first_of(outcome, shown)
     }
 
     fn show_rest(

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::input::{Input, Reader};
 use super::output::Output;
 use super::progress::Progress;
-use crate::failure::Failure;
+use crate::failure::{Failure, first_of};
 use crate::flags::log;
 use crate::process::shutdown::Signals;
 
@@ -50,12 +50,12 @@ impl Serving<'_> {
                 Some(primary) = ready(opened.take()) => primary,
                 Ok(primary) = self.node.wait_until_primary() => primary,
                 () = self.ending() => {
-                    return committed.and(self.progress.outcome()).and(self.shut_down().await);
+                    return first_of(committed, self.progress.outcome()).and(self.shut_down().await);
                 }
             };
             match self.lead(primary, &inputs).await? {
                 Ended::Follows(lines) => committed = committed.and(lines),
-                Ended::Exits(lines) => return committed.and(lines),
+                Ended::Exits(lines) => return first_of(committed, lines),
             }
         }
     }
