@@ -19,6 +19,7 @@ fn real_postgres_a_wrong_role_or_server_is_an_error_that_says_what_to_do() {
         Monitor::connect(&url_of(&[&a, &primary])).await.unwrap();
 
         primary.sql(r#"CREATE ROLE "Watch" LOGIN"#);
+        a.wait_for("EXISTS (SELECT FROM pg_roles WHERE rolname = 'Watch')");
         let url = format!("{}?user=Watch", url_of(&[&a, &primary]));
         let error = Monitor::connect(&url).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::MissingPrivilege);

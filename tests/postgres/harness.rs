@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use commitwait::postgres::{Error, ErrorKind, Monitor, Reader, Token};
 use commitwait::{Mode, Receipt, WaitError};
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, NoTls};
 
@@ -65,6 +64,14 @@ pub(crate) async fn prove(monitor: &Monitor, policy: &str) {
     monitor.require(policy.parse().unwrap()).unwrap().wait_all(Mode::Apply).await.unwrap();
 }
 
+/// Waits until the monitor has found the standby `name` among its hosts, which takes a challenge.
+pub(crate) async fn identify(monitor: &Monitor, name: &str) {
+    // The monitor polls and surveys only while someone waits.
+    let demand = wait(monitor, "nobody", monitor.current_token().await.unwrap(), Mode::Flush);
+    until(|| monitor.status().standbys.iter().any(|s| s.name() == name && s.is_identified())).await;
+    demand.abort();
+}
+
 pub(crate) fn url_of(servers: &[&Server]) -> String {
     let hosts: Vec<_> = servers.iter().map(|s| format!("127.0.0.1:{}", s.port())).collect();
     format!("postgres://postgres@{}/postgres", hosts.join(","))
@@ -96,34 +103,6 @@ pub(crate) fn has_row(server: &Server, id: i32) -> bool {
 pub(crate) fn pause_replay(standby: &Server) {
     standby.sql("SELECT pg_wal_replay_pause()");
     standby.wait_for("pg_get_wal_replay_pause_state() = 'paused'");
-}
-
-/// Keeps one of a test's server processes stopped. Drop it before its server.
-pub(crate) struct Frozen(Pid);
-
-impl Frozen {
-    /// Kills the process, which makes its server go through crash recovery.
-    pub(crate) fn kill(self) {
-        kill_process(self.0, Signal::KILL).unwrap();
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        let _ = kill_process(self.0, Signal::CONT);
-    }
-}
-
-/// Stops the process that writes a WAL record every 15 seconds on a quiet primary.
-pub(crate) fn freeze_background_writer(primary: &Server) -> Frozen {
-    freeze(primary, "background writer")
-}
-
-pub(crate) fn freeze(server: &Server, backend_type: &str) -> Frozen {
-    let query = format!("SELECT pid FROM pg_stat_activity WHERE backend_type = '{backend_type}'");
-    let frozen = Frozen(Pid::from_raw(server.sql(&query).parse().unwrap()).unwrap());
-    kill_process(frozen.0, Signal::STOP).unwrap();
-    frozen
 }
 
 pub(crate) fn has_flushed(standby: &Server, token: Token) -> bool {

@@ -49,11 +49,10 @@ async fn assert_unknown(monitor: &Monitor, reader: &Reader, token: Token) {
 #[test]
 fn real_postgres_a_standby_at_the_primarys_position_may_lack_its_commits() {
     each_version(async |programs| {
-        let [mut a, b, c] = rivals(programs);
-        let [frozen_a, _frozen_b] = [&a, &b].map(freeze_background_writer);
+        let [mut a, mut b, c] = rivals(programs);
+        [&mut a, &mut b].into_iter().for_each(Server::pause_background_writer);
         let boundary = switch_segments(&a);
         wait_until_replayed(&c, boundary);
-        drop(frozen_a);
         a.crash();
         // The two switch records are then at different positions, whatever else the servers write.
         write_wal(&b, 20);
@@ -77,17 +76,15 @@ fn real_postgres_a_standby_at_the_primarys_position_may_lack_its_commits() {
 #[test]
 fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
     each_version(async |programs| {
-        let [mut a, b, c] = rivals(programs);
-        let [frozen_a, _frozen_b] = [&a, &b].map(freeze_background_writer);
+        let [mut a, mut b, c] = rivals(programs);
+        [&mut a, &mut b].into_iter().for_each(Server::pause_background_writer);
         let url = url_of(&[&a, &c, &b]);
         let (monitor, reader) = (Monitor::connect(&url).await, Reader::connect(&url).await);
         let (monitor, reader) = (monitor.unwrap(), reader.unwrap());
         let lost = commit(&a, 1).await;
         succeeds(wait(&monitor, "c", lost, Apply)).await;
         assert_eq!(succeeds(read(&reader, lost)).await, 1);
-        let watching = wait(&monitor, "nobody", lost, Flush);
-        until(|| monitor.status().standbys.iter().any(|standby| standby.is_identified())).await;
-        watching.abort();
+        identify(&monitor, "c").await;
         let token = commit(&b, 2).await;
 
         // Each primary ends a segment that holds nothing but its switch record and one commit.
@@ -100,7 +97,6 @@ fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
         a.wait_for("bool_and(replay_lsn = pg_current_wal_flush_lsn()) FROM pg_stat_replication");
         c.follow("c", b.port());
         c.wait_for(&format!("bool_or(sender_port = {}) FROM pg_stat_wal_receiver", b.port()));
-        drop(frozen_a);
         a.crash();
 
         // PostgreSQL lets `c` stream on, without the row.
@@ -116,8 +112,8 @@ fn real_postgres_a_standby_whose_lost_history_lines_up_is_not_believed() {
 #[test]
 fn real_postgres_a_replica_of_a_rival_is_not_taken_for_its_namesake() {
     each_version(async |programs| {
-        let [a, b, c] = rivals(programs);
-        let _frozen = [&a, &b].map(freeze_background_writer);
+        let [mut a, mut b, c] = rivals(programs);
+        [&mut a, &mut b].into_iter().for_each(Server::pause_background_writer);
         let namesake = b.standby("c", b.port());
         let token = commit(&b, 1).await;
         write_wal(&a, 20);

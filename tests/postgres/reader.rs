@@ -35,6 +35,9 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
         let (code, _, errors) = pg_wait(&[&primary.url(), "--policy=cascading", "--timeout=1s"]);
         assert!(code == 3 && errors.contains("a cascading standby does not count"), "{errors}");
 
+        // If `a` got WAL between the reader's last look and the crash, the reader could not tell
+        // whose WAL it replays afterwards.
+        primary.pause_background_writer();
         pause_replay(&a);
         let second = commit(&primary, 3).await;
         spreads_over(&reader, second, &[2, 3]).await;
@@ -68,7 +71,7 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
 #[test]
 fn real_postgres_an_apply_wait_ends_although_the_flush_stopped_inside_a_record() {
     each_version(async |programs| {
-        let primary = primary(programs);
+        let mut primary = primary(programs);
         primary.configure("autovacuum = off\nwal_writer_delay = 10ms\nwal_writer_flush_after = 0");
         primary.sql("SELECT pg_reload_conf()");
         let a = primary.standby("a", primary.port());
@@ -76,7 +79,11 @@ fn real_postgres_an_apply_wait_ends_although_the_flush_stopped_inside_a_record()
         let (monitor, reader) =
             (Monitor::connect(&url).await.unwrap(), Reader::connect(&url).await.unwrap());
         // This process would end the stall with a record of its own.
-        let _frozen = freeze_background_writer(&primary);
+        primary.pause_background_writer();
+        // So would the markers and the challenges, which may come after `connect` has returned.
+        prove(&monitor, "a").await;
+        identify(&monitor, "a").await;
+        succeeds(read(&reader, commit(&primary, 0).await)).await;
 
         let (client, other) = (connect(&primary.url()).await, connect(&primary.url()).await);
         other.batch_execute("BEGIN").await.unwrap();

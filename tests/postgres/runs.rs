@@ -181,8 +181,7 @@ fn real_postgres_a_wait_goes_on_across_the_promotion_of_a_standby_that_has_the_c
         let pending = wait(&monitor, "b", kept, Apply);
         succeeds(wait(&monitor, "a", kept, Flush)).await;
         assert_eq!(succeeds(read(&reader, kept)).await, 1);
-        until(|| monitor.status().standbys.iter().any(|s| s.name() == "a" && s.is_identified()))
-            .await;
+        identify(&monitor, "a").await;
 
         links[0].stall_after(0);
         let lost = commit(&primary, 2).await;

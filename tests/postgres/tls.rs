@@ -99,8 +99,10 @@ fn real_postgres_tls_checks_what_sslmode_asks_for() {
         // The system's roots and the password, both by way of the environment.
         let url =
             format!("hostaddr=127.0.0.1 host=db.test port={port} user=secret dbname=postgres");
+        // Once it has connected, the command ends at once with this token of another cluster.
+        let args = [&*url, "--policy=a", "--token=1:00000001:0/1:1", "--timeout=30s"];
         for (roots, code) in [("root.crt", 3), ("other.crt", 1)] {
-            let mut command = crate::command::command(&[&url, "--policy=a", "--timeout=1s"]);
+            let mut command = crate::command::command(&args);
             command.env("PGPASSWORD", "hunter2").env("PGSSLROOTCERT", "system");
             let output = command.env("SSL_CERT_FILE", server.data().join(roots)).output().unwrap();
             assert_eq!(output.status.code(), Some(code), "{output:?}");

@@ -60,7 +60,7 @@ fn real_postgres_a_token_is_made_only_if_it_covers_the_commit() {
 #[test]
 fn real_postgres_a_commit_that_does_not_flush_is_covered_unless_a_crash_intervenes() {
     each_version(async |programs| {
-        let primary = primary(programs);
+        let mut primary = primary(programs);
         primary.sql("CREATE ROLE plain LOGIN; GRANT ALL ON t TO plain");
         let a = primary.standby("a", primary.port());
         let monitor = Monitor::connect(&primary.url()).await.unwrap();
@@ -74,7 +74,7 @@ fn real_postgres_a_commit_that_does_not_flush_is_covered_unless_a_crash_interven
             client.batch_execute(&sql).await.unwrap();
         };
 
-        let frozen = freeze(&primary, "walwriter");
+        primary.pause_process("walwriter");
         commit_lazily(1).await;
         requirement.wait_direct(origin, Apply).await.unwrap();
         assert!(has_row(&a, 1));
@@ -84,8 +84,7 @@ fn real_postgres_a_commit_that_does_not_flush_is_covered_unless_a_crash_interven
 
         // The server recovers without this commit, and keeps its start time.
         commit_lazily(3).await;
-        frozen.kill();
-        until(|| client.is_closed()).await;
+        primary.kill_paused();
         monitor.current_token().await.unwrap();
         let direct = tokio::spawn(async move { requirement.wait_direct(origin, Apply).await });
         assert_eq!(fails(direct).await, ErrorKind::OtherHistory);

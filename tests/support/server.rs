@@ -136,31 +136,59 @@ impl Server {
 
     /// Freezes a standby's walreceiver, which stays connected.
     pub(crate) fn pause(&mut self) {
-        let pid = self.sql("SELECT pid FROM pg_stat_wal_receiver").parse().unwrap();
-        self.paused = Pid::from_raw(pid);
-        kill_process(self.paused.unwrap(), Signal::STOP).unwrap();
+        self.pause_process("walreceiver");
+    }
+
+    /// Freezes the process that writes a WAL record every 15 seconds on a quiet primary.
+    pub(crate) fn pause_background_writer(&mut self) {
+        self.pause_process("background writer");
+    }
+
+    /// Freezes the server's only process of this `backend_type`.
+    pub(crate) fn pause_process(&mut self, backend_type: &str) {
+        let query =
+            format!("SELECT pid FROM pg_stat_activity WHERE backend_type = '{backend_type}'");
+        let pid = Pid::from_raw(self.sql(&query).parse().unwrap()).unwrap();
+        assert!(self.paused.replace(pid).is_none(), "a process is paused already");
+        kill_process(pid, Signal::STOP).unwrap();
+    }
+
+    /// Kills the paused process, and waits until the primary has gone through crash recovery.
+    pub(crate) fn kill_paused(&mut self) {
+        let query = "SELECT pg_last_wal_replay_lsn()";
+        let before = self.sql(query);
+        self.signal_paused(Signal::KILL);
+        wait_until("the server has recovered", || {
+            let output = self.client("psql").args(["-XAtq", "-c", query]).output().unwrap();
+            output.status.success() && output.stdout.trim_ascii() != before.as_bytes()
+        });
     }
 
     pub(crate) fn resume(&mut self) {
+        self.signal_paused(Signal::CONT);
+    }
+
+    fn signal_paused(&mut self, signal: Signal) {
         if let Some(pid) = self.paused.take() {
-            let _ = kill_process(pid, Signal::CONT);
+            let _ = kill_process(pid, signal);
         }
     }
 
-    /// Stops the server without a checkpoint, so that its next start is a crash recovery.
+    /// Stops the server without a checkpoint, so that its next start is a crash recovery. A paused
+    /// process does not run again.
     pub(crate) fn crash(&mut self) {
-        self.end(Signal::QUIT);
+        self.end(Signal::QUIT, Signal::KILL);
     }
 
     /// Shuts the server down cleanly.
     pub(crate) fn stop(&mut self) {
-        self.end(Signal::INT);
+        self.end(Signal::INT, Signal::CONT);
     }
 
-    fn end(&mut self, signal: Signal) {
+    fn end(&mut self, signal: Signal, for_paused: Signal) {
         if let Some(mut postmaster) = self.postmaster.take() {
             let _ = kill_process(Pid::from_child(&postmaster), signal);
-            self.resume();
+            self.signal_paused(for_paused);
             let _ = postmaster.wait();
         }
     }

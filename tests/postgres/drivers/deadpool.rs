@@ -1,7 +1,6 @@
 //! deadpool, and the connections of tokio-postgres that it holds.
 
 use std::error::Error as _;
-use std::time::Duration;
 
 use commitwait::Mode::Apply;
 use commitwait::postgres::ErrorKind::{Invalid, NotFlushed, NotPrimary};
@@ -10,7 +9,7 @@ use deadpool_postgres::{Manager, Pool};
 use tokio_postgres::NoTls;
 use tokio_postgres::error::SqlState;
 
-use super::{Scene, drop_after, insert};
+use super::{Scene, insert};
 use crate::harness::*;
 
 /// Makes a pool of one connection.
@@ -134,8 +133,6 @@ async fn nested_transactions_are_refused(scene: &Scene, client: &mut tokio_postg
 }
 
 async fn dropped_futures_leave_the_pool_clean(scene: &Scene, pool: &Pool) {
-    // No answer then comes within the poll that asks for it.
-    scene.link.set_round_trip(Duration::from_millis(2));
     for polls in 0.. {
         let id = 100 + 2 * polls;
         drop(deadpool_postgres::Object::take(pool.get().await.unwrap()));
@@ -146,7 +143,7 @@ async fn dropped_futures_leave_the_pool_clean(scene: &Scene, pool: &Pool) {
             transaction.batch_execute(&insert(id)).await.unwrap();
             Token::commit(transaction).await.unwrap()
         };
-        let token = drop_after(polls, work).await;
+        let token = scene.drop_after(polls, work).await;
 
         let client = pool.get().await.unwrap();
         Origin::direct(&client).await.unwrap();

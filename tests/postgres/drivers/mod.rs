@@ -71,6 +71,24 @@ impl Scene {
         assert_covers(&self.monitor, &self.a, token, id).await;
     }
 
+    /// Polls `future` up to `polls` times, and drops it as soon as the last of them is pending.
+    async fn drop_after<T>(&self, mut polls: i32, future: impl Future<Output = T>) -> Option<T> {
+        let mut future = pin!(future);
+        poll_fn(|cx| {
+            polls -= 1;
+            // No answer may come within the poll that asks for it, however long that poll takes.
+            self.link.stall_after(0);
+            let polled = (polls >= 0).then(|| future.as_mut().poll(cx));
+            self.link.resume();
+            match polled {
+                Some(Poll::Ready(output)) => Poll::Ready(Some(output)),
+                Some(Poll::Pending) if polls > 0 => Poll::Pending,
+                _ => Poll::Ready(None),
+            }
+        })
+        .await
+    }
+
     /// Waits until no connection of the application's is in a transaction.
     fn wait_until_idle(&self) {
         self.primary
@@ -85,20 +103,6 @@ async fn assert_covers(monitor: &Monitor, a: &Server, token: Token, id: i32) {
 
 fn insert(id: i32) -> String {
     format!("INSERT INTO t VALUES ({id})")
-}
-
-/// Polls `future` up to `polls` times, and drops it as soon as the last of them is pending.
-async fn drop_after<T>(mut polls: i32, future: impl Future<Output = T>) -> Option<T> {
-    let mut future = pin!(future);
-    poll_fn(|cx| {
-        polls -= 1;
-        match (polls >= 0).then(|| future.as_mut().poll(cx)) {
-            Some(Poll::Ready(output)) => Poll::Ready(Some(output)),
-            Some(Poll::Pending) if polls > 0 => Poll::Pending,
-            _ => Poll::Ready(None),
-        }
-    })
-    .await
 }
 
 /// Commits six rows from `id` on, two with each pool, and checks that none gives an origin.

@@ -1,7 +1,6 @@
 //! The tests that run on each version of sqlx.
 
 use std::error::Error as _;
-use std::time::Duration;
 
 use commitwait::Mode::Apply;
 use commitwait::postgres::ErrorKind::{Invalid, NotFlushed};
@@ -10,7 +9,7 @@ use commitwait::postgres::{Origin, Token};
 use super::sqlx::postgres::PgPoolOptions;
 use super::sqlx::{self, Acquire, Connection, Executor, PgConnection, PgPool};
 use super::{LEAKS_TRANSACTIONS, text};
-use crate::drivers::{Scene, drop_after, insert};
+use crate::drivers::{Scene, insert};
 use crate::harness::*;
 
 /// Makes a pool of one connection.
@@ -96,8 +95,6 @@ fn real_postgres_only_work_that_is_committed_gives_a_token_or_an_origin() {
         }
         assert!(!has_row(&scene.primary, 4));
 
-        // No answer then comes within the poll that asks for it.
-        scene.link.set_round_trip(Duration::from_millis(2));
         drop_a_nested_begin(&scene, &pool).await;
         drop_a_begin(&scene, &pool).await;
         drop_our_own_futures(&scene, &pool).await;
@@ -111,7 +108,7 @@ async fn drop_a_nested_begin(scene: &Scene, pool: &PgPool) {
         let id = 100 + 2 * polls;
         let mut outer = pool.begin().await.unwrap();
         run(&mut outer, &insert(id)).await;
-        let has_begun = drop_after(polls, outer.begin()).await.is_some();
+        let has_begun = scene.drop_after(polls, outer.begin()).await.is_some();
         match Token::commit(outer).await {
             Ok(token) => scene.assert_covers(token, id).await,
             Err(error) => {
@@ -134,7 +131,7 @@ async fn drop_a_begin(scene: &Scene, pool: &PgPool) {
     for polls in 0.. {
         let mut connection = pool.acquire().await.unwrap();
         Origin::direct(&mut connection).await.unwrap();
-        let has_begun = drop_after(polls, connection.begin()).await.is_some();
+        let has_begun = scene.drop_after(polls, connection.begin()).await.is_some();
         drop(connection);
 
         let mut connection = pool.acquire().await.unwrap();
@@ -167,7 +164,7 @@ async fn drop_our_own_futures(scene: &Scene, pool: &PgPool) {
         let id = 300 + 2 * polls;
         let mut transaction = pool.begin().await.unwrap();
         run(&mut transaction, &insert(id)).await;
-        let token = drop_after(polls, Token::commit(transaction)).await;
+        let token = scene.drop_after(polls, Token::commit(transaction)).await;
         assert_clean(scene, pool, id + 1).await;
         if let Some(token) = token {
             assert!(polls > 1);
@@ -182,7 +179,7 @@ async fn drop_our_own_futures(scene: &Scene, pool: &PgPool) {
             Origin::direct(&mut connection).await.unwrap();
             Token::after_commit(&mut connection).await.unwrap()
         };
-        let token = drop_after(polls, work).await;
+        let token = scene.drop_after(polls, work).await;
         drop(connection);
         assert_clean(scene, pool, 400 + polls).await;
         if token.is_some() {
