@@ -53,7 +53,19 @@ impl Cluster {
         let nodes = std::array::from_fn(|index| self.run(&NAMES[index..=index], lines[index]));
         commit(&nodes[0], 0..=0);
         wait_until_settled(&nodes.each_ref());
+        // A node's status does not show whether it has heard that another was admitted.
+        wait_until("every node has stored the same members", || {
+            (1..N).all(|index| self.generation(&NAMES[index..=index]) == self.generation("a"))
+        });
         nodes
+    }
+
+    /// Returns the generation of the configuration that is stored in `dir`.
+    fn generation(&self, dir: &str) -> u64 {
+        let state = fs::read(self.path(dir).join("node.meta")).unwrap();
+        let state = String::from_utf8_lossy(&state);
+        let (_, rest) = state.split_once(r#""generation":"#).unwrap();
+        rest.split_once(',').unwrap().0.parse().unwrap()
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

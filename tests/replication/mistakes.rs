@@ -17,8 +17,7 @@ fn a_weaker_policy_stays_pending_while_a_take_over_could_miss_it() {
     drop((b, c));
     let said = stderr(&mut cluster.command("policy HOSTS ANY_1_(a,b,c)"), 3);
     assert!(said.contains("pending") && said.contains("more of b, c"), "{said}");
-    send(&a, 1..=100);
-    a.says("commits are blocked");
+    a.send_until_blocked(records(1..=100).trim_end());
     a.freeze();
 
     let _c = cluster.follow("c");

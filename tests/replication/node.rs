@@ -134,6 +134,15 @@ impl Node {
         }
     }
 
+    /// Sends `lines`, and waits until it says that their commits are blocked. It may have said so
+    /// before, of a commit that waited for standbys to start.
+    #[track_caller]
+    pub(crate) fn send_until_blocked(&self, lines: &str) {
+        self.stderr.try_iter().for_each(drop);
+        self.send(lines);
+        self.says("commits are blocked");
+    }
+
     pub(crate) fn status(&self) -> Value {
         serde_json::from_str(&stdout(&mut command("/", &format!("status {} --json", self.url()))))
             .unwrap()

@@ -135,7 +135,8 @@ fn a_standby_that_is_to_print_the_whole_log_refuses_a_trimmed_one() {
     commit(&a, 1..=MEGABYTE);
     wait_until_trimmed(&b);
     wait_until_trimmed(&a);
-    drop(b);
+    // The status shows a trim before it is stored, so a kill could undo it.
+    b.stop();
 
     // `b` has trimmed its own copy, and `d` starts empty.
     for dir in ["b", "d"] {

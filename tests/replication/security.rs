@@ -1,6 +1,7 @@
 //! Passwords and TLS, from end to end.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -171,8 +172,8 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
         fs::write(path("password"), name).unwrap();
         fs::write(path("admin"), format!("{name} admin")).unwrap();
     };
-    let listen = |address: &str| {
-        let listen = Listen::on(address).tls(path("live.crt"), path("live.key"));
+    let listen = |listen: Listen| {
+        let listen = listen.tls(path("live.crt"), path("live.key"));
         listen.password_file(path("password")).admin_password_file(path("admin"))
     };
     let admits = async |address, name: &str| {
@@ -182,14 +183,19 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
         assert_eq!(Client::connect(&url.or_password(name)).await.is_ok(), admin);
         admin
     };
-    let open =
-        |listen| Primary::builder(path("p")).policy("a".parse().unwrap()).listen(listen).open();
+    // The socket outlives each primary, so that nothing else can hold its port during a restart.
+    let socket = Listen::on_socket(TcpListener::bind("127.0.0.1:0").unwrap());
+    let open = || {
+        let builder = Primary::builder(path("p")).policy("a".parse().unwrap());
+        builder.listen(listen(socket.clone())).open()
+    };
 
     install("old");
-    let primary = open(listen("127.0.0.1:0")).await.unwrap();
+    let primary = open().await.unwrap();
     let first = primary.local_addr().unwrap();
     let upstream = url(first, "live-ca.crt").or_password_file(path("password"));
-    let standby = Standby::builder(path("a"), upstream, "a").listen(listen("127.0.0.1:0"));
+    let standby =
+        Standby::builder(path("a"), upstream, "a").listen(listen(Listen::on("127.0.0.1:0")));
     let standby = standby.open().await.unwrap();
     let second = standby.local_addr().unwrap();
     let commit = async |primary: &Primary| {
@@ -233,7 +239,7 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
     // It connects again with what it has reloaded, although one of its files is bad by then.
     fs::write(path("live-ca.crt"), "").unwrap();
     primary.shutdown().await.unwrap();
-    let primary = open(listen(&first.to_string())).await.unwrap();
+    let primary = open().await.unwrap();
     commit(&primary).await;
 
     // It also reads its files for each connection, with no reload. It trusts both roots, because
@@ -242,5 +248,5 @@ async fn credentials_are_reloaded_all_or_none_and_streams_stay_up() {
     let roots = ["new-ca.crt", "live-ca.crt"].map(|root| fs::read(path(root)).unwrap());
     fs::write(path("live-ca.crt"), roots.concat()).unwrap();
     primary.shutdown().await.unwrap();
-    commit(&open(listen(&first.to_string())).await.unwrap()).await;
+    commit(&open().await.unwrap()).await;
 }

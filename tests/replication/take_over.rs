@@ -110,8 +110,7 @@ fn a_standby_resumes_from_a_position_and_a_bounded_primary_still_stops() {
     assert_eq!(cluster.run("b", &format!("{FOLLOW} --from {position}")).line(), "second");
 
     drop(c);
-    a.send("waits for a standby\nwaits for room");
-    a.says("commits are blocked");
+    a.send_until_blocked("waits for a standby\nwaits for room");
     a.signal(Signal::TERM);
     assert!(a.says("no line from this one on").contains("line=4"));
     assert_eq!(a.exit_code(), Some(3));
