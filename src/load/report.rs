@@ -36,6 +36,11 @@ pub(super) struct Notes {
 }
 
 impl Report {
+    /// Returns the name that [`with_name`](Report::with_name) gave it, if any.
+    pub fn name(&self) -> Option<&str> {
+        self.notes.name.as_deref()
+    }
+
     pub(super) fn new(settings: Settings, measured: Measured) -> Report {
         Report { settings, measured, notes: Notes::default() }
     }

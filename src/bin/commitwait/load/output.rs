@@ -102,8 +102,7 @@ pub fn show_progress(progress: Progress) {
 fn warn_if_behind(report: &Report) {
     if let (Some(false), Some(verdict)) = (report.is_rate_kept(), report.verdict()) {
         let clients = counted(report.clients() as u64, "client");
-        let name = report.to_json()["name"].as_str().map(|name| format!(" of `{name}`"));
-        let name = name.unwrap_or_default();
+        let name = report.name().map(|name| format!(" of `{name}`")).unwrap_or_default();
         stderr::say(format_args!("warning: with {clients}, the rate{name} was {verdict}"));
     }
 }
