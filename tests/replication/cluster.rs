@@ -113,6 +113,13 @@ impl Cluster {
         node
     }
 
+    /// Has the running node `name` take over, and waits until `old` follows it.
+    #[track_caller]
+    pub(crate) fn hand_over(&self, name: &str, old: &Node) {
+        stdout(&mut self.command(&format!("take-over {}", self.url(name))));
+        wait_until("it follows", || old.try_status().is_some_and(|it| it["state"] == "streaming"));
+    }
+
     /// Copies a directory as `cp -r` does, over any files that are there.
     pub(crate) fn copy(&self, from: impl AsRef<Path>, to: &str) {
         copy_tree(&self.dir.path().join(from), &self.path(to));

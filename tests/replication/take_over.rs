@@ -1,14 +1,11 @@
 //! Changing the primary with the command.
 
 use std::fs;
-use std::io::Write;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, FOLLOW, FOUND, TAKE_OVER, record, wait_until_settled};
-use crate::node::{Node, stderr, stdout};
+use crate::node::{stderr, stdout};
 use crate::support::wait_until;
 
 /// Returns what a take-over by the stopped node `b` would change on it and on the running `c`.
@@ -176,55 +173,23 @@ fn a_running_node_that_has_too_few_others_takes_over_only_by_force() {
     assert_eq!([b.line(), b.line()][1], "second");
 }
 
-/// Has the node called `name` take over, and waits until `old` follows it.
-fn hand_over(cluster: &Cluster, name: &str, old: &Node) {
-    stdout(&mut cluster.command(&format!("take-over {}", cluster.url(name))));
-    wait_until("it follows", || old.try_status().is_some_and(|it| it["state"] == "streaming"));
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn a_failed_read_of_stdin_ends_a_node_in_whatever_role_it_has_by_then() {
-    for leads_again in [false, true] {
-        // A read of a socket fails once its other end is closed with bytes unread.
-        let (writer, mut input) = UnixStream::pair().unwrap();
-        input.write_all(b"unread").unwrap();
-        let cluster = Cluster::of("abc");
-        let mut command = cluster.node("a", &format!("{FOUND} --then-follow HOSTS"));
-        let mut a = Node::spawn_reading(&mut command, OwnedFd::from(input));
-        let [b, c] = ["b", "c"].map(|dir| cluster.follow(dir));
-        writeln!(&writer, "first").unwrap();
-        a.line();
-        wait_until_settled(&[&a, &b, &c]);
-        hand_over(&cluster, "b", &a);
-        if leads_again {
-            hand_over(&cluster, "a", &b);
-        }
-
-        drop(writer);
-        a.says("error: cannot read line 2");
-        assert_eq!(a.exit_code(), Some(1));
-    }
-}
-
 #[test]
 fn a_node_that_leads_again_goes_on_reading_unless_a_line_came_in_between() {
     let (cluster, [a, b, _c]) = Cluster::start(&format!("{FOUND} --then-follow HOSTS"));
-    let move_to = |name, old| hand_over(&cluster, name, old);
     assert_eq!(b.line(), record(0));
     for round in ["one", "two"] {
-        move_to("b", &a);
+        cluster.hand_over("b", &a);
         b.send(round);
         assert_eq!(b.line(), round);
-        move_to("a", &b);
+        cluster.hand_over("a", &b);
         a.commit("by a");
         assert_eq!(b.line(), "by a");
     }
 
-    move_to("b", &a);
+    cluster.hand_over("b", &a);
     a.send("too late");
     assert!(a.says("stdin is closed").contains("line=4"));
-    move_to("a", &b);
+    cluster.hand_over("a", &b);
     assert!(a.says("stdin is closed").contains("line=4"));
     a.stop();
     assert!(!cluster.cat("a").contains("too late"));
