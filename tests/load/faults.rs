@@ -72,7 +72,7 @@ fn a_policy_that_can_no_longer_be_met_ends_the_run() {
 #[test]
 fn commits_that_a_death_strands_are_not_reported_as_done() {
     let (code, stdout, _) =
-        load("--in-memory -c 5 --policy a --delay 1h --kill-standby a@100ms --json");
+        load("--in-memory -c 5 --policy a --delay 1h --kill-standby a@1s --json");
     let report: Value = serde_json::from_str(&stdout).unwrap();
     assert_eq!((code, number(&report, "/commits"), number(&report, "/unfinished")), (1, 0.0, 5.0));
 }

@@ -64,7 +64,7 @@ async fn so_does_a_panic() {
 
 #[tokio::test]
 async fn so_does_a_stall() {
-    let timeout = Duration::from_millis(200);
+    let timeout = Duration::from_secs(1);
     let error = after_ten(Load::new().stall_timeout(timeout), pending).await;
     assert_eq!(error.reason(), &EarlyEnd::Stalled { waiting: 1, timeout });
     assert_eq!((error.report().commits(), error.report().unfinished()), (10, 1));

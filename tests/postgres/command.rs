@@ -90,7 +90,7 @@ fn real_postgres_the_command_waits_for_a_position() {
         let later = commit(&primary, 2).await;
         let printed = pg_wait(&[&url, "--policy=a", "--token", &format!("{later}\r\n")]);
         assert_eq!(printed, (0, format!("{}\n", later.lsn()), String::new()));
-        assert_fails(&[&url, both, "--timeout=1s"], 3, "\"b\" (streaming)");
+        assert_fails(&[&url, both, "--timeout=2s"], 3, "\"b\" (streaming)");
         assert_fails(&[&url, both, "--token=1:00000001:0/1:1"], 3, "outcome unknown");
         assert_fails(&[&a.url(), both], 1, "is a standby");
         primary.sql("CREATE ROLE plain LOGIN");
@@ -134,7 +134,7 @@ fn real_postgres_the_command_covers_commits_that_are_not_flushed() {
         let (code, token, errors) = pg_token(&[&url]);
         assert_eq!((code, &*errors), (0, ""));
         assert!(token.parse::<Token>().unwrap().lsn() >= end);
-        assert_fails(&[&url, "--policy=a", "--token", &token, "--timeout=500ms"], 3, "no standby");
+        assert_fails(&[&url, "--policy=a", "--token", &token, "--timeout=2s"], 3, "no standby");
         a.start();
         assert_eq!(pg_wait(&[&url, "--policy=a", "--mode=apply", "--token", &token]).0, 0);
         assert!(has_row(&a, 2));

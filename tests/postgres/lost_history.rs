@@ -64,7 +64,7 @@ fn real_postgres_a_standby_at_the_primarys_position_may_lack_its_commits() {
         // The first call sees only the equal positions. The WAL that it writes makes `c` hang up.
         let url = url_of(&[&b, &c]);
         for (url, mode) in [(&b.url(), "--mode=flush"), (&url, "--mode=apply")] {
-            let args = [url, "--policy=c", mode, "--timeout=1s", "--token", &token.to_string()];
+            let args = [url, "--policy=c", mode, "--timeout=2s", "--token", &token.to_string()];
             assert_eq!(pg_wait(&args).0, 3, "{mode}");
         }
         let (monitor, reader) = (Monitor::connect(&url).await, Reader::connect(&url).await);

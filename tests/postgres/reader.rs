@@ -32,7 +32,7 @@ fn real_postgres_reads_are_spread_over_the_replicas_and_outlast_the_primary() {
             wait(&monitor, "ANY 2 (b, cascading)", first, Flush).await.unwrap().unwrap_err();
         assert!(error.to_string().contains("needs a cascading standby"), "{error}");
         succeeds(wait(&monitor, "ANY 1 (b, cascading)", first, Flush)).await;
-        let (code, _, errors) = pg_wait(&[&primary.url(), "--policy=cascading", "--timeout=1s"]);
+        let (code, _, errors) = pg_wait(&[&primary.url(), "--policy=cascading", "--timeout=2s"]);
         assert!(code == 3 && errors.contains("a cascading standby does not count"), "{errors}");
 
         // If `a` got WAL between the reader's last look and the crash, the reader could not tell

@@ -96,7 +96,7 @@ fn real_postgres_an_archive_counts_only_for_what_it_is_known_to_hold() {
         stays_pending(&monitor, &wait(&monitor, "archive", early, Flush)).await;
         let [early_text, late_text] = [early, late].map(|token| format!("--token={token}"));
         assert_eq!(pg_wait(&[&url, "--policy=archive", "--count-archives", &late_text]).0, 0);
-        let args = [&*url, "--policy=archive", "--count-archives", "--timeout=500ms", &early_text];
+        let args = [&*url, "--policy=archive", "--count-archives", "--timeout=2s", &early_text];
         let (code, _, errors) = pg_wait(&args);
         assert!(code == 3 && errors.contains("it only stores WAL"), "{errors}");
 

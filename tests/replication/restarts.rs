@@ -11,6 +11,7 @@ const RETAIN: &str = "--segment-bytes 64kB --retain 128kB";
 /// This many records take 1 MB.
 const MEGABYTE: u32 = 2000;
 
+/// The status shows a trim before it is stored, so a kill may still undo it.
 fn wait_until_trimmed(node: &Node) {
     wait_until("the log is trimmed", || node.status()["start"] != "0/40000000");
 }
@@ -118,7 +119,8 @@ fn a_standby_that_lags_past_the_trim_starts_again_and_votes() {
     drop(c);
     commit(&a, 1..=MEGABYTE);
     wait_until_trimmed(&b);
-    drop((a, b));
+    drop(a);
+    b.stop();
 
     let c = cluster.run("c", &follow);
     let b = cluster.run("b", &take_over);
@@ -135,7 +137,6 @@ fn a_standby_that_is_to_print_the_whole_log_refuses_a_trimmed_one() {
     commit(&a, 1..=MEGABYTE);
     wait_until_trimmed(&b);
     wait_until_trimmed(&a);
-    // The status shows a trim before it is stored, so a kill could undo it.
     b.stop();
 
     // `b` has trimmed its own copy, and `d` starts empty.
