@@ -132,7 +132,8 @@ impl Primary {
         self.0.log.timed(wait).await
     }
 
-    /// Like [`wait`](Primary::wait), but gives up after a duration or at an instant.
+    /// Like [`wait`](Primary::wait), but gives up after a duration or at an instant. It never flushes
+    /// on the calling thread, so a disk that hangs cannot make it late.
     ///
     /// # Errors
     ///
